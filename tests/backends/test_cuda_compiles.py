@@ -1,0 +1,44 @@
+"""NVRTC needs no GPU, so every kernel family is compiled for old and new cards wherever the tests run."""
+
+import numpy as np
+import pytest
+
+from tests.backends.devices import DEVICES
+from tilepipe.backends.cuda.variants import Pixels, average_variant, choose_general_variant, choose_variant
+from tilepipe.geometry.windows import make_window
+
+compiler = pytest.importorskip("tilepipe.backends.cuda.compiler", reason="NVRTC's bindings are not installed")
+
+WINDOWS = [((1, 3, 3), "box"), ((1, 31, 31), "box"), ((1, 101, 101), "box"), ((7, 7, 7), "box"), ((1, 31, 31), "disk")]
+
+
+@pytest.mark.parametrize("device", DEVICES, ids=lambda device: device.name)
+@pytest.mark.parametrize(("dtype", "has_nodata"), [("u1", True), ("u2", False), ("f4", False), ("i8", False)])
+def test_every_family_compiles(device, dtype, has_nodata):
+    pixels = Pixels(np.dtype(dtype), has_nodata)
+    windows = [make_window(3, *arguments) for arguments in WINDOWS]
+    variants = [choose_variant(window, window.count // 2, pixels, device) for window in windows]
+    variants.append(average_variant(pixels))
+    assert {variant.kernel for variant in variants} == {"network", "tile_sort", "pivot", "average"}
+    for variant in variants:
+        assert compiler.cubin_for(variant, device.architecture).startswith(b"\x7fELF")
+
+
+@pytest.mark.parametrize("device", DEVICES, ids=lambda device: device.name)
+def test_every_size_fits_the_device(device):
+    sizes = [(1, k, k) for k in [*range(1, 200), 1025]] + [(k, k, k) for k in range(2, 40)]
+    for size in [*sizes, (1, 1, 1025), (1, 1025, 2), (1025, 1, 1), (1025, 127, 127)]:
+        variant = choose_general_variant(make_window(3, size, None), Pixels(np.dtype("f8"), False), device)
+        assert variant.shared_bytes <= device.shared_bytes
+
+
+def test_the_cache_is_used_and_a_damaged_entry_replaced(tmp_path, monkeypatch):
+    monkeypatch.setenv("TILEPIPE_CACHE_DIR", str(tmp_path))
+    variant = average_variant(Pixels(np.dtype("u1"), False))
+    cubin = compiler.cubin_for(variant, 90)
+    (entry,) = (tmp_path / "cuda").iterdir()
+    written = entry.stat().st_ino
+    assert compiler.cubin_for(variant, 90) == cubin
+    assert entry.stat().st_ino == written
+    entry.write_bytes(entry.read_bytes()[:-100])
+    assert compiler.cubin_for(variant, 90) == cubin

@@ -1,0 +1,71 @@
+import contextlib
+import os
+
+import pytest
+import tifffile
+from hypothesis import HealthCheck, settings
+
+from tests.helpers import noise, read_zarr
+from tilepipe import process
+from tilepipe.backends.choice import choose_backend
+
+# A new window compiles a kernel, so no example has a deadline. TILEPIPE_EXAMPLES asks for a longer search.
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    max_examples=int(os.environ.get("TILEPIPE_EXAMPLES", 25)),
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu"):
+        name, reason = choose_backend("auto")
+        if name != "cuda":
+            (pytest.fail if os.environ.get("TILEPIPE_REQUIRE_GPU") else pytest.skip)(reason)
+
+
+@pytest.fixture(scope="session", params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def backend(request):
+    return request.param
+
+
+@pytest.fixture(scope="session")
+def placement(backend):
+    """Keywords for `process`. The GPU's tests share one dask-cuda cluster, which takes seconds to start."""
+    with contextlib.ExitStack() as stack:
+        options = {"backend": backend}
+        if backend == "cuda":
+            from tilepipe.engine.cluster import start_cluster
+            from tilepipe.engine.resources import local_resources
+
+            options["scheduler"] = stack.enter_context(start_cluster(local_resources("cuda", 1, 4, None)))
+        yield options
+
+
+@pytest.fixture
+def filtered(placement, tmp_path):
+    """Runs a job on each back end, and reads its output back with zarr-python."""
+
+    def run(source, steps, **options):
+        process(source, tmp_path / "out.zarr", steps, overwrite=True, **placement, **options)
+        return read_zarr(tmp_path / "out.zarr")
+
+    return run
+
+
+@pytest.fixture
+def write_tiff(tmp_path):
+    def write(image, name="in.tif", **options):
+        tifffile.imwrite(tmp_path / name, image, **options)
+        return tmp_path / name
+
+    return write
+
+
+@pytest.fixture
+def small_tiff(write_tiff):
+    return write_tiff(noise((100, 120)), tile=(32, 32), compression="zlib")

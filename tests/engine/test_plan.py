@@ -1,0 +1,99 @@
+import math
+
+import dask
+import numpy as np
+import pytest
+import tifffile
+import zarr
+
+import tilepipe
+from tests.helpers import median, noise
+from tilepipe import RequestError
+from tilepipe.engine.executors import Executor
+from tilepipe.engine.plan import make_plan
+from tilepipe.engine.resources import Resources
+from tilepipe.engine.run import run_plan
+from tilepipe.filters.steps import parse_steps
+from tilepipe.io.opening import open_source
+
+
+def plan_for(path, size=15, memory=10**10, **options):
+    source = open_source(path)
+    defaults = {"nodata": "auto", "holes": "keep", "axes": None, "layout": "auto", "tile": None, "batch": None}
+    resources = Resources("cpu", "", None, 0, 8, memory)
+    return make_plan(
+        source, path.with_name("out.zarr"), parse_steps(median(size), source.dtype), resources, **defaults | options
+    )
+
+
+@pytest.fixture
+def empty_zarr(tmp_path):
+    def create(shape, chunks):
+        zarr.create_array(tmp_path / "in.zarr", shape=shape, chunks=chunks, dtype="u2")
+        return tmp_path / "in.zarr"
+
+    return create
+
+
+@pytest.mark.parametrize(
+    ("shape", "chunks"),
+    [
+        ((10**6, 10**6), (1000, 1000)),
+        ((500, 4000, 4000), (64, 64, 64)),
+        ((10**5, 50, 60), (1, 50, 60)),
+        ((9000, 40009), (3, 40009)),
+    ],
+)
+def test_default_tiles_follow_the_input_and_hold_whole_chunks(empty_zarr, shape, chunks):
+    plan = plan_for(empty_zarr(shape, chunks))
+    for tile, stored, length, chunk in zip(plan.schedule.tiles.cell, chunks, shape, plan.layout.chunk, strict=True):
+        assert tile % stored == 0 or tile >= length
+        assert tile % chunk == 0
+    assert 2**20 <= math.prod(plan.schedule.tiles.cell) <= 2**23
+    assert 2**15 <= math.prod(plan.layout.chunk) <= 2**20
+
+
+def test_a_memory_limit_shrinks_the_plan_or_refuses_it(empty_zarr):
+    path = empty_zarr((10**5, 10**5), (256, 256))
+    assert plan_for(path, memory=45 * 10**7).memory_bytes <= 45 * 10**7 < plan_for(path).memory_bytes
+    with pytest.raises(RequestError, match=r"needs .* but 100 MB is allowed"):
+        plan_for(path, memory=10**8)
+    with pytest.raises(RequestError, match="smaller --tile"):
+        plan_for(path, tile=50_000)
+
+
+def test_an_internal_mask_is_not_ignored_in_silence(tmp_path):
+    with tifffile.TiffWriter(tmp_path / "in.tif") as writer:
+        writer.write(noise((16, 16), "u1"), metadata=None)
+        writer.write(np.ones((16, 16), bool), subfiletype=4, photometric="mask", metadata=None)
+    with pytest.raises(RequestError, match="internal mask"):
+        plan_for(tmp_path / "in.tif")
+    assert plan_for(tmp_path / "in.tif", nodata="none").source.shape == (16, 16)
+
+
+def test_a_dry_run_writes_nothing(small_tiff, tmp_path):
+    report = tilepipe.process(small_tiff, tmp_path / "new" / "out.zarr", median(51), backend="cpu", dry_run=True)
+    assert (report["status"], "tile sort" in report["plan"]) == ("planned", True)
+    assert list(tmp_path.iterdir()) == [small_tiff]
+
+
+def test_batches_are_overlap_graphs_and_few_are_under_way(empty_zarr, tmp_path):
+    plan = plan_for(empty_zarr((160, 160), (8, 8)), size=3, tile=8)
+    submitted, finished = [], []
+
+    class Watcher(Executor):
+        def submit(self, tiles, listener):
+            submitted.extend(tiles)
+            assert len(submitted) - len(finished) <= plan.schedule.tiles_in_flight < 100
+            assert any("overlap" in str(key) for key in tiles[0].dask)
+            for record in dask.compute(*tiles, scheduler="synchronous"):
+                listener(record)
+
+        def check(self):
+            pytest.fail("nothing is waited for")
+
+        def close(self):
+            pytest.fail("the caller owns the executor")
+
+    run_plan(plan, tmp_path / "out.zarr", Watcher(), finished.append)
+    assert sorted(record.number for record in finished) == list(range(400))

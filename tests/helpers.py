@@ -1,0 +1,62 @@
+"""Test images, and running the product as a user does."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+import zarr
+
+ROOT = Path(__file__).parent.parent
+TYPES = ["bool", "u1", "i1", "u2", "i2", "u4", "i4", "u8", "i8", "f2", "f4", "f8"]
+
+
+def sample(name):
+    """A public sample file, from the folder that TILEPIPE_SAMPLES names (see docs/development.md)."""
+    path = Path(os.environ.get("TILEPIPE_SAMPLES", ROOT.parent / "shared" / "samples")) / name
+    if not path.exists():
+        pytest.skip(f"the sample {name} is not here")
+    return path
+
+
+def noise(shape, dtype="u2", seed=0):
+    """Random over the type's whole range, without NaN."""
+    dtype = np.dtype(dtype)
+    random = np.random.default_rng(seed)
+    if dtype.kind == "b":
+        return random.random(shape) < 0.5
+    image = random.integers(0, 256, (*np.atleast_1d(shape), dtype.itemsize), np.uint8).view(dtype)[..., 0]
+    if dtype.kind == "f":
+        image[np.isnan(image)] = 1
+    return image
+
+
+def awkward_values(dtype):
+    dtype = np.dtype(dtype)
+    if dtype.kind == "b":
+        return np.array([False, True])
+    if dtype.kind == "f":
+        info = np.finfo(dtype)
+        tiny = info.smallest_subnormal
+        return np.array([0.0, -0.0, np.inf, -np.inf, tiny, -tiny, 2 * tiny, 3 * tiny, info.max, info.min, 1], dtype)
+    info = np.iinfo(dtype)
+    beyond_doubles = [2**62 + 12345, 2**62 + 12346, 2**62 + 12344] if dtype.itemsize == 8 else []
+    return np.array([info.min, info.min + 1, info.max, info.max - 1, 0, 1, 2, *beyond_doubles], dtype)
+
+
+def read_zarr(path):
+    return zarr.open_array(path, mode="r")[...]
+
+
+def command(*arguments):
+    return [sys.executable, "-m", "tilepipe", *map(str, arguments)]
+
+
+def run_cli(*arguments, **options):
+    return subprocess.run(command(*arguments), capture_output=True, text=True, timeout=300, **options)
+
+
+def median(size, **more):
+    return {"filter": "median", "size": size, **more}

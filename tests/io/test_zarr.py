@@ -1,0 +1,79 @@
+import numcodecs
+import numpy as np
+import pytest
+import zarr
+
+import tilepipe
+from tests.helpers import noise, sample
+from tests.oracle import assert_same_bits
+from tilepipe import InputError, RequestError
+from tilepipe.io.opening import open_source
+
+
+def read(path, **options):
+    return tilepipe.open(path, **options).compute(scheduler="threads")
+
+
+@pytest.mark.parametrize(
+    ("dtype", "options"),
+    [
+        ("u2", {"zarr_format": 2}),
+        (">i4", {"zarr_format": 2, "order": "F"}),
+        ("u2", {"zarr_format": 2, "filters": [numcodecs.Delta("u2")]}),
+        ("f2", {"zarr_format": 3}),
+        ("?", {"zarr_format": 3, "shards": (2, 32, 32)}),
+    ],
+    ids=str,
+)
+def test_versions_codecs_and_orders(tmp_path, dtype, options):
+    image = noise((2, 45, 70), dtype)
+    zarr.create_array(tmp_path / "in put é.zarr", data=image, chunks=(1, 16, 16), **options)
+    assert_same_bits(read(tmp_path / "in put é.zarr"), image)
+
+
+@pytest.mark.parametrize("version", [2, 3])
+def test_unwritten_chunks_hold_the_fill_value_which_is_not_nodata(tmp_path, version):
+    zarr.create_array(tmp_path / "in.zarr", shape=(9, 9), dtype="u1", fill_value=7, zarr_format=version)
+    assert (read(tmp_path / "in.zarr") == 7).all()
+    assert open_source(tmp_path / "in.zarr").nodata is None
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"zarr_format": 2, "fill_value": -9999.0, "attributes": {"_ARRAY_DIMENSIONS": ["y", "x"]}},
+        {"attributes": {"_FillValue": "AAAAAICHw8A="}},
+        {"attributes": {"missing_value": -9999}},
+    ],
+)
+def test_declared_nodata(tmp_path, options):
+    zarr.create_array(tmp_path / "in.zarr", shape=(9, 9), dtype="f4", **options)
+    assert open_source(tmp_path / "in.zarr").nodata == -9999
+
+
+def test_a_group_gives_its_one_image_or_lists_them(tmp_path):
+    group = zarr.create_group(tmp_path / "in.zarr")
+    group.create_array("x", data=np.arange(9))
+    group.create_array("height", data=noise((9, 9)))
+    assert_same_bits(read(tmp_path / "in.zarr"), noise((9, 9)))
+    group.create_array("slope", data=noise((5, 5)))
+    with pytest.raises(RequestError, match=r"--array \(height, slope\)"):
+        read(tmp_path / "in.zarr")
+    assert_same_bits(read(tmp_path / "in.zarr", array="slope"), noise((5, 5)))
+
+
+def test_real_ome_zarr():
+    path = sample("omezarr05_tczyx.ome.zarr")
+    assert open_source(path).axis_names == tuple("tczyx")
+    assert_same_bits(read(path, level=1), zarr.open_group(path, mode="r")["1"][...])
+
+
+def test_damage_is_reported(tmp_path):
+    path = tmp_path / "in.zarr"
+    zarr.create_array(path, data=noise((9, 9)))
+    (path / "c/0/0").write_bytes(b"torn")
+    with pytest.raises(InputError, match="may be damaged"):
+        read(path)
+    (path / "zarr.json").write_text("{")
+    with pytest.raises(InputError, match="metadata"):
+        read(path)

@@ -1,0 +1,85 @@
+"""The filters in plain NumPy, on the whole image at once. Shares no code with tilepipe."""
+
+from fractions import Fraction
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+MODES = ["reflect", "mirror", "nearest", "wrap", "constant", "interior"]
+_PAD_MODES = {"reflect": "symmetric", "mirror": "reflect", "nearest": "edge", "wrap": "wrap"}
+
+
+def assert_same_bits(actual, expected):
+    assert actual.shape == expected.shape
+    assert actual.dtype.newbyteorder("=") == expected.dtype.newbyteorder("=")
+    np.testing.assert_array_equal(_bits(actual), _bits(expected))
+
+
+def rank_filter(image, size=None, *, footprint=None, mode="reflect", cval=0, origin=0, anchor="center", **selection):
+    """`size` and `footprint` cover every axis. See `_select` for the other keywords."""
+    image = image.astype(image.dtype.newbyteorder("="))
+    if footprint is None:
+        footprint = np.ones(np.broadcast_to(size, image.ndim), bool)
+    sides = np.array(footprint.shape)
+    before = 0 * sides if anchor == "corner" else sides // 2 + origin
+    widths = list(zip(before, sides - 1 - before, strict=True))
+    if mode in _PAD_MODES:
+        indices = [np.pad(np.arange(n), width, _PAD_MODES[mode]) for n, width in zip(image.shape, widths, strict=True)]
+        padded = image[np.ix_(*indices)]
+    else:
+        padded = np.full(image.shape + sides - 1, cval, image.dtype)
+        padded[tuple(map(slice, before, before + image.shape))] = image
+    windows = sliding_window_view(padded, footprint.shape)
+    result = np.empty_like(image)
+    for row in np.ndindex(image.shape[:-1]):
+        values = windows[row].reshape(image.shape[-1], -1)
+        result[row] = _select(values if footprint.all() else values[:, footprint.ravel()], image[row], **selection)
+    if mode == "interior":
+        fits = np.zeros(image.shape, bool)
+        fits[tuple(map(slice, before, np.maximum(0, image.shape - sides + 1 + before)))] = True
+        result[~fits] = cval
+    return result
+
+
+def _select(values, own, *, rank=None, percentile=None, nodata=None, holes="keep", even="upper"):
+    """One result for each row of `values`."""
+    full = values.shape[1]
+    missing = _missing(values, nodata)
+    present = full - missing.sum(axis=1)
+    if rank is not None:
+        wanted = rank % full * present // full
+    elif percentile is not None:
+        wanted = np.minimum(present - 1, (present * percentile / 100.0).astype(int))
+    else:
+        wanted = present // 2
+    has_negative_zero = values.dtype.kind == "f" and (np.signbit(values) & (values == 0)).any()
+    if missing.any() or has_negative_zero:
+        ordered = np.take_along_axis(values, np.lexsort((~np.signbit(values), values, missing)), axis=1)
+    else:
+        ordered = np.partition(values, [(full - 1) // 2, wanted[0]] if even == "mean" else wanted[0], axis=1)
+    rows = np.arange(len(values))
+    result = ordered[rows, wanted]
+    if even == "mean":
+        for row in rows[present > 0]:
+            result[row] = _mean(ordered[row, (present[row] - 1) // 2], result[row], nodata)
+    if (present == 0).any():
+        result[present == 0] = np.nan if nodata is None else nodata
+    return np.where(_missing(own, nodata) & ((holes == "keep") | (present == 0)), own, result)
+
+
+def _missing(values, nodata):
+    return (values != values) | (False if nodata is None else values == values.dtype.type(nodata))
+
+
+def _mean(lower, upper, nodata):
+    if lower.dtype.kind != "f":
+        mean = lower.dtype.type(round(Fraction(int(lower) + int(upper), 2)))
+    elif np.isfinite([lower, upper]).all() and (lower or upper):
+        mean = lower.dtype.type(float((Fraction(float(lower)) + Fraction(float(upper))) / 2))
+    else:
+        mean = lower.dtype.type(float(lower) + float(upper))
+    return upper if _missing(mean, nodata) else mean
+
+
+def _bits(array):
+    return np.ascontiguousarray(array, array.dtype.newbyteorder("=")).view(f"u{array.itemsize}")

@@ -1,0 +1,115 @@
+"""Filters arrays that are in memory: NumPy's and CuPy's."""
+
+import math
+import sys
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tilepipe.arrays.request import ArrayRequest
+from tilepipe.backends.choice import choose_backend, load_backend
+from tilepipe.errors import RequestError
+from tilepipe.filters.chain import plan_passes
+from tilepipe.geometry.edges import read_extended
+from tilepipe.geometry.regions import Grid, Region, ceil_div
+
+# Bounds a lane's buffers and the CPU's padded copies, whatever the array's size.
+_MOST_PIECE_PIXELS = 2**25
+# Pixels times window side below which handing a piece to another thread costs more than it gains.
+_LEAST_PIECE_WORK = 2**22
+
+
+def is_cupy(array: object) -> bool:
+    return "cupy" in sys.modules and isinstance(array, sys.modules["cupy"].ndarray)
+
+
+def filter_cupy(array: Any, request: ArrayRequest, backend: str, out: Any = None) -> Any:
+    if backend == "cpu":
+        raise RequestError("a CuPy array is filtered on its device; for backend='cpu' pass array.get()")
+    choose_backend("cuda")
+    from tilepipe.backends.cuda.arrays import filter_on_device
+
+    return filter_on_device(array, request.axes, request.whole_passes(array.shape), request.missing, out)
+
+
+def filter_numpy(array: NDArray[Any], request: ArrayRequest, backend: str, out: Any = None, *, threads: int = 0) -> Any:
+    """Writes straight into `out` where it can. The result has the array's type, byte order included."""
+    name, _ = choose_backend(backend)
+    if not array.size:
+        return np.empty_like(array)
+    axes = request.axes
+    source = axes.to_planes(array.astype(request.dtype, copy=False))
+    if source.strides[-1] != source.itemsize or not source.flags.aligned:
+        source = source.copy()
+    is_direct = (
+        isinstance(out, np.ndarray)
+        and out.dtype == request.dtype
+        and out.flags.carray
+        and axes.order == tuple(range(array.ndim))
+        and not np.may_share_memory(out, array)
+    )
+    result = out.reshape(source.shape) if is_direct else np.empty(source.shape, source.dtype)
+    threads = threads or _thread_count()
+    pieces = _pieces(source.shape, request, threads if name == "cpu" else 1)
+    filter_piece = partial(_filter_on_cpu if name == "cpu" else _filter_through_lane, source, result, request)
+    _run_all(filter_piece, list(pieces), threads, name)
+    return out if is_direct else axes.from_planes(result, array.shape).astype(array.dtype, order="C", copy=False)
+
+
+def _thread_count() -> int:
+    """Dask's `num_workers` setting, or else the cores that this process may use."""
+    import dask.system
+
+    return int(dask.config.get("num_workers", None) or dask.system.CPU_COUNT)
+
+
+def _pieces(shape: tuple[int, ...], request: ArrayRequest, threads: int) -> Grid:
+    window, pixels = request.step.window, math.prod(shape)
+    share = max(ceil_div(pixels, 2 * threads), _LEAST_PIECE_WORK // max(window.shape)) if threads > 1 else pixels
+    wanted = min(_MOST_PIECE_PIXELS, share)
+    cell = list(shape)
+    for axis, side in enumerate((1, *window.shape)):
+        fitting = wanted * cell[axis] // math.prod(cell)
+        parts = ceil_div(cell[axis], max(1, fitting, 4 * (side - 1)))
+        cell[axis] = ceil_div(cell[axis], parts)
+        if math.prod(cell) <= 2 * wanted:
+            break
+    return Grid(shape, tuple(cell))
+
+
+def _run_all(function: Callable[[Region], None], pieces: list[Region], threads: int, backend: str) -> None:
+    if threads == 1 or len(pieces) == 1:
+        for piece in pieces:
+            function(piece)
+        return
+    import dask.threaded
+
+    if backend == "cuda":
+        from tilepipe.backends.cuda.arrays import on_current_device
+
+        function, threads = on_current_device(function), min(threads, 4)
+    graph = {f"piece-{number}": (partial(function, piece),) for number, piece in enumerate(pieces)}
+    dask.threaded.get(graph, list(graph), num_workers=threads)
+
+
+def _filter_on_cpu(source: NDArray[Any], result: NDArray[Any], request: ArrayRequest, piece: Region) -> None:
+    image, tile = Region.whole(source.shape[1:]), Region(piece.start[1:], piece.stop[1:])
+    passes = plan_passes([request.step], image.shape, image, tile)
+    load_backend("cpu").run_passes(source[piece.slices[0]], passes, request.missing, result[piece.slices])
+
+
+def _filter_through_lane(source: NDArray[Any], result: NDArray[Any], request: ArrayRequest, piece: Region) -> None:
+    step = request.step
+    # Along an axis that the piece spans, the kernel extends the image by itself.
+    halo = [
+        0 if own == whole else reach
+        for own, whole, reach in zip(piece.shape, source.shape, (0, *step.window.reach), strict=True)
+    ]
+    held = piece.grow(halo, halo)
+    block = read_extended(lambda part: source[part.slices], source.shape, held, step.mode, source.dtype.type(step.cval))
+    spatial = [Region(region.start[1:], region.stop[1:]) for region in (held, piece)]
+    passes = plan_passes([step], source.shape[1:], *spatial)
+    result[piece.slices] = load_backend("cuda").filter_block(block, passes, request.missing)

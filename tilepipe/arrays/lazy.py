@@ -1,0 +1,44 @@
+"""Filters Dask arrays through `map_overlap`."""
+
+from typing import Any
+
+import dask.array
+import numpy as np
+from dask.array.overlap import ensure_minimum_chunksize
+
+from tilepipe.arrays.eager import filter_cupy, filter_numpy, is_cupy
+from tilepipe.arrays.request import ArrayRequest
+from tilepipe.errors import RequestError
+
+
+def filter_dask(array: Any, request: ArrayRequest, backend: str) -> Any:
+    """Each block is filtered as an image of its own: where it ends the image, its edge is the true one, and elsewhere
+    the results that its edge spoils are trimmed. Only `wrap` needs pixels from afar."""
+    if not array.size:
+        return array
+    reach = request.axes.spread(request.step.window.reach, 0)
+    chunks = tuple(
+        (length,) if halo >= length else ensure_minimum_chunksize(max(1, halo), sizes)
+        for halo, length, sizes in zip(reach, array.shape, array.chunks, strict=True)
+    )
+    result = dask.array.map_overlap(
+        _filter_block,
+        array.rechunk(chunks),
+        depth=tuple(halo if len(sizes) > 1 else 0 for halo, sizes in zip(reach, chunks, strict=True)),
+        boundary="periodic" if request.step.mode == "wrap" else "none",
+        allow_rechunk=False,
+        token=f"{request.step.name}-filter",
+        meta=array._meta,
+        request=request,
+        backend=backend,
+    )
+    return result.rechunk(array.chunks)
+
+
+def _filter_block(block: Any, request: ArrayRequest, backend: str) -> Any:
+    if is_cupy(block):
+        return filter_cupy(block, request, backend)
+    if isinstance(block, np.ma.MaskedArray):
+        raise RequestError("a masked array's mask would be ignored; pass dask.array.ma.filled(array, value) and nodata")
+    # Dask is running the blocks side by side already.
+    return filter_numpy(np.asarray(block), request, backend, threads=1)

@@ -1,0 +1,1 @@
+"""How to compute one tile, on a CPU or a CUDA device."""

@@ -1,0 +1,46 @@
+"""Filters CuPy arrays where they are, on the caller's stream."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import cupy
+
+from tilepipe.backends.cuda.backend import CudaBackend
+from tilepipe.filters.chain import Pass
+from tilepipe.filters.missing import MissingPolicy
+from tilepipe.geometry.axes import WindowAxes
+
+_backend = CudaBackend()
+
+
+def filter_on_device(array: Any, axes: WindowAxes, passes: Sequence[Pass], missing: MissingPolicy, out: Any) -> Any:
+    """Returns `out` if the kernels could write straight into it, and otherwise a new array."""
+    with array.device:
+        if not array.size:
+            return cupy.empty_like(array)
+        source = axes.to_planes(array)
+        if source.strides[-1] != source.itemsize or min(source.strides) < 0:
+            source = source.copy()
+        if (
+            out is not None
+            and out.dtype == array.dtype
+            and out.device == array.device
+            and out.flags.c_contiguous
+            and axes.order == tuple(range(array.ndim))
+            and not cupy.may_share_memory(out, array)
+        ):
+            _backend.run_passes(source, passes, missing, out.reshape(source.shape))
+            return out
+        result = axes.from_planes(_backend.run_passes(source, passes, missing), array.shape)
+        return result if result.flags.c_contiguous else result.copy()
+
+
+def on_current_device(function: Callable[[Any], None]) -> Callable[[Any], None]:
+    """`function` for other threads, which would start out on device 0."""
+    device = cupy.cuda.runtime.getDevice()
+
+    def bound(argument: Any) -> None:
+        with cupy.cuda.Device(device):
+            function(argument)
+
+    return bound

@@ -1,0 +1,67 @@
+"""Whether CUDA works here, and what the device can do."""
+
+from dataclasses import dataclass
+from functools import cache
+from importlib.util import find_spec
+
+from tilepipe.errors import RequestError, first_line
+
+OLDEST_ARCHITECTURE = 75
+_INSTALL = "install the extra for your driver, as in: pip install '.[cuda13]'"
+
+
+@dataclass(frozen=True)
+class Device:
+    name: str
+    architecture: int
+    shared_bytes: int  # the most that one thread block can ask for
+    multiprocessors: int
+    memory_bytes: int
+
+
+def visible_devices() -> tuple[Device, ...]:
+    """Raises a RequestError that says why, if there are none that tilepipe can use. Creates no CUDA context."""
+    found = _probe()
+    if isinstance(found, str):
+        raise RequestError(found)
+    return found
+
+
+def current_device() -> Device:
+    devices = visible_devices()
+    import cupy
+
+    return devices[int(cupy.cuda.runtime.getDevice())]
+
+
+@cache
+def _probe() -> tuple[Device, ...] | str:
+    if find_spec("cupy") is None:
+        return f"CuPy is not installed; with an NVIDIA GPU, {_INSTALL}"
+    try:
+        import cupy
+
+        runtime = cupy.cuda.runtime
+        reports = [runtime.getDeviceProperties(number) for number in range(runtime.getDeviceCount())]
+    except (ImportError, RuntimeError, OSError) as error:
+        return f"no usable GPU was found ({first_line(error)})"
+    devices = tuple(
+        Device(
+            report["name"].decode(),
+            10 * report["major"] + report["minor"],
+            report["sharedMemPerBlockOptin"],
+            report["multiProcessorCount"],
+            report["totalGlobalMem"],
+        )
+        for report in reports
+    )
+    for device in devices:
+        if device.architecture < OLDEST_ARCHITECTURE:
+            return f"{device.name} is older than compute capability 7.5; hide it with CUDA_VISIBLE_DEVICES"
+    try:
+        from tilepipe.backends.cuda.compiler import nvrtc_version
+
+        nvrtc_version()
+    except (ImportError, RuntimeError, OSError) as error:
+        return f"NVRTC does not load ({first_line(error)}); {_INSTALL}"
+    return devices or "no GPU was found"

@@ -1,0 +1,68 @@
+// The SZ x SY x SX pixels under a tile of windows, for the kernels that sort them.
+#pragma once
+#include "job.cuh"
+
+constexpr int SZ = TZ + KZ - 1, SY = TY + KY - 1, SX = TX + KX - 1, PIXELS = SZ * SY * SX;
+
+// Lives in shared memory. Its tables hold offsets in the source, negative for the constant, and so settle the edges.
+struct Tile {
+  i64 z_offsets[SZ], y_offsets[SY], x_offsets[SX];
+  Key low, high;  // of the keys present
+  u32 present, absent;
+  u32 warp_sums[WARPS];
+
+  // The caller synchronises before and after.
+  __device__ void begin(const Job& job, const Corner& corner) {
+    const auto offset = [&](int axis, i64 position, i64 stride) {
+      const i64 index = source_index(job, axis, position + job.offset[axis]);
+      return index < 0 ? -1 : index * stride;
+    };
+    for (int z = threadIdx.x; z < SZ; z += THREADS) z_offsets[z] = offset(0, corner.z + z, job.source_stride[1]);
+    for (int x = threadIdx.x; x < SX; x += THREADS) x_offsets[x] = offset(2, corner.x + x, 1);
+    for (int y = threadIdx.x; y < SY; y += THREADS) {
+      // A flat tile takes its plane and layer into the rows' offsets, which saves a look-up for each pixel.
+      const i64 layer = SZ == 1 ? offset(0, corner.z, job.source_stride[1]) : 0;
+      const i64 row = offset(1, corner.y + y, job.source_stride[2]);
+      y_offsets[y] = (layer | row) < 0 ? -1 : corner.plane * job.source_stride[0] + layer + row;
+    }
+    if (threadIdx.x == 0) low = ~Key(0), high = 0, present = 0, absent = 0;
+  }
+
+  __device__ Key bits(const Job& job, u32 z, u32 y, u32 x) const {
+    const i64 layer = SZ == 1 ? 0 : z_offsets[z], row = y_offsets[y], column = x_offsets[x];
+    return (layer | row | column) < 0 ? Key(job.cval) : __ldg(job.source + (layer + row + column));
+  }
+
+  __device__ Key bits(const Job& job, u32 index) const {
+    const u32 row = index / SX, z = SZ == 1 ? 0 : row / SY;
+    return bits(job, z, row - z * SY, index - row * SX);
+  }
+
+  // Every thread reports the range of the keys that it read.
+  __device__ void widen_range(Key least, Key greatest) {
+#pragma unroll
+    for (int distance = 16; distance; distance /= 2) {
+      least = min(least, __shfl_xor_sync(ALL_LANES, least, distance));
+      greatest = max(greatest, __shfl_xor_sync(ALL_LANES, greatest, distance));
+    }
+    if (threadIdx.x % 32 == 0) atomicMin(&low, least), atomicMax(&high, greatest);
+  }
+
+  __device__ int differing_bits() const { return high > low ? 64 - __clzll(u64(high - low)) : 0; }
+
+  // Writes the result at z, y, x of the tile: the pixel at index `answer`, or NO_ANSWER if none was present.
+  static constexpr u32 NO_ANSWER = 0x7fffffff;
+  __device__ void finish(const Job& job, const Corner& corner, int z, int y, int x, u32 answer) const {
+    if (!corner.has_result(job, z, y, x)) return;
+    Key result = CAN_BE_MISSING && answer == NO_ANSWER ? Key(job.marker) : bits(job, answer);
+    if (CAN_BE_MISSING && absent && (job.keep_holes || answer == NO_ANSWER)) {
+      const Key own = bits(job, z + job.before[0], y + job.before[1], x + job.before[2]);
+      if (is_missing(job, own)) result = own;
+    }
+    *corner.out(job, z, y, x) = Bits(result);
+  }
+};
+
+// Whether this launch is to compute `tile`: all of them, or after a network only those that it could not do.
+__device__ inline bool is_wanted(const Job& job, u32 tile) { return job.redo == nullptr || job.redo[1 + tile]; }
+__device__ inline bool has_work(const Job& job) { return job.redo == nullptr || job.redo[0]; }

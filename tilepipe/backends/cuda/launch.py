@@ -1,0 +1,122 @@
+"""Loads kernels and starts them on the current stream."""
+
+import math
+import struct
+import threading
+from typing import Any, NamedTuple
+
+import cupy
+import numpy as np
+
+from tilepipe.backends.cuda.compiler import cubin_for
+from tilepipe.backends.cuda.device import Device
+from tilepipe.backends.cuda.variants import Variant, pivot_moves
+from tilepipe.backends.keys import bits_of, missing_bits
+from tilepipe.errors import RequestError
+from tilepipe.filters.missing import MissingPolicy
+from tilepipe.filters.rank import RankFilter, RankRule
+from tilepipe.geometry.edges import MODES
+from tilepipe.geometry.regions import Shape, ceil_div
+from tilepipe.geometry.windows import Window
+
+# `Job` in job.cuh. CuPy passes a NumPy array of one element by value.
+_JOB = struct.Struct("2Q 12q 6q 2q 4Q 3d 4q Q 6q 3Q")
+_JOB_TYPE = np.dtype([("job", np.uint64, _JOB.size // 8)])
+# The share of the device's memory that one launch may take for sorting.
+_SCRATCH_SHARE = 1 / 32
+
+
+class Selection(NamedTuple):
+    source: Any
+    out: Any
+    step: RankFilter
+    rule: RankRule
+    offset: Shape
+    missing: MissingPolicy
+
+
+class Redo(NamedTuple):
+    """Flags for the tiles of `variant` that a network leaves to it."""
+
+    variant: Variant
+    flags: Any
+
+
+class _Loaded(NamedTuple):
+    function: Any
+    tables: tuple[Any, ...]
+
+
+_lock = threading.Lock()
+_loaded: dict[tuple[Variant, int], _Loaded] = {}
+
+
+def tile_counts(out: Any, variant: Variant) -> Shape:
+    """Along z, y and x, and in all."""
+    counts = tuple(map(ceil_div, out.shape[1:], variant.tile))
+    return *counts, len(out) * math.prod(counts)
+
+
+def launch(variant: Variant, selection: Selection, device: Device, redo: Redo | None = None) -> None:
+    source, out, step, rule, offset, missing = selection
+    loaded = _load(variant, step.window, device)
+    tiles = tile_counts(out, variant)
+    blocks = tiles[3]
+    if blocks >= 2**31:
+        raise RequestError(f"an array of shape {out.shape} has too many planes for one call; filter it in parts")
+    if variant.scratch_bytes or (redo is not None and redo.variant is variant):
+        blocks = min(blocks, device.multiprocessors * variant.blocks_at_once)
+    scratch = None
+    if variant.scratch_bytes:
+        blocks = max(1, min(blocks, int(device.memory_bytes * _SCRATCH_SHARE) // variant.scratch_bytes))
+        # The pool hands freed memory only to later work on the same stream, so this may be dropped at once.
+        scratch = cupy.cuda.alloc(blocks * variant.scratch_bytes)
+    size = source.itemsize
+    job = _JOB.pack(
+        source.data.ptr,
+        out.data.ptr,
+        *[stride // size for stride in (*source.strides[:3], *out.strides[:3])],
+        *source.shape[1:],
+        *out.shape[1:],
+        *offset,
+        *step.window.before,
+        MODES.index(step.mode),
+        missing.holes == "keep",
+        bits_of(step.cval, source.dtype),
+        *missing_bits(source.dtype, missing),
+        *rule,
+        *tiles,
+        *((0,) * 7 if redo is None else (redo.flags.ptr, *redo.variant.tile, *tile_counts(out, redo.variant)[:3])),
+        0 if scratch is None else scratch.ptr,
+        *([table.data.ptr for table in loaded.tables] or (0, 0)),
+    )
+    loaded.function((blocks,), (variant.threads,), (np.frombuffer(job, _JOB_TYPE),), shared_mem=variant.shared_bytes)
+
+
+def _load(variant: Variant, window: Window, device: Device) -> _Loaded:
+    key = variant, cupy.cuda.runtime.getDevice()
+    if key not in _loaded:
+        # Sixteen threads meet the same new kernel at once; one compiles it.
+        with _lock:
+            if key not in _loaded:
+                _loaded[key] = _Loaded(_load_function(variant, device), _upload_tables(variant, window))
+    return _loaded[key]
+
+
+def _load_function(variant: Variant, device: Device) -> Any:
+    cupy.cuda.runtime.free(0)  # makes the device's context current in this thread
+    module = cupy.cuda.Module()
+    module.load(cubin_for(variant, device.architecture))
+    function = module.get_function(variant.kernel)
+    driver = cupy.cuda.driver
+    driver.funcSetAttribute(function.ptr, driver.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, variant.shared_bytes)
+    return function
+
+
+def _upload_tables(variant: Variant, window: Window) -> tuple[Any, ...]:
+    if variant.kernel != "pivot":
+        return ()
+    footprint = np.ones(1, bool) if window.is_box else window.footprint
+    tables = cupy.asarray(np.concatenate(pivot_moves(window, variant.tile))), cupy.asarray(footprint)
+    cupy.cuda.get_current_stream().synchronize()  # other streams will read them
+    return tables

@@ -1,0 +1,205 @@
+"""Picks the kernel for a window and a device, and the constants that it is compiled with."""
+
+import math
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tilepipe.backends import algorithms
+from tilepipe.backends.cuda.device import Device
+from tilepipe.backends.keys import key_format
+from tilepipe.backends.moves import changed_pixels
+from tilepipe.backends.networks import Network, build_network
+from tilepipe.geometry.regions import Shape, ceil_div, round_up
+from tilepipe.geometry.windows import Window
+
+_ALGORITHMS = {"network": algorithms.NETWORK, "tile_sort": algorithms.TILE_SORT, "pivot": algorithms.PIVOT}
+
+
+class Pixels(NamedTuple):
+    dtype: np.dtype[Any]
+    has_nodata: bool
+
+
+@dataclass(frozen=True, eq=False)
+class Variant:
+    """The function `kernel` of kernels/`kernel`.cu, with the generated files that it includes."""
+
+    kernel: str
+    generated: dict[str, str]
+    tile: Shape
+    threads: int
+    shared_bytes: int
+    blocks_at_once: int  # on one multiprocessor
+    scratch_bytes: int = 0  # for each thread block
+
+    @property
+    def algorithm(self) -> str:
+        return _ALGORITHMS[self.kernel]
+
+
+@lru_cache(maxsize=256)
+def choose_variant(window: Window, rank: int, pixels: Pixels, device: Device) -> Variant:
+    if algorithms.suits_network("cuda", window, pixels.dtype):
+        variant = network_variant(window, rank, pixels, device, *_network_shape(window, pixels))
+        if variant.shared_bytes <= device.shared_bytes:
+            return variant
+    return choose_general_variant(window, pixels, device)
+
+
+@lru_cache(maxsize=256)
+def choose_general_variant(window: Window, pixels: Pixels, device: Device) -> Variant:
+    """The choice among the kernels that can leave out missing pixels, which a network cannot."""
+    if window.is_box:
+        for shape in _tile_sort_shapes(window):
+            variant = tile_sort_variant(window, pixels, device, *shape)
+            if variant is not None:
+                return variant
+    return pivot_variant(window, pixels, *_pivot_shape(window))
+
+
+def _network_shape(window: Window, pixels: Pixels) -> tuple[Shape, int, int, int]:
+    """The block of one thread, warps, blocks that each thread does in turn, and thread blocks at once."""
+    depth, height, _ = window.shape
+    if depth > 1:
+        return (2, min(2, height), 2), 4, 1, 2
+    if window.count <= 9:
+        return (1, min(2, height), 4), 4, 2, 8
+    if window.count <= 49:
+        return (1, min(2, height), 4), 4, 2, 4
+    return (1, min(2, height), 4), 4, 2, 2
+
+
+def _tile_sort_shapes(window: Window) -> list[tuple[Shape, int, int, int]]:
+    """Tile, threads, pixels in a chunk of masks, and bits of the first digit: the fastest first, then smaller ones."""
+    if window.shape[0] > 1:
+        return [((8, 8, 32), 512, 2048, 13), ((8, 8, 16), 256, 1024, 12), ((4, 8, 16), 128, 1024, 11)]
+    fast = [((1, 64, 64), 512, 2048, 13)] if _span_pixels(window, (1, 64, 64)) <= 32 * 512 else []
+    return [
+        *fast,
+        ((1, 64, 64), 1024, 4096, 13),
+        ((1, 64, 64), 1024, 2048, 13),
+        ((1, 64, 64), 512, 1024, 12),
+        ((1, 32, 32), 256, 1024, 11),
+    ]
+
+
+def _pivot_shape(window: Window) -> tuple[Shape, int, int]:
+    """Tile, threads, and words of 32 sorted pixels in a step of a walk."""
+    moving = sum(side > 1 for side in window.shape)
+    least, most = {2: (64, 384), 3: (16, 64)}.get(moving, (1024, 1024))
+    tile = tuple(1 if side == 1 else min(most, max(least, round_up(side, 16))) for side in window.shape)
+    is_large = _span_pixels(window, tile) > 2**15
+    return tile, 512 if is_large else 256, 4 if is_large else 2
+
+
+def network_variant(
+    window: Window, rank: int, pixels: Pixels, device: Device, block: Shape, warps: int, turns: int, blocks: int
+) -> Variant:
+    # Before sm_90 the two-lane min and max are emulated, at several instructions each.
+    lanes = 2 if pixels.dtype.itemsize <= 2 and device.architecture >= 90 else 1
+    half = block[1] * warps * turns
+    tile = block[0], lanes * half, 32 * block[2]
+    # This length puts the 32 columns that a warp stages into different banks.
+    strand = max(32 + 32 // block[2] % 32, ceil_div(tile[2] + window.shape[2] - 1, block[2]))
+    rows = (tile[0] + window.shape[0] - 1) * (half + window.shape[1] - 1)
+    shared = rows * block[2] * strand * max(4, pixels.dtype.itemsize)
+    constants = dict(zip(("BZ", "BY", "BX"), block, strict=True), LANES=lanes, STRAND=strand)
+    header = _header(window, pixels, tile, 32 * warps, shared, blocks, constants)
+    generated = {"variant.cuh": header, "network.inc": _network_source(build_network(window, rank, block))}
+    return Variant("network", generated, tile, 32 * warps, shared, blocks)
+
+
+def tile_sort_variant(
+    window: Window, pixels: Pixels, device: Device, tile: Shape, threads: int, chunk: int, first_bits: int
+) -> Variant | None:
+    """None where the tile does not fit the device's shared memory or a thread's registers."""
+    count = _span_pixels(window, tile)
+    counters = max(1 << first_bits, 8 * threads if 8 * pixels.dtype.itemsize > first_bits else 0)
+    masks = (tile[0] * tile[1] + tile[2]) * (chunk // 32 + 4)
+    shared = 4 * (max(counters + counters // 32, masks) + round_up(count, threads)) + _tile_bytes(window, tile)
+    if shared > device.shared_bytes or count > min(65534, 48 * threads):
+        return None
+    blocks = max(1, min(1024 // threads, device.shared_bytes // (shared + 1024)))
+    # One-bit products with AND came with sm_80; after sm_90 they are emulated.
+    constants = {"CHUNK": chunk, "FIRST_BITS": first_bits, "USE_TENSOR_CORES": int(80 <= device.architecture <= 90)}
+    header = _header(window, pixels, tile, threads, shared, blocks, constants)
+    return Variant("tile_sort", {"variant.cuh": header}, tile, threads, shared, blocks)
+
+
+def pivot_variant(window: Window, pixels: Pixels, tile: Shape, threads: int, stride_words: int) -> Variant:
+    shared = 33 * threads + _tile_bytes(window, tile)
+    items = 2 * round_up(_span_pixels(window, tile) + 32 * stride_words, 32)
+    y_moves, x_moves = map(len, pivot_moves(window, tile))
+    constants = {
+        "STRIDE_WORDS": stride_words,
+        "SCRATCH_ITEMS": items,
+        "IS_BOX": int(window.is_box),
+        "WINDOW_PIXELS": window.count,
+        "Y_MOVES": y_moves,
+        "X_MOVES": x_moves,
+    }
+    blocks = 1024 // threads
+    header = _header(window, pixels, tile, threads, shared, blocks, constants)
+    return Variant("pivot", {"variant.cuh": header}, tile, threads, shared, blocks, 8 * items)
+
+
+def pivot_moves(window: Window, tile: Shape) -> list[Any]:
+    """For a step along y and one along x: pairs of the offsets in a tile of an entering and a leaving pixel."""
+    _, height, width = _span(window, tile)
+    return [
+        np.stack(changed_pixels(window, axis, (height * width, width, 1)), axis=1, dtype=np.int32) for axis in (1, 2)
+    ]
+
+
+@lru_cache
+def average_variant(pixels: Pixels) -> Variant:
+    tile = 1, 8, 256
+    header = _header(Window((1, 1, 1), (0, 0, 0)), pixels, tile, 256, 0, 1, {})
+    return Variant("average", {"variant.cuh": header}, tile, 256, 0, 1)
+
+
+def _span(window: Window, tile: Shape) -> Shape:
+    return tuple(length + side - 1 for length, side in zip(tile, window.shape, strict=True))
+
+
+def _span_pixels(window: Window, tile: Shape) -> int:
+    return math.prod(_span(window, tile))
+
+
+def _tile_bytes(window: Window, tile: Shape) -> int:
+    """Enough for `Tile` in tile.cuh."""
+    return 8 * sum(_span(window, tile)) + 192
+
+
+def _header(
+    window: Window, pixels: Pixels, tile: Shape, threads: int, shared: int, blocks: int, more: dict[str, int]
+) -> str:
+    bits = 8 * pixels.dtype.itemsize
+    keys = zip(("FLIP", "NEGATIVE_FLIP", "INFINITY_BITS"), key_format(pixels.dtype), strict=True)
+    constants = {
+        **dict(zip(("KZ", "KY", "KX", "TZ", "TY", "TX"), (*window.shape, *tile), strict=True)),
+        "THREADS": threads,
+        "SHARED_BYTES": shared,
+        "MIN_BLOCKS": blocks,
+        "HAS_NODATA": int(pixels.has_nodata),
+        **more,
+    }
+    lines = [f"using Bits = u{bits};", f"using Key = u{max(32, bits)};"]
+    lines += [f"constexpr Key {name} = {value:#x}ull;" for name, value in keys]
+    lines += [f"constexpr int {name} = {value};" for name, value in constants.items()]
+    return "\n".join(lines) + "\n"
+
+
+def _network_source(network: Network) -> str:
+    forms = {
+        "load": "const Key v{node} = load({0}, {1}, {2});",
+        "min": "const Key v{node} = lesser(v{0}, v{1});",
+        "max": "const Key v{node} = greater(v{0}, v{1});",
+        "store": "results[{1}][{2}][{3}] = v{0};",
+    }
+    return "".join(
+        forms[kind].format(*operands, node=node) + "\n" for node, (kind, *operands) in enumerate(network.operations)
+    )

@@ -1,0 +1,77 @@
+"""Messages and progress on standard error: a bar on a terminal, and otherwise a plain line now and then."""
+
+import contextlib
+import datetime
+import logging
+import sys
+import time
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TextColumn
+
+_LINE_SECONDS = 10
+
+
+@contextlib.contextmanager
+def reporting(quiet: bool) -> Iterator[Callable[[int, int], None] | None]:
+    """Shows the library's messages, and gives the `progress` callback for a job."""
+    logger = logging.getLogger("tilepipe")
+    handler = logging.NullHandler() if quiet else logging.StreamHandler()
+    logger.addHandler(handler)
+    logger.propagate = False
+    if logger.level != logging.DEBUG:
+        logger.setLevel(logging.INFO)
+        # What matters of these reaches the user as our own error.
+        logging.getLogger("distributed").addFilter(lambda record: False)
+    meter = _Meter()
+    try:
+        yield None if quiet else meter.update
+    finally:
+        meter.close()
+        logger.removeHandler(handler)
+
+
+def summary(report: dict[str, Any]) -> str:
+    if report["status"] == "up to date":
+        return f"{report['output']} already holds this result; --overwrite computes it again"
+    return f"wrote {report['output']}: {_pixels(report['pixels'])} in {report['seconds']:.1f} s"
+
+
+class _Meter:
+    def __init__(self) -> None:
+        self._bar: Progress | None = None
+        self._started = self._printed = 0.0
+
+    def update(self, done: int, total: int) -> None:
+        now = time.monotonic()
+        if not done:
+            self._started = self._printed = now
+            if sys.stderr.isatty():
+                self._bar = Progress(BarColumn(), TextColumn("{task.description}"), console=Console(stderr=True))
+                self._bar.add_task("starting", total=total)
+                self._bar.start()
+            return
+        rate = done / max(now - self._started, 1e-6)
+        left = datetime.timedelta(seconds=round((total - done) / rate))
+        text = f"{100 * done // total:3d}%  {_pixels(rate)}/s  {left} left"
+        if self._bar is not None:
+            self._bar.update(self._bar.task_ids[0], completed=done, description=text)
+        elif done == total or now - self._printed >= _LINE_SECONDS:
+            self._printed = now
+            print(text, file=sys.stderr, flush=True)
+
+    def close(self) -> None:
+        if self._bar is not None:
+            self._bar.stop()
+
+
+def _pixels(count: float) -> str:
+    return (
+        f"{count / 1e9:.2f} Gpixel"
+        if count >= 1e9
+        else f"{count / 1e6:.1f} Mpixel"
+        if count >= 1e5
+        else f"{count:.0f} pixels"
+    )

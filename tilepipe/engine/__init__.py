@@ -1,0 +1,1 @@
+"""File-to-file jobs: plan, Dask graph, cluster and run."""

@@ -1,0 +1,44 @@
+"""How much host memory a job will take on each machine."""
+
+import math
+from dataclasses import dataclass
+
+from tilepipe.engine.resources import Resources
+from tilepipe.geometry.regions import Grid, Shape, ceil_div
+
+# Resident size with the libraries loaded and kernels compiled.
+_CLIENT_BYTES = 200 * 10**6
+_WORKER_BYTES = {"cpu": 350 * 10**6, "cuda": 700 * 10**6}
+# A CPU thread sorts about (1.5 windows) along each axis at once, at about 32 bytes a pixel.
+_SORT_BYTES = 32
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """How an image is cut up, and how much of it is under way at once."""
+
+    tiles: Grid
+    halo: Shape
+    batch: Shape  # in tiles
+    threads: int
+
+    @property
+    def tiles_in_flight(self) -> int:
+        """Enough that the next batch is being read while every thread finishes a tile."""
+        return min(len(self.tiles), self.threads + 2 * math.prod(self.batch))
+
+
+def projected_bytes(schedule: Schedule, resources: Resources, itemsize: int, grain_bytes: int) -> int:
+    tile = math.prod(schedule.tiles.cell) * itemsize
+    block = math.prod(side + 2 * halo for side, halo in zip(schedule.tiles.cell, schedule.halo, strict=True)) * itemsize
+    # A thread holds its joined block and a staged copy; the result, a reordered copy and its encoded form; and while
+    # reading, one stored piece before and after decoding.
+    thread = 2 * block + 3 * tile + 2 * grain_bytes
+    if resources.backend == "cpu":
+        thread += _SORT_BYTES * math.prod(3 * halo + 1 for halo in schedule.halo)
+    busy = min(schedule.threads, len(schedule.tiles))
+    # A block that has been read waits for its neighbours, unless it is a batch by itself.
+    waiting = schedule.tiles_in_flight * block if math.prod(schedule.batch) > 1 else 0
+    processes = max(1, resources.workers) * _WORKER_BYTES[resources.backend]
+    client = _CLIENT_BYTES if resources.workers else 0
+    return client + ceil_div(processes + busy * thread + waiting, resources.machines)

@@ -1,0 +1,116 @@
+"""Chooses tiles, batches and the chunks inside a shard."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from tilepipe.engine.memory import Schedule
+from tilepipe.errors import RequestError
+from tilepipe.geometry.axes import WindowAxes
+from tilepipe.geometry.regions import Grid, Shape, ceil_div, round_up
+from tilepipe.geometry.windows import whole_numbers
+
+# A GPU needs large tiles to outweigh the scheduling of each; on a CPU smaller ones keep a stop and the progress prompt.
+_TILE_PIXELS = {"cuda": 4096**2, "cpu": 2048**2}
+_LEAST_TILE_PIXELS = 512**2
+_TILES_PER_THREAD = 4
+_TILES_PER_BATCH = 16
+_CHUNK_PIXELS = 512**2
+
+
+@dataclass(frozen=True)
+class Tiler:
+    shape: Shape
+    grain: Shape
+    halo: Shape
+    axes: WindowAxes
+
+    def schedules(self, tile: object, batch: int | None, backend: str, threads: int) -> Iterator[Schedule]:
+        """Ways to run the job that keep to the user's `tile` and `batch`, from the fastest to the most frugal."""
+        cells = [self._asked_tile(tile)] if tile is not None else self._default_tiles(backend, threads)
+        for cell in cells:
+            tiles = Grid(self.shape, self._whole_chunks(cell))
+            for side in [batch] if batch else [None, 2, 1]:
+                yield Schedule(tiles, self.halo, self._batch(tiles, side), threads)
+
+    def chunk(self, cell: Shape) -> Shape:
+        """Near the size that viewers like, and dividing the tile, as Zarr's shards demand."""
+        sides = [1] * len(cell)
+        room = _CHUNK_PIXELS
+        _, y, x = self.axes.zyx
+        assert y is not None and x is not None
+        for axis in y, x:
+            sides[axis] = _nearest_divisor(cell[axis], math.isqrt(_CHUNK_PIXELS))
+            room //= sides[axis]
+        for axis in reversed(range(len(cell))):
+            if axis > max(y, x) and cell[axis] <= 4:
+                sides[axis] = cell[axis]  # the samples of a pixel stay together
+            elif axis not in (y, x):
+                sides[axis] = _nearest_divisor(cell[axis], max(1, room), least=1)
+                room //= sides[axis]
+        return tuple(sides)
+
+    def _asked_tile(self, tile: object) -> Shape:
+        sides = whole_numbers("tile", tile)
+        if not 1 <= len(sides) <= 3 or min(sides) < 1:
+            raise RequestError(f"tile {','.join(map(str, sides))} must be one to three positive numbers, like 4096")
+        cell = list(self.grain)
+        z, y, x = self.axes.zyx
+        if z is not None:
+            cell[z] = max(cell[z], 16, 4 * self.halo[z])
+        for axis, side in zip((x, y, z), reversed(sides * 2 if len(sides) == 1 else sides), strict=False):
+            assert axis is not None
+            cell[axis] = side
+        return tuple(cell)
+
+    def _default_tiles(self, backend: str, threads: int) -> Iterator[Shape]:
+        """Multiples of the input's own blocks, so that none is decoded twice; failing that, any that are small."""
+        share = math.prod(self.shape) // (_TILES_PER_THREAD * threads)
+        for grain in self.grain, (1,) * len(self.shape):
+            pixels = max(_LEAST_TILE_PIXELS, min(_TILE_PIXELS[backend], share))
+            while pixels >= _LEAST_TILE_PIXELS:
+                yield self._grown(grain, pixels)
+                pixels //= 2
+
+    def _grown(self, grain: Shape, pixels: int) -> Shape:
+        cell = list(grain)
+        spatial = [*self.axes.order[-2:], *(axis for axis, halo in enumerate(self.halo) if halo)]
+        for axis in spatial:
+            while cell[axis] < min(self.shape[axis], max(32, 4 * self.halo[axis])):
+                cell[axis] = min(2 * cell[axis], self.shape[axis])
+        while 2 * math.prod(cell) <= pixels:
+            short = [axis for axis in reversed(self.axes.order) if cell[axis] < self.shape[axis]]
+            if not short:
+                break
+            axis = min((axis for axis in short if axis in spatial), key=cell.__getitem__, default=short[0])
+            cell[axis] = min(2 * cell[axis], self.shape[axis])
+        return tuple(cell)
+
+    def _whole_chunks(self, cell: Shape) -> Shape:
+        """A tile that spans an axis may end past it, where that lets it be cut into chunks of a good size."""
+        side = math.isqrt(_CHUNK_PIXELS)
+        spanning = [
+            round_up(length, ceil_div(length, side)) if axis in self.axes.zyx[1:] else length
+            for axis, length in enumerate(self.shape)
+        ]
+        return tuple(
+            whole if own >= length else own for own, length, whole in zip(cell, self.shape, spanning, strict=True)
+        )
+
+    def _batch(self, tiles: Grid, side: int | None) -> Shape:
+        # `map_overlap` takes a halo from the next block only, so a tile thinner than the halo reads its own.
+        shared = [
+            0 < halo <= cell and count > 1
+            for halo, cell, count in zip(self.halo, tiles.cell, tiles.counts, strict=True)
+        ]
+        side = side or {1: 8, 2: math.isqrt(_TILES_PER_BATCH)}.get(sum(shared), 3)
+        return tuple(
+            min(side, count) if is_shared else 1 for is_shared, count in zip(shared, tiles.counts, strict=True)
+        )
+
+
+def _nearest_divisor(length: int, wanted: int, least: int = 64) -> int:
+    """By ratio. A length with only tiny divisors stays whole."""
+    small = [divisor for divisor in range(1, math.isqrt(length) + 1) if length % divisor == 0]
+    divisors = [divisor for divisor in (*small, *(length // each for each in small)) if divisor >= min(least, length)]
+    return min(divisors, key=lambda divisor: max(divisor / wanted, wanted / divisor))

@@ -1,0 +1,1 @@
+"""What to compute: frozen, picklable descriptions of filter steps."""

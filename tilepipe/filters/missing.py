@@ -1,0 +1,36 @@
+"""Which pixels count as missing, and what becomes of them."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from tilepipe.errors import require_choice
+from tilepipe.geometry.pixels import Number, as_number, as_pixel, json_number, require_pixel
+
+HOLES = ("keep", "fill")
+
+
+@dataclass(frozen=True)
+class MissingPolicy:
+    """NaN and `nodata` are left out of every window. With `holes="keep"` a missing pixel stays missing."""
+
+    nodata: Number | None = None
+    holes: str = "keep"
+
+    def to_json(self) -> dict[str, Any]:
+        return {"nodata": json_number(self.nodata), "holes": self.holes}
+
+
+def make_missing_policy(
+    dtype: np.dtype[Any], nodata: object, holes: object, declared: Number | None = None
+) -> MissingPolicy:
+    """`nodata` is a number, None or "none" for no value, or "auto" for the one that the input `declared`."""
+    if nodata is None or nodata == "none":
+        pixel = None
+    elif nodata == "auto":
+        # A declared value that the type cannot hold matches no pixel.
+        pixel = None if declared is None else as_pixel(declared, dtype)
+    else:
+        pixel = require_pixel("nodata", as_number("nodata", nodata), dtype)
+    return MissingPolicy(None if pixel is None else as_number("nodata", pixel), require_choice("holes", holes, HOLES))

@@ -1,0 +1,1 @@
+"""Regions, tiles, edge modes, windows, axes and pixel types."""

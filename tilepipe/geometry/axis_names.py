@@ -1,0 +1,71 @@
+"""From the names of an image's axes to those that a window moves along."""
+
+from collections.abc import Sequence
+
+from tilepipe.errors import RequestError
+from tilepipe.geometry.axes import WindowAxes
+from tilepipe.geometry.regions import Shape, format_shape
+
+_SPELLINGS = {
+    "x": ("x", "lon", "longitude", "col", "column", "easting", "width"),
+    "y": ("y", "lat", "latitude", "row", "northing", "height"),
+    "z": ("z", "depth"),
+    "t": ("t", "time"),
+    "c": ("c", "channel", "channels", "band", "bands", "s", "sample", "samples"),
+}
+_ROLES = {spelling: role for role, spellings in _SPELLINGS.items() for spelling in spellings}
+
+Names = tuple[str, ...]
+
+
+def name_axes(shape: Shape, stated: Sequence[str | None], override: str | None) -> tuple[Names, tuple[str, ...]]:
+    """A name for every axis, among them one y and one x; and a note on each guess that this took."""
+    if len(shape) < 2:
+        raise RequestError(f"an array of shape ({format_shape(shape)}) is no image; it needs a y and an x axis")
+    if override is not None:
+        return _parse_override(override, shape), ()
+    names = [name or f"dim_{axis}" for axis, name in enumerate(stated)]
+    unknown = [axis for axis, name in enumerate(names) if _role(name) is None]
+    lacking = [role for role in "yx" if role not in map(_role, names)]
+    notes = []
+    if lacking and len(unknown) > len(lacking) and unknown[-1] == len(shape) - 1 and shape[-1] in (3, 4):
+        names[unknown.pop()] = "s" if "c" in names else "c"
+        notes.append(f"taking the last axis, of length {shape[-1]}, for colour; --axes overrules this")
+    if len(unknown) < len(lacking) or any(list(map(_role, names)).count(role) > 1 for role in "zyx"):
+        raise RequestError(f"cannot tell y and x among the axes {', '.join(names)}; name them, as in --axes cyx")
+    for role, axis in zip(reversed(lacking), reversed(unknown), strict=False):
+        names[axis] = role
+    if lacking and len(shape) > 2:
+        notes.append(f"taking the axes of {format_shape(shape)} to be {', '.join(names)}; --axes overrules this")
+    return tuple(names), tuple(notes)
+
+
+def window_axes(names: Names, needs_z: bool) -> tuple[WindowAxes, tuple[str, ...]]:
+    """Without `needs_z`, a z axis counts planes like any other."""
+    roles = list(map(_role, names))
+    z, notes = None, []
+    if needs_z and "z" in roles:
+        z = roles.index("z")
+    elif needs_z and roles.count(None) == 1:
+        z = roles.index(None)
+        notes.append(f"taking the axis {names[z]} for z; --axes overrules this")
+    elif needs_z:
+        raise RequestError(
+            f"a window of three sides needs a z axis, but the axes are {', '.join(names)}; "
+            "give one or two sizes, or name z with --axes"
+        )
+    return WindowAxes(len(names), (z, roles.index("y"), roles.index("x"))), tuple(notes)
+
+
+def _role(name: str) -> str | None:
+    return _ROLES.get(name.lower())
+
+
+def _parse_override(text: str, shape: Shape) -> Names:
+    names = tuple(str(text).lower().replace(",", ""))
+    if len(names) != len(shape) or len(set(names)) < len(names) or not set("yx") <= set(names) <= set("tczyxs"):
+        raise RequestError(
+            f"axes {text!r} do not suit an image of {format_shape(shape)}; "
+            f"give {len(shape)} different letters of t, c, z, y, x and s, with y and x among them"
+        )
+    return names

@@ -1,0 +1,88 @@
+"""What lies beyond the edge of an image.
+
+reflect    c b a | a b c d | d c b
+mirror     d c b | a b c d | c b a
+nearest    a a a | a b c d | d d d
+wrap       b c d | a b c d | a b c
+constant   k k k | a b c d | k k k
+interior   as constant, and the result is k wherever the window leaves the image
+"""
+
+import itertools
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tilepipe.errors import require_choice
+from tilepipe.geometry.regions import Region, Shape
+
+# The CUDA kernels know a mode by its place in this tuple.
+MODES = ("reflect", "mirror", "nearest", "wrap", "constant", "interior")
+CONSTANT_MODES = ("constant", "interior")
+_SCIPY_SYNONYMS = {"grid-mirror": "reflect", "grid-wrap": "wrap", "grid-constant": "constant"}
+
+Reader = Callable[[Region], NDArray[Any]]
+
+
+def parse_mode(mode: object) -> str:
+    return require_choice("mode", _SCIPY_SYNONYMS.get(mode, mode) if isinstance(mode, str) else mode, MODES)
+
+
+def source_indices(start: int, stop: int, length: int, mode: str) -> NDArray[np.int64]:
+    """The pixel of an axis that stands at each position from `start` to `stop`; -1 for the constant."""
+    positions = np.arange(start, stop, dtype=np.int64)
+    if mode in CONSTANT_MODES:
+        return np.where((positions >= 0) & (positions < length), positions, -1)
+    if mode == "nearest" or length == 1:
+        return positions.clip(0, length - 1)
+    if mode == "wrap":
+        return positions % length
+    period = 2 * length if mode == "reflect" else 2 * length - 2
+    positions %= period
+    return np.where(positions < length, positions, period - positions - (mode == "reflect"))
+
+
+def read_extended(read: Reader, shape: Shape, region: Region, mode: str, cval: np.generic) -> NDArray[Any]:
+    """Read `region` of an image that `mode` extends without end, asking `read` only for pixels that it needs."""
+    if region.intersect(Region.whole(shape)) == region:
+        return read(region)
+    block = np.empty(region.shape, cval.dtype)
+    if mode in CONSTANT_MODES:
+        block.fill(cval)
+    spans = map(_spans, region.start, region.stop, shape, itertools.repeat(mode))
+    for per_axis in itertools.product(*spans):
+        starts, stops, copies = zip(*per_axis, strict=True)
+        pixels = read(Region(starts, stops))
+        for copy in itertools.product(*copies):
+            targets, picks = zip(*copy, strict=True)
+            piece = pixels[tuple(pick if isinstance(pick, slice) else slice(None) for pick in picks)]
+            for axis, pick in enumerate(picks):
+                if not isinstance(pick, slice):
+                    piece = piece[(slice(None),) * axis + (pick,)]
+            block[targets] = piece
+    return block
+
+
+_Copy = tuple[slice, slice | NDArray[np.int64]]
+
+
+def _spans(start: int, stop: int, length: int, mode: str) -> list[tuple[int, int, list[_Copy]]]:
+    """Stretches of an axis to read, each with where its pixels go. Stretches that touch are read as one."""
+    parts: list[tuple[int, int, slice, NDArray[np.int64] | None]] = []
+    for first, last in (start, min(stop, 0)), (max(start, 0), min(stop, length)), (max(start, length), stop):
+        if first >= last:
+            continue
+        target = slice(first - start, last - start)
+        if 0 <= first < length:
+            parts.append((first, last, target, None))
+        elif mode not in CONSTANT_MODES:
+            indices = source_indices(first, last, length, mode)
+            parts.append((int(indices.min()), int(indices.max()) + 1, target, indices))
+    spans: list[tuple[int, int, list[_Copy]]] = []
+    for low, high, target, picked in sorted(parts, key=lambda part: part[0]):
+        origin, end, copies = spans.pop() if spans and low <= spans[-1][1] else (low, high, [])
+        copies.append((target, slice(low - origin, high - origin) if picked is None else picked - origin))
+        spans.append((origin, max(end, high), copies))
+    return spans

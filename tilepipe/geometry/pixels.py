@@ -1,0 +1,63 @@
+"""The pixel types, and users' numbers as pixels."""
+
+import math
+import numbers
+from typing import Any
+
+import numpy as np
+
+from tilepipe.errors import RequestError
+
+Number = int | float
+
+
+def native_type(dtype: np.dtype[Any]) -> np.dtype[Any]:
+    """`dtype` in this machine's byte order, if tilepipe can filter it."""
+    if dtype.kind not in "biuf" or dtype.itemsize > 8:
+        raise RequestError(f"pixels of type {dtype} cannot be filtered; use bool, integers, or floats up to float64")
+    return np.dtype(f"{dtype.kind}{dtype.itemsize}")
+
+
+def as_number(name: str, value: Any) -> Number:
+    """A plain int or float. Integers never pass through a float, which would round those past 2^53."""
+    if isinstance(value, numbers.Integral | np.bool_):
+        return int(value)
+    if isinstance(value, numbers.Real):
+        return float(value)
+    if isinstance(value, str):
+        for parse in int, float:
+            try:
+                return parse(value)
+            except ValueError:
+                continue
+    raise RequestError(f"{name} {value!r} is not a number")
+
+
+def as_pixel(value: Number, dtype: np.dtype[Any]) -> np.generic | None:
+    """`value` as a pixel of `dtype`, or None if the type cannot hold it. Floats round to the nearest."""
+    pixel: np.generic
+    if dtype.kind == "f":
+        try:
+            with np.errstate(over="ignore"):
+                pixel = dtype.type(value)
+        except OverflowError:
+            return None
+        return None if np.isinf(pixel) and not math.isinf(value) else pixel
+    if isinstance(value, float) and not value.is_integer():
+        return None
+    low, high = (0, 1) if dtype.kind == "b" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+    return dtype.type(int(value)) if low <= int(value) <= high else None
+
+
+def require_pixel(name: str, value: Number, dtype: np.dtype[Any]) -> np.generic:
+    pixel = as_pixel(value, dtype)
+    if pixel is None:
+        raise RequestError(f"{name} {value} does not fit the image's type, {dtype}; give a value that the type holds")
+    return pixel
+
+
+def json_number(value: Number | None) -> Number | str | None:
+    """JSON has no NaN or infinity; Zarr spells them as these strings, which `as_number` reads back."""
+    if isinstance(value, float) and not math.isfinite(value):
+        return "NaN" if math.isnan(value) else "Infinity" if value > 0 else "-Infinity"
+    return value

@@ -1,0 +1,117 @@
+"""Boxes of pixels, and the grids that cut an image into them."""
+
+import itertools
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+Shape = tuple[int, ...]
+
+
+def ceil_div(numerator: int, denominator: int) -> int:
+    return -(-numerator // denominator)
+
+
+def round_up(value: int, multiple: int) -> int:
+    return ceil_div(value, multiple) * multiple
+
+
+def format_shape(shape: Sequence[int]) -> str:
+    return " x ".join(map(str, shape))
+
+
+def format_bytes(size: float) -> str:
+    units = ("B", "kB", "MB", "GB", "TB", "PB")
+    power = min(len(units) - 1, int(math.log10(max(1.0, size * 1.0005))) // 3)
+    return f"{size / 1000**power:.3g} {units[power]}"
+
+
+@dataclass(frozen=True)
+class Region:
+    """The half-open box from `start` to `stop`. It may reach past the image."""
+
+    start: Shape
+    stop: Shape
+
+    @classmethod
+    def at(cls, start: Sequence[int], shape: Sequence[int]) -> "Region":
+        return cls(tuple(start), tuple(first + length for first, length in zip(start, shape, strict=True)))
+
+    @classmethod
+    def whole(cls, shape: Sequence[int]) -> "Region":
+        return cls((0,) * len(shape), tuple(shape))
+
+    @property
+    def shape(self) -> Shape:
+        return tuple(max(0, stop - start) for start, stop in zip(self.start, self.stop, strict=True))
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def slices(self) -> tuple[slice, ...]:
+        return tuple(map(slice, self.start, self.stop))
+
+    def grow(self, before: Sequence[int], after: Sequence[int]) -> "Region":
+        return Region(
+            tuple(start - extra for start, extra in zip(self.start, before, strict=True)),
+            tuple(stop + extra for stop, extra in zip(self.stop, after, strict=True)),
+        )
+
+    def intersect(self, other: "Region") -> "Region":
+        start = tuple(map(max, self.start, other.start))
+        return Region(start, tuple(map(max, start, map(min, self.stop, other.stop))))
+
+    def relative_to(self, origin: Sequence[int]) -> "Region":
+        return Region.at([start - zero for start, zero in zip(self.start, origin, strict=True)], self.shape)
+
+    def without(self, hole: "Region") -> list["Region"]:
+        """Disjoint boxes that cover this region except for `hole`."""
+        hole = self.intersect(hole)
+        if not hole.size:
+            return [self]
+        pieces = []
+        for axis in range(len(self.start)):
+            for start, stop in (self.start[axis], hole.start[axis]), (hole.stop[axis], self.stop[axis]):
+                if start < stop:
+                    pieces.append(
+                        Region(
+                            (*hole.start[:axis], start, *self.start[axis + 1 :]),
+                            (*hole.stop[:axis], stop, *self.stop[axis + 1 :]),
+                        )
+                    )
+        return pieces
+
+
+@dataclass(frozen=True)
+class Grid:
+    """An array of `shape` cut into cells of `cell`; the last cell of an axis may be shorter."""
+
+    shape: Shape
+    cell: Shape
+
+    @property
+    def counts(self) -> Shape:
+        return tuple(map(ceil_div, self.shape, self.cell))
+
+    def __len__(self) -> int:
+        return math.prod(self.counts)
+
+    def __iter__(self) -> Iterator[Region]:
+        return map(self.region, itertools.product(*map(range, self.counts)))
+
+    def region(self, index: Sequence[int]) -> Region:
+        start = [position * length for position, length in zip(index, self.cell, strict=True)]
+        return Region.at(start, self.cell).intersect(Region.whole(self.shape))
+
+    def number(self, index: Sequence[int]) -> int:
+        """The cell's place in row-major order."""
+        number = 0
+        for position, count in zip(index, self.counts, strict=True):
+            number = number * count + position
+        return number
+
+    def touched_by(self, region: Region) -> Iterator[Shape]:
+        spans = zip(region.start, region.stop, self.cell, strict=True)
+        return itertools.product(*(range(start // cell, ceil_div(stop, cell)) for start, stop, cell in spans))

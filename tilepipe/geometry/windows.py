@@ -1,0 +1,140 @@
+"""The neighbourhood that a filter looks at."""
+
+import math
+import operator
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tilepipe.errors import RequestError, require_choice
+from tilepipe.geometry.regions import Shape, format_shape
+
+MAX_SIDE = 1025
+# Keeps ranks exact in the kernels' double arithmetic, and a sorted tile within a few gigabytes.
+MAX_BOX_PIXELS = 2**24
+ANCHORS = ("center", "corner")
+
+
+@dataclass(frozen=True)
+class Window:
+    """A box of `shape`, or part of one, that begins `before` pixels ahead of the pixel that it filters."""
+
+    shape: Shape
+    before: Shape
+    packed_footprint: bytes | None = None
+
+    @property
+    def is_box(self) -> bool:
+        return self.packed_footprint is None
+
+    @cached_property
+    def after(self) -> Shape:
+        return tuple(side - 1 - before for side, before in zip(self.shape, self.before, strict=True))
+
+    @cached_property
+    def reach(self) -> Shape:
+        return tuple(map(max, self.before, self.after))
+
+    @cached_property
+    def count(self) -> int:
+        return math.prod(self.shape) if self.is_box else int(self.footprint.sum())
+
+    @property
+    def footprint(self) -> NDArray[np.bool_]:
+        if self.packed_footprint is None:
+            return np.ones(self.shape, bool)
+        bits = np.unpackbits(np.frombuffer(self.packed_footprint, np.uint8), count=math.prod(self.shape))
+        return bits.reshape(self.shape).astype(bool)
+
+    def on_axes(self, axes: Sequence[int | None]) -> "Window":
+        """The window whose axis i is this one's `axes[i]`, or one pixel thick for None. Thin axes may be left out."""
+        shape = tuple(1 if axis is None else self.shape[axis] for axis in axes)
+        before = tuple(0 if axis is None else self.before[axis] for axis in axes)
+        if self.is_box:
+            return Window(shape, before)
+        kept = [axis for axis in axes if axis is not None]
+        return Window(shape, before, np.packbits(np.moveaxis(self.footprint, kept, range(len(kept)))).tobytes())
+
+    def __str__(self) -> str:
+        sides = format_shape(self.shape[1:] if len(self.shape) == 3 and self.shape[0] == 1 else self.shape)
+        return f"{sides} box" if self.is_box else f"{sides} footprint of {self.count} pixels"
+
+
+def make_window(ndim: int, size: object, footprint: object, origin: object = 0, anchor: object = "center") -> Window:
+    """Check and combine a user's arguments. `footprint` is None, "box", "disk" or an array of truth values."""
+    if footprint is None or isinstance(footprint, str):
+        kind = require_choice("footprint", "box" if footprint is None else footprint, ("box", "disk"))
+        if size is None:
+            raise RequestError("the window needs a size, such as 15, or a footprint array")
+        shape = _checked_shape(whole_numbers("size", size, ndim))
+        selected = disk(shape) if kind == "disk" else None
+    else:
+        selected = _checked_footprint(footprint, ndim)
+        shape = _checked_shape(selected.shape)
+        if size is not None and whole_numbers("size", size, ndim) != shape:
+            raise RequestError(f"size {size} differs from the footprint's {format_shape(shape)}; leave the size out")
+    packed = None if selected is None or selected.all() else np.packbits(selected).tobytes()
+    return Window(shape, _before(shape, whole_numbers("origin", origin, ndim), anchor), packed)
+
+
+def whole_numbers(name: str, value: Any, count: int | None = None) -> Shape:
+    """One integer or several as a tuple. With `count`, a lone integer is repeated and any other length refused."""
+    lone = not isinstance(value, Iterable) or getattr(value, "ndim", 1) == 0
+    try:
+        numbers = (
+            (operator.index(value),) * (1 if count is None else count) if lone else tuple(map(operator.index, value))
+        )
+    except TypeError:
+        raise RequestError(f"{name} {value!r} must be a whole number, or one for each axis") from None
+    if count is not None and len(numbers) != count:
+        raise RequestError(f"{name} {value!r} has {len(numbers)} numbers for {count} axes; give one, or one an axis")
+    return numbers
+
+
+def disk(shape: Shape) -> NDArray[np.bool_]:
+    """The ellipse or ellipsoid that fits `shape`, in integers so that pixels on its rim are decided exactly."""
+    # Offsets and radii are doubled to keep those of even sides whole.
+    diameters = [max(1, side - side % 2) for side in shape]
+    scale = math.prod(diameters) ** 2
+    offsets = np.ogrid[tuple(slice(1 - side, side, 2) for side in shape)]
+    distance = sum(offset**2 * (scale // diameter**2) for offset, diameter in zip(offsets, diameters, strict=True))
+    return np.asarray(distance <= scale)
+
+
+def _checked_shape(shape: Shape) -> Shape:
+    for side in shape:
+        if not 1 <= side <= MAX_SIDE:
+            raise RequestError(f"size {side} is out of range; each side of the window must be from 1 to {MAX_SIDE}")
+    if sum(side > 1 for side in shape) > 3:
+        raise RequestError(f"a window of {format_shape(shape)} spans over three axes; pick at most three with axes=")
+    if math.prod(shape) > MAX_BOX_PIXELS:
+        raise RequestError(f"a window of {format_shape(shape)} is past the limit of {MAX_BOX_PIXELS:,} pixels")
+    return shape
+
+
+def _checked_footprint(footprint: Any, ndim: int) -> NDArray[np.bool_]:
+    values = np.asarray(footprint.get() if hasattr(footprint, "__cuda_array_interface__") else footprint)
+    if values.dtype.kind not in "biuf":
+        raise RequestError(f"the footprint holds {values.dtype} values; it must hold truth values or numbers")
+    if values.ndim != ndim:
+        raise RequestError(f"the footprint has {values.ndim} axes, but {ndim} are filtered")
+    if not values.any():
+        raise RequestError("the footprint selects no pixel; at least one of its values must be true")
+    return values.astype(bool)
+
+
+def _before(shape: Shape, origin: Shape, anchor: object) -> Shape:
+    if require_choice("anchor", anchor, ANCHORS) == "corner":
+        if any(origin):
+            raise RequestError("anchor 'corner' and an origin both place the window; give only one of them")
+        return (0,) * len(shape)
+    for side, shift in zip(shape, origin, strict=True):
+        if not 0 <= side // 2 + shift < side:
+            raise RequestError(
+                f"origin {shift} lies outside a window of size {side}; use {-(side // 2)} to {(side - 1) // 2}"
+            )
+    return tuple(side // 2 + shift for side, shift in zip(shape, origin, strict=True))

@@ -1,0 +1,1 @@
+"""Reading TIFF and Zarr images, and writing the output."""

@@ -1,0 +1,165 @@
+"""The life of an output folder: unfinished, finished, replaced.
+
+An unfinished output holds a marker and no Zarr metadata, so nothing opens it as an image. The metadata is written last,
+and its `tilepipe` attribute is what says "finished". A replacement is built beside the old result and then swapped in.
+"""
+
+import contextlib
+import json
+import os
+import shutil
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from tilepipe.errors import RequestError, RunError, first_line
+from tilepipe.io.locking import hold_lock
+from tilepipe.io.opening import ZARR_METADATA
+
+# Of the marker and of the `tilepipe` attribute.
+FORMAT_VERSION = 1
+_MARKER = "tilepipe-unfinished.json"
+
+
+def finished_record(path: Path) -> dict[str, Any] | None:
+    """What made the output at `path`, if tilepipe finished one there."""
+    attributes = _read_json(path / "zarr.json").get("attributes")
+    record = attributes.get("tilepipe") if isinstance(attributes, dict) else None
+    return record if isinstance(record, dict) else None
+
+
+def is_unfinished(path: Path) -> bool:
+    return (path / _MARKER).is_file() and finished_record(path) is None
+
+
+def check_apart(output: Path, source: Path) -> None:
+    if output == source:
+        raise RequestError(f"the output {output} is the input itself; choose another path")
+    if output.is_relative_to(source):
+        raise RequestError(f"the output {output} lies inside the input {source}; choose a path outside it")
+    if source.is_relative_to(output):
+        raise RequestError(f"the input {source} lies inside the output {output}; choose another output path")
+
+
+def nearest_folder(path: Path) -> Path:
+    """The closest of the output's parents that exists; it must be a folder in which we may write."""
+    parent = next(parent for parent in path.parents if os.path.exists(parent))  # noqa: PTH110  # never raises
+    if not parent.is_dir():
+        raise RequestError(f"cannot create {path}: {parent} is a file, not a folder")
+    return parent
+
+
+@dataclass(frozen=True)
+class Output:
+    path: Path
+    job: str
+    overwrite: bool
+
+    def is_done(self) -> bool:
+        """Whether this job's result is there already. Refuses what may not be written over. Changes nothing."""
+        path = self.path
+        try:
+            if not path.exists() or (path.is_dir() and not any(path.iterdir())):
+                return False
+            if not is_unfinished(path) and not _is_zarr(path):
+                raise RequestError(f"{path} exists and is no Zarr store, so it is never replaced; choose another path")
+        except OSError as error:
+            raise RequestError(f"cannot use {path} as the output: {first_line(error)}") from error
+        if self.overwrite:
+            return False
+        if is_unfinished(path):
+            # A marker that names no job was cut off before any tile was written.
+            if _read_json(path / _MARKER).get("job", self.job) == self.job:
+                return False
+            raise RequestError(f"{path} is the unfinished output of another job; add --overwrite to replace it")
+        record = finished_record(path)
+        if record is not None and record.get("job") == self.job:
+            return True
+        what = "a Zarr store" if record is None else "the result of another input or other steps"
+        raise RequestError(f"{path} already holds {what}; add --overwrite to replace it")
+
+    @contextlib.contextmanager
+    def claim(self) -> Iterator[Path | None]:
+        """Hold the output, and give the folder for the tiles; or None, if the job turns out to be done."""
+        with contextlib.ExitStack() as stack:
+            try:
+                self.path.parent.mkdir(parents=True, exist_ok=True)
+                stack.enter_context(hold_lock(self._beside("lock"), self.path))
+                self._complete_swap()
+                folder = None if self.is_done() else self._begin()
+            except OSError as error:
+                raise RequestError(f"cannot write {self.path} or beside it: {first_line(error)}") from error
+            try:
+                yield folder
+            except BaseException:
+                # With no tile stored there is nothing to keep, and a corrected command should not need --overwrite.
+                with contextlib.suppress(OSError):
+                    if folder is not None and [entry.name for entry in folder.iterdir()] == [_MARKER]:
+                        shutil.rmtree(folder)
+                raise
+
+    def finish(self, folder: Path, metadata: dict[str, Any]) -> None:
+        try:
+            _write_json(folder / "zarr.json.part", metadata)
+            (folder / "zarr.json.part").replace(folder / "zarr.json")
+            _sync(folder)
+            (folder / _MARKER).unlink()
+            if folder != self.path:
+                self.path.rename(self._beside("old"))
+                self._complete_swap()
+            _sync(self.path.parent)
+        except OSError as error:
+            raise RunError(f"cannot finish {self.path}: {first_line(error)}") from error
+
+    def _beside(self, purpose: str) -> Path:
+        return self.path.with_name(f".{self.path.name}.tilepipe-{purpose}")
+
+    def _complete_swap(self) -> None:
+        new, old = self._beside("new"), self._beside("old")
+        if old.exists() and not self.path.exists():
+            (old if finished_record(new) is None else new).rename(self.path)
+        if old.exists():
+            shutil.rmtree(old)
+
+    def _begin(self) -> Path:
+        if self._beside("new").exists():
+            shutil.rmtree(self._beside("new"))
+        folder = self._beside("new") if _is_zarr(self.path) and not is_unfinished(self.path) else self.path
+        folder.mkdir(exist_ok=True)
+        for entry in folder.iterdir():
+            if entry.is_dir() and not entry.is_symlink():
+                shutil.rmtree(entry)
+            elif entry.name != _MARKER:
+                entry.unlink()
+        _write_json(folder / _MARKER, {"format": FORMAT_VERSION, "job": self.job})
+        return folder
+
+
+def _is_zarr(path: Path) -> bool:
+    return any((path / name).is_file() for name in ZARR_METADATA)
+
+
+def _read_json(path: Path) -> dict[str, Any]:
+    try:
+        content = json.loads(path.read_bytes())
+    except (OSError, ValueError):
+        return {}
+    return content if isinstance(content, dict) else {}
+
+
+def _write_json(path: Path, content: dict[str, Any]) -> None:
+    with path.open("w", encoding="ascii") as file:
+        json.dump(content, file, indent=2, allow_nan=False)
+        file.flush()
+        os.fsync(file.fileno())
+
+
+def _sync(folder: Path) -> None:
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        # Some network file systems cannot sync a folder.
+        with contextlib.suppress(OSError):
+            os.fsync(descriptor)
+    finally:
+        os.close(descriptor)

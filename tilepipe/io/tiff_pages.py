@@ -1,0 +1,173 @@
+"""Reads regions of a TIFF image by offset, without the locks and copies of tifffile's own array interface."""
+
+import itertools
+import math
+import os
+import weakref
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tilepipe.errors import InputError, first_line
+from tilepipe.geometry.pixels import Number, as_pixel
+from tilepipe.geometry.regions import Grid, Region, Shape
+
+# Up to this many bytes a row, whole rows of an uncompressed image are better read in one call than parts in many.
+_WHOLE_ROW_BYTES = 2**17
+
+
+def damaged(path: Path, cause: str) -> InputError:
+    return InputError(f"{path} is truncated or damaged ({cause}); copy or export it again")
+
+
+class _Page(NamedTuple):
+    path: str
+    offsets: NDArray[np.int64]
+    lengths: NDArray[np.int64]
+    jpeg_tables: bytes | None
+
+
+class PageReader:
+    """An image is a run of pages, each with the axes (separate sample, depth, y, x, interleaved sample)."""
+
+    def __init__(self, path: Path, image: Any, nodata: Number | None) -> None:
+        key = image.keyframe
+        if key.dtype is None:
+            raise InputError(f"{path} has pixels of {key.bitspersample} bits in a format that cannot be read")
+        self.path, self.nodata = path, nodata
+        self.dtype = np.dtype(key.dtype).newbyteorder("=")
+        self._is_swapped = not self.dtype.newbyteorder(key.parent.byteorder).isnative
+        is_plain = key.compression == key.predictor == key.fillorder == 1 and not key.is_subsampled
+        self.is_raw = bool(is_plain and not key.is_tiled and key.bitspersample == 8 * self.dtype.itemsize)
+        self._decode, self._jpeg_header = key.decode, key.jpegheader
+
+        piece = (
+            (key.tiledepth, key.tilelength, key.tilewidth) if key.is_tiled else (1, key.rowsperstrip, key.imagewidth)
+        )
+        self._segments = Grid(tuple(key.shaped), (1, *piece, key.shaped[4]))
+        self._page_axes, self._leading = _match_axes(path, tuple(image.shape), self._segments.shape)
+        self._pages = self._list_pages(image)
+        self._descriptors: dict[str, int] = {}
+        weakref.finalize(self, lambda descriptors: list(map(os.close, descriptors.values())), self._descriptors)
+
+        cell = list(self._segments.cell)
+        if self.is_raw:
+            cell[2:4] = 1, cell[3] if cell[3] * cell[4] * self.dtype.itemsize <= _WHOLE_ROW_BYTES else 1
+        sides = dict(zip(self._page_axes, cell, strict=True))
+        self.grain = tuple(min(length, sides.get(axis, 1)) for axis, length in enumerate(image.shape))
+
+    def read(self, region: Region) -> NDArray[Any]:
+        count = len(self._leading)
+        within = Region(
+            tuple(0 if axis is None else region.start[axis] for axis in self._page_axes),
+            tuple(1 if axis is None else region.stop[axis] for axis in self._page_axes),
+        )
+        pages = Grid(self._leading, (1,) * count)
+        wanted = list(pages.touched_by(Region(region.start[:count], region.stop[:count])))
+        pixels = np.empty((len(wanted), *within.shape), self.dtype)
+        try:
+            for index, out in zip(wanted, pixels, strict=True):
+                (self._read_rows if self.is_raw else self._read_segments)(self._pages[pages.number(index)], within, out)
+        except OSError as error:
+            raise InputError(f"cannot read {self.path}: {first_line(error)}") from error
+        return pixels.reshape(region.shape)
+
+    def _list_pages(self, image: Any) -> list[_Page]:
+        key, count = image.keyframe, math.prod(self._leading)
+        if any(page is None for page in image):
+            raise damaged(self.path, "some of its planes, or the files that hold them, are missing")
+        pages = [
+            _Page(
+                page.parent.filehandle.path,
+                np.array(page.dataoffsets, np.int64),
+                np.array(page.databytecounts, np.int64),
+                page.jpegtables,
+            )
+            for page in image
+        ]
+        sizes = {name: Path(name).stat().st_size for name in {page.path for page in pages}}
+        if len(pages) == 1 < count and key.is_contiguous and count * key.nbytes <= sizes[pages[0].path]:
+            # ImageJ describes only the first plane of a large stack; the others follow it without a gap.
+            pages = [pages[0]._replace(offsets=pages[0].offsets + number * key.nbytes) for number in range(count)]
+        if len(pages) != count:
+            raise damaged(self.path, f"it holds {len(pages)} of its {count} planes")
+        for page in pages:
+            if not len(page.offsets) == len(page.lengths) == len(self._segments):
+                raise damaged(self.path, f"it lists {len(page.offsets)} of {len(self._segments)} tiles or strips")
+            end = int((page.offsets + page.lengths).max())
+            if end > sizes[page.path]:
+                raise damaged(self.path, f"it ends at byte {sizes[page.path]:,}, but its pixels go on to {end:,}")
+        return pages
+
+    def _read_segments(self, page: _Page, region: Region, out: NDArray[Any]) -> None:
+        for index in self._segments.touched_by(region):
+            number, cell = self._segments.number(index), self._segments.region(index)
+            part = cell.intersect(region)
+            target = out[part.relative_to(region.start).slices]
+            if not (page.offsets[number] and page.lengths[number]):
+                target.fill(self._sparse_value())
+                continue
+            data = os.pread(self._descriptor(page.path), int(page.lengths[number]), int(page.offsets[number]))
+            try:
+                decoded = self._decode(data, number, jpegtables=page.jpeg_tables, jpegheader=self._jpeg_header)[0]
+            except (NotImplementedError, ImportError) as error:
+                raise InputError(f"{self.path} is stored in a way that cannot be read: {first_line(error)}") from error
+            except (ValueError, RuntimeError, IndexError) as error:
+                raise damaged(self.path, f"tile or strip {number} does not decode: {first_line(error)}") from error
+            pixels = decoded[np.newaxis][part.relative_to(cell.start).slices]
+            if len(data) < page.lengths[number] or pixels.shape != target.shape:
+                raise damaged(self.path, f"tile or strip {number} is too short")
+            target[...] = pixels
+
+    def _read_rows(self, page: _Page, region: Region, out: NDArray[Any]) -> None:
+        width, samples = self._segments.shape[3:]
+        pixel_bytes = samples * self.dtype.itemsize
+        strips, rows = np.divmod(np.arange(region.start[2], region.stop[2]), self._segments.cell[2])
+        whole = out if region.shape[4] == samples else np.empty((*region.shape[:4], samples), self.dtype)
+        for sample, layer in itertools.product(*map(range, region.start[:2], region.stop[:2])):
+            numbers = strips + self._segments.number((sample, layer, 0, 0, 0))
+            is_sparse = (page.offsets[numbers] == 0) | (page.lengths[numbers] == 0)
+            if (~is_sparse & ((rows + 1) * width * pixel_bytes > page.lengths[numbers])).any():
+                raise damaged(self.path, "a strip is too short for its rows")
+            starts = page.offsets[numbers] + (rows * width + region.start[3]) * pixel_bytes
+            plane = whole[sample - region.start[0], layer - region.start[1]]
+            # Rows that follow one another in the file are read in one call.
+            breaks = np.flatnonzero((np.diff(starts) != plane[0].nbytes) | is_sparse[1:] | is_sparse[:-1]) + 1
+            for first, stop in itertools.pairwise([0, *breaks.tolist(), len(plane)]):
+                if not is_sparse[first]:
+                    self._read_into(page.path, int(starts[first]), plane[first:stop].data.cast("B"))
+            if self._is_swapped:
+                plane.byteswap(inplace=True)
+            plane[is_sparse] = self._sparse_value()
+        if whole is not out:
+            out[...] = whole[..., region.slices[4]]
+
+    def _read_into(self, path: str, offset: int, buffer: memoryview) -> None:
+        while buffer:
+            count = os.preadv(self._descriptor(path), [buffer], offset)
+            if not count:
+                raise damaged(self.path, f"it ends at byte {offset:,}")
+            offset, buffer = offset + count, buffer[count:]
+
+    def _sparse_value(self) -> Any:
+        """What a tile or strip that was never written holds, as GDAL has it."""
+        pixel = None if self.nodata is None else as_pixel(self.nodata, self.dtype)
+        return 0 if pixel is None else pixel
+
+    def _descriptor(self, path: str) -> int:
+        if path not in self._descriptors:
+            opened = os.open(path, os.O_RDONLY)
+            if self._descriptors.setdefault(path, opened) != opened:
+                os.close(opened)  # another thread was first
+        return self._descriptors[path]
+
+
+def _match_axes(path: Path, shape: Shape, page_shape: Shape) -> tuple[tuple[int | None, ...], Shape]:
+    """The image's axis for each axis of a page that is longer than one, and the shape of the run of pages."""
+    long_axes = [axis for axis, length in enumerate(shape) if length > 1]
+    matched = [long_axes.pop() if length > 1 and long_axes else None for length in reversed(page_shape)][::-1]
+    if tuple(1 if axis is None else shape[axis] for axis in matched) != page_shape:
+        raise InputError(f"{path} claims the shape {shape}, which does not fit its pages; export it again")
+    return tuple(matched), shape[: min((axis for axis in matched if axis is not None), default=len(shape))]
