@@ -1,0 +1,49 @@
+"""The images that the benchmarks filter."""
+
+import argparse
+from typing import Any
+
+import numpy as np
+import tifffile
+
+KINDS = ("real", "random", "flat")
+# Standard deviations, in each type's units; about the noise that the real images have themselves.
+_NOISE = {"uint8": 2.0, "uint16": 8.0, "float32": 0.05}
+
+
+def add_image_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("micrograph", help="a 2-D uint16 TIFF, the real content for uint8 and uint16")
+    parser.add_argument("elevation", help="a 2-D float32 TIFF, the real content for float32")
+
+
+def make_image(kind: str, dtype: str, shape: tuple[int, ...], paths: argparse.Namespace, xp: Any = np) -> Any:
+    """`real` is tiled up with fresh noise; `random` spans the type; `flat` is constant but for 1% of small specks."""
+    random = xp.random.default_rng(0)
+    if kind == "real":
+        return tile_up(load_content(paths, dtype), dtype, shape, random, xp)
+    if kind == "flat":
+        return (100 + (random.random(shape, dtype="f4") < 0.01)).astype(dtype)
+    bits = random.integers(0, 2**32, shape, dtype="u4")
+    if dtype != "float32":
+        return bits.astype(dtype)
+    values = bits.view("f4")
+    values[~xp.isfinite(values)] = 0
+    return values
+
+
+def load_content(paths: argparse.Namespace, dtype: str) -> Any:
+    content = tifffile.imread(paths.elevation if dtype == "float32" else paths.micrograph).astype("f4")
+    return content * (255 / content.max()) if dtype == "uint8" else content
+
+
+def tile_up(content: Any, dtype: str, shape: tuple[int, ...], random: Any, xp: Any = np, top: int = 0) -> Any:
+    """Rows from `top` of `content` mirrored without end. Each layer of a volume has the same content."""
+    rows, columns = _mirrored(top, shape[-2], len(content)), _mirrored(0, shape[-1], content.shape[1])
+    image = random.standard_normal(shape, dtype="f4") * _NOISE[dtype]
+    image += xp.asarray(content)[xp.asarray(rows)][:, xp.asarray(columns)]
+    return image if dtype == "float32" else image.clip(0, np.iinfo(dtype).max).astype(dtype)
+
+
+def _mirrored(start: int, count: int, length: int) -> Any:
+    positions = np.arange(start, start + count) % (2 * length)
+    return np.minimum(positions, 2 * length - 1 - positions)
