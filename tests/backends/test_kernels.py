@@ -123,7 +123,7 @@ def run_python(code, **environment):
 
 def test_a_second_process_compiles_nothing(backend, tmp_path):
     def run():
-        code = f"import numpy, tilepipe\nfor size in 3, 21: tilepipe.median_filter(numpy.eye(50), size, backend={backend!r})"
+        code = f"import numpy, tilepipe\nfor k in 3, 21: tilepipe.median_filter(numpy.eye(50), k, backend={backend!r})"
         run_python(code, TILEPIPE_CACHE_DIR=str(tmp_path))
         return {path: path.stat().st_mtime_ns for path in tmp_path.rglob("*") if path.is_file()}
 

@@ -44,7 +44,7 @@ def test_the_output_is_sharded_compressed_and_says_what_made_it(run, out, small_
     assert run(tile=64)["status"] == "finished"
     array = zarr.open_array(out, mode="r")
     assert (array.shards, array.metadata.dimension_names) == ((64, 64), ("y", "x"))
-    assert array.compressors[0].cname.value == "zstd"
+    assert array.compressors[0].to_dict()["configuration"]["cname"] == "zstd"
     record = array.attrs["tilepipe"]
     assert (record["format"], record["version"]) == (1, tilepipe.__version__)
     assert (record["input"]["path"], record["steps"][0]["size"]) == (str(small_tiff), [1, 3, 3])

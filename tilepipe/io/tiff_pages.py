@@ -16,6 +16,8 @@ from tilepipe.geometry.regions import Grid, Region, Shape
 
 # Up to this many bytes a row, whole rows of an uncompressed image are better read in one call than parts in many.
 _WHOLE_ROW_BYTES = 2**17
+# A tile or strip this large cannot have shrunk this much. Decoders crash on such claims instead of refusing them.
+_HUGE_SEGMENT_BYTES, _IMPOSSIBLE_RATIO = 2**30, 2**16
 
 
 def damaged(path: Path, cause: str) -> InputError:
@@ -93,9 +95,12 @@ class PageReader:
             pages = [pages[0]._replace(offsets=pages[0].offsets + number * key.nbytes) for number in range(count)]
         if len(pages) != count:
             raise damaged(self.path, f"it holds {len(pages)} of its {count} planes")
+        claimed = math.prod(self._segments.cell) * self.dtype.itemsize
         for page in pages:
             if not len(page.offsets) == len(page.lengths) == len(self._segments):
                 raise damaged(self.path, f"it lists {len(page.offsets)} of {len(self._segments)} tiles or strips")
+            if claimed > _HUGE_SEGMENT_BYTES and 0 < int(page.lengths.max()) * _IMPOSSIBLE_RATIO < claimed:
+                raise damaged(self.path, f"it claims {claimed:,} bytes of pixels for each tile or strip")
             end = int((page.offsets + page.lengths).max())
             if end > sizes[page.path]:
                 raise damaged(self.path, f"it ends at byte {sizes[page.path]:,}, but its pixels go on to {end:,}")

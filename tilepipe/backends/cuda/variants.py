@@ -171,7 +171,7 @@ def _span_pixels(window: Window, tile: Shape) -> int:
 
 def _tile_bytes(window: Window, tile: Shape) -> int:
     """Enough for `Tile` in tile.cuh."""
-    return 8 * sum(_span(window, tile)) + 192
+    return 8 * sum(_span(window, tile)) + 224
 
 
 def _header(

@@ -160,15 +160,14 @@ __device__ inline void slide_windows(const Job& job, const int (&size)[3], const
   }
 }
 
-__device__ inline void filter_tile(const Job& job, const Corner& corner, Tile& tile, u32* counters) {
-  const int size[3] = {int(min(i64(TZ), job.out_size[0] - corner.z)), int(min(i64(TY), job.out_size[1] - corner.y)),
-                       int(min(i64(TX), job.out_size[2] - corner.x))};
-  const int span[3] = {size[0] + KZ - 1, size[1] + KY - 1, size[2] + KX - 1};
+__device__ inline void filter_tile(const Job& job, u32 number, Tile& tile, u32* counters) {
   u64* items = job.scratch + u64(blockIdx.x) * SCRATCH_ITEMS;
   u64* spare = items + BUFFER;
   __syncthreads();
-  tile.begin(job, corner);
+  tile.begin(job, number);
   __syncthreads();
+  const int size[3] = {tile.size[0], tile.size[1], tile.size[2]};
+  const int span[3] = {size[0] + KZ - 1, size[1] + KY - 1, size[2] + KX - 1};
   load_items(job, tile, span, items, spare);
 
   const int total = span[0] * span[1] * span[2], present = total - tile.absent, bits = tile.differing_bits();
@@ -198,20 +197,20 @@ __device__ inline void filter_tile(const Job& job, const Corner& corner, Tile& t
   for (int index = threadIdx.x; index < size[0] * TY * TX; index += THREADS) {
     const int z = index / (TY * TX), y = index / TX % TY, x = index % TX;
     if (y < size[1] && x < size[2])
-      tile.finish(job, corner, z, y, x, answers[index] == Tile::NO_ANSWER ? Tile::NO_ANSWER : index_of(answers[index]));
+      tile.finish(job, z, y, x, answers[index] == Tile::NO_ANSWER ? Tile::NO_ANSWER : index_of(answers[index]));
   }
 }
 
 struct Shared {
+  alignas(16) u32 counters[padded(DIGIT_COUNTERS)];
   Tile tile;
-  u32 counters[padded(DIGIT_COUNTERS)];
 };
 static_assert(sizeof(Shared) <= SHARED_BYTES, "variants.py must reserve enough");
 
 extern "C" __global__ void __launch_bounds__(THREADS, MIN_BLOCKS) pivot(const __grid_constant__ Job job) {
-  extern __shared__ u64 memory[];
+  extern __shared__ uint4 memory[];
   Shared& shared = *reinterpret_cast<Shared*>(memory);
   if (!has_work(job)) return;
   for (u32 tile = blockIdx.x; tile < job.tiles[3]; tile += gridDim.x)
-    if (is_wanted(job, tile)) filter_tile(job, Corner(job, tile), shared.tile, shared.counters);
+    if (is_wanted(job, tile)) filter_tile(job, tile, shared.tile, shared.counters);
 }

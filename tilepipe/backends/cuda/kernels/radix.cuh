@@ -14,14 +14,16 @@ __device__ inline int warp_sum(int value) {
 #if __CUDA_ARCH__ >= 800
   return __reduce_add_sync(ALL_LANES, value);
 #else
-  for (int distance = 16; distance; distance /= 2) value += __shfl_xor_sync(ALL_LANES, value, distance);
+  for (int level = 0; level < 5; ++level) value += __shfl_xor_sync(ALL_LANES, value, 1 << level);
   return value;
 #endif
 }
 
+// `counters` is aligned to 16 bytes.
 template <int COUNT>
 __device__ inline void clear_counters(u32* counters) {
-  for (int index = threadIdx.x; index < padded(COUNT); index += THREADS) counters[index] = 0;
+  static_assert(padded(COUNT) % 4 == 0, "counters are cleared four at a time");
+  for (int index = threadIdx.x; index < padded(COUNT) / 4; index += THREADS) reinterpret_cast<uint4*>(counters)[index] = {};
 }
 
 // Turns each count into the sum of those before it. Synchronises before and after.
@@ -39,9 +41,9 @@ __device__ inline void scan_counters(u32* counters, u32* warp_sums) {
     if (COUNT % THREADS == 0 || first + index < COUNT) own += counter(index);
   u32 through = own;
 #pragma unroll
-  for (int distance = 1; distance < 32; distance *= 2) {
-    const u32 earlier = __shfl_up_sync(ALL_LANES, through, distance);
-    if (lane >= distance) through += earlier;
+  for (int level = 0; level < 5; ++level) {
+    const u32 earlier = __shfl_up_sync(ALL_LANES, through, 1 << level);
+    if (lane >= 1 << level) through += earlier;
   }
   if (lane == 31) warp_sums[warp] = through;
   __syncthreads();

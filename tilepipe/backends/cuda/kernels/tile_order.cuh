@@ -11,13 +11,6 @@ constexpr int FIRST_COUNTERS = 1 << FIRST_BITS;
 constexpr u32 INDEX_MASK = 0xffff;
 static_assert(PIXELS < INDEX_MASK && ITEMS <= 64, "a tile's indices must fit an item");
 
-// Hides where a value came from. Otherwise the compiler keeps what it derived from the value in one phase for the
-// next, for every item, and spills the lot.
-__device__ inline u32 afresh(u32 value) {
-  asm volatile("" : "+r"(value));
-  return value;
-}
-
 // Stores the low 32 bits of each key at the pixel's index. Returns which of the thread's pixels are missing.
 __device__ inline u64 load_keys(const Job& job, Tile& tile, u32* keys) {
   constexpr int AHEAD = ceil_div(ITEMS, ceil_div(ITEMS, 10));  // loads in flight
@@ -49,7 +42,7 @@ __device__ inline u64 load_keys(const Job& job, Tile& tile, u32* keys) {
 // Missing pixels go last and stay there, having every key bit set.
 __device__ inline void sort_by_first_digit(Tile& tile, u32* items, u32* counters, u64 missing) {
   // Where the keys leave counters unused, lanes with equal keys spread over them instead of queueing for one.
-  const int spread = min(5, max(0, FIRST_BITS - tile.differing_bits()));
+  int spread = min(5, max(0, FIRST_BITS - tile.differing_bits()));
   const u32 own_slot = threadIdx.x % (1u << spread), low = u32(tile.low);
   const auto counter = [&](u32 key) { return counters + padded((key << spread | own_slot) % FIRST_COUNTERS); };
   const auto exists = [](int item) { return item < ITEMS - 1 || item * THREADS + threadIdx.x < PIXELS; };
@@ -61,10 +54,11 @@ __device__ inline void sort_by_first_digit(Tile& tile, u32* items, u32* counters
     if (is_sorted(item)) atomicAdd(counter(keys[item]), 1);
   }
   scan_counters<FIRST_COUNTERS>(counters, tile.warp_sums);
-  const u32 thread = afresh(threadIdx.x);
+  const u32 thread = tile.afresh(threadIdx.x);
+  spread = tile.afresh(spread);
 #pragma unroll
   for (int item = 0; item < ITEMS; ++item) {
-    const u32 key = afresh(keys[item]);
+    const u32 key = keys[item];
     if (is_sorted(item)) items[atomicAdd(counter(key), 1)] = key >> FIRST_BITS << 16 | item * THREADS + thread;
   }
   for (; missing; missing &= missing - 1)
@@ -76,7 +70,7 @@ __device__ inline void sort_by_first_digit(Tile& tile, u32* items, u32* counters
 template <int WIDTH>
 __device__ inline void sort_by_digit(Tile& tile, u32* items, u32* counters, int shift) {
   const u32* stretch = items + threadIdx.x / 32 * ITEMS * 32 + threadIdx.x % 32;
-  clear_counters<(WARPS << WIDTH)>(counters);
+  clear_counters<ceil_div(WARPS << WIDTH, 128) * 128>(counters);
   __syncthreads();
   u32 own[ITEMS];
 #pragma unroll
@@ -85,9 +79,10 @@ __device__ inline void sort_by_digit(Tile& tile, u32* items, u32* counters, int 
     atomicAdd(&digit_counter(counters, (own[item] >> shift) % (1 << WIDTH)), 1);
   }
   scan_counters<(WARPS << WIDTH)>(counters, tile.warp_sums);
+  shift = tile.afresh(shift);
 #pragma unroll
   for (int item = 0; item < ITEMS; ++item)
-    items[claim_place<WIDTH>(counters, (afresh(own[item]) >> shift) % (1 << WIDTH))] = own[item];
+    items[claim_place<WIDTH>(counters, (own[item] >> shift) % (1 << WIDTH))] = own[item];
   __syncthreads();
 }
 

@@ -35,17 +35,25 @@ __device__ inline u32 bit_range(int start, int stop) {
   return __funnelshift_lc(~0u, 0, max(stop, 0)) & ~__funnelshift_lc(~0u, 0, max(start, 0));
 }
 
+// `first` where `mask` is set and `second` elsewhere. From C++ the compiler makes three instructions of it.
+__device__ inline u32 blend(u32 mask, u32 first, u32 second) {
+  u32 result;
+  asm("lop3.b32 %0, %1, %2, %3, 0xca;" : "=r"(result) : "r"(mask), "r"(first), "r"(second));
+  return result;
+}
+
 // Bit j of lane i becomes bit i of lane j.
 __device__ inline u32 transpose(u32 word) {
   const u32 lane = threadIdx.x % 32;
   word = __byte_perm(word, __shfl_xor_sync(ALL_LANES, word, 16), lane & 16 ? 0x3276 : 0x5410);
   word = __byte_perm(word, __shfl_xor_sync(ALL_LANES, word, 8), lane & 8 ? 0x3715 : 0x6240);
 #pragma unroll
-  for (int distance = 4; distance; distance /= 2) {
+  for (int level = 2; level >= 0; --level) {
+    const int distance = 1 << level;
     const u32 lower = distance == 4 ? 0x0f0f0f0f : distance == 2 ? 0x33333333 : 0x55555555;
     const u32 kept = lane & distance ? ~lower : lower;
     const u32 other = __shfl_xor_sync(ALL_LANES, word, distance);
-    word = word & kept | __funnelshift_l(other, other, lane & distance ? 32 - distance : distance) & ~kept;
+    word = blend(kept, word, __funnelshift_l(other, other, lane & distance ? 32 - distance : distance));
   }
   return word;
 }
@@ -54,7 +62,7 @@ __device__ inline u32 transpose(u32 word) {
 __device__ inline u32 rows_holding(int row, int first) {
   if (TZ == 1) return bit_range(row - KY + 1 - first, row + 1 - first);
   constexpr u32 IN_EVERY_LAYER = u32(0xffffffffull / ((1ull << (TY < 32 ? TY : 32)) - 1));
-  const int z = row / SY, y = row % SY;
+  const int z = divided<SY>(row), y = row - z * SY;
   return bit_range(y - KY + 1, min(y + 1, TY)) * IN_EVERY_LAYER & bit_range((z - KZ + 1) * TY - first, (z + 1) * TY - first);
 }
 
@@ -62,14 +70,16 @@ __device__ inline u32 rows_holding(int row, int first) {
 __device__ inline void build_masks(Shared& shared, int start) {
   const int lane = threadIdx.x % 32;
 #pragma unroll 1
-  for (int word = threadIdx.x / 32 * 4; word < CHUNK / 32; word += WARPS * 4) {
+  for (int turn = 0; turn < ceil_div(CHUNK, 4 * THREADS); ++turn) {
+    const int word = (turn * WARPS + threadIdx.x / 32) * 4;
+    if (CHUNK % (4 * THREADS) != 0 && word >= CHUNK / 32) break;
     int rows[4], columns[4];
 #pragma unroll
     for (int next = 0; next < 4; ++next) {
       const int place = start + (word + next) * 32 + lane;
-      const u32 index = place < PIXELS ? shared.items[place] & INDEX_MASK : 0;
-      rows[next] = index / SX;
-      columns[next] = place < PIXELS ? int(index % SX) : -1;
+      const u32 index = place < PIXELS ? shared.items[place] & INDEX_MASK : PIXELS;  // in no window's rows
+      rows[next] = divided<SX>(index);
+      columns[next] = index - rows[next] * SX;
     }
 #pragma unroll
     for (int first = 0; first < ROWS + TX; first += 32) {
@@ -129,7 +139,8 @@ __device__ inline int find_in_group(const Shared& shared, int result, int group,
   load_window(shared, result, group, words);
   int place = 0;
 #pragma unroll
-  for (int half = 4; half; half /= 2) {
+  for (int level = 2; level >= 0; --level) {
+    const int half = 1 << level;
     int count = 0;
 #pragma unroll
     for (int word = 0; word < half; ++word) count += __popc(words[word]);
@@ -139,17 +150,17 @@ __device__ inline int find_in_group(const Shared& shared, int result, int group,
     if (is_later) skip -= count, place += 32 * half;
   }
 #pragma unroll
-  for (int half = 16; half; half /= 2) {
-    const int count = __popc(words[0] & (1u << half) - 1);
+  for (int level = 4; level >= 0; --level) {
+    const int half = 1 << level, count = __popc(words[0] & (1u << half) - 1);
     if (count <= skip) skip -= count, place += half, words[0] >>= half;
   }
   return place;
 }
 
-__device__ inline void filter_tile(const Job& job, const Corner& corner, Shared& shared) {
+__device__ inline void filter_tile(const Job& job, u32 number, Shared& shared) {
   Tile& tile = shared.tile;
   __syncthreads();
-  tile.begin(job, corner);
+  tile.begin(job, number);
   clear_counters<FIRST_COUNTERS>(shared.first_counters);
   __syncthreads();
   sort_tile(job, tile, shared.items, shared.first_counters);
@@ -198,12 +209,12 @@ __device__ inline void filter_tile(const Job& job, const Corner& corner, Shared&
 
 #pragma unroll
   for (int result = 0; result < RESULTS; ++result)
-    tile.finish(job, corner, row_of(result) / TY, row_of(result) % TY, column_of(result), answers[result]);
+    tile.finish(job, row_of(result) / TY, row_of(result) % TY, column_of(result), answers[result]);
 }
 
 extern "C" __global__ void __launch_bounds__(THREADS, MIN_BLOCKS) tile_sort(const __grid_constant__ Job job) {
   extern __shared__ uint4 memory[];
   if (!has_work(job)) return;
   for (u32 tile = blockIdx.x; tile < job.tiles[3]; tile += gridDim.x)
-    if (is_wanted(job, tile)) filter_tile(job, Corner(job, tile), *reinterpret_cast<Shared*>(memory));
+    if (is_wanted(job, tile)) filter_tile(job, tile, *reinterpret_cast<Shared*>(memory));
 }
