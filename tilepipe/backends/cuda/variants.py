@@ -53,46 +53,48 @@ def choose_variant(window: Window, rank: int, pixels: Pixels, device: Device) ->
 def choose_general_variant(window: Window, pixels: Pixels, device: Device) -> Variant:
     """The choice among the kernels that can leave out missing pixels, which a network cannot."""
     if window.is_box:
-        for shape in _tile_sort_shapes(window):
+        for shape in _tile_sort_shapes(window, pixels):
             variant = tile_sort_variant(window, pixels, device, *shape)
             if variant is not None:
                 return variant
     return pivot_variant(window, pixels, *_pivot_shape(window))
 
 
+# The shapes below are the fastest of a sweep on an H200.
+
+
 def _network_shape(window: Window, pixels: Pixels) -> tuple[Shape, int, int, int]:
     """The block of one thread, warps, blocks that each thread does in turn, and thread blocks at once."""
     depth, height, _ = window.shape
-    if depth > 1:
-        return (2, min(2, height), 2), 4, 1, 2
+    size = pixels.dtype.itemsize
+    if depth > 1 or size == 8:
+        return (min(2, depth), min(2, height), 2), 4, 1, 2
     if window.count <= 9:
-        return (1, min(2, height), 4), 4, 2, 8
-    if window.count <= 49:
-        return (1, min(2, height), 4), 4, 2, 4
-    return (1, min(2, height), 4), 4, 2, 2
+        return (1, min(2, height), 4), 4, *((4, 8) if size <= 2 else (2, 12))
+    rows = 2 if 49 < window.count <= 81 else 4
+    return (1, min(rows, height), 4), 4, 2 if window.count <= 121 else 1, 3 if window.count <= 49 else 2
 
 
-def _tile_sort_shapes(window: Window) -> list[tuple[Shape, int, int, int]]:
-    """Tile, threads, pixels in a chunk of masks, and bits of the first digit: the fastest first, then smaller ones."""
+def _tile_sort_shapes(window: Window, pixels: Pixels) -> list[tuple[Shape, int, int, int]]:
+    """Tile, threads, pixels in a chunk of masks, and bits of the first digit; the first that fits is the fastest."""
     if window.shape[0] > 1:
-        return [((8, 8, 32), 512, 2048, 13), ((8, 8, 16), 256, 1024, 12), ((4, 8, 16), 128, 1024, 11)]
-    fast = [((1, 64, 64), 512, 2048, 13)] if _span_pixels(window, (1, 64, 64)) <= 32 * 512 else []
+        return [((8, 8, 16), 256, 1024, 12), ((8, 8, 32), 512, 2048, 13), ((8, 16, 32), 1024, 2048, 13)]
     return [
-        *fast,
+        *([((1, 32, 64), 256, 1024, 12)] if pixels.dtype.itemsize <= 2 else []),
+        *([((1, 64, 64), 512, 2048, 13)] if _span_pixels(window, (1, 64, 64)) <= 32 * 512 else []),
         ((1, 64, 64), 1024, 4096, 13),
         ((1, 64, 64), 1024, 2048, 13),
-        ((1, 64, 64), 512, 1024, 12),
-        ((1, 32, 32), 256, 1024, 11),
+        ((1, 32, 64), 256, 1024, 11),
     ]
 
 
 def _pivot_shape(window: Window) -> tuple[Shape, int, int]:
     """Tile, threads, and words of 32 sorted pixels in a step of a walk."""
     moving = sum(side > 1 for side in window.shape)
-    least, most = {2: (64, 384), 3: (16, 64)}.get(moving, (1024, 1024))
+    least, most = {2: (48, 384), 3: (16, 64)}.get(moving, (1024, 1024))
     tile = tuple(1 if side == 1 else min(most, max(least, round_up(side, 16))) for side in window.shape)
-    is_large = _span_pixels(window, tile) > 2**15
-    return tile, 512 if is_large else 256, 4 if is_large else 2
+    count = _span_pixels(window, tile)
+    return tile, *((256, 2) if count <= 2**15 else (512, 4) if count <= 2**17 else (1024, 8))
 
 
 def network_variant(

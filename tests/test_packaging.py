@@ -1,0 +1,33 @@
+"""What ships: the wheel, and the examples."""
+
+import os
+import subprocess
+import sys
+import zipfile
+
+import numpy as np
+import pytest
+
+from tests import oracle
+from tests.helpers import ROOT, noise, read_zarr
+
+
+def test_the_wheel_holds_the_kernels_and_runs_outside_the_checkout(tmp_path):
+    pytest.importorskip("hatchling")
+    subprocess.run([sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path], cwd=ROOT, check=True)
+    with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
+        kernels = {str(path.relative_to(ROOT)) for path in ROOT.glob("tilepipe/**/*.cu*")}
+        assert kernels
+        assert kernels <= set(wheel.namelist())
+        wheel.extractall(tmp_path / "site")
+    code = "import tilepipe; print(tilepipe.__file__, tilepipe.median_filter([1, 9, 2], 3))"
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join([str(tmp_path / "site"), *sys.path])}
+    printed = subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path, env=environment, text=True)
+    assert printed == f"{tmp_path}/site/tilepipe/__init__.py [1 2 2]\n"
+
+
+def test_the_denoising_example(small_tiff, tmp_path):
+    subprocess.run([sys.executable, ROOT / "pipelines" / "denoise.py", small_tiff, tmp_path / "out.zarr"], check=True)
+    disk = ((np.indices((9, 9)) - 4) ** 2).sum(axis=0) <= 16
+    expected = oracle.rank_filter(oracle.rank_filter(noise((100, 120)), 3), footprint=disk)
+    oracle.assert_same_bits(read_zarr(tmp_path / "out.zarr"), expected)
