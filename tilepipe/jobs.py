@@ -20,7 +20,7 @@ from tilepipe.filters.steps import StepSpec, parse_steps
 from tilepipe.geometry.regions import Region
 from tilepipe.io.array_layout import TileRecord
 from tilepipe.io.opening import PathLike, local_path, open_source
-from tilepipe.io.output import Output, check_apart
+from tilepipe.io.output import Output, check_output_path
 from tilepipe.io.source import Source
 
 _REPORT_VERSION = 1
@@ -72,7 +72,7 @@ def process(
     """
     started = time.perf_counter()
     source, destination = open_source(input, series=series, level=level, array=array), local_path(output)
-    check_apart(destination, source.path)
+    check_output_path(destination, source.path)
     parsed = parse_steps(steps, source.dtype)
     with contextlib.ExitStack() as stack:
         client = None
@@ -99,9 +99,10 @@ def process(
         )
         record = plan.record(_fingerprint(source))
         target = Output(destination, record["job"], overwrite)
-        status = (
-            "up to date" if target.is_done() else "planned" if dry_run else _run(plan, target, record, client, progress)
-        )
+        if dry_run:
+            status = "up to date" if target.is_done() else "planned"
+        else:
+            status = _run(plan, target, record, client, progress)
     return {
         "format": _REPORT_VERSION,
         "status": status,
@@ -116,6 +117,9 @@ def process(
 
 
 def _run(plan: Plan, target: Output, record: dict[str, Any], client: Any, progress: Progress | None) -> str:
+    # Without the lock, so that finding a job done needs no right to write.
+    if target.holds_result() and not target.has_leftovers():
+        return "up to date"
     with target.claim() as folder:
         if folder is None:
             return "up to date"

@@ -47,6 +47,12 @@ def test_sizes_and_footprints_follow_the_order_of_axes(backend):
     oracle.assert_same_bits(result, oracle.rank_filter(image, footprint=footprint.T))
 
 
+def test_a_footprint_overrules_a_size_with_a_warning():
+    with pytest.warns(UserWarning, match="ignoring size"):
+        result = tilepipe.median_filter(noise((9, 9)), 5, CROSS, backend="cpu")
+    oracle.assert_same_bits(result, ndimage.median_filter(noise((9, 9)), footprint=CROSS))
+
+
 def test_negative_rank_and_percentile(backend):
     image = noise((20, 21))
     oracle.assert_same_bits(tilepipe.rank_filter(image, -2, 3, backend=backend), ndimage.rank_filter(image, -2, 3))

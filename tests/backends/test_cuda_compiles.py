@@ -9,7 +9,14 @@ from tilepipe.geometry.windows import make_window
 
 compiler = pytest.importorskip("tilepipe.backends.cuda.compiler", reason="NVRTC's bindings are not installed")
 
-WINDOWS = [((1, 3, 3), "box"), ((1, 31, 31), "box"), ((1, 101, 101), "box"), ((7, 7, 7), "box"), ((1, 31, 31), "disk")]
+WINDOWS = [
+    ((1, 3, 3), "box"),
+    ((1, 31, 31), "box"),
+    ((1, 101, 101), "box"),
+    ((1, 255, 255), "box"),
+    ((7, 7, 7), "box"),
+    ((1, 31, 31), "disk"),
+]
 
 
 @pytest.mark.parametrize("device", DEVICES, ids=lambda device: device.name)
@@ -19,7 +26,7 @@ def test_every_family_compiles(device, dtype, has_nodata):
     windows = [make_window(3, *arguments) for arguments in WINDOWS]
     variants = [choose_variant(window, window.count // 2, pixels, device) for window in windows]
     variants.append(average_variant(pixels))
-    assert {variant.kernel for variant in variants} == {"network", "tile_sort", "pivot", "average"}
+    assert {variant.kernel for variant in variants} == {"network", "tile_sort", "wide_tile_sort", "pivot", "average"}
     for variant in variants:
         assert compiler.cubin_for(variant, device.architecture).startswith(b"\x7fELF")
 
@@ -27,9 +34,10 @@ def test_every_family_compiles(device, dtype, has_nodata):
 @pytest.mark.parametrize("device", DEVICES, ids=lambda device: device.name)
 def test_every_size_fits_the_device(device):
     sizes = [(1, k, k) for k in [*range(1, 200), 1025]] + [(k, k, k) for k in range(2, 40)]
-    for size in [*sizes, (1, 1, 1025), (1, 1025, 2), (1025, 1, 1), (1025, 127, 127)]:
-        variant = choose_general_variant(make_window(3, size, None), Pixels(np.dtype("f8"), False), device)
-        assert variant.shared_bytes <= device.shared_bytes
+    for size in [*sizes, (1, 1, 1025), (1, 1025, 2), (1025, 1, 1), (1025, 20, 20)]:
+        for footprint in "box", "disk":
+            variant = choose_general_variant(make_window(3, size, footprint), Pixels(np.dtype("f8"), False), device)
+            assert variant.shared_bytes <= device.shared_bytes
 
 
 def test_the_cache_is_used_and_a_damaged_entry_replaced(tmp_path, monkeypatch):

@@ -81,6 +81,27 @@ def test_missing_pixels(backend, dtype, nodata, holes, family):
     )
 
 
+@pytest.mark.parametrize("size", [(170, 160), (30, 29, 31)], ids=str)
+@pytest.mark.parametrize(("dtype", "nodata"), [("i1", 0), ("u2", None), ("f4", None), ("u8", 1), ("f8", 0.0)])
+def test_windows_too_large_for_shared_memory(backend, size, dtype, nodata):
+    shape = (3, 135) if len(size) == 2 else (2, 3, 70)
+    for image in images((np.prod(shape[:-1]), shape[-1]), dtype):
+        image = image.reshape(shape)
+        if image.dtype.kind == "f":
+            image[..., 5:9] = np.nan
+        options = {"percentile": 35, "size": size, "nodata": nodata, "holes": "fill", "mode": "wrap"}
+        result = tilepipe.percentile_filter(image, backend=backend, **options)
+        oracle.assert_same_bits(result, oracle.rank_filter(image, **options))
+
+
+@pytest.mark.parametrize("size", [(101, 101), (261, 240)], ids=str)
+def test_large_footprints(backend, size):
+    image, footprint = noise((6, 300), "f4"), noise(size, "?")
+    image[2, 100:120] = np.nan
+    result = tilepipe.median_filter(image, footprint=footprint, backend=backend)
+    oracle.assert_same_bits(result, oracle.rank_filter(image, footprint=footprint))
+
+
 @pytest.mark.parametrize("family", FAMILIES)
 def test_nothing_but_missing_pixels(backend, family):
     image = np.full((70, 80), np.nan, "f4")

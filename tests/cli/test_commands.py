@@ -53,6 +53,8 @@ def test_dry_run_prints_the_plan(backend, small_tiff, tmp_path):
         ("in.zarr in.zarr/out.zarr --size 3", "inside the input"),
         ("in.tif notes.tif/out.zarr --size 3", "is a file"),
         ("in.tif out.zarr --size 3 --backend cuda", "cuda back end cannot run"),
+        ("in.tif out.tif --size 3", "name it out.zarr"),
+        ("in.tif out.zarr --size 3 --cval 7", "needs --mode constant"),
         ("in.tif out.zarr --size 3 --tile 0", "tile 0"),
         ("in.tif out.zarr --size 3,3,3", "needs a z axis"),
         ("in.tif out.zarr --size 3 --memory-limit lots", "'lots' is not a size"),
@@ -94,7 +96,7 @@ def test_a_held_output_and_a_signal(backend, tmp_path, number, workers):
     running = psutil.Popen(command(*arguments), stderr=subprocess.PIPE, text=True, start_new_session=True)
     try:
         deadline = time.monotonic() + 120
-        while not (out / "c").exists():
+        while not any(out.glob("*/c")):
             assert running.poll() is None
             assert time.monotonic() < deadline
             time.sleep(0.05)

@@ -62,6 +62,14 @@ def test_a_memory_limit_shrinks_the_plan_or_refuses_it(empty_zarr):
         plan_for(path, tile=50_000)
 
 
+def test_large_stored_blocks_are_split_no_more_than_memory_demands(empty_zarr):
+    path = empty_zarr((500, 4096, 4096), (1, 4096, 4096))
+    assert plan_for(path, (5, 5, 5), memory=10**11).schedule.tiles.cell[1:] == (4096, 4096)
+    tight = plan_for(path, (5, 5, 5), memory=2 * 10**9)
+    assert min(tight.schedule.tiles.cell[1:]) >= 1024
+    assert any("decoded about" in note for note in tight.notes)
+
+
 def test_an_internal_mask_is_not_ignored_in_silence(tmp_path):
     with tifffile.TiffWriter(tmp_path / "in.tif") as writer:
         writer.write(noise((16, 16), "u1"), metadata=None)
@@ -95,5 +103,6 @@ def test_batches_are_overlap_graphs_and_few_are_under_way(empty_zarr, tmp_path):
         def close(self):
             pytest.fail("the caller owns the executor")
 
+    (tmp_path / "out.zarr").mkdir()
     run_plan(plan, tmp_path / "out.zarr", Watcher(), finished.append)
     assert sorted(record.number for record in finished) == list(range(400))

@@ -44,6 +44,7 @@ def test_refusals(arguments, message):
     [
         ((9, 9), [None, None], ("y", "x"), False),
         ((9, 9, 3), [None] * 3, ("y", "x", "c"), True),
+        ((9, 9, 1), [None] * 3, ("y", "x", "c"), True),
         ((3, 9, 9), [None] * 3, ("dim_0", "y", "x"), True),
         ((9, 9, 3), ["z", "y", "x"], ("z", "y", "x"), False),
         ((9, 9, 7), [None, None, "band"], ("y", "x", "band"), True),

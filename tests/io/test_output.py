@@ -114,8 +114,9 @@ def test_a_rerun_completes_an_interrupted_swap(run, out):
 
 def test_a_second_run_is_turned_away(run, out):
     def intrude(done, total):
-        with pytest.raises(OutputBusyError):
-            run()
+        for size in 3, 5:
+            with pytest.raises(OutputBusyError):
+                run(size)
 
     run(tile=100, progress=intrude)
     oracle.assert_same_bits(read_zarr(out), expected(3))
@@ -137,6 +138,41 @@ def test_overwrite_spares_other_folders_files_and_the_input(run, out, tmp_path):
             tilepipe.process(source, target, median(3), backend="cpu", overwrite=True)
     assert (out / "thesis.txt").read_text() == "years of work"
     oracle.assert_same_bits(read_zarr(store / "image"), noise((9, 9)))
+
+
+def test_overwrite_spares_a_folder_that_a_careless_look_made_a_group(run, out):
+    (out / "raw").mkdir(parents=True)
+    (out / "raw" / "thesis.txt").write_text("years of work")
+    zarr.open(out)
+    with pytest.raises(RequestError, match="raw is no part of a Zarr store"):
+        run(overwrite=True)
+    shutil.rmtree(out / "raw")
+    zarr.open_group(out).create_group("labels").create_array("cells", data=noise((9, 9)))
+    run(overwrite=True)
+    oracle.assert_same_bits(read_zarr(out), expected(3))
+
+
+def test_a_worker_that_outlives_its_run_cannot_touch_the_next_result(run, out):
+    with pytest.raises(InterruptionError):
+        run(5, progress=interrupt)
+    (stale,) = out.glob("tilepipe-run-*")
+    run(overwrite=True)
+    layout = ArrayLayout(Grid((100, 120), (32, 32)), (32, 32), np.dtype("u2"), ("y", "x"), None)
+    with pytest.raises(tilepipe.RunError):
+        layout.write_tile(stale, (0, 0), noise((32, 32)))
+    stale.mkdir()  # as a write does that was already past the check
+    layout.write_tile(stale, (0, 0), noise((32, 32)))
+    oracle.assert_same_bits(read_zarr(out), expected(3))
+
+
+def test_two_arrays_of_one_group_are_different_jobs(tmp_path, out):
+    group = zarr.create_group(tmp_path / "in.zarr")
+    group.create_array("red", data=noise((9, 9)))
+    shutil.copytree(tmp_path / "in.zarr" / "red", tmp_path / "in.zarr" / "green")
+    tilepipe.process(tmp_path / "in.zarr", out, median(3), array="red", backend="cpu")
+    assert zarr.open_array(out).attrs["tilepipe"]["input"]["array"] == "red"
+    with pytest.raises(RequestError, match="another input"):
+        tilepipe.process(tmp_path / "in.zarr", out, median(3), array="green", backend="cpu")
 
 
 def test_a_link_does_not_hide_an_output_inside_the_input(tmp_path):

@@ -161,3 +161,34 @@ def test_a_replaced_file_is_not_read_through_a_stale_handle(write_tiff):
     for seed in 0, 1:
         image = noise((20, 20 + seed), seed=seed)
         assert_same_bits(tilepipe.open(write_tiff(image)).compute(scheduler="threads"), image)
+
+
+def test_a_stack_written_page_by_page(tmp_path):
+    image = noise((7, 20, 30))
+    with tifffile.TiffWriter(tmp_path / "in.tif") as writer:
+        for plane in image:
+            writer.write(plane)
+    assert_regions_match(open_source(tmp_path / "in.tif"), image)
+    assert_regions_match(open_source(tmp_path / "in.tif", series=2), image[2])
+
+
+def test_a_companion_file_is_read_and_fingerprinted(tmp_path):
+    planes = "".join(
+        f'<TiffData FirstC="{c}" IFD="0" PlaneCount="1"><UUID FileName="c{c}.ome.tif">urn:uuid:{c}</UUID></TiffData>'
+        for c in range(2)
+    )
+    image = noise((2, 8, 9))
+    for c in range(2):
+        description = (
+            f'<?xml version="1.0"?><OME UUID="urn:uuid:{c}"><Image><Pixels DimensionOrder="XYCZT" Type="uint16" '
+            f'SizeX="9" SizeY="8" SizeC="2" SizeZ="1" SizeT="1">{planes}</Pixels></Image></OME>'
+        )
+        tifffile.imwrite(tmp_path / f"c{c}.ome.tif", image[c], description=description, metadata=None)
+    source = open_source(tmp_path / "c0.ome.tif")
+    assert_regions_match(source, image)
+    before = source.fingerprint()
+    os.utime(tmp_path / "c1.ome.tif", (0, 0))
+    assert source.fingerprint() != before
+    (tmp_path / "c1.ome.tif").unlink()
+    with pytest.raises(InputError):
+        open_source(tmp_path / "c0.ome.tif")

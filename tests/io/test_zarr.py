@@ -7,6 +7,7 @@ import tilepipe
 from tests.helpers import noise, sample
 from tests.oracle import assert_same_bits
 from tilepipe import InputError, RequestError
+from tilepipe.geometry.regions import Region
 from tilepipe.io.opening import open_source
 
 
@@ -43,7 +44,7 @@ def test_unwritten_chunks_hold_the_fill_value_which_is_not_nodata(tmp_path, vers
     [
         {"zarr_format": 2, "fill_value": -9999.0, "attributes": {"_ARRAY_DIMENSIONS": ["y", "x"]}},
         {"attributes": {"_FillValue": "AAAAAICHw8A="}},
-        {"attributes": {"missing_value": -9999}},
+        {"attributes": {"missing_value": [-9999]}},
     ],
 )
 def test_declared_nodata(tmp_path, options):
@@ -77,3 +78,29 @@ def test_damage_is_reported(tmp_path):
     (path / "zarr.json").write_text("{")
     with pytest.raises(InputError, match="metadata"):
         read(path)
+
+
+def test_zeros_of_ome_zarr_are_real_despite_the_xarray_attribute(tmp_path):
+    pyramid = {"multiscales": [{"axes": ["y", "x"], "datasets": [{"path": "0"}]}]}
+    group = zarr.create_group(tmp_path / "in.zarr", zarr_format=2, attributes=pyramid)
+    group.create_array("0", shape=(9, 9), dtype="u2", fill_value=0, attributes={"_ARRAY_DIMENSIONS": ["y", "x"]})
+    assert open_source(tmp_path / "in.zarr").nodata is None
+    assert open_source(tmp_path / "in.zarr" / "0").nodata is None
+
+
+def test_what_is_not_read_or_carried_is_named(tmp_path):
+    attributes = {"missing_value": [1, 2], "scale_factor": 0.1}
+    zarr.create_array(tmp_path / "bare" / "inner", shape=(9, 9), dtype="i2", attributes=attributes)
+    source = open_source(tmp_path / "bare", array="inner")
+    assert "[1, 2]" in source.unread_missing
+    assert "scale_factor" in source.notes[-1]
+    with pytest.raises(InputError, match="no Zarr store"):
+        open_source(tmp_path / "bare")
+
+
+def test_a_small_region_across_many_chunks(tmp_path, monkeypatch):
+    monkeypatch.setattr("tilepipe.io.zarr._SPARE_PIXELS", 0)
+    image = noise((6, 40, 40))
+    zarr.create_array(tmp_path / "in.zarr", data=image, chunks=(1, 20, 40))
+    region = Region((1, 18, 3), (5, 23, 9))
+    assert_same_bits(open_source(tmp_path / "in.zarr").read(region), image[region.slices])

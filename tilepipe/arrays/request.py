@@ -1,6 +1,7 @@
 """From SciPy-style arguments, whose window may lie along any axes, to a step in z, y, x."""
 
 import math
+import warnings
 from dataclasses import dataclass
 from typing import Any
 
@@ -51,6 +52,9 @@ def make_request(
         raise RequestError("the array's chunk sizes are unknown; call its compute_chunk_sizes() first")
     native = native_type(dtype)
     filtered = _checked_axes(axes, len(shape))
+    if size is not None and not isinstance(footprint, str | None):
+        warnings.warn("ignoring size because footprint is set", UserWarning, stacklevel=4)  # as SciPy does
+        size = None
     window = make_window(len(filtered), size, footprint, origin, anchor)
     moving = [axis for axis, side in zip(filtered, window.shape, strict=True) if side > 1]
     still = sorted(set(range(len(shape))) - set(moving), key=lambda axis: (shape[axis] < _SHORT_AXIS, -axis))

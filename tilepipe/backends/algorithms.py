@@ -9,6 +9,7 @@ from tilepipe.geometry.windows import Window
 
 NETWORK = "selection network"
 TILE_SORT = "tile sort"
+WIDE_TILE_SORT = "tile sort in global memory"
 HISTOGRAM = "column histograms"
 PIVOT = "sliding pivot"
 

@@ -66,6 +66,8 @@ def _run(name: str, input: str, output: str, quiet: bool, **arguments: Any) -> N
     given = {key: arguments.pop(key, None) for key in _STEP_KEYS}
     if given["size"] is None and given["footprint"] in (None, "box", "disk"):
         raise click.UsageError("The window needs a size, as in --size 15.", click.get_current_context())
+    if given["cval"] is not None and given["mode"] not in ("constant", "grid-constant", "interior"):
+        raise click.UsageError("--cval needs --mode constant or interior.", click.get_current_context())
     step = {"filter": name, **{key: value for key, value in given.items() if value is not None}}
     with reporting(quiet) as progress:
         report = process(input, output, step, progress=progress, **arguments)

@@ -35,7 +35,7 @@ def _describe(path: str, axes: str | None, choice: dict[str, Any]) -> list[tuple
         ("axes", ", ".join(names)),
         ("dtype", str(source.dtype)),
         ("size", f"{format_bytes(math.prod(source.shape) * source.dtype.itemsize)} uncompressed"),
-        ("storage", source.storage + (", with an internal mask" if source.has_mask else "")),
+        ("storage", source.storage + (f", with {source.unread_missing}" if source.unread_missing else "")),
         ("nodata", "none" if source.nodata is None else str(source.nodata)),
     ]
     record = finished_record(location)

@@ -58,14 +58,16 @@ class Plan:
         return {
             "format": FORMAT_VERSION,
             "version": __version__,
-            "job": hashlib.sha256(json.dumps([fingerprint, identity], sort_keys=True).encode()).hexdigest(),
-            "input": {"path": str(self.source.path), "fingerprint": fingerprint},
+            "job": hashlib.sha256(
+                json.dumps([fingerprint, self.source.choice, identity], sort_keys=True).encode()
+            ).hexdigest(),
+            "input": {"path": str(self.source.path), **self.source.choice, "fingerprint": fingerprint},
             **identity,
         }
 
     def __str__(self) -> str:
         source, schedule, resources = self.source, self.schedule, self.resources
-        nodata = [] if self.missing.nodata is None else [f"{self.missing.nodata}"]
+        nodata = [] if self.missing.nodata is None or math.isnan(self.missing.nodata) else [str(self.missing.nodata)]
         absent = " and ".join(["NaN"] * (source.dtype.kind == "f") + nodata)
         rows = [
             ("input", f"{source.path} ({source.storage})"),
@@ -100,8 +102,8 @@ def make_plan(
 ) -> Plan:
     require_choice("layout", layout, LAYOUTS)
     missing = make_missing_policy(source.dtype, nodata, holes, source.nodata)
-    if source.has_mask and nodata == "auto":
-        raise RequestError(f"{source.path} has an internal mask, which is not read; --nodata none filters every pixel")
+    if source.unread_missing and nodata == "auto":
+        raise RequestError(f"{source.path} has {source.unread_missing}, which is not read; give --nodata VALUE or none")
     names, guesses = name_axes(source.shape, source.axis_names, axes)
     is_deep = any(step.window.shape[0] > 1 for step in steps) or (
         tile is not None and len(whole_numbers("tile", tile)) == 3
@@ -111,6 +113,12 @@ def make_plan(
     tiler = Tiler(source.shape, source.grain, spatial.spread(halo_of(steps), 0), spatial)
     schedule, memory = _fit_memory(tiler, source, resources, tile, positive("batch", batch))
     notes = [*source.notes, *guesses, *z_guess]
+    if nodata == "auto" and missing.nodata is not None and not math.isnan(missing.nodata):
+        notes.append(f"the input declares {missing.nodata} as nodata, so it is left out; --nodata none filters it too")
+    repeats = math.prod(max(1, stored / side) for stored, side in zip(source.grain, schedule.tiles.cell, strict=True))
+    if repeats >= 4 and source.decoded_grain_bytes:
+        remedy = "a higher --memory-limit" if tile is None else "a larger --tile"
+        notes.append(f"each stored block is decoded about {repeats:.0f} times; {remedy} would be faster")
     size, free = math.prod(source.shape) * source.dtype.itemsize, shutil.disk_usage(nearest_folder(output)).free
     if size > free:
         notes.append(f"the output may not fit: {format_bytes(size)} before compression, {format_bytes(free)} free")
@@ -138,7 +146,9 @@ def _fit_memory(
         if memory <= resources.memory_limit:
             return schedule, memory
         least = min(least, memory)
-    remedy = "use a smaller --tile or --batch" if tile is not None or batch else "use fewer --workers or --streams"
+    remedy = "use fewer --workers or --streams" if resources.workers else "run on fewer cores"
+    if tile is not None or batch:
+        remedy = "use a smaller --tile or --batch"
     if 4 * source.decoded_grain_bytes > resources.memory_limit:
         remedy = f"store it in small tiles: it is compressed in pieces of {format_bytes(source.decoded_grain_bytes)}"
     raise RequestError(

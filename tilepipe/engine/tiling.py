@@ -64,19 +64,23 @@ class Tiler:
         return tuple(cell)
 
     def _default_tiles(self, backend: str, threads: int) -> Iterator[Shape]:
-        """Multiples of the input's own blocks, so that none is decoded twice; failing that, any that are small."""
+        """Multiples of the input's own blocks, so that none is decoded twice; then of ever smaller parts of them."""
         share = math.prod(self.shape) // (_TILES_PER_THREAD * threads)
-        for grain in self.grain, (1,) * len(self.shape):
-            pixels = max(_LEAST_TILE_PIXELS, min(_TILE_PIXELS[backend], share))
-            while pixels >= _LEAST_TILE_PIXELS:
-                yield self._grown(grain, pixels)
-                pixels //= 2
+        pixels = max(_LEAST_TILE_PIXELS, min(_TILE_PIXELS[backend], share))
+        while pixels >= _LEAST_TILE_PIXELS:
+            yield self._grown(self.grain, pixels)
+            pixels //= 2
+        part = list(self.grain)
+        while max(part) > 1:
+            part[part.index(max(part))] = ceil_div(max(part), 2)
+            yield self._grown(tuple(part), _LEAST_TILE_PIXELS)
 
     def _grown(self, grain: Shape, pixels: int) -> Shape:
         cell = list(grain)
         spatial = [*self.axes.order[-2:], *(axis for axis, halo in enumerate(self.halo) if halo)]
         for axis in spatial:
-            while cell[axis] < min(self.shape[axis], max(32, 4 * self.halo[axis])):
+            least = max(32, 4 * self.halo[axis]) if axis in self.axes.order[-2:] else 2 * self.halo[axis]
+            while cell[axis] < min(self.shape[axis], least):
                 cell[axis] = min(2 * cell[axis], self.shape[axis])
         while 2 * math.prod(cell) <= pixels:
             short = [axis for axis in reversed(self.axes.order) if cell[axis] < self.shape[axis]]

@@ -28,7 +28,7 @@ def name_axes(shape: Shape, stated: Sequence[str | None], override: str | None) 
     unknown = [axis for axis, name in enumerate(names) if _role(name) is None]
     lacking = [role for role in "yx" if role not in map(_role, names)]
     notes = []
-    if lacking and len(unknown) > len(lacking) and unknown[-1] == len(shape) - 1 and shape[-1] in (3, 4):
+    if lacking and len(unknown) > len(lacking) and unknown[-1] == len(shape) - 1 and shape[-1] in (1, 3, 4):
         names[unknown.pop()] = "s" if "c" in names else "c"
         notes.append(f"taking the last axis, of length {shape[-1]}, for colour; --axes overrules this")
     if len(unknown) < len(lacking) or any(list(map(_role, names)).count(role) > 1 for role in "zyx"):

@@ -55,6 +55,8 @@ class ArrayLayout:
 
     def write_tile(self, folder: Path, index: Shape, pixels: NDArray[Any]) -> TileRecord:
         """Store one shard, atomically and durably. No metadata is written: that comes last, and means "finished"."""
+        if not folder.is_dir():
+            raise RunError(f"{folder} is not there; every worker must see the output under that path")
         pixels = np.ascontiguousarray(pixels, self.dtype.newbyteorder("<"))
         spec = {"driver": "zarr3", "kvstore": {"driver": "file", "path": f"{folder}/"}, "metadata": self.metadata({})}
         try:

@@ -45,8 +45,6 @@ def _open_folder(path: Path, series: int | None, level: int, array: str | None) 
 
     if is_unfinished(path):
         raise InputError(f"{path} is an unfinished output; run the command that was making it again")
-    if not any((path / name).is_file() for name in ZARR_METADATA):
-        raise InputError(f"{path} is a folder but no Zarr store; give a TIFF file or a Zarr store")
     if series is not None:
         raise RequestError(f"--series picks an image of a TIFF file, but {path} is a Zarr store; use --array")
     return open_zarr(path, level, array)

@@ -2,12 +2,17 @@
 
 An unfinished output holds a marker and no Zarr metadata, so nothing opens it as an image. The metadata is written last,
 and its `tilepipe` attribute is what says "finished". A replacement is built beside the old result and then swapped in.
+
+Each run writes its tiles into a folder of its own, and moves them into place at the end. The workers of a cluster can
+outlive a run that was stopped or killed, and what they still write must not land among another run's tiles.
 """
 
 import contextlib
 import json
 import os
+import re
 import shutil
+import uuid
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -20,6 +25,12 @@ from tilepipe.io.opening import ZARR_METADATA
 # Of the marker and of the `tilepipe` attribute.
 FORMAT_VERSION = 1
 _MARKER = "tilepipe-unfinished.json"
+_RUN_PREFIX = "tilepipe-run-"
+# Metadata, chunks and their folders, a file manager's litter, and our own files.
+_STORE_ENTRY = re.compile(
+    r"zarr\.json(\.part)?|\.z(array|group|attrs|metadata)|METADATA\.ome\.xml|[c\d][\d.]*|\.DS_Store"
+    rf"|{_MARKER}|{_RUN_PREFIX}\w+"
+)
 
 
 def finished_record(path: Path) -> dict[str, Any] | None:
@@ -33,13 +44,15 @@ def is_unfinished(path: Path) -> bool:
     return (path / _MARKER).is_file() and finished_record(path) is None
 
 
-def check_apart(output: Path, source: Path) -> None:
+def check_output_path(output: Path, source: Path) -> None:
     if output == source:
         raise RequestError(f"the output {output} is the input itself; choose another path")
     if output.is_relative_to(source):
         raise RequestError(f"the output {output} lies inside the input {source}; choose a path outside it")
     if source.is_relative_to(output):
         raise RequestError(f"the input {source} lies inside the output {output}; choose another output path")
+    if output.suffix.lower() in (".tif", ".tiff"):
+        raise RequestError(f"the output is a Zarr store, not a TIFF; name it {output.with_suffix('.zarr').name}")
 
 
 def nearest_folder(path: Path) -> Path:
@@ -56,14 +69,24 @@ class Output:
     job: str
     overwrite: bool
 
+    def holds_result(self) -> bool:
+        return not self.overwrite and (finished_record(self.path) or {}).get("job") == self.job
+
+    def has_leftovers(self) -> bool:
+        """Whether a run died while swapping a replacement in."""
+        return self._beside("old").exists()
+
     def is_done(self) -> bool:
         """Whether this job's result is there already. Refuses what may not be written over. Changes nothing."""
         path = self.path
         try:
-            if not path.exists() or (path.is_dir() and not any(path.iterdir())):
+            if not path.exists() or (path.is_dir() and all(map(_is_run_folder, path.iterdir()))):
                 return False
             if not is_unfinished(path) and not _is_zarr(path):
                 raise RequestError(f"{path} exists and is no Zarr store, so it is never replaced; choose another path")
+            stranger = None if is_unfinished(path) or not self.overwrite else _foreign_entry(path)
+            if stranger is not None:
+                raise RequestError(f"{path} is not replaced, since {stranger} is no part of a Zarr store; move that")
         except OSError as error:
             raise RequestError(f"cannot use {path} as the output: {first_line(error)}") from error
         if self.overwrite:
@@ -73,10 +96,9 @@ class Output:
             if _read_json(path / _MARKER).get("job", self.job) == self.job:
                 return False
             raise RequestError(f"{path} is the unfinished output of another job; add --overwrite to replace it")
-        record = finished_record(path)
-        if record is not None and record.get("job") == self.job:
+        if self.holds_result():
             return True
-        what = "a Zarr store" if record is None else "the result of another input or other steps"
+        what = "a Zarr store" if finished_record(path) is None else "the result of another input or other steps"
         raise RequestError(f"{path} already holds {what}; add --overwrite to replace it")
 
     @contextlib.contextmanager
@@ -95,12 +117,19 @@ class Output:
             except BaseException:
                 # With no tile stored there is nothing to keep, and a corrected command should not need --overwrite.
                 with contextlib.suppress(OSError):
-                    if folder is not None and [entry.name for entry in folder.iterdir()] == [_MARKER]:
-                        shutil.rmtree(folder)
+                    if folder is not None and not any(folder.iterdir()):
+                        folder.rmdir()
+                        (folder.parent / _MARKER).unlink()
+                        folder.parent.rmdir()
                 raise
 
-    def finish(self, folder: Path, metadata: dict[str, Any]) -> None:
+    def finish(self, tiles: Path, metadata: dict[str, Any]) -> None:
+        folder = tiles.parent
         try:
+            for entry in tiles.iterdir():
+                entry.rename(folder / entry.name)
+            tiles.rmdir()
+            _sync(folder)
             _write_json(folder / "zarr.json.part", metadata)
             (folder / "zarr.json.part").replace(folder / "zarr.json")
             _sync(folder)
@@ -128,12 +157,33 @@ class Output:
         folder = self._beside("new") if _is_zarr(self.path) and not is_unfinished(self.path) else self.path
         folder.mkdir(exist_ok=True)
         for entry in folder.iterdir():
-            if entry.is_dir() and not entry.is_symlink():
+            if _is_run_folder(entry):
+                shutil.rmtree(entry, ignore_errors=True)  # a late write may get in the way, and can do no harm
+            elif entry.name == "c":
                 shutil.rmtree(entry)
-            elif entry.name != _MARKER:
+            elif entry.name in (*ZARR_METADATA, ".zattrs"):
                 entry.unlink()
         _write_json(folder / _MARKER, {"format": FORMAT_VERSION, "job": self.job})
-        return folder
+        tiles = folder / f"{_RUN_PREFIX}{uuid.uuid4().hex}"
+        tiles.mkdir()
+        return tiles
+
+
+def _is_run_folder(path: Path) -> bool:
+    return path.name.startswith(_RUN_PREFIX) and path.is_dir()
+
+
+def _foreign_entry(store: Path) -> Path | None:
+    """Opening any folder with zarr-python makes it a group, so metadata alone does not show that it is only a store."""
+    is_group = (store / ".zgroup").is_file() or _read_json(store / "zarr.json").get("node_type") == "group"
+    for entry in store.iterdir():
+        if is_group and entry.is_dir() and not entry.is_symlink():
+            stranger = _foreign_entry(entry) if _is_zarr(entry) or entry.name == "OME" else entry
+            if stranger is not None:
+                return stranger
+        elif not _STORE_ENTRY.fullmatch(entry.name):
+            return entry
+    return None
 
 
 def _is_zarr(path: Path) -> bool:

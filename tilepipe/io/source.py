@@ -23,7 +23,8 @@ class Source(ABC):
     grain: Shape  # the blocks that are stored, or at least best read, as one
     storage: str  # for people
     nodata: Number | None
-    has_mask: bool
+    unread_missing: str | None  # a way of marking missing pixels that the file has and that is not read
+    choice: dict[str, int | str]  # which of the file's images this is
     notes: tuple[str, ...]
 
     @abstractmethod

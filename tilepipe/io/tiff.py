@@ -30,8 +30,9 @@ _opening = threading.Lock()
 
 @dataclass(frozen=True)
 class TiffSource(Source):
-    series: int
+    series: int | None  # None for all of them as one stack
     level: int
+    files: tuple[str, ...]  # an OME-TIFF may keep planes in others
     stamp: tuple[int, int]
     is_raw: bool
 
@@ -43,7 +44,8 @@ class TiffSource(Source):
     def fingerprint(self) -> str:
         with self.path.open("rb") as file:
             header = file.read(65536)
-        return hashlib.sha256(repr((_stamp(self.path), self.series, self.level)).encode() + header).hexdigest()
+        stamps = [_stamp(Path(name)) for name in (str(self.path), *self.files)]
+        return hashlib.sha256(repr(stamps).encode() + header).hexdigest()
 
     @property
     def decoded_grain_bytes(self) -> int:
@@ -52,14 +54,22 @@ class TiffSource(Source):
 
 def open_tiff(path: Path, series: int | None, level: int) -> TiffSource:
     stamp = _stamp(path)
-    with _opening, _parsed(path) as file:
-        series = _choose_series(path, file, series)
-        image = _choose_level(path, file.series[series], level)
+    with _opening, contextlib.ExitStack() as stack:
+        file = stack.enter_context(_parsed(path))
+        if series is None and _is_written_page_by_page(file):
+            file = stack.enter_context(_parsed(path, as_stack=True))
+        else:
+            series = _choose_series(path, file, series)
+        chosen = file.series[series or 0]
+        image = _choose_level(path, chosen, level)
         page = image.keyframe
-        reader = PageReader(path, image, _nodata(path, file.series[series].keyframe))
+        reader = PageReader(path, image, _nodata(path, chosen.keyframe))
         notes = ["a palette image: its indices are filtered, not their colours"] if page.photometric == 3 else []
+        if series is None:
+            notes.append(f"taking its {len(image)} images of one shape as a stack; --series picks one")
         if page.is_geotiff or file.is_ome or file.is_imagej:
-            notes.append("the output is a bare array: it will not carry map position, pixel size or channel names")
+            notes.append("the output is a bare array: no map position, pixel size, channel names, scale or offset")
+        has_mask = any(other.keyframe.is_mask for other in file.series) and not page.is_mask
         return TiffSource(
             path=path,
             shape=tuple(image.shape),
@@ -68,7 +78,9 @@ def open_tiff(path: Path, series: int | None, level: int) -> TiffSource:
             grain=reader.grain,
             storage=_describe(file, page),
             nodata=reader.nodata,
-            has_mask=any(other.keyframe.is_mask for other in file.series) and not page.is_mask,
+            unread_missing="an internal mask" if has_mask else None,
+            choice={"level": level} if series is None else {"series": series, "level": level},
+            files=reader.files,
             notes=tuple(notes),
             series=series,
             level=level,
@@ -78,12 +90,12 @@ def open_tiff(path: Path, series: int | None, level: int) -> TiffSource:
 
 
 @lru_cache(maxsize=8)
-def _reader(path: Path, stamp: tuple[int, int], series: int, level: int) -> PageReader:
+def _reader(path: Path, stamp: tuple[int, int], series: int | None, level: int) -> PageReader:
     try:
         if _stamp(path) != stamp:
             raise InputError(f"{path} has changed since it was opened; start again once it is whole")
-        with _parsed(path) as file:
-            chosen = file.series[series]
+        with _parsed(path, as_stack=series is None) as file:
+            chosen = file.series[series or 0]
             return PageReader(path, chosen.levels[level], _nodata(path, chosen.keyframe))
     except OSError as error:
         raise InputError(f"cannot read {path}: {first_line(error)}") from error
@@ -95,7 +107,7 @@ def _stamp(path: Path) -> tuple[int, int]:
 
 
 @contextlib.contextmanager
-def _parsed(path: Path) -> Iterator[Any]:
+def _parsed(path: Path, *, as_stack: bool = False) -> Iterator[Any]:
     """The open file. Whatever tifffile raises or logs about damage to it becomes an InputError."""
     complaints: list[str] = []
     thread = threading.get_ident()
@@ -108,7 +120,7 @@ def _parsed(path: Path) -> Iterator[Any]:
     logger = logging.getLogger("tifffile")
     logger.addFilter(intercept)
     try:
-        with tifffile.TiffFile(path) as file:
+        with tifffile.TiffFile(path, is_shaped=False if as_stack else None) as file:
             file.pages[-1]  # walks the whole chain of directories
             if complaints:
                 raise damaged(path, complaints[0])
@@ -123,6 +135,12 @@ def _parsed(path: Path) -> Iterator[Any]:
         raise damaged(path, complaints[0])
 
 
+def _is_written_page_by_page(file: Any) -> bool:
+    """Calling tifffile's writer in a loop makes each plane of a stack an image of its own."""
+    is_one_kind = len({series.keyframe.hash for series in file.series}) == 1
+    return bool(file.is_shaped and is_one_kind and 1 < len(file.series) == len(file.pages))
+
+
 def _choose_series(path: Path, file: Any, wanted: int | None) -> int:
     if wanted is not None:
         if not 0 <= wanted < len(file.series):
@@ -135,7 +153,8 @@ def _choose_series(path: Path, file: Any, wanted: int | None) -> int:
     ]
     if len(images) > 1:
         listed = "; ".join(f"{n}: {format_shape(file.series[n].shape)} {file.series[n].dtype}" for n in images[:6])
-        raise RequestError(f"{path} holds {len(images)} images; pick one with --series ({listed})")
+        more = "; ..." if len(images) > 6 else ""
+        raise RequestError(f"{path} holds {len(images)} images; pick one with --series ({listed}{more})")
     return images[0] if images else 0
 
 

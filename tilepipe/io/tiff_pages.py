@@ -51,6 +51,7 @@ class PageReader:
         self._segments = Grid(tuple(key.shaped), (1, *piece, key.shaped[4]))
         self._page_axes, self._leading = _match_axes(path, tuple(image.shape), self._segments.shape)
         self._pages = self._list_pages(image)
+        self.files = tuple(dict.fromkeys(page.path for page in self._pages))
         self._descriptors: dict[str, int] = {}
         weakref.finalize(self, lambda descriptors: list(map(os.close, descriptors.values())), self._descriptors)
 

@@ -9,10 +9,10 @@ from numpy.typing import NDArray
 from tilepipe.backends import algorithms
 from tilepipe.backends.base import Backend
 from tilepipe.backends.cpu.histogram import run_histogram
-from tilepipe.backends.cpu.network import CELL, least_shape, run_network
+from tilepipe.backends.cpu.network import CELL, run_network
 from tilepipe.backends.cpu.pixels import make_selection
 from tilepipe.backends.cpu.tile_sort import run_tile_sort
-from tilepipe.backends.keys import bits_of, bits_type, missing_bits
+from tilepipe.backends.keys import bits_type
 from tilepipe.filters.chain import Pass
 from tilepipe.filters.missing import MissingPolicy
 from tilepipe.filters.rank import RankFilter, RankRule
@@ -38,11 +38,12 @@ class CpuBackend(Backend):
     def _select(
         self, source: Any, out: Any, step: RankFilter, rule: RankRule, offset: Shape, missing: MissingPolicy
     ) -> None:
-        selector = _Selector(source, out, step, rule, offset, missing)
+        regions = [Region.whole(out.shape)]
         if algorithms.cpu_algorithm(step.window, source.dtype) == algorithms.NETWORK:
-            selector.by_network()
-        else:
-            selector.by_general_kernel(Region.whole(out.shape))
+            flags = run_network(source, out, step, rule.among(step.window.count), offset, missing)
+            regions = _flagged_regions(flags, regions[0])
+        for region in regions:
+            _run_general_kernel(source, out, region, step, rule, offset, missing)
 
     def _average(self, lower: Any, upper: Any, missing: MissingPolicy) -> None:
         if upper.dtype.kind == "f":
@@ -62,56 +63,16 @@ class CpuBackend(Backend):
         np.copyto(upper, mean, where=usable if missing.nodata is None else usable & (mean != missing.nodata))
 
 
-class _Selector:
-    """One selection over one block. Regions are those of the result, with the axes (plane, z, y, x)."""
-
-    def __init__(
-        self, source: Any, out: Any, step: RankFilter, rule: RankRule, offset: Shape, missing: MissingPolicy
-    ) -> None:
-        self.dtype, self.step, self.rule, self.missing = source.dtype, step, rule, missing
-        self.source, self.out = source.view(bits_type(self.dtype)), out.view(bits_type(self.dtype))
-        self.before = (0, *(-start for start in offset))
-        self.after = (0, *(start + side - 1 for start, side in zip(offset, step.window.shape, strict=True)))
-
-    def by_general_kernel(self, region: Region) -> None:
-        window = self.step.window
-        is_histogram = algorithms.cpu_general_algorithm(window, self.dtype) == algorithms.HISTOGRAM
-        selection = make_selection(window, self.rule, self.dtype, self.missing)
-        run = run_histogram if is_histogram else run_tile_sort
-        run(self._pixels_under(region), self.out[region.slices], window, selection)
-
-    def by_network(self) -> None:
-        """A network is so fast that padding the block would double the time, so only its rim is copied."""
-        whole = Region.whole(self.out.shape)
-        inner = Region.whole(self.source.shape).grow([-n for n in self.before], [-n for n in self.after])
-        inner = whole.intersect(inner)
-        for region in [inner, *whole.without(inner)] if inner.size else [whole]:
-            for spoiled in _flagged_regions(self._run_network(region), region):
-                self.by_general_kernel(spoiled)
-
-    def _run_network(self, region: Region) -> NDArray[np.bool_]:
-        window = self.step.window
-        pixels, out = self._pixels_under(region), self.out[region.slices]
-        arguments = window, self.rule.among(window.count), self.dtype, missing_bits(self.dtype, self.missing)
-        lacking = [
-            max(0, least - has) for least, has in zip(least_shape(window, self.dtype), out.shape[2:], strict=True)
-        ]
-        if not any(lacking):
-            return run_network(pixels, out, *arguments)
-        # The kernel reads on past the end of a short row, into the next; `spare` covers the last one.
-        spare = lacking[0] * pixels.shape[3] + lacking[1]
-        flat = np.empty(pixels.size + spare, pixels.dtype)
-        flat[: pixels.size].reshape(pixels.shape)[...] = pixels
-        flat[pixels.size :] = flat[0]
-        roomy = np.empty((*out.shape[:2], out.shape[2] + lacking[0], out.shape[3] + lacking[1]), out.dtype)
-        flags = run_network(flat[: pixels.size].reshape(pixels.shape), roomy, *arguments)
-        out[...] = roomy[:, :, : out.shape[2], : out.shape[3]]
-        return flags
-
-    def _pixels_under(self, region: Region) -> NDArray[Any]:
-        cval = self.source.dtype.type(bits_of(self.step.cval, self.dtype))
-        needed = region.grow(self.before, self.after)
-        return read_extended(lambda part: self.source[part.slices], self.source.shape, needed, self.step.mode, cval)
+def _run_general_kernel(
+    source: Any, out: Any, region: Region, step: RankFilter, rule: RankRule, offset: Shape, missing: MissingPolicy
+) -> None:
+    window, dtype, bits = step.window, source.dtype, bits_type(source.dtype)
+    after = [start + side - 1 for start, side in zip(offset, window.shape, strict=True)]
+    needed = region.grow([0, *(-start for start in offset)], [0, *after])
+    pixels = read_extended(lambda part: source[part.slices], source.shape, needed, step.mode, dtype.type(step.cval))
+    is_histogram = algorithms.cpu_general_algorithm(window, dtype) == algorithms.HISTOGRAM
+    run = run_histogram if is_histogram else run_tile_sort
+    run(pixels.view(bits), out[region.slices].view(bits), window, make_selection(window, rule, dtype, missing))
 
 
 def _flagged_regions(flags: NDArray[np.bool_], region: Region) -> list[Region]:

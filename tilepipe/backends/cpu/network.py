@@ -10,79 +10,158 @@ from typing import Any
 import numba
 import numpy as np
 from llvmlite import ir
+from numba.core import cgutils
 from numba.extending import intrinsic
 from numpy.typing import NDArray
 
 from tilepipe.backends.cache import digest
 from tilepipe.backends.cpu.compiler import Kernel, compile_kernel, planes_type
-from tilepipe.backends.cpu.simd import splat
-from tilepipe.backends.keys import MissingBits, bits_type, key_format
+from tilepipe.backends.cpu.pixels import helper
+from tilepipe.backends.cpu.simd import copy_bytes, splat
+from tilepipe.backends.keys import bits_of, bits_type, key_format, missing_bits
 from tilepipe.backends.networks import build_network
+from tilepipe.filters.missing import MissingPolicy
+from tilepipe.filters.rank import RankFilter
+from tilepipe.geometry.edges import MODES
 from tilepipe.geometry.regions import Shape, ceil_div
 from tilepipe.geometry.windows import Window
 
 _VECTOR_BYTES = 64
-# Results are flagged in cells of this many rows and columns where a window holds a missing pixel.
+_REFLECT, _NEAREST, _WRAP, _CONSTANT = map(MODES.index, ("reflect", "nearest", "wrap", "constant"))
+# Results are flagged in cells of this many rows and columns where a window holds a missing pixel. Blocks divide them.
 CELL = (32, 128)
 
-# What `_filter_vector` is to emit, by name: an intrinsic can be handed constants only as simple literals.
+# What `_filter_block` is to emit, by name: an intrinsic can be handed constants only as simple literals.
 _variants: dict[str, tuple[Window, int, np.dtype[Any], bool]] = {}
 
 
-def least_shape(window: Window, dtype: np.dtype[Any]) -> Shape:
-    """The rows and columns that the kernel computes at once."""
-    rows = 1 if window.shape[1] == 1 else 2 if window.shape[1] == 2 else 4 if window.count <= 25 else 8
-    return min(rows, 4 if window.shape[1] < 5 else 8), _VECTOR_BYTES // dtype.itemsize
-
-
 def run_network(
-    source: NDArray[Any], out: NDArray[Any], window: Window, rank: int, dtype: np.dtype[Any], nodata: MissingBits
+    source: NDArray[Any], out: NDArray[Any], step: RankFilter, rank: int, offset: Shape, missing: MissingPolicy
 ) -> NDArray[np.bool_]:
-    """Fill `out`, of `least_shape` or more, and return which cells must be done again because of missing pixels."""
+    """Fill `out`, and return which of its cells must be done again because of missing pixels."""
+    dtype, bits = source.dtype, bits_type(source.dtype)
     flags = np.zeros((*out.shape[:2], *map(ceil_div, out.shape[2:], CELL)), bool)
-    _kernel(window, rank, dtype, nodata.mask != 0)(source, out, flags, np.uint64(nodata.mask), np.uint64(nodata.value))
+    constants = np.array([bits_of(step.cval, dtype), *missing_bits(dtype, missing)[:2]], bits)
+    kernel = _kernel(step.window, rank, dtype, missing.nodata is not None)
+    kernel(source.view(bits), out.view(bits), flags, offset, MODES.index(step.mode), constants)
     return flags
+
+
+def _block_shape(window: Window, dtype: np.dtype[Any]) -> tuple[int, int]:
+    """The rows and columns that one run of the network computes."""
+    height = window.shape[1]
+    return height if height <= 2 else 4 if height < 5 or window.count <= 25 else 8, _VECTOR_BYTES // dtype.itemsize
+
+
+@helper
+def _source_index(position: int, length: int, mode: int) -> int:
+    """As `source_indices` in edges.py."""
+    if 0 <= position < length:
+        return position
+    if mode >= _CONSTANT:
+        return -1
+    if mode == _NEAREST or length == 1:
+        return 0 if position < 0 else length - 1
+    period = length if mode == _WRAP else 2 * length if mode == _REFLECT else 2 * length - 2
+    position %= period
+    return position if position < length else period - position - (mode == _REFLECT)
+
+
+@helper
+def _address(array: Any, plane: int, z: int, y: int, x: int) -> int:
+    steps = array.strides
+    return int(np.int64(array.ctypes.data) + plane * steps[0] + z * steps[1] + y * steps[2] + x * array.itemsize)
+
+
+@helper
+def _stage(source: Any, plane: int, corner: Shape, columns: Any, mode: int, cval: Any, staged: Any) -> None:
+    """Copy the pixels from `corner` of the extended source. `columns` holds the source's column for each."""
+    _, depth, height, width = staged.shape
+    first = min(width, max(0, -corner[2]))
+    stop = max(first, min(width, source.shape[3] - corner[2]))
+    for layer in range(depth):
+        z = _source_index(corner[0] + layer, source.shape[1], mode)
+        for row in range(height):
+            y = _source_index(corner[1] + row, source.shape[2], mode)
+            if z < 0 or y < 0:
+                for x in range(width):
+                    staged[0, layer, row, x] = cval
+                continue
+            inside = _address(source, plane, z, y, corner[2] + first)
+            copy_bytes(_address(staged, 0, layer, row, first), inside, (stop - first) * source.itemsize)
+            for outside in range(width - (stop - first)):
+                x = outside if outside < first else outside + stop - first
+                staged[0, layer, row, x] = cval if columns[x] < 0 else source[plane, z, y, columns[x]]
 
 
 @lru_cache(maxsize=256)
 def _kernel(window: Window, rank: int, dtype: np.dtype[Any], has_nodata: bool) -> Kernel:
     variant = digest(window.shape, window.packed_footprint, rank, dtype.kind, has_nodata, dtype.itemsize)
     _variants[variant] = window, rank, dtype, has_nodata
-    rows, lanes = least_shape(window, dtype)
+    rows, lanes = _block_shape(window, dtype)
+    span = window.shape[0], window.shape[1] + rows - 1, window.shape[2] + lanes - 1
+    pixel = bits_type(dtype).type
 
-    def network(source: Any, out: Any, flags: Any, nodata_mask: Any, nodata_value: Any) -> None:
+    def network(source: Any, out: Any, flags: Any, offset: Shape, mode: int, constants: Any) -> None:
+        """A network is so fast that padding the source would double the time, so only blocks at its edge are copied."""
         planes, depth, height, width = out.shape
-        for plane in range(planes):
-            for z in range(depth):
-                for top in range(0, height, rows):
-                    # The last block of an axis steps back to fit, and so repeats some results.
-                    y = min(top, height - rows)
-                    for left in range(0, width, lanes):
-                        x = min(left, width - lanes)
-                        if _filter_vector(variant, source, out, (plane, z, y, x), nodata_mask, nodata_value):
-                            for row in y // CELL[0], (y + rows - 1) // CELL[0]:
-                                flags[plane, z, row, x // CELL[1]] = True
-                                flags[plane, z, row, (x + lanes - 1) // CELL[1]] = True
+        cval, nodata = constants[0], (constants[1], constants[2])
+        staged, results = np.empty((1, span[0], span[1], span[2]), pixel), np.empty((1, 1, rows, lanes), pixel)
+        columns = np.empty(span[2], np.int64)
+        for layer in range(planes * depth):
+            plane, z = layer // depth, layer % depth
+            for y in range(0, height, rows):
+                z0, y0 = z + offset[0], y + offset[1]
+                has_rows = 0 <= z0 <= source.shape[1] - span[0] and 0 <= y0 <= source.shape[2] - span[1]
+                source_row, out_row = _address(source, plane, z0, y0, offset[2]), _address(out, plane, z, y, 0)
+                for x in range(0, width, lanes):
+                    x0 = x + offset[2]
+                    reading = source_row + x * out.itemsize, source.strides[1], source.strides[2]
+                    if not (has_rows and 0 <= x0 <= source.shape[3] - span[2]):
+                        for column in range(min(span[2], max(0, -x0))):
+                            columns[column] = _source_index(x0 + column, source.shape[3], mode)
+                        for column in range(max(0, source.shape[3] - x0), span[2]):
+                            columns[column] = _source_index(x0 + column, source.shape[3], mode)
+                        _stage(source, plane, (z0, y0, x0), columns, mode, cval, staged)
+                        reading = _address(staged, 0, 0, 0, 0), staged.strides[1], staged.strides[2]
+                    writing = out_row + x * out.itemsize, 0, out.strides[2]
+                    is_cut = y + rows > height or x + lanes > width
+                    if is_cut:
+                        writing = _address(results, 0, 0, 0, 0), 0, results.strides[2]
+                    if _filter_block(variant, reading, writing, nodata):
+                        flags[plane, z, y // CELL[0], x // CELL[1]] = True
+                    for row in range(min(rows, height - y) if is_cut else 0):
+                        size = min(lanes, width - x) * out.itemsize
+                        copy_bytes(_address(out, plane, z, y + row, x), _address(results, 0, 0, row, 0), size)
 
     bits = bits_type(dtype)
     arrays = planes_type(bits, readonly=True), planes_type(bits, readonly=False), numba.boolean[:, :, :, ::1]
-    return compile_kernel(network, (*arrays, numba.uint64, numba.uint64))
+    others = numba.types.UniTuple(numba.int64, 3), numba.int64, numba.from_dtype(bits)[::1]
+    return compile_kernel(network, (*arrays, *others))
 
 
 @intrinsic(prefer_literal=True)
-def _filter_vector(typing: Any, variant: Any, source: Any, out: Any, at: Any, mask: Any, value: Any) -> Any:
-    """Compute one block, and tell whether a missing pixel lies under its windows."""
+def _filter_block(typing: Any, variant: Any, source: Any, out: Any, nodata: Any) -> Any:
+    """Compute one block, and tell whether a missing pixel lies under its windows.
+
+    `source` and `out` are each an address and the strides along z and y; `nodata` is a mask and a value.
+    """
     if not isinstance(variant, numba.types.StringLiteral):
         return None
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         window, rank, dtype, has_nodata = _variants[variant.literal_value]
-        rows, lanes = least_shape(window, dtype)
+        rows, lanes = _block_shape(window, dtype)
         vector = ir.VectorType(ir.IntType(8 * dtype.itemsize), lanes)
-        corner = numba.core.cgutils.unpack_tuple(builder, args[3])
-        source_at = _addresses(builder, context.make_array(source)(context, builder, args[1]), corner, vector)
-        out_at = _addresses(builder, context.make_array(out)(context, builder, args[2]), corner, vector)
+        reading, writing, (mask, value) = (cgutils.unpack_tuple(builder, each) for each in args[1:])
         keys = key_format(dtype)
+
+        def pointer(place: list[Any], z: int, y: int, x: int) -> Any:
+            start, z_stride, y_stride = place
+            address = builder.inttoptr(start, ir.IntType(8).as_pointer())
+            for count, stride in (z, z_stride), (y, y_stride), (x, start.type(dtype.itemsize)):
+                address = builder.gep(address, [builder.mul(start.type(count), stride)])
+            return builder.bitcast(address, vector.as_pointer())
 
         def constant(number: int) -> Any:
             return vector([vector.element(number)] * lanes)
@@ -98,42 +177,24 @@ def _filter_vector(typing: Any, variant: Any, source: Any, out: Any, at: Any, ma
         last = window.shape[2] - 1
         for z, y in np.ndindex(window.shape[0], window.shape[1] + rows - 1):
             for x in {*range(0, last, lanes), last}:
-                bits = builder.load(source_at(z, y, x), align=1)
+                bits = builder.load(pointer(reading, z, y, x), align=1)
                 if dtype.kind == "f":
                     magnitude = builder.and_(bits, constant(keys.negative_flip))
                     found = builder.or_(found, builder.icmp_signed(">", magnitude, constant(keys.infinity)))
                 if has_nodata:
-                    masked = builder.and_(bits, splat(builder, args[4], vector))
-                    found = builder.or_(found, builder.icmp_unsigned("==", masked, splat(builder, args[5], vector)))
+                    masked = builder.and_(bits, splat(builder, mask, vector))
+                    found = builder.or_(found, builder.icmp_unsigned("==", masked, splat(builder, value, vector)))
 
         compare = builder.icmp_signed if dtype.kind in "if" else builder.icmp_unsigned
         nodes: list[Any] = []
         for kind, *operands in build_network(window, rank, (1, rows, 1)).operations:
             if kind == "load":
-                nodes.append(signed_order(builder.load(source_at(*operands), align=1)))
+                nodes.append(signed_order(builder.load(pointer(reading, *operands), align=1)))
             elif kind == "store":
-                nodes.append(builder.store(signed_order(nodes[operands[0]]), out_at(*operands[1:]), align=1))
+                nodes.append(builder.store(signed_order(nodes[operands[0]]), pointer(writing, *operands[1:]), align=1))
             else:
                 first, second = (nodes[operand] for operand in operands)
                 nodes.append(builder.select(compare("<" if kind == "min" else ">", first, second), first, second))
         return builder.icmp_unsigned("!=", builder.bitcast(found, ir.IntType(lanes)), ir.IntType(lanes)(0))
 
-    return numba.boolean(variant, source, out, at, mask, value), emit
-
-
-def _addresses(builder: Any, array: Any, corner: list[Any], vector: Any) -> Any:
-    """A function from z, y, x past `corner` to the address of the vector that starts there."""
-    strides = numba.core.cgutils.unpack_tuple(builder, array.strides)
-    number = strides[0].type
-    strides[3] = number(vector.element.width // 8)
-    start = builder.bitcast(array.data, ir.IntType(8).as_pointer())
-    for index, stride in zip(corner, strides, strict=True):
-        start = builder.gep(start, [builder.mul(index, stride)])
-
-    def address(*offset: int) -> Any:
-        pointer = start
-        for distance, stride in zip(offset, strides[1:], strict=True):
-            pointer = builder.gep(pointer, [builder.mul(number(distance), stride)])
-        return builder.bitcast(pointer, vector.as_pointer())
-
-    return address
+    return numba.boolean(variant, source, out, nodata), emit

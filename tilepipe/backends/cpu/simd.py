@@ -133,6 +133,17 @@ _overload_arithmetic(operator.sub, "sub")
 
 
 @intrinsic
+def copy_bytes(typing: Any, target: Any, source: Any, count: Any) -> Any:
+    """memcpy, between addresses."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        pointers = (builder.inttoptr(address, cgutils.voidptr_t) for address in args[:2])
+        cgutils.raw_memcpy(builder, *pointers, args[2], 1)
+
+    return types.none(types.int64, types.int64, types.int64), emit
+
+
+@intrinsic
 def popcount(typing: Any, word: Any) -> Any:
     return types.int64(types.int64), lambda context, builder, signature, args: builder.ctpop(args[0])
 

@@ -7,7 +7,7 @@ from importlib.util import find_spec
 from tilepipe.errors import RequestError, first_line
 
 OLDEST_ARCHITECTURE = 75
-_INSTALL = "install the extra for your driver, as in: pip install '.[cuda13]'"
+_INSTALL = "install tilepipe's cuda13 or cuda12 extra"
 
 
 @dataclass(frozen=True)

@@ -116,7 +116,6 @@ def _load_function(variant: Variant, device: Device) -> Any:
 def _upload_tables(variant: Variant, window: Window) -> tuple[Any, ...]:
     if variant.kernel != "pivot":
         return ()
-    footprint = np.ones(1, bool) if window.is_box else window.footprint
-    tables = cupy.asarray(np.concatenate(pivot_moves(window, variant.tile))), cupy.asarray(footprint)
+    tables = cupy.asarray(np.concatenate(pivot_moves(window, variant.tile))), cupy.asarray(window.footprint)
     cupy.cuda.get_current_stream().synchronize()  # other streams will read them
     return tables

@@ -1,5 +1,6 @@
 """Picks the kernel for a window and a device, and the constants that it is compiled with."""
 
+import itertools
 import math
 from dataclasses import dataclass
 from functools import lru_cache
@@ -15,7 +16,12 @@ from tilepipe.backends.networks import Network, build_network
 from tilepipe.geometry.regions import Shape, ceil_div, round_up
 from tilepipe.geometry.windows import Window
 
-_ALGORITHMS = {"network": algorithms.NETWORK, "tile_sort": algorithms.TILE_SORT, "pivot": algorithms.PIVOT}
+_ALGORITHMS = {
+    "network": algorithms.NETWORK,
+    "tile_sort": algorithms.TILE_SORT,
+    "wide_tile_sort": algorithms.WIDE_TILE_SORT,
+    "pivot": algorithms.PIVOT,
+}
 
 
 class Pixels(NamedTuple):
@@ -52,12 +58,12 @@ def choose_variant(window: Window, rank: int, pixels: Pixels, device: Device) ->
 @lru_cache(maxsize=256)
 def choose_general_variant(window: Window, pixels: Pixels, device: Device) -> Variant:
     """The choice among the kernels that can leave out missing pixels, which a network cannot."""
-    if window.is_box:
-        for shape in _tile_sort_shapes(window, pixels):
-            variant = tile_sort_variant(window, pixels, device, *shape)
-            if variant is not None:
-                return variant
-    return pivot_variant(window, pixels, *_pivot_shape(window))
+    if not window.is_box:
+        candidates = (pivot_variant(window, pixels, device, *shape) for shape in _pivot_shapes(window))
+        return next(filter(None, candidates))
+    in_shared = (tile_sort_variant(window, pixels, device, *shape) for shape in _tile_sort_shapes(window, pixels))
+    in_scratch = (wide_tile_sort_variant(window, pixels, device, *shape) for shape in _wide_tile_sort_shapes(window))
+    return next(filter(None, itertools.chain(in_shared, in_scratch)))
 
 
 # The shapes below are the fastest of a sweep on an H200.
@@ -88,13 +94,20 @@ def _tile_sort_shapes(window: Window, pixels: Pixels) -> list[tuple[Shape, int, 
     ]
 
 
-def _pivot_shape(window: Window) -> tuple[Shape, int, int]:
-    """Tile, threads, and words of 32 sorted pixels in a step of a walk."""
+def _wide_tile_sort_shapes(window: Window) -> list[tuple[Shape, int, int, int]]:
+    """Tile, threads, pixels in a chunk of masks, and items that a thread sorts at once."""
+    large, small = ((16, 16, 64), (8, 16, 64)) if window.shape[0] > 1 else ((1, 128, 128), (1, 64, 128))
+    return [(large, 1024, 4096, 8), (small, 512, 2048, 8), (small, 512, 1024, 4)]
+
+
+def _pivot_shapes(window: Window) -> list[tuple[Shape, int, int, int]]:
+    """Tile, threads, words of 32 sorted pixels in a step of a walk, and items that a thread sorts at once."""
     moving = sum(side > 1 for side in window.shape)
     least, most = {2: (48, 384), 3: (16, 64)}.get(moving, (1024, 1024))
     tile = tuple(1 if side == 1 else min(most, max(least, round_up(side, 16))) for side in window.shape)
     count = _span_pixels(window, tile)
-    return tile, *((256, 2) if count <= 2**15 else (512, 4) if count <= 2**17 else (1024, 8))
+    threads, words = (256, 2) if count <= 2**15 else (512, 4) if count <= 2**17 else (1024, 8)
+    return [(tile, threads, words, 8), (tile, 256, words, 8)]
 
 
 def network_variant(
@@ -120,32 +133,73 @@ def tile_sort_variant(
     """None where the tile does not fit the device's shared memory or a thread's registers."""
     count = _span_pixels(window, tile)
     counters = max(1 << first_bits, 8 * threads if 8 * pixels.dtype.itemsize > first_bits else 0)
-    masks = (tile[0] * tile[1] + tile[2]) * (chunk // 32 + 4)
-    shared = 4 * (max(counters + counters // 32, masks) + round_up(count, threads)) + _tile_bytes(window, tile)
-    if shared > device.shared_bytes or count > min(65534, 48 * threads):
+    shared = max(4 * (counters + counters // 32), _mask_bytes(tile, chunk)) + 4 * round_up(count, threads)
+    if count > min(65534, 48 * threads):
         return None
-    blocks = max(1, min(1024 // threads, device.shared_bytes // (shared + 1024)))
-    # One-bit products with AND came with sm_80; after sm_90 they are emulated.
-    constants = {"CHUNK": chunk, "FIRST_BITS": first_bits, "USE_TENSOR_CORES": int(80 <= device.architecture <= 90)}
-    header = _header(window, pixels, tile, threads, shared, blocks, constants)
-    return Variant("tile_sort", {"variant.cuh": header}, tile, threads, shared, blocks)
+    constants = {**_mask_constants(device, chunk), "FIRST_BITS": first_bits}
+    return _sorting_variant("tile_sort", window, pixels, device, tile, threads, shared, constants)
 
 
-def pivot_variant(window: Window, pixels: Pixels, tile: Shape, threads: int, stride_words: int) -> Variant:
-    shared = 33 * threads + _tile_bytes(window, tile)
-    items = 2 * round_up(_span_pixels(window, tile) + 32 * stride_words, 32)
+def wide_tile_sort_variant(
+    window: Window, pixels: Pixels, device: Device, tile: Shape, threads: int, chunk: int, step_items: int
+) -> Variant | None:
+    shared = max(_sort_space_bytes(threads, step_items), _mask_bytes(tile, chunk))
+    constants = {**_mask_constants(device, chunk), **_scratch_constants(window, tile, step_items)}
+    return _sorting_variant("wide_tile_sort", window, pixels, device, tile, threads, shared, constants)
+
+
+def pivot_variant(
+    window: Window, pixels: Pixels, device: Device, tile: Shape, threads: int, stride_words: int, step_items: int
+) -> Variant | None:
     y_moves, x_moves = map(len, pivot_moves(window, tile))
     constants = {
+        **_scratch_constants(window, tile, step_items),
         "STRIDE_WORDS": stride_words,
-        "SCRATCH_ITEMS": items,
-        "IS_BOX": int(window.is_box),
         "WINDOW_PIXELS": window.count,
         "Y_MOVES": y_moves,
         "X_MOVES": x_moves,
     }
-    blocks = 1024 // threads
+    shared = _sort_space_bytes(threads, step_items)
+    return _sorting_variant("pivot", window, pixels, device, tile, threads, shared, constants)
+
+
+def _sorting_variant(
+    kernel: str,
+    window: Window,
+    pixels: Pixels,
+    device: Device,
+    tile: Shape,
+    threads: int,
+    shared: int,
+    constants: dict[str, int],
+) -> Variant | None:
+    shared += 8 * sum(_span(window, tile)) + 224  # `Tile` in tile.cuh
+    if shared > device.shared_bytes:
+        return None
+    blocks = max(1, min(1024 // threads, device.shared_bytes // (shared + 1024)))
     header = _header(window, pixels, tile, threads, shared, blocks, constants)
-    return Variant("pivot", {"variant.cuh": header}, tile, threads, shared, blocks, 8 * items)
+    return Variant(
+        kernel, {"variant.cuh": header}, tile, threads, shared, blocks, 8 * constants.get("SCRATCH_ITEMS", 0)
+    )
+
+
+def _mask_bytes(tile: Shape, chunk: int) -> int:
+    """`Masks` in box_select.cuh."""
+    return (tile[0] * tile[1] + tile[2]) * (chunk // 8 + 16)
+
+
+def _mask_constants(device: Device, chunk: int) -> dict[str, int]:
+    # One-bit products with AND came with sm_80; after sm_90 they are emulated.
+    return {"CHUNK": chunk, "USE_TENSOR_CORES": int(80 <= device.architecture <= 90)}
+
+
+def _sort_space_bytes(threads: int, step_items: int) -> int:
+    """`SortSpace` in scratch_order.cuh."""
+    return (33 + 8 * step_items) * threads + 2080
+
+
+def _scratch_constants(window: Window, tile: Shape, step_items: int) -> dict[str, int]:
+    return {"STEP_ITEMS": step_items, "SCRATCH_ITEMS": 2 * round_up(_span_pixels(window, tile) + 256, 32)}
 
 
 def pivot_moves(window: Window, tile: Shape) -> list[Any]:
@@ -169,11 +223,6 @@ def _span(window: Window, tile: Shape) -> Shape:
 
 def _span_pixels(window: Window, tile: Shape) -> int:
     return math.prod(_span(window, tile))
-
-
-def _tile_bytes(window: Window, tile: Shape) -> int:
-    """Enough for `Tile` in tile.cuh."""
-    return 8 * sum(_span(window, tile)) + 224
 
 
 def _header(

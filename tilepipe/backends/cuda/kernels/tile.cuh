@@ -81,6 +81,10 @@ struct Tile {
   }
 };
 
-// Whether this launch is to compute `tile`: all of them, or after a network only those that it could not do.
-__device__ inline bool is_wanted(const Job& job, u32 tile) { return job.redo == nullptr || job.redo[1 + tile]; }
-__device__ inline bool has_work(const Job& job) { return job.redo == nullptr || job.redo[0]; }
+// The thread block's share of all tiles; or, after a network, of those that the network could not do.
+template <class Filter>
+__device__ inline void for_each_tile(const Job& job, Filter filter) {
+  if (job.redo != nullptr && !job.redo[0]) return;
+  for (u32 number = blockIdx.x; number < job.tiles[3]; number += gridDim.x)
+    if (job.redo == nullptr || job.redo[1 + number]) filter(number);
+}

@@ -1,161 +1,27 @@
-// Boxes: sort the pixels under a tile of windows once, then count through the sorted order for all windows together.
-//
-// Over the sorted order, bit i of a row's mask says whether pixel i lies in the rows (and layers) of that output row's
-// windows, and a column's mask likewise. A window is the AND of the two, and its answer is the set bit at which the
-// count passes the rank. AND and count over 256 bits, for 16 rows by 8 columns, is one tensor-core instruction.
-#include "tile_order.cuh"
-
-constexpr int ROWS = TZ * TY;
-constexpr int GROUP = 256, GROUPS = CHUNK / GROUP;  // masks are built for CHUNK sorted pixels at a time
-constexpr int MASK_PITCH = CHUNK / 32 + 4;          // the spare words spread the rows over the banks
-
-// A warp owns 16 rows of PATCHES x 8 columns, and each of its threads four results in a patch.
-constexpr int WARPS_ACROSS = WARPS / (ROWS / 16), PATCHES = TX / 8 / WARPS_ACROSS, RESULTS = 4 * PATCHES;
-static_assert(ROWS % 32 == 0 && WARPS_ACROSS * ROWS == 16 * WARPS && PATCHES * WARPS_ACROSS * 8 == TX, "uneven tile");
-static_assert(GROUPS <= 32 && (TZ == 1 || 32 % TY == 0), "a group's number takes 5 bits; layers share mask words");
-
-__device__ inline int first_row() { return threadIdx.x / 32 / WARPS_ACROSS * 16; }
-__device__ inline int first_column() { return threadIdx.x / 32 % WARPS_ACROSS * PATCHES * 8; }
-__device__ inline int row_of(int result) { return first_row() + threadIdx.x % 32 / 4 + result / 2 % 2 * 8; }
-__device__ inline int column_of(int result) { return first_column() + result / 4 * 8 + threadIdx.x % 4 * 2 + result % 2; }
+// Boxes whose tile fits in shared memory: sort the pixels under a tile of windows once, then count through them.
+#include "box_select.cuh"
+#include "shared_order.cuh"
 
 struct Shared {
   union alignas(16) {
     u32 first_counters[padded(FIRST_COUNTERS)];
     u32 digit_counters[8 * sizeof(Bits) > FIRST_BITS ? padded(DIGIT_COUNTERS) : 1];
-    u32 masks[ROWS + TX][MASK_PITCH];
+    Masks masks;
   };
   u32 items[ITEMS * THREADS];
   Tile tile;
 };
 static_assert(sizeof(Shared) <= SHARED_BYTES, "variants.py must reserve enough");
 
-// The bits from `start` up to `stop` that fall within a word.
-__device__ inline u32 bit_range(int start, int stop) {
-  return __funnelshift_lc(~0u, 0, max(stop, 0)) & ~__funnelshift_lc(~0u, 0, max(start, 0));
-}
+struct Order {
+  static constexpr int total = PIXELS;
+  const u32* items;
 
-// `first` where `mask` is set and `second` elsewhere. From C++ the compiler makes three instructions of it.
-__device__ inline u32 blend(u32 mask, u32 first, u32 second) {
-  u32 result;
-  asm("lop3.b32 %0, %1, %2, %3, 0xca;" : "=r"(result) : "r"(mask), "r"(first), "r"(second));
-  return result;
-}
-
-// Bit j of lane i becomes bit i of lane j.
-__device__ inline u32 transpose(u32 word) {
-  const u32 lane = threadIdx.x % 32;
-  word = __byte_perm(word, __shfl_xor_sync(ALL_LANES, word, 16), lane & 16 ? 0x3276 : 0x5410);
-  word = __byte_perm(word, __shfl_xor_sync(ALL_LANES, word, 8), lane & 8 ? 0x3715 : 0x6240);
-#pragma unroll
-  for (int level = 2; level >= 0; --level) {
-    const int distance = 1 << level;
-    const u32 lower = distance == 4 ? 0x0f0f0f0f : distance == 2 ? 0x33333333 : 0x55555555;
-    const u32 kept = lane & distance ? ~lower : lower;
-    const u32 other = __shfl_xor_sync(ALL_LANES, word, distance);
-    word = blend(kept, word, __funnelshift_l(other, other, lane & distance ? 32 - distance : distance));
+  __device__ void locate(int position, int& row, int& column) const {
+    const u32 index = position < PIXELS ? items[position] & INDEX_MASK : PIXELS;
+    row = divided<SX>(index), column = index - row * SX;
   }
-  return word;
-}
-
-// Which of the 32 output rows from `first` have windows that hold a pixel of tile row `row`.
-__device__ inline u32 rows_holding(int row, int first) {
-  if (TZ == 1) return bit_range(row - KY + 1 - first, row + 1 - first);
-  constexpr u32 IN_EVERY_LAYER = u32(0xffffffffull / ((1ull << (TY < 32 ? TY : 32)) - 1));
-  const int z = divided<SY>(row), y = row - z * SY;
-  return bit_range(y - KY + 1, min(y + 1, TY)) * IN_EVERY_LAYER & bit_range((z - KZ + 1) * TY - first, (z + 1) * TY - first);
-}
-
-// Builds the masks of the sorted pixels from `start`. The caller synchronises before; this does so after.
-__device__ inline void build_masks(Shared& shared, int start) {
-  const int lane = threadIdx.x % 32;
-#pragma unroll 1
-  for (int turn = 0; turn < ceil_div(CHUNK, 4 * THREADS); ++turn) {
-    const int word = (turn * WARPS + threadIdx.x / 32) * 4;
-    if (CHUNK % (4 * THREADS) != 0 && word >= CHUNK / 32) break;
-    int rows[4], columns[4];
-#pragma unroll
-    for (int next = 0; next < 4; ++next) {
-      const int place = start + (word + next) * 32 + lane;
-      const u32 index = place < PIXELS ? shared.items[place] & INDEX_MASK : PIXELS;  // in no window's rows
-      rows[next] = divided<SX>(index);
-      columns[next] = index - rows[next] * SX;
-    }
-#pragma unroll
-    for (int first = 0; first < ROWS + TX; first += 32) {
-      u32 words[4];
-#pragma unroll
-      for (int next = 0; next < 4; ++next) {
-        const int stop = columns[next] + 1 - (first - ROWS);
-        words[next] = transpose(first < ROWS ? rows_holding(rows[next], first) : bit_range(stop - KX, stop));
-      }
-      if (first + 32 <= ROWS + TX || first + lane < ROWS + TX)
-        *reinterpret_cast<uint4*>(&shared.masks[first + lane][word]) = {words[0], words[1], words[2], words[3]};
-    }
-  }
-  __syncthreads();
-}
-
-// The eight mask words of one window in one group.
-__device__ inline void load_window(const Shared& shared, int result, int group, u32 (&words)[8]) {
-#pragma unroll
-  for (int first = 0; first < 8; first += 4) {
-    const uint4 row = *reinterpret_cast<const uint4*>(&shared.masks[row_of(result)][group * 8 + first]);
-    const uint4 column = *reinterpret_cast<const uint4*>(&shared.masks[ROWS + column_of(result)][group * 8 + first]);
-    words[first] = row.x & column.x, words[first + 1] = row.y & column.y;
-    words[first + 2] = row.z & column.z, words[first + 3] = row.w & column.w;
-  }
-}
-
-// Adds to each count the pixels of `group` that lie in its window.
-__device__ inline void count_group(const Shared& shared, int group, int (&counts)[RESULTS]) {
-  if constexpr (USE_TENSOR_CORES) {
-    const int lane = threadIdx.x % 32;
-    const u32* rows = &shared.masks[first_row() + lane / 4][group * 8 + lane % 4];
-    const u32 a0 = rows[0], a1 = rows[8 * MASK_PITCH], a2 = rows[4], a3 = rows[8 * MASK_PITCH + 4];
-#pragma unroll
-    for (int patch = 0; patch < PATCHES; ++patch) {
-      const u32* columns = &shared.masks[ROWS + first_column() + patch * 8 + lane / 4][group * 8 + lane % 4];
-      int* sums = counts + 4 * patch;
-      asm("mma.sync.aligned.m16n8k256.row.col.s32.b1.b1.s32.and.popc"
-          " {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
-          : "+r"(sums[0]), "+r"(sums[1]), "+r"(sums[2]), "+r"(sums[3])
-          : "r"(a0), "r"(a1), "r"(a2), "r"(a3), "r"(columns[0]), "r"(columns[4]));
-    }
-  } else {
-#pragma unroll
-    for (int result = 0; result < RESULTS; ++result) {
-      u32 words[8];
-      load_window(shared, result, group, words);
-#pragma unroll
-      for (int word = 0; word < 8; ++word) counts[result] += __popc(words[word]);
-    }
-  }
-}
-
-// The place within `group` of the window's pixel that has `skip` of the window's pixels before it there.
-__device__ inline int find_in_group(const Shared& shared, int result, int group, int skip) {
-  u32 words[8];
-  load_window(shared, result, group, words);
-  int place = 0;
-#pragma unroll
-  for (int level = 2; level >= 0; --level) {
-    const int half = 1 << level;
-    int count = 0;
-#pragma unroll
-    for (int word = 0; word < half; ++word) count += __popc(words[word]);
-    const bool is_later = count <= skip;
-#pragma unroll
-    for (int word = 0; word < half; ++word) words[word] = is_later ? words[half + word] : words[word];
-    if (is_later) skip -= count, place += 32 * half;
-  }
-#pragma unroll
-  for (int level = 4; level >= 0; --level) {
-    const int half = 1 << level, count = __popc(words[0] & (1u << half) - 1);
-    if (count <= skip) skip -= count, place += half, words[0] >>= half;
-  }
-  return place;
-}
+};
 
 __device__ inline void filter_tile(const Job& job, u32 number, Shared& shared) {
   Tile& tile = shared.tile;
@@ -163,50 +29,13 @@ __device__ inline void filter_tile(const Job& job, u32 number, Shared& shared) {
   tile.begin(job, number);
   clear_counters<FIRST_COUNTERS>(shared.first_counters);
   __syncthreads();
-  sort_tile(job, tile, shared.items, shared.first_counters);
+  sort_in_shared_memory(job, tile, shared.items, shared.first_counters);
 
-  // A count starts at -(rank + 1), so it turns non-negative in the group that holds the answer.
-  int counts[RESULTS] = {}, answers[RESULTS];
-  const int present = PIXELS - tile.absent;
-  if (CAN_BE_MISSING && present < PIXELS) {
-    for (int start = present; start < PIXELS; start += CHUNK) {
-      build_masks(shared, start);
-#pragma unroll 1
-      for (int group = 0; group < GROUPS; ++group) count_group(shared, group, counts);
-      __syncthreads();
-    }
-#pragma unroll
-    for (int result = 0; result < RESULTS; ++result) counts[result] = ~rank_among(job, KZ * KY * KX - counts[result]);
-  } else {
-    const int rank = rank_among(job, KZ * KY * KX);
-#pragma unroll
-    for (int result = 0; result < RESULTS; ++result) counts[result] = ~rank;
-  }
+  u32 answers[RESULTS];
 #pragma unroll
   for (int result = 0; result < RESULTS; ++result) answers[result] = Tile::NO_ANSWER;
-
-#pragma unroll 1
-  for (int start = 0; start < present; start += CHUNK) {
-    build_masks(shared, start);
-    // As unsigned numbers, the greatest count * 32 + group is that of the last group to begin with a negative count.
-    u32 latest[RESULTS] = {};
-#pragma unroll
-    for (int group = 0; group < GROUPS; ++group) {
-#pragma unroll
-      for (int result = 0; result < RESULTS; ++result) latest[result] = max(latest[result], u32(counts[result]) * 32 + group);
-      count_group(shared, group, counts);
-    }
-    bool is_done = true;
-#pragma unroll
-    for (int result = 0; result < RESULTS; ++result) {
-      const int group = latest[result] % 32, before = int(latest[result]) >> 5;
-      if (before < 0 && counts[result] >= 0)
-        answers[result] = shared.items[start + group * GROUP + find_in_group(shared, result, group, ~before)] & INDEX_MASK;
-      is_done &= counts[result] >= 0;
-    }
-    if (__syncthreads_and(is_done)) break;
-  }
-
+  select_in_boxes(job, tile, Order{shared.items}, shared.masks,
+                  [&](int result, int position) { answers[result] = shared.items[position] & INDEX_MASK; });
 #pragma unroll
   for (int result = 0; result < RESULTS; ++result)
     tile.finish(job, row_of(result) / TY, row_of(result) % TY, column_of(result), answers[result]);
@@ -214,7 +43,5 @@ __device__ inline void filter_tile(const Job& job, u32 number, Shared& shared) {
 
 extern "C" __global__ void __launch_bounds__(THREADS, MIN_BLOCKS) tile_sort(const __grid_constant__ Job job) {
   extern __shared__ uint4 memory[];
-  if (!has_work(job)) return;
-  for (u32 tile = blockIdx.x; tile < job.tiles[3]; tile += gridDim.x)
-    if (is_wanted(job, tile)) filter_tile(job, tile, *reinterpret_cast<Shared*>(memory));
+  for_each_tile(job, [&](u32 number) { filter_tile(job, number, *reinterpret_cast<Shared*>(memory)); });
 }

@@ -87,7 +87,7 @@ __device__ inline void sort_by_digit(Tile& tile, u32* items, u32* counters, int 
 }
 
 // `counters` must be clear up to FIRST_COUNTERS. Afterwards `items` is in order and `counters` is free.
-__device__ inline void sort_tile(const Job& job, Tile& tile, u32* items, u32* counters) {
+__device__ inline void sort_in_shared_memory(const Job& job, Tile& tile, u32* items, u32* counters) {
   sort_by_first_digit(tile, items, counters, load_keys(job, tile, items));
   if (8 * sizeof(Bits) <= FIRST_BITS) return;
 

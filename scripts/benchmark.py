@@ -1,0 +1,164 @@
+"""Times tilepipe's median beside other tools', checks that the results agree, and writes a page and a chart."""
+
+import argparse
+import importlib
+import math
+import os
+import platform
+import statistics
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from functools import partial
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import dask
+import numpy as np
+from bench_images import KINDS, add_image_arguments, make_image
+from bench_peers import PEERS, Peer
+from bench_report import OURS, Measurement, write_report
+
+import tilepipe
+
+
+class Case(NamedTuple):
+    dtype: str
+    size: tuple[int, ...]
+    label: int | str
+    footprint: str = "box"
+    missing_share: float = 0
+
+
+OTHER_WINDOWS = [
+    Case("uint16", (31, 31), "disk 31 across", footprint="disk"),
+    Case("uint16", (3, 3, 3), "3 x 3 x 3"),
+    Case("uint16", (7, 7, 7), "7 x 7 x 7"),
+    Case("float32", (3, 3), "3 x 3, 5% missing", missing_share=0.05),
+    Case("float32", (15, 15), "15 x 15, 5% missing", missing_share=0.05),
+]
+
+
+class Bench:
+    def __init__(self, arguments: argparse.Namespace) -> None:
+        self.arguments, self.backend = arguments, arguments.backend
+        self.xp: Any = importlib.import_module("cupy") if self.backend == "cuda" else np
+        self.side = arguments.side or (16384 if self.backend == "cuda" else 4096)
+        self.patience = 0.05 if self.backend == "cuda" else 0.5  # seconds for which to repeat a call
+        self.peers = [peer for peer in PEERS if peer.backend == self.backend and _is_installed(peer)]
+        self.slowest_first_use = 0.0
+        self._images: dict[tuple[str, str, int], Any] = {}
+
+    def measure(self, case: Case) -> Iterator[Measurement]:
+        ours = partial(
+            tilepipe.median_filter, size=case.size, footprint=case.footprint, mode="nearest", backend=self.backend
+        )
+        small = self._corner(self._image("real", case), 64)
+        self.slowest_first_use = max(self.slowest_first_use, self._seconds(partial(ours, small)))
+        for kind in KINDS:
+            image = self._image(kind, case)
+            yield Measurement(
+                OURS, case.dtype, kind, case.label, image.size / self._typical_seconds(partial(ours, image))
+            )
+        for peer in self.peers:
+            if case.footprint == "box" and not case.missing_share and peer.offers(case.dtype, case.size):
+                yield Measurement(peer.name, case.dtype, "real", case.label, self._peer_rate(peer, case, ours))
+
+    def method(self) -> list[str]:
+        if self.backend == "cuda":
+            hardware = self.xp.cuda.runtime.getDeviceProperties(0)["name"].decode()
+        else:
+            described = Path("/proc/cpuinfo").read_text().splitlines() if sys.platform == "linux" else []
+            fields = {key.strip(): value.strip() for key, _, value in (line.partition(":") for line in described)}
+            hardware = f"{fields.get('model name', platform.processor())}, family {fields.get('cpu family', '?')}"
+        versions = [f"{peer.name} {sys.modules[peer.module].__version__}" for peer in self.peers]
+        return [
+            f"Hardware: {hardware}",
+            f"Versions: {', '.join([f'tilepipe {tilepipe.__version__}', *versions])}",
+            f"Images: {self.side} x {self.side}; volumes: {' x '.join(map(str, self._shape(3)))}",
+            f"Slowest first use of a window, with an empty kernel cache: {self.slowest_first_use:.1f} s",
+        ]
+
+    def _peer_rate(self, peer: Peer, case: Case, ours: Callable[[Any], Any]) -> float:
+        """On the largest corner of the image that the peer can do in reasonable time."""
+        whole, side = self._image("real", case), max(128, 2 * max(case.size))
+        peer.median(self._corner(whole, max(case.size) + 1), case.size)  # compiles
+        while True:
+            image = self._corner(whole, side)
+            if image.size == whole.size or self._seconds(partial(peer.median, image, case.size)) > self.patience:
+                break
+            side *= 2
+        if not bool((peer.median(image, case.size) == ours(image)).all()):
+            sys.exit(f"{peer.name} and tilepipe disagree on {case}")
+        return float(image.size / self._typical_seconds(partial(peer.median, image, case.size)))
+
+    def _shape(self, ndim: int) -> tuple[int, ...]:
+        return (self.side, self.side) if ndim == 2 else (256, self.side // 16, self.side // 16)
+
+    def _image(self, kind: str, case: Case) -> Any:
+        key = kind, case.dtype, len(case.size)
+        if key not in self._images:
+            self._images[key] = make_image(kind, case.dtype, self._shape(len(case.size)), self.arguments, self.xp)
+        image = self._images[key]
+        if case.missing_share:
+            image = image.copy()
+            image[self.xp.random.default_rng(1).random(image.shape, dtype="f4") < case.missing_share] = np.nan
+        return image
+
+    def _corner(self, image: Any, side: int) -> Any:
+        return self.xp.ascontiguousarray(image[(slice(side if image.ndim == 2 else side // 4),) * image.ndim])
+
+    def _seconds(self, call: Callable[[], Any], repeats: int = 1) -> float:
+        """By the wall clock, so that the time in Python counts too."""
+        wait = self.xp.cuda.Device().synchronize if self.backend == "cuda" else lambda: None
+        wait()
+        started = time.perf_counter()
+        for _ in range(repeats):
+            call()
+        wait()
+        return (time.perf_counter() - started) / repeats
+
+    def _typical_seconds(self, call: Callable[[], Any]) -> float:
+        once = self._seconds(call)
+        if once > 2 * self.patience:
+            return min(once, self._seconds(call))
+        repeats = math.ceil(self.patience / 5 / self._seconds(call))
+        return statistics.median(self._seconds(call, repeats) for _ in range(5))
+
+
+def _is_installed(peer: Peer) -> bool:
+    try:
+        importlib.import_module(peer.module)
+    except ImportError as error:
+        print(f"leaving out {peer.name}: {error}", file=sys.stderr)
+        return False
+    return True
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    add_image_arguments(parser)
+    parser.add_argument("--backend", choices=["cuda", "cpu"], required=True)
+    parser.add_argument("--types", nargs="+", default=["uint8", "uint16", "float32"])
+    parser.add_argument("--sizes", nargs="+", type=int, help="only these square boxes")
+    parser.add_argument("--side", type=int, help="of the images; 16384 on a GPU and 4096 on a CPU by default")
+    parser.add_argument("--out", type=Path, default=Path(__file__).parent.parent / "docs")
+    arguments = parser.parse_args()
+    sizes = arguments.sizes or [3, 5, 7, 11, 15, 31, 51, 101, 161, 255, 511, 1025]
+    cases = [Case(dtype, (side, side), side) for dtype in arguments.types for side in sizes]
+    cases += [case for case in OTHER_WINDOWS if case.dtype in arguments.types and not arguments.sizes]
+
+    results = []
+    with tempfile.TemporaryDirectory() as cache, dask.config.set(num_workers=1):
+        os.environ["TILEPIPE_CACHE_DIR"] = cache
+        bench = Bench(arguments)
+        for case in cases:
+            measured = list(bench.measure(case))
+            results += measured
+            print(case.dtype, case.label, *(f"{m.tool}/{m.data}={m.rate:.3g}" for m in measured), flush=True)
+    print(write_report(arguments.out, arguments.backend, bench.method(), results))
+
+
+if __name__ == "__main__":
+    main()

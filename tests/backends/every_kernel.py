@@ -1,0 +1,38 @@
+"""Runs each CUDA kernel family at edges, inside, and over missing pixels. test_sanitizer.py runs it under the checkers."""
+
+import cupy
+import numpy as np
+
+import tilepipe
+from tests.backends.devices import T4
+from tests.helpers import noise
+from tilepipe.backends.cuda import arrays
+from tilepipe.backends.cuda.backend import CudaBackend
+
+CASES = [
+    ("u2", (140, 400), {"size": 3}),
+    ("f4", (70, 270), {"size": 4, "even": "mean", "mode": "constant"}),
+    ("u2", (7, 40, 140), {"size": 3, "nodata": 0}),
+    ("u1", (40, 70), {"size": 31}),
+    ("f4", (66, 70), {"size": 31, "mode": "wrap"}),
+    ("f8", (9, 9, 17), {"size": 7}),
+    ("u2", (20, 130), {"size": 161}),
+    ("f8", (3, 4), {"size": 161}),
+    ("f4", (50, 20), {"size": 21, "footprint": "disk"}),
+]
+
+
+def run(dtype, shape, options):
+    image = noise(shape, dtype)
+    image.flat[5] = np.nan if image.dtype.kind == "f" else 0
+    tilepipe.median_filter(cupy.asarray(image), **options).get()
+
+
+if __name__ == "__main__":
+    cupy.cuda.set_allocator(None)  # the pool's large blocks would hide an overrun
+    for case in CASES:
+        run(*case)
+    arrays._backend = CudaBackend(T4)
+    for case in CASES[0], CASES[3]:
+        run(*case)
+    print("ran every kernel")
