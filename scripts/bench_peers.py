@@ -1,5 +1,6 @@
 """The other tools that the benchmark runs. Each filters with the edge mode `nearest`, which all of them have."""
 
+import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -50,7 +51,7 @@ def _diplib(image: Any, size: Shape) -> Any:
 
 
 def _up_to(side: int) -> Callable[[str, Shape], bool]:
-    return lambda dtype, size: max(size) <= side
+    return lambda dtype, size: math.prod(size) <= side**2
 
 
 # Past 51, CuPy, cuCIM and SciPy take minutes or gigabytes. OpenCV has larger windows for uint8 only.
@@ -65,5 +66,5 @@ PEERS = [
         lambda dtype, size: len(size) == 2 and size[0] <= (255 if dtype == "uint8" else 5),
     ),
     Peer("SciPy", "scipy", "cpu", _scipy, _up_to(51)),
-    Peer("DIPlib", "diplib", "cpu", _diplib, _up_to(255)),
+    Peer("DIPlib", "diplib", "cpu", _diplib, lambda dtype, size: max(size) <= (255 if len(size) == 2 else 15)),
 ]

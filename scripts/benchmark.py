@@ -27,14 +27,19 @@ class Case(NamedTuple):
     dtype: str
     size: tuple[int, ...]
     label: int | str
-    footprint: str = "box"
+    options: tuple[tuple[str, Any], ...] = ()
     missing_share: float = 0
+    side: int | None = None
 
 
 OTHER_WINDOWS = [
-    Case("uint16", (31, 31), "disk 31 across", footprint="disk"),
+    Case("uint16", (31, 31), "disk 31 across", (("footprint", "disk"),)),
+    Case("uint8", (51, 51), "51 x 51 on 5120 x 5120 pixels", side=5120),
     Case("uint16", (3, 3, 3), "3 x 3 x 3"),
     Case("uint16", (7, 7, 7), "7 x 7 x 7"),
+    Case("uint16", (31, 31, 31), "31 x 31 x 31"),
+    Case("uint16", (3, 3), "3 x 3, nodata that no pixel has", (("nodata", 65535), ("even", "mean"))),
+    Case("uint16", (31, 31), "31 x 31, nodata that no pixel has", (("nodata", 65535), ("even", "mean"))),
     Case("float32", (3, 3), "3 x 3, 5% missing", missing_share=0.05),
     Case("float32", (15, 15), "15 x 15, 5% missing", missing_share=0.05),
 ]
@@ -52,7 +57,7 @@ class Bench:
 
     def measure(self, case: Case) -> Iterator[Measurement]:
         ours = partial(
-            tilepipe.median_filter, size=case.size, footprint=case.footprint, mode="nearest", backend=self.backend
+            tilepipe.median_filter, size=case.size, mode="nearest", backend=self.backend, **dict(case.options)
         )
         small = self._corner(self._image("real", case), 64)
         self.slowest_first_use = max(self.slowest_first_use, self._seconds(partial(ours, small)))
@@ -62,7 +67,7 @@ class Bench:
                 OURS, case.dtype, kind, case.label, image.size / self._typical_seconds(partial(ours, image))
             )
         for peer in self.peers:
-            if case.footprint == "box" and not case.missing_share and peer.offers(case.dtype, case.size):
+            if not (case.options or case.missing_share or case.side) and peer.offers(case.dtype, case.size):
                 yield Measurement(peer.name, case.dtype, "real", case.label, self._peer_rate(peer, case, ours))
 
     def method(self) -> list[str]:
@@ -101,6 +106,10 @@ class Bench:
         if key not in self._images:
             self._images[key] = make_image(kind, case.dtype, self._shape(len(case.size)), self.arguments, self.xp)
         image = self._images[key]
+        if case.side:
+            image = make_image(kind, case.dtype, (case.side, case.side), self.arguments, self.xp)
+        if "nodata" in dict(case.options):
+            image = image.clip(0, dict(case.options)["nodata"] - 1)
         if case.missing_share:
             image = image.copy()
             image[self.xp.random.default_rng(1).random(image.shape, dtype="f4") < case.missing_share] = np.nan

@@ -53,6 +53,12 @@ def test_a_footprint_overrules_a_size_with_a_warning():
     oracle.assert_same_bits(result, ndimage.median_filter(noise((9, 9)), footprint=CROSS))
 
 
+def test_remembered_arguments_keep_the_sign_of_zero(backend):
+    for cval in 0.0, -0.0:
+        result = tilepipe.median_filter(np.ones(1, "f4"), 3, mode="constant", cval=cval, backend=backend)
+        oracle.assert_same_bits(result, np.full(1, cval, "f4"))
+
+
 def test_negative_rank_and_percentile(backend):
     image = noise((20, 21))
     oracle.assert_same_bits(tilepipe.rank_filter(image, -2, 3, backend=backend), ndimage.rank_filter(image, -2, 3))

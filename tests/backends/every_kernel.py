@@ -1,4 +1,4 @@
-"""Runs each CUDA kernel family at edges, inside, and over missing pixels. test_sanitizer.py runs it under the checkers."""
+"""Runs each CUDA kernel family at edges, inside, and over missing pixels. For test_sanitizer.py."""
 
 import cupy
 import numpy as np
@@ -14,7 +14,7 @@ CASES = [
     ("f4", (70, 270), {"size": 4, "even": "mean", "mode": "constant"}),
     ("u2", (7, 40, 140), {"size": 3, "nodata": 0}),
     ("u1", (40, 70), {"size": 31}),
-    ("f4", (66, 70), {"size": 31, "mode": "wrap"}),
+    ("f4", (66, 70), {"size": 31, "mode": "wrap", "even": "mean"}),
     ("f8", (9, 9, 17), {"size": 7}),
     ("u2", (20, 130), {"size": 161}),
     ("f8", (3, 4), {"size": 161}),

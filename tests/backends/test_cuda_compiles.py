@@ -25,7 +25,7 @@ def test_every_family_compiles(device, dtype, has_nodata):
     pixels = Pixels(np.dtype(dtype), has_nodata)
     windows = [make_window(3, *arguments) for arguments in WINDOWS]
     variants = [choose_variant(window, window.count // 2, pixels, device) for window in windows]
-    variants.append(average_variant(pixels))
+    variants.append(average_variant(pixels, (1, 8, 256)))
     assert {variant.kernel for variant in variants} == {"network", "tile_sort", "wide_tile_sort", "pivot", "average"}
     for variant in variants:
         assert compiler.cubin_for(variant, device.architecture).startswith(b"\x7fELF")
@@ -42,7 +42,7 @@ def test_every_size_fits_the_device(device):
 
 def test_the_cache_is_used_and_a_damaged_entry_replaced(tmp_path, monkeypatch):
     monkeypatch.setenv("TILEPIPE_CACHE_DIR", str(tmp_path))
-    variant = average_variant(Pixels(np.dtype("u1"), False))
+    variant = average_variant(Pixels(np.dtype("u1"), False), (1, 8, 256))
     cubin = compiler.cubin_for(variant, 90)
     (entry,) = (tmp_path / "cuda").iterdir()
     written = entry.stat().st_ino

@@ -11,7 +11,7 @@ import tilepipe
 from tests import oracle
 from tests.backends.devices import A10, T4
 from tests.helpers import TYPES, awkward_values, noise
-from tilepipe.arrays.request import make_request
+from tilepipe.arrays.request import Arguments, make_request
 
 # For a network, a tile sort (or histogram), and whatever takes a footprint.
 FAMILIES = {"small box": np.ones((3, 3), bool), "large box": np.ones((19, 22), bool), "sparse": noise((21, 23), "?")}
@@ -117,6 +117,19 @@ def test_mean_of_the_two_middles(backend, dtype):
         oracle.assert_same_bits(result, oracle.rank_filter(image, 2, even="mean"))
 
 
+@pytest.mark.parametrize(
+    "footprint", [np.ones(shape, bool) for shape in [(3, 3), (19, 21), (1, 5, 5), (3, 7, 9)]] + [np.tri(29, dtype=bool)]
+)
+@pytest.mark.parametrize(("dtype", "nodata"), [("u2", 0), ("f4", None)])
+def test_an_odd_window_has_two_middles_only_beside_missing_pixels(backend, dtype, nodata, footprint):
+    image = noise((80, 300) if footprint.ndim == 2 else (11, 12, 150), dtype)
+    image[-1, ..., 127:130] = np.nan if nodata is None else nodata
+    options = {"footprint": footprint, "nodata": nodata, "even": "mean", "holes": "fill"}
+    oracle.assert_same_bits(
+        tilepipe.median_filter(image, backend=backend, **options), oracle.rank_filter(image, **options)
+    )
+
+
 def test_a_mean_never_turns_into_nodata(backend):
     row = np.array([-1, 1, 5], "i2")
     assert tilepipe.median_filter(row, 2, even="mean", nodata=0, backend=backend).tolist() == [-1, 1, 3]
@@ -131,10 +144,9 @@ def test_the_kernels_chosen_for_older_cards(device, size, dtype):
 
     image = noise((70, 140) if isinstance(size, int) else (10, 18, 70), dtype)
     image.flat[1000] = np.nan if dtype == "f4" else 0
-    arguments = size, None, 0, "center", "reflect", 0, None, None, "keep", "upper"
-    request = make_request(image.shape, image.dtype, "median", None, *arguments)
+    request = make_request(image.shape, image.dtype, Arguments("median", size=size))
     planes = request.axes.to_planes(image)
-    result = CudaBackend(device).filter_block(planes, request.whole_passes(image.shape), request.missing)
+    result = CudaBackend(device).filter_block(planes, request.passes, request.missing)
     oracle.assert_same_bits(result.reshape(image.shape), oracle.rank_filter(image, size))
 
 

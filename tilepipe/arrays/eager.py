@@ -14,7 +14,7 @@ from tilepipe.backends.choice import choose_backend, load_backend
 from tilepipe.errors import RequestError
 from tilepipe.filters.chain import plan_passes
 from tilepipe.geometry.edges import read_extended
-from tilepipe.geometry.regions import Grid, Region, ceil_div
+from tilepipe.geometry.regions import Grid, Region, Shape, ceil_div
 
 # Bounds a lane's buffers and the CPU's padded copies, whatever the array's size.
 _MOST_PIECE_PIXELS = 2**25
@@ -32,7 +32,7 @@ def filter_cupy(array: Any, request: ArrayRequest, backend: str, out: Any = None
     choose_backend("cuda")
     from tilepipe.backends.cuda.arrays import filter_on_device
 
-    return filter_on_device(array, request.axes, request.whole_passes(array.shape), request.missing, out)
+    return filter_on_device(array, request.axes, request.passes, request.missing, out)
 
 
 def filter_numpy(array: NDArray[Any], request: ArrayRequest, backend: str, out: Any = None, *, threads: int = 0) -> Any:
@@ -48,14 +48,17 @@ def filter_numpy(array: NDArray[Any], request: ArrayRequest, backend: str, out: 
         isinstance(out, np.ndarray)
         and out.dtype == request.dtype
         and out.flags.carray
-        and axes.order == tuple(range(array.ndim))
+        and axes.is_in_order
         and not np.may_share_memory(out, array)
     )
     result = out.reshape(source.shape) if is_direct else np.empty(source.shape, source.dtype)
     threads = threads or _thread_count()
-    pieces = _pieces(source.shape, request, threads if name == "cpu" else 1)
-    filter_piece = partial(_filter_on_cpu if name == "cpu" else _filter_through_lane, source, result, request)
-    _run_all(filter_piece, list(pieces), threads, name)
+    pieces = _pieces(source.shape, request.step.window.shape, threads if name == "cpu" else 1)
+    if name == "cpu" and pieces.cell == source.shape:
+        load_backend(name).run_passes(source, request.passes, request.missing, result)
+    else:
+        filter_piece = partial(_filter_on_cpu if name == "cpu" else _filter_through_lane, source, result, request)
+        _run_all(filter_piece, list(pieces), threads, name)
     return out if is_direct else axes.from_planes(result, array.shape).astype(array.dtype, order="C", copy=False)
 
 
@@ -66,12 +69,12 @@ def _thread_count() -> int:
     return int(dask.config.get("num_workers", None) or dask.system.CPU_COUNT)
 
 
-def _pieces(shape: tuple[int, ...], request: ArrayRequest, threads: int) -> Grid:
-    window, pixels = request.step.window, math.prod(shape)
-    share = max(ceil_div(pixels, 2 * threads), _LEAST_PIECE_WORK // max(window.shape)) if threads > 1 else pixels
+def _pieces(shape: Shape, window: Shape, threads: int) -> Grid:
+    pixels = math.prod(shape)
+    share = max(ceil_div(pixels, 2 * threads), _LEAST_PIECE_WORK // max(window)) if threads > 1 else pixels
     wanted = min(_MOST_PIECE_PIXELS, share)
     cell = list(shape)
-    for axis, side in enumerate((1, *window.shape)):
+    for axis, side in enumerate((1, *window)):
         fitting = wanted * cell[axis] // math.prod(cell)
         parts = ceil_div(cell[axis], max(1, fitting, 4 * (side - 1)))
         cell[axis] = ceil_div(cell[axis], parts)

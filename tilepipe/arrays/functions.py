@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from tilepipe.arrays.eager import filter_cupy, filter_numpy, is_cupy
-from tilepipe.arrays.request import make_request
+from tilepipe.arrays.request import Arguments, make_request
 from tilepipe.backends.choice import BACKENDS
 from tilepipe.errors import RequestError, require_choice
 
@@ -43,8 +43,8 @@ def median_filter(
     - `anchor="corner"` puts each result at its window's first pixel.
     - `backend` is "cuda", "cpu", or "auto" for CUDA where it works.
     """
-    window = size, footprint, origin, anchor
-    return _filter(input, "median", None, window, output, mode, cval, axes, nodata, holes, even, backend)
+    arguments = Arguments("median", None, size, footprint, origin, anchor, mode, cval, axes, nodata, holes, even)
+    return _filter(input, arguments, output, backend)
 
 
 def rank_filter(
@@ -68,8 +68,8 @@ def rank_filter(
 
     Where only n of a window's N values are present, the rank becomes `rank * n // N`.
     """
-    window = size, footprint, origin, anchor
-    return _filter(input, "rank", rank, window, output, mode, cval, axes, nodata, holes, even, backend)
+    arguments = Arguments("rank", rank, size, footprint, origin, anchor, mode, cval, axes, nodata, holes, even)
+    return _filter(input, arguments, output, backend)
 
 
 def percentile_filter(
@@ -90,31 +90,20 @@ def percentile_filter(
     backend: str = "auto",
 ) -> Any:
     """Among a window's n values, that of rank `min(n - 1, int(n * percentile / 100))`. See `median_filter`."""
-    window = size, footprint, origin, anchor
-    return _filter(input, "percentile", percentile, window, output, mode, cval, axes, nodata, holes, even, backend)
+    arguments = Arguments(
+        "percentile", percentile, size, footprint, origin, anchor, mode, cval, axes, nodata, holes, even
+    )
+    return _filter(input, arguments, output, backend)
 
 
-def _filter(
-    array: Any,
-    name: str,
-    parameter: object,
-    window: tuple[object, object, object, object],
-    output: Any,
-    mode: object,
-    cval: object,
-    axes: object,
-    nodata: object,
-    holes: object,
-    even: object,
-    backend: object,
-) -> Any:
+def _filter(array: Any, arguments: Arguments, output: Any, backend: object) -> Any:
     backend = require_choice("backend", backend, BACKENDS)
     is_lazy = "dask.array" in sys.modules and isinstance(array, sys.modules["dask.array"].Array)
     if isinstance(array, np.ma.MaskedArray):
         raise RequestError("a masked array's mask would be ignored; pass array.filled(value) and nodata=value")
     if not is_lazy and not is_cupy(array):
         array = np.asarray(array)
-    request = make_request(array.shape, array.dtype, name, parameter, *window, mode, cval, axes, nodata, holes, even)
+    request = make_request(array.shape, array.dtype, arguments)
 
     target = output if hasattr(output, "shape") and not isinstance(output, type | np.dtype) else None
     if target is not None and (is_lazy or is_cupy(target) != is_cupy(array) or target.shape != array.shape):

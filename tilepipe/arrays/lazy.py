@@ -1,5 +1,6 @@
 """Filters Dask arrays through `map_overlap`."""
 
+import dataclasses
 from typing import Any
 
 import dask.array
@@ -36,6 +37,7 @@ def filter_dask(array: Any, request: ArrayRequest, backend: str) -> Any:
 
 
 def _filter_block(block: Any, request: ArrayRequest, backend: str) -> Any:
+    request = dataclasses.replace(request, shape=block.shape)
     if is_cupy(block):
         return filter_cupy(block, request, backend)
     if isinstance(block, np.ma.MaskedArray):

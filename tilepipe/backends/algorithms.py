@@ -1,10 +1,14 @@
-"""Which algorithm filters which window. docs/performance.md has the measurements behind the crossovers."""
+"""Which algorithm filters which window."""
 
 import math
+from collections.abc import Iterable
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
+from tilepipe.backends.networks import build_network
+from tilepipe.geometry.regions import Shape
 from tilepipe.geometry.windows import Window
 
 NETWORK = "selection network"
@@ -13,26 +17,50 @@ WIDE_TILE_SORT = "tile sort in global memory"
 HISTOGRAM = "column histograms"
 PIVOT = "sliding pivot"
 
-# The most pixels in a window for which a network is fastest, by back end and bytes a pixel.
+# The most pixels in a window for which a network is fastest, by bytes a pixel: on one Zen 5 core, and on an H200.
+# For a footprint the alternative is slower, and on a GPU a box of several layers shares more in a tile sort.
 _NETWORK_LIMITS = {
-    "cpu": {1: 169, 2: 169, 4: 169, 8: 81},  # one Zen 5 core; past these the compile time, too, grows out of hand
-    "cuda": {1: 169, 2: 169, 4: 121, 8: 49},  # H100; past these the registers spill
+    ("cpu", "box"): {1: 225, 2: 225, 4: 169, 8: 81},
+    ("cpu", "deep box"): {1: 225, 2: 225, 4: 169, 8: 81},
+    ("cpu", "footprint"): {1: 225, 2: 225, 4: 225, 8: 121},
+    ("cuda", "box"): {1: 169, 2: 169, 4: 121, 8: 49},
+    ("cuda", "deep box"): {1: 100, 2: 100, 4: 64, 8: 36},
+    ("cuda", "footprint"): {1: 260, 2: 260, 4: 200, 8: 121},
 }
 # A network's block stages the box around its windows, so a long or sparse window costs more than its pixels say.
 _NETWORK_MAX_SIDE = 33
 _NETWORK_MAX_BOX = 400
+# Compiling takes about a second for each 2,500 comparisons, or 1,000 of eight bytes.
+_NETWORK_MAX_COMPARISONS = {1: 12_000, 2: 12_000, 4: 11_000, 8: 5_000}
 
 
-def suits_network(backend: str, window: Window, dtype: np.dtype[Any]) -> bool:
-    return (
-        window.count <= _NETWORK_LIMITS[backend][dtype.itemsize]
-        and max(window.shape) <= _NETWORK_MAX_SIDE
-        and math.prod(window.shape) <= _NETWORK_MAX_BOX
-    )
+def network_block(
+    backend: str, window: Window, rank: int, dtype: np.dtype[Any], blocks: Iterable[Shape]
+) -> Shape | None:
+    """The first of `blocks` whose network compiles in a few seconds; None if another algorithm is better."""
+    kind = "footprint" if not window.is_box else "deep box" if window.shape[0] > 1 else "box"
+    if window.count > _NETWORK_LIMITS[backend, kind][dtype.itemsize]:
+        return None
+    if max(window.shape) > _NETWORK_MAX_SIDE or math.prod(window.shape) > _NETWORK_MAX_BOX:
+        return None
+    most = _NETWORK_MAX_COMPARISONS[dtype.itemsize]
+    for block in blocks:
+        if window.count <= 49 or build_network(window, rank, block).comparisons <= most:
+            return block
+    return None
 
 
-def cpu_algorithm(window: Window, dtype: np.dtype[Any]) -> str:
-    return NETWORK if suits_network("cpu", window, dtype) else cpu_general_algorithm(window, dtype)
+@lru_cache(maxsize=256)
+def cpu_network_rows(window: Window, rank: int, dtype: np.dtype[Any]) -> int | None:
+    """The height of a CPU network's block, whose width is one vector; None if another algorithm is better."""
+    height = window.shape[1]
+    most = height if height <= 2 else 4 if height < 5 or window.count <= 25 else 8
+    block = network_block("cpu", window, rank, dtype, [(1, rows, 1) for rows in (8, 4, 2, 1) if rows <= most])
+    return None if block is None else block[1]
+
+
+def cpu_algorithm(window: Window, rank: int, dtype: np.dtype[Any]) -> str:
+    return NETWORK if cpu_network_rows(window, rank, dtype) else cpu_general_algorithm(window, dtype)
 
 
 def cpu_general_algorithm(window: Window, dtype: np.dtype[Any]) -> str:

@@ -7,10 +7,9 @@ from typing import Any, ClassVar
 import numpy as np
 from numpy.typing import NDArray
 
-from tilepipe.backends.keys import can_be_missing
 from tilepipe.filters.chain import Pass
 from tilepipe.filters.missing import MissingPolicy
-from tilepipe.filters.rank import LOWER_MIDDLE, RankFilter, RankRule
+from tilepipe.filters.rank import RankFilter
 from tilepipe.geometry.regions import Shape
 
 
@@ -28,11 +27,7 @@ class Backend(ABC):
         for done, current in enumerate(passes, 1):
             step, shape = current.step, (len(source), *current.shape)
             result = out if out is not None and done == len(passes) else self._empty(shape, source.dtype)
-            self._select(source, result, step, step.rule, current.offset, missing)
-            if step.even == "mean" and (step.window.count % 2 == 0 or can_be_missing(source.dtype, missing)):
-                lower = self._empty(shape, source.dtype)
-                self._select(source, lower, step, LOWER_MIDDLE, current.offset, missing)
-                self._average(lower, result, missing)
+            self._filter(source, result, step, current.offset, missing)
             for region in current.blanked:
                 self._fill(result[:, *region.slices], step.cval)
             source = result
@@ -45,11 +40,5 @@ class Backend(ABC):
     def _fill(self, array: Any, value: float) -> None: ...
 
     @abstractmethod
-    def _select(
-        self, source: Any, out: Any, step: RankFilter, rule: RankRule, offset: Shape, missing: MissingPolicy
-    ) -> None:
-        """Put the value that `rule` picks from each window into `out`."""
-
-    @abstractmethod
-    def _average(self, lower: Any, upper: Any, missing: MissingPolicy) -> None:
-        """Replace `upper` by its mean with `lower`, unless that mean would read as a missing pixel."""
+    def _filter(self, source: Any, out: Any, step: RankFilter, offset: Shape, missing: MissingPolicy) -> None:
+        """Fill `out` with the results of the windows whose first begins at `offset` in `source`."""

@@ -40,9 +40,10 @@ def load_backend(name: str) -> Backend:
 
 def algorithm_for(step: RankFilter, dtype: np.dtype[Any], missing: MissingPolicy, device: Device | None) -> str:
     """What will compute `step` on `device`, or for None on a CPU."""
+    rank = step.rule.among(step.window.count)
     if device is None:
-        return algorithms.cpu_algorithm(step.window, dtype)
+        return algorithms.cpu_algorithm(step.window, rank, dtype)
     from tilepipe.backends.cuda.variants import Pixels, choose_variant
 
     pixels = Pixels(dtype, missing.nodata is not None)
-    return choose_variant(step.window, step.rule.among(step.window.count), pixels, device).algorithm
+    return choose_variant(step.window, rank, pixels, device).algorithm

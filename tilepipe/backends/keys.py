@@ -5,6 +5,7 @@ and positive floats, and every bit of negative floats. Keys put -0 below +0 and 
 comparisons do not.
 """
 
+from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -29,6 +30,7 @@ class MissingBits(NamedTuple):
     marker: int
 
 
+@cache
 def bits_type(dtype: np.dtype[Any]) -> np.dtype[Any]:
     return np.dtype(f"u{dtype.itemsize}")
 

@@ -20,6 +20,10 @@ class WindowAxes:
         spatial = [axis for axis in self.zyx if axis is not None]
         return (*(axis for axis in range(self.ndim) if axis not in spatial), *spatial)
 
+    @cached_property
+    def is_in_order(self) -> bool:
+        return self.order == tuple(range(self.ndim))
+
     def pick(self, values: Sequence[int], absent: int) -> Shape:
         """The z, y and x entries of per-axis `values`."""
         return tuple(absent if axis is None else values[axis] for axis in self.zyx)
@@ -34,9 +38,10 @@ class WindowAxes:
 
     def to_planes(self, array: Any) -> Any:
         """`array` as (plane, z, y, x): a view where its strides allow one."""
-        return array.transpose(self.order).reshape(-1, *self.pick(array.shape, 1))
+        ordered = array if self.is_in_order else array.transpose(self.order)
+        return ordered.reshape(-1, *self.pick(array.shape, 1))
 
     def from_planes(self, planes: Any, shape: Shape) -> Any:
         """The inverse of `to_planes`, for an array of `shape`."""
         ordered = planes.reshape([shape[axis] for axis in self.order])
-        return ordered.transpose([self.order.index(axis) for axis in range(self.ndim)])
+        return ordered if self.is_in_order else ordered.transpose([self.order.index(axis) for axis in range(self.ndim)])

@@ -15,7 +15,7 @@ from tilepipe.backends.cpu.tile_sort import run_tile_sort
 from tilepipe.backends.keys import bits_type
 from tilepipe.filters.chain import Pass
 from tilepipe.filters.missing import MissingPolicy
-from tilepipe.filters.rank import RankFilter, RankRule
+from tilepipe.filters.rank import LOWER_MIDDLE, RankFilter, RankRule
 from tilepipe.geometry.edges import read_extended
 from tilepipe.geometry.regions import Region, Shape
 
@@ -35,41 +35,72 @@ class CpuBackend(Backend):
     def _fill(self, array: Any, value: float) -> None:
         array.fill(value)
 
-    def _select(
-        self, source: Any, out: Any, step: RankFilter, rule: RankRule, offset: Shape, missing: MissingPolicy
-    ) -> None:
-        regions = [Region.whole(out.shape)]
-        if algorithms.cpu_algorithm(step.window, source.dtype) == algorithms.NETWORK:
-            flags = run_network(source, out, step, rule.among(step.window.count), offset, missing)
-            regions = _flagged_regions(flags, regions[0])
-        for region in regions:
-            _run_general_kernel(source, out, region, step, rule, offset, missing)
+    def _filter(self, source: Any, out: Any, step: RankFilter, offset: Shape, missing: MissingPolicy) -> None:
+        general = _select(source, out, step, step.rule, offset, missing)
+        if step.even != "mean":
+            return
+        lower = np.empty_like(out)
+        if step.window.count % 2 == 0:
+            _select(source, lower, step, LOWER_MIDDLE, offset, missing)
+            _average(lower, out, missing)
+            return
+        # An odd window has two middles only where pixels are missing, and never where a network could do it.
+        for region in general:
+            if _holds_missing(_pixels_under(source, region, step, offset), missing):
+                _run_general_kernel(source, lower, region, step, LOWER_MIDDLE, offset, missing)
+                _average(lower[region.slices], out[region.slices], missing)
 
-    def _average(self, lower: Any, upper: Any, missing: MissingPolicy) -> None:
-        if upper.dtype.kind == "f":
-            with np.errstate(over="ignore", invalid="ignore", under="ignore"):
-                mean = np.add(lower, upper, dtype=np.float64) / 2
-                if upper.itemsize == 8:
-                    mean = np.where(np.isinf(mean), lower / 2 + upper / 2, mean)
-                mean = mean.astype(upper.dtype)
-            usable = ~np.isnan(mean)
-        else:
-            if upper.dtype.kind == "b":
-                lower, upper = lower.view(np.uint8), upper.view(np.uint8)
-            # The floor of the mean without overflow; then halves go to the even side.
-            mean = (lower & upper) + ((lower ^ upper) >> 1)
-            mean += (lower ^ upper) & mean & 1
-            usable = np.True_
-        np.copyto(upper, mean, where=usable if missing.nodata is None else usable & (mean != missing.nodata))
+
+def _select(
+    source: Any, out: Any, step: RankFilter, rule: RankRule, offset: Shape, missing: MissingPolicy
+) -> list[Region]:
+    """Put the value that `rule` picks from each window into `out`. Returns the regions that took the general kernel."""
+    regions = [Region.whole(out.shape)]
+    rank = rule.among(step.window.count)
+    if algorithms.cpu_algorithm(step.window, rank, source.dtype) == algorithms.NETWORK:
+        regions = _flagged_regions(run_network(source, out, step, rank, offset, missing), regions[0])
+    for region in regions:
+        _run_general_kernel(source, out, region, step, rule, offset, missing)
+    return regions
+
+
+def _holds_missing(pixels: NDArray[Any], missing: MissingPolicy) -> bool:
+    has_nan = pixels.dtype.kind == "f" and np.isnan(pixels).any()
+    return bool(has_nan or (missing.nodata is not None and (pixels == missing.nodata).any()))
+
+
+def _average(lower: Any, upper: Any, missing: MissingPolicy) -> None:
+    """Replace `upper` by its mean with `lower`, unless that mean would read as a missing pixel."""
+    if upper.dtype.kind == "f":
+        with np.errstate(over="ignore", invalid="ignore", under="ignore"):
+            mean = np.add(lower, upper, dtype=np.float64) / 2
+            if upper.itemsize == 8:
+                mean = np.where(np.isinf(mean), lower / 2 + upper / 2, mean)
+            mean = mean.astype(upper.dtype)
+        usable = ~np.isnan(mean)
+    else:
+        if upper.dtype.kind == "b":
+            lower, upper = lower.view(np.uint8), upper.view(np.uint8)
+        # The floor of the mean without overflow; then halves go to the even side.
+        mean = (lower & upper) + ((lower ^ upper) >> 1)
+        mean += (lower ^ upper) & mean & 1
+        usable = np.True_
+    np.copyto(upper, mean, where=usable if missing.nodata is None else usable & (mean != missing.nodata))
+
+
+def _pixels_under(source: Any, region: Region, step: RankFilter, offset: Shape) -> NDArray[Any]:
+    after = [start + side - 1 for start, side in zip(offset, step.window.shape, strict=True)]
+    needed = region.grow([0, *(-start for start in offset)], [0, *after])
+    return read_extended(
+        lambda part: source[part.slices], source.shape, needed, step.mode, source.dtype.type(step.cval)
+    )
 
 
 def _run_general_kernel(
     source: Any, out: Any, region: Region, step: RankFilter, rule: RankRule, offset: Shape, missing: MissingPolicy
 ) -> None:
     window, dtype, bits = step.window, source.dtype, bits_type(source.dtype)
-    after = [start + side - 1 for start, side in zip(offset, window.shape, strict=True)]
-    needed = region.grow([0, *(-start for start in offset)], [0, *after])
-    pixels = read_extended(lambda part: source[part.slices], source.shape, needed, step.mode, dtype.type(step.cval))
+    pixels = _pixels_under(source, region, step, offset)
     is_histogram = algorithms.cpu_general_algorithm(window, dtype) == algorithms.HISTOGRAM
     run = run_histogram if is_histogram else run_tile_sort
     run(pixels.view(bits), out[region.slices].view(bits), window, make_selection(window, rule, dtype, missing))

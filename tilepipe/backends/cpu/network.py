@@ -14,6 +14,7 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 from numpy.typing import NDArray
 
+from tilepipe.backends.algorithms import cpu_network_rows
 from tilepipe.backends.cache import digest
 from tilepipe.backends.cpu.compiler import Kernel, compile_kernel, planes_type
 from tilepipe.backends.cpu.pixels import helper
@@ -47,10 +48,11 @@ def run_network(
     return flags
 
 
-def _block_shape(window: Window, dtype: np.dtype[Any]) -> tuple[int, int]:
+def _block_shape(window: Window, rank: int, dtype: np.dtype[Any]) -> tuple[int, int]:
     """The rows and columns that one run of the network computes."""
-    height = window.shape[1]
-    return height if height <= 2 else 4 if height < 5 or window.count <= 25 else 8, _VECTOR_BYTES // dtype.itemsize
+    rows = cpu_network_rows(window, rank, dtype)
+    assert rows is not None
+    return rows, _VECTOR_BYTES // dtype.itemsize
 
 
 @helper
@@ -98,7 +100,7 @@ def _stage(source: Any, plane: int, corner: Shape, columns: Any, mode: int, cval
 def _kernel(window: Window, rank: int, dtype: np.dtype[Any], has_nodata: bool) -> Kernel:
     variant = digest(window.shape, window.packed_footprint, rank, dtype.kind, has_nodata, dtype.itemsize)
     _variants[variant] = window, rank, dtype, has_nodata
-    rows, lanes = _block_shape(window, dtype)
+    rows, lanes = _block_shape(window, rank, dtype)
     span = window.shape[0], window.shape[1] + rows - 1, window.shape[2] + lanes - 1
     pixel = bits_type(dtype).type
 
@@ -151,7 +153,7 @@ def _filter_block(typing: Any, variant: Any, source: Any, out: Any, nodata: Any)
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         window, rank, dtype, has_nodata = _variants[variant.literal_value]
-        rows, lanes = _block_shape(window, dtype)
+        rows, lanes = _block_shape(window, rank, dtype)
         vector = ir.VectorType(ir.IntType(8 * dtype.itemsize), lanes)
         reading, writing, (mask, value) = (cgutils.unpack_tuple(builder, each) for each in args[1:])
         keys = key_format(dtype)

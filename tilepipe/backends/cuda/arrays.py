@@ -26,7 +26,7 @@ def filter_on_device(array: Any, axes: WindowAxes, passes: Sequence[Pass], missi
             and out.dtype == array.dtype
             and out.device == array.device
             and out.flags.c_contiguous
-            and axes.order == tuple(range(array.ndim))
+            and axes.is_in_order
             and not cupy.may_share_memory(out, array)
         ):
             _backend.run_passes(source, passes, missing, out.reshape(source.shape))

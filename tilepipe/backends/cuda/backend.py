@@ -10,16 +10,13 @@ from numpy.typing import NDArray
 from tilepipe.backends.base import Backend
 from tilepipe.backends.cuda.device import Device, current_device
 from tilepipe.backends.cuda.lanes import current_lane
-from tilepipe.backends.cuda.launch import Redo, Selection, launch, tile_counts
+from tilepipe.backends.cuda.launch import Holes, Selection, launch, no_holes_yet
 from tilepipe.backends.cuda.variants import Pixels, average_variant, choose_general_variant, choose_variant
 from tilepipe.backends.keys import bits_of, bits_type, can_be_missing
 from tilepipe.filters.chain import Pass
 from tilepipe.filters.missing import MissingPolicy
-from tilepipe.filters.rank import UPPER_MIDDLE, RankFilter, RankRule
+from tilepipe.filters.rank import LOWER_MIDDLE, RankFilter
 from tilepipe.geometry.regions import Shape
-from tilepipe.geometry.windows import Window
-
-_NO_STEP = RankFilter("median", Window((1, 1, 1), (0, 0, 0)))
 
 
 class CudaBackend(Backend):
@@ -41,25 +38,34 @@ class CudaBackend(Backend):
     def _fill(self, array: Any, value: float) -> None:
         array.view(bits_type(array.dtype)).fill(bits_of(value, array.dtype))
 
-    def _select(
-        self, source: Any, out: Any, step: RankFilter, rule: RankRule, offset: Shape, missing: MissingPolicy
-    ) -> None:
+    def _filter(self, source: Any, out: Any, step: RankFilter, offset: Shape, missing: MissingPolicy) -> None:
         device = current_device()
-        target = self._pretended or device
-        selection = Selection(source, out, step, rule, offset, missing)
         pixels = Pixels(source.dtype, missing.nodata is not None)
-        variant = choose_variant(step.window, rule.among(step.window.count), pixels, target)
-        if variant.kernel != "network" or not can_be_missing(source.dtype, missing):
-            launch(variant, selection, device)
+        upper = Selection(source, out, step, step.rule, offset, missing)
+        is_odd = step.window.count % 2 == 1
+        holes = self._select(upper, pixels, device, wants_holes=step.even == "mean" and is_odd)
+        if step.even != "mean" or (is_odd and holes is None):
             return
-        # The second kernel returns at once unless the network met a missing pixel, so the host need not wait to know.
-        general = choose_general_variant(step.window, pixels, target)
-        size = 1 + tile_counts(out, general)[3]
-        redo = Redo(general, cupy.cuda.alloc(size))
-        redo.flags.memset_async(0, size)
-        launch(variant, selection, device, redo)
-        launch(general, selection, device, redo)
+        lower = upper._replace(out=cupy.empty_like(out), rule=LOWER_MIDDLE)
+        both = upper._replace(source=lower.out)
+        if is_odd and holes is not None:
+            # An odd window has two middles only where pixels are missing.
+            launch(holes.variant, lower, device, only=holes)
+            launch(average_variant(pixels, holes.variant.tile), both, device, only=holes)
+        else:
+            self._select(lower, pixels, device, wants_holes=False)
+            launch(average_variant(pixels, (1, 8, 256)), both, device)
 
-    def _average(self, lower: Any, upper: Any, missing: MissingPolicy) -> None:
-        variant = average_variant(Pixels(upper.dtype, missing.nodata is not None))
-        launch(variant, Selection(lower, upper, _NO_STEP, UPPER_MIDDLE, (0, 0, 0), missing), current_device())
+    def _select(self, selection: Selection, pixels: Pixels, device: Device, *, wants_holes: bool) -> Holes | None:
+        window, target = selection.step.window, self._pretended or device
+        variant = choose_variant(window, selection.rule.among(window.count), pixels, target)
+        is_network = variant.kernel == "network"
+        if not can_be_missing(pixels.dtype, selection.missing) or not (is_network or wants_holes):
+            launch(variant, selection, device)
+            return None
+        holes = no_holes_yet(choose_general_variant(window, pixels, target) if is_network else variant, selection.out)
+        launch(variant, selection, device, marking=holes)
+        if is_network:
+            # This returns at once unless the network met a missing pixel, so the host need not wait to know.
+            launch(holes.variant, selection, device, only=holes)
+        return holes

@@ -20,7 +20,7 @@ from tilepipe.geometry.regions import Shape, ceil_div
 from tilepipe.geometry.windows import Window
 
 # `Job` in job.cuh. CuPy passes a NumPy array of one element by value.
-_JOB = struct.Struct("2Q 12q 6q 2q 4Q 3d 4q Q 6q 3Q")
+_JOB = struct.Struct("2Q 12q 6q 2q 4Q 3d 4q 2Q 6q 3Q")
 _JOB_TYPE = np.dtype([("job", np.uint64, _JOB.size // 8)])
 # The share of the device's memory that one launch may take for sorting.
 _SCRATCH_SHARE = 1 / 32
@@ -35,8 +35,8 @@ class Selection(NamedTuple):
     missing: MissingPolicy
 
 
-class Redo(NamedTuple):
-    """Flags for the tiles of `variant` that a network leaves to it."""
+class Holes(NamedTuple):
+    """Flags on the device: whether any tile of `variant` has a missing pixel under it, and then one for each tile."""
 
     variant: Variant
     flags: Any
@@ -51,20 +51,30 @@ _lock = threading.Lock()
 _loaded: dict[tuple[Variant, int], _Loaded] = {}
 
 
-def tile_counts(out: Any, variant: Variant) -> Shape:
+def _tile_counts(out: Any, variant: Variant) -> Shape:
     """Along z, y and x, and in all."""
     counts = tuple(map(ceil_div, out.shape[1:], variant.tile))
     return *counts, len(out) * math.prod(counts)
 
 
-def launch(variant: Variant, selection: Selection, device: Device, redo: Redo | None = None) -> None:
+def no_holes_yet(variant: Variant, out: Any) -> Holes:
+    size = 1 + _tile_counts(out, variant)[3]
+    flags = cupy.cuda.alloc(size)
+    flags.memset_async(0, size)
+    return Holes(variant, flags)
+
+
+def launch(
+    variant: Variant, selection: Selection, device: Device, *, marking: Holes | None = None, only: Holes | None = None
+) -> None:
+    """The kernel flags the missing pixels that it meets in `marking`, and skips the tiles not flagged in `only`."""
     source, out, step, rule, offset, missing = selection
     loaded = _load(variant, step.window, device)
-    tiles = tile_counts(out, variant)
+    tiles = _tile_counts(out, variant)
     blocks = tiles[3]
     if blocks >= 2**31:
         raise RequestError(f"an array of shape {out.shape} has too many planes for one call; filter it in parts")
-    if variant.scratch_bytes or (redo is not None and redo.variant is variant):
+    if variant.scratch_bytes or only is not None:
         blocks = min(blocks, device.multiprocessors * variant.blocks_at_once)
     scratch = None
     if variant.scratch_bytes:
@@ -86,7 +96,8 @@ def launch(variant: Variant, selection: Selection, device: Device, redo: Redo | 
         *missing_bits(source.dtype, missing),
         *rule,
         *tiles,
-        *((0,) * 7 if redo is None else (redo.flags.ptr, *redo.variant.tile, *tile_counts(out, redo.variant)[:3])),
+        0 if only is None else only.flags.ptr,
+        *((marking.flags.ptr, *marking.variant.tile, *_tile_counts(out, marking.variant)[:3]) if marking else (0,) * 7),
         0 if scratch is None else scratch.ptr,
         *([table.data.ptr for table in loaded.tables] or (0, 0)),
     )

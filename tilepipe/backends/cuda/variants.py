@@ -48,8 +48,10 @@ class Variant:
 
 @lru_cache(maxsize=256)
 def choose_variant(window: Window, rank: int, pixels: Pixels, device: Device) -> Variant:
-    if algorithms.suits_network("cuda", window, pixels.dtype):
-        variant = network_variant(window, rank, pixels, device, *_network_shape(window, pixels))
+    block, *launch = _network_shape(window, pixels)
+    fitting = algorithms.network_block("cuda", window, rank, pixels.dtype, [block, (1, block[1], 2), (1, 1, 2)])
+    if fitting is not None:
+        variant = network_variant(window, rank, pixels, device, fitting, *launch)
         if variant.shared_bytes <= device.shared_bytes:
             return variant
     return choose_general_variant(window, pixels, device)
@@ -73,8 +75,10 @@ def _network_shape(window: Window, pixels: Pixels) -> tuple[Shape, int, int, int
     """The block of one thread, warps, blocks that each thread does in turn, and thread blocks at once."""
     depth, height, _ = window.shape
     size = pixels.dtype.itemsize
-    if depth > 1 or size == 8:
-        return (min(2, depth), min(2, height), 2), 4, 1, 2
+    if depth > 1:
+        return (2, min(2, height), 2), 4, 1, 2
+    if size == 8 or (not window.is_box and window.count > 49):
+        return (1, min(2, height), 4), 4, 2, 2
     if window.count <= 9:
         return (1, min(2, height), 4), 4, *((4, 8) if size <= 2 else (2, 12))
     rows = 2 if 49 < window.count <= 81 else 4
@@ -107,7 +111,7 @@ def _pivot_shapes(window: Window) -> list[tuple[Shape, int, int, int]]:
     tile = tuple(1 if side == 1 else min(most, max(least, round_up(side, 16))) for side in window.shape)
     count = _span_pixels(window, tile)
     threads, words = (256, 2) if count <= 2**15 else (512, 4) if count <= 2**17 else (1024, 8)
-    return [(tile, threads, words, 8), (tile, 256, words, 8)]
+    return [(tile, threads, words, 4 if threads == 256 else 8), (tile, 256, words, 4)]
 
 
 def network_variant(
@@ -211,10 +215,9 @@ def pivot_moves(window: Window, tile: Shape) -> list[Any]:
 
 
 @lru_cache
-def average_variant(pixels: Pixels) -> Variant:
-    tile = 1, 8, 256
-    header = _header(Window((1, 1, 1), (0, 0, 0)), pixels, tile, 256, 0, 1, {})
-    return Variant("average", {"variant.cuh": header}, tile, 256, 0, 1)
+def average_variant(pixels: Pixels, tile: Shape) -> Variant:
+    header = _header(Window((1, 1, 1), (0, 0, 0)), pixels, tile, 256, 0, 4, {})
+    return Variant("average", {"variant.cuh": header}, tile, 256, 0, 4)
 
 
 def _span(window: Window, tile: Shape) -> Shape:

@@ -26,9 +26,10 @@ struct Job {
   u64 cval, nodata_mask, nodata_value, marker;
   double rule_times, rule_minus, rule_over;
   i64 tiles[4];  // along z, y and x, and in all
-  // A network sets redo[0], and redo[1 + t] for each tile t of the general kernel in which it met a missing pixel.
-  u8* redo;
-  i64 redo_tile[3], redo_tiles[3];
+  // Flags, or null: [0] for any tile, and [1 + t] for tile t of the kernel that can leave out missing pixels.
+  const u8* only;  // the tiles to do
+  u8* holes;       // to be set for the tiles that have a missing pixel under them
+  i64 hole_tile[3], hole_tiles[3];
   u64* scratch;
   const int* moves;
   const u8* footprint;
@@ -85,3 +86,11 @@ struct Corner {
     return z + dz < job.out_size[0] && y + dy < job.out_size[1] && x + dx < job.out_size[2];
   }
 };
+
+// The thread block's share of the tiles that are to be done.
+template <class Filter>
+__device__ inline void for_each_tile(const Job& job, Filter filter) {
+  if (job.only != nullptr && !job.only[0]) return;
+  for (u32 number = blockIdx.x; number < job.tiles[3]; number += gridDim.x)
+    if (job.only == nullptr || job.only[1 + number]) filter(number);
+}

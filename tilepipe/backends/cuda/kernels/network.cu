@@ -74,19 +74,20 @@ __device__ inline bool stage_at_edge(const Job& job, const Bits* plane, i64 z0, 
   return met_missing;
 }
 
-__device__ inline void ask_for_redo(const Job& job, const Corner& corner) {
+// A network cannot leave pixels out, so a second kernel does this tile's results.
+__device__ inline void report_holes(const Job& job, const Corner& corner) {
   const i64 start[3] = {corner.z, corner.y, corner.x}, size[3] = {TZ, TY, TX};
   i64 first[3], last[3];
 #pragma unroll
   for (int axis = 0; axis < 3; ++axis) {
-    first[axis] = start[axis] / job.redo_tile[axis];
-    last[axis] = min((start[axis] + size[axis] - 1) / job.redo_tile[axis], job.redo_tiles[axis] - 1);
+    first[axis] = start[axis] / job.hole_tile[axis];
+    last[axis] = min((start[axis] + size[axis] - 1) / job.hole_tile[axis], job.hole_tiles[axis] - 1);
   }
-  job.redo[0] = 1;
+  job.holes[0] = 1;
   for (i64 z = first[0]; z <= last[0]; ++z)
     for (i64 y = first[1]; y <= last[1]; ++y)
       for (i64 x = first[2]; x <= last[2]; ++x)
-        job.redo[1 + ((corner.plane * job.redo_tiles[0] + z) * job.redo_tiles[1] + y) * job.redo_tiles[2] + x] = 1;
+        job.holes[1 + ((corner.plane * job.hole_tiles[0] + z) * job.hole_tiles[1] + y) * job.hole_tiles[2] + x] = 1;
 }
 
 struct alignas(BX * sizeof(Bits) < 16 ? BX * sizeof(Bits) : 16) Run {
@@ -108,7 +109,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, MIN_BLOCKS) network(const 
   if (!CAN_BE_MISSING) {
     __syncthreads();
   } else if (__syncthreads_or(met_missing)) {
-    if (threadIdx.x == 0) ask_for_redo(job, corner);
+    if (threadIdx.x == 0) report_holes(job, corner);
     return;
   }
 

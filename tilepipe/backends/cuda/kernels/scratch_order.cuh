@@ -142,6 +142,7 @@ __device__ inline ScratchOrder sort_in_scratch(const Job& job, u32 number, Tile&
   u64* const scratch = job.scratch + u64(blockIdx.x) * SCRATCH_ITEMS;
   ScratchOrder order = {scratch, scratch + BUFFER, (tile.size[0] + KZ - 1) * (tile.size[1] + KY - 1) * (tile.size[2] + KX - 1)};
   load_items(job, tile, order, space.totals);
+  tile.report_holes(job, number);
 
   // Digits are those of key - low, which loading could not know: the lowest digit's counts need only be rotated.
   const u32 rotated = space.totals[padded((threadIdx.x + u32(tile.low)) % DIGITS)];

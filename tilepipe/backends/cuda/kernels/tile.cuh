@@ -66,6 +66,11 @@ struct Tile {
     if (threadIdx.x % 32 == 0) atomicMin(&low, least), atomicMax(&high, greatest);
   }
 
+  // Once the tile is sorted.
+  __device__ void report_holes(const Job& job, u32 number) const {
+    if (CAN_BE_MISSING && threadIdx.x == 0 && job.holes != nullptr && absent) job.holes[0] = job.holes[1 + number] = 1;
+  }
+
   __device__ int differing_bits() const { return high > low ? 64 - __clzll(u64(high - low)) : 0; }
 
   // Writes the result at z, y, x of the tile: the pixel at index `answer`, or NO_ANSWER if none was present.
@@ -80,11 +85,3 @@ struct Tile {
     out[(TZ > 1 ? z * job.out_stride[1] : 0) + y * job.out_stride[2] + x] = Bits(result);
   }
 };
-
-// The thread block's share of all tiles; or, after a network, of those that the network could not do.
-template <class Filter>
-__device__ inline void for_each_tile(const Job& job, Filter filter) {
-  if (job.redo != nullptr && !job.redo[0]) return;
-  for (u32 number = blockIdx.x; number < job.tiles[3]; number += gridDim.x)
-    if (job.redo == nullptr || job.redo[1 + number]) filter(number);
-}

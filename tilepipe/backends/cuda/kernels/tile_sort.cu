@@ -30,6 +30,7 @@ __device__ inline void filter_tile(const Job& job, u32 number, Shared& shared) {
   clear_counters<FIRST_COUNTERS>(shared.first_counters);
   __syncthreads();
   sort_in_shared_memory(job, tile, shared.items, shared.first_counters);
+  tile.report_holes(job, number);
 
   u32 answers[RESULTS];
 #pragma unroll
