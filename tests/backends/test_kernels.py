@@ -137,17 +137,22 @@ def test_a_mean_never_turns_into_nodata(backend):
 
 @pytest.mark.gpu
 @pytest.mark.parametrize("device", [T4, A10], ids=lambda device: device.name)
-@pytest.mark.parametrize("size", [3, 7, 15, 31, 51, 75, 101, (3, 3, 3), (7, 7, 7), (13, 13, 13)], ids=str)
+@pytest.mark.parametrize(
+    "footprint",
+    [np.ones((k, k), bool) for k in (3, 7, 15, 31, 51, 75, 101)]
+    + [np.ones((k, k, k), bool) for k in (3, 7, 13)]
+    + [np.tri(k, dtype=bool) for k in (5, 31, 101)],
+    ids=lambda footprint: f"{footprint.sum()} of {footprint.shape}",
+)
 @pytest.mark.parametrize("dtype", ["u2", "f4"])
-def test_the_kernels_chosen_for_older_cards(device, size, dtype):
+def test_the_kernels_chosen_for_older_cards(device, footprint, dtype):
     from tilepipe.backends.cuda.backend import CudaBackend
 
-    image = noise((70, 140) if isinstance(size, int) else (10, 18, 70), dtype)
+    image = noise((70, 140) if footprint.ndim == 2 else (10, 18, 70), dtype)
     image.flat[1000] = np.nan if dtype == "f4" else 0
-    request = make_request(image.shape, image.dtype, Arguments("median", size=size))
-    planes = request.axes.to_planes(image)
-    result = CudaBackend(device).filter_block(planes, request.passes, request.missing)
-    oracle.assert_same_bits(result.reshape(image.shape), oracle.rank_filter(image, size))
+    request = make_request(image.shape, image.dtype, Arguments("median", footprint=footprint))
+    result = CudaBackend(device).filter_block(request.axes.to_planes(image), request.passes, request.missing)
+    oracle.assert_same_bits(result.reshape(image.shape), oracle.rank_filter(image, footprint=footprint))
 
 
 def run_python(code, **environment):

@@ -181,6 +181,7 @@ def _sorting_variant(
     if shared > device.shared_bytes:
         return None
     blocks = max(1, min(1024 // threads, device.shared_bytes // (shared + 1024)))
+    constants = {**constants, "USE_WARP_SUM": int(device.architecture >= 80)}
     header = _header(window, pixels, tile, threads, shared, blocks, constants)
     return Variant(
         kernel, {"variant.cuh": header}, tile, threads, shared, blocks, 8 * constants.get("SCRATCH_ITEMS", 0)

@@ -12,11 +12,10 @@ __device__ inline u32 lanes_before() { return (1u << threadIdx.x % 32) - 1; }
 
 __device__ inline int warp_sum(int value) {
 #if __CUDA_ARCH__ >= 800
-  return __reduce_add_sync(ALL_LANES, value);
-#else
+  if (USE_WARP_SUM) return __reduce_add_sync(ALL_LANES, value);
+#endif
   for (int level = 0; level < 5; ++level) value += __shfl_xor_sync(ALL_LANES, value, 1 << level);
   return value;
-#endif
 }
 
 // `counters` is aligned to 16 bytes.
