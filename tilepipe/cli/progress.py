@@ -23,8 +23,6 @@ def reporting(quiet: bool) -> Iterator[Callable[[int, int], None] | None]:
     logger.propagate = False
     if logger.level != logging.DEBUG:
         logger.setLevel(logging.INFO)
-        # What matters of these reaches the user as our own error.
-        logging.getLogger("distributed").addFilter(lambda record: False)
     meter = _Meter()
     try:
         yield None if quiet else meter.update
