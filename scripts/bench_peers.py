@@ -54,7 +54,8 @@ def _up_to(side: int) -> Callable[[str, Shape], bool]:
     return lambda dtype, size: math.prod(size) <= side**2
 
 
-# Past 51, CuPy, cuCIM and SciPy take minutes or gigabytes. OpenCV has larger windows for uint8 only.
+# Past 51, CuPy, cuCIM and SciPy take minutes or gigabytes. OpenCV has larger windows for uint8 only, and past
+# 255 falls to a few Mpixel/s.
 PEERS = [
     Peer("CuPy", "cupy", "cuda", _cupy, _up_to(51)),
     Peer("cuCIM", "cucim", "cuda", _cucim, _up_to(51)),

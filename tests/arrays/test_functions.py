@@ -62,7 +62,7 @@ def test_remembered_arguments_keep_the_sign_of_zero(backend):
 def test_negative_rank_and_percentile(backend):
     image = noise((20, 21))
     oracle.assert_same_bits(tilepipe.rank_filter(image, -2, 3, backend=backend), ndimage.rank_filter(image, -2, 3))
-    for percentile in -20, 0, 100:
+    for percentile in -20, 0, 100, np.array(20):
         expected = ndimage.percentile_filter(image, percentile, 3)
         oracle.assert_same_bits(tilepipe.percentile_filter(image, percentile, 3, backend=backend), expected)
 

@@ -27,7 +27,7 @@ def cases(draw, ndim, sides):
     for marker in markers:
         image[random.random(shape) < random.choice([0, 0.02, 0.7])] = marker
     options["cval"] = random.choice(np.array([*awkward, *markers], dtype)).item()
-    options["footprint"] = random.random(size) < random.choice([0.6, 1, 1])
+    options["footprint"] = random.random(size) < random.choice([0.03, 0.6, 1, 1])
     options["footprint"].flat[random.integers(np.prod(size))] = True
     if random.random() < 0.2:
         options["anchor"] = "corner"

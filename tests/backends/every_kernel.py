@@ -19,6 +19,7 @@ CASES = [
     ("u2", (20, 130), {"size": 161}),
     ("f8", (3, 4), {"size": 161}),
     ("f4", (50, 20), {"size": 21, "footprint": "disk"}),
+    ("f4", (20, 70), {"footprint": np.eye(35, dtype=bool), "even": "mean"}),
 ]
 
 

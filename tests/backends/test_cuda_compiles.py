@@ -16,6 +16,7 @@ WINDOWS = [
     ((1, 255, 255), "box"),
     ((7, 7, 7), "box"),
     ((1, 31, 31), "disk"),
+    (None, np.eye(35)[np.newaxis]),
 ]
 
 
@@ -26,7 +27,14 @@ def test_every_family_compiles(device, dtype, has_nodata):
     windows = [make_window(3, *arguments) for arguments in WINDOWS]
     variants = [choose_variant(window, window.count // 2, pixels, device) for window in windows]
     variants.append(average_variant(pixels, (1, 8, 256)))
-    assert {variant.kernel for variant in variants} == {"network", "tile_sort", "wide_tile_sort", "pivot", "average"}
+    assert {variant.kernel for variant in variants} == {
+        "network",
+        "tile_sort",
+        "wide_tile_sort",
+        "pivot",
+        "bisection",
+        "average",
+    }
     for variant in variants:
         assert compiler.cubin_for(variant, device.architecture).startswith(b"\x7fELF")
 

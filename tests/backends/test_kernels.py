@@ -13,8 +13,13 @@ from tests.backends.devices import A10, T4
 from tests.helpers import TYPES, awkward_values, noise
 from tilepipe.arrays.request import Arguments, make_request
 
-# For a network, a tile sort (or histogram), and whatever takes a footprint.
-FAMILIES = {"small box": np.ones((3, 3), bool), "large box": np.ones((19, 22), bool), "sparse": noise((21, 23), "?")}
+# For a network, a tile sort (or histogram), a sliding pivot, and bisection.
+FAMILIES = {
+    "small box": np.ones((3, 3), bool),
+    "large box": np.ones((19, 22), bool),
+    "footprint": noise((21, 23), "?"),
+    "sparse": np.eye(35, 37, 3, bool),
+}
 
 
 def images(shape, dtype):
@@ -102,6 +107,16 @@ def test_large_footprints(backend, size):
     oracle.assert_same_bits(result, oracle.rank_filter(image, footprint=footprint))
 
 
+@pytest.mark.parametrize("mode", oracle.MODES)
+def test_a_few_pixels_in_a_large_deep_box(backend, mode):
+    image, footprint = noise((5, 20, 140), "f4"), np.zeros((9, 41, 201), bool)
+    footprint[::4, ::20, ::100] = True
+    options = {"footprint": footprint, "mode": mode, "cval": np.nan, "rank": 20}
+    oracle.assert_same_bits(
+        tilepipe.rank_filter(image, backend=backend, **options), oracle.rank_filter(image, **options)
+    )
+
+
 @pytest.mark.parametrize("family", FAMILIES)
 def test_nothing_but_missing_pixels(backend, family):
     image = np.full((70, 80), np.nan, "f4")
@@ -118,7 +133,9 @@ def test_mean_of_the_two_middles(backend, dtype):
 
 
 @pytest.mark.parametrize(
-    "footprint", [np.ones(shape, bool) for shape in [(3, 3), (19, 21), (1, 5, 5), (3, 7, 9)]] + [np.tri(29, dtype=bool)]
+    "footprint",
+    [np.ones(shape, bool) for shape in [(3, 3), (19, 21), (1, 5, 5), (3, 7, 9)]]
+    + [np.tri(29, dtype=bool), np.eye(35, dtype=bool)],
 )
 @pytest.mark.parametrize(("dtype", "nodata"), [("u2", 0), ("f4", None)])
 def test_an_odd_window_has_two_middles_only_beside_missing_pixels(backend, dtype, nodata, footprint):

@@ -70,6 +70,11 @@ def test_large_stored_blocks_are_split_no_more_than_memory_demands(empty_zarr):
     assert any("decoded about" in note for note in tight.notes)
 
 
+def test_the_projection_counts_what_a_deep_window_sorts(empty_zarr):
+    path = empty_zarr((12, 512, 570), (12, 512, 570))
+    assert plan_for(path, (2, 1025, 127)).memory_bytes > plan_for(path, (1, 1025, 127)).memory_bytes + 15 * 10**7
+
+
 def test_an_internal_mask_is_not_ignored_in_silence(tmp_path):
     with tifffile.TiffWriter(tmp_path / "in.tif") as writer:
         writer.write(noise((16, 16), "u1"), metadata=None)

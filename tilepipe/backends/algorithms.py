@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from tilepipe.backends.networks import build_network
+from tilepipe.filters.rank import RankFilter
 from tilepipe.geometry.regions import Shape
 from tilepipe.geometry.windows import Window
 
@@ -15,6 +16,7 @@ NETWORK = "selection network"
 TILE_SORT = "tile sort"
 WIDE_TILE_SORT = "tile sort in global memory"
 HISTOGRAM = "column histograms"
+BISECTION = "bisection"
 PIVOT = "sliding pivot"
 
 # The most pixels in a window for which a network is fastest, by bytes a pixel: on one Zen 5 core, and on an H200.
@@ -32,37 +34,44 @@ _NETWORK_MAX_SIDE = 33
 _NETWORK_MAX_BOX = 400
 # Compiling takes about a second for each 2,500 comparisons, or 1,000 of eight bytes.
 _NETWORK_MAX_COMPARISONS = {1: 12_000, 2: 12_000, 4: 11_000, 8: 5_000}
+# Sorting pays while a footprint's box holds at most this many times its pixels to the power 1.5.
+_SPARSE_FROM = {"cpu": 0.4, "cuda": 3.0}
 
 
 def network_block(
-    backend: str, window: Window, rank: int, dtype: np.dtype[Any], blocks: Iterable[Shape]
+    backend: str, window: Window, rank: int, dtype: np.dtype[Any], blocks: Iterable[Shape], budget_share: float
 ) -> Shape | None:
-    """The first of `blocks` whose network compiles in a few seconds; None if another algorithm is better."""
+    """The first of `blocks` whose network compiles in its share of the time; None if another algorithm is better."""
     kind = "footprint" if not window.is_box else "deep box" if window.shape[0] > 1 else "box"
     if window.count > _NETWORK_LIMITS[backend, kind][dtype.itemsize]:
         return None
     if max(window.shape) > _NETWORK_MAX_SIDE or math.prod(window.shape) > _NETWORK_MAX_BOX:
         return None
-    most = _NETWORK_MAX_COMPARISONS[dtype.itemsize]
-    for block in blocks:
-        if window.count <= 49 or build_network(window, rank, block).comparisons <= most:
-            return block
-    return None
+    most = _NETWORK_MAX_COMPARISONS[dtype.itemsize] * budget_share
+    return next((block for block in blocks if build_network(window, rank, block).comparisons <= most), None)
+
+
+def compile_share(step: RankFilter) -> float:
+    """The mean of an even window's middles takes two networks, which share the time; each also has a fixed cost."""
+    return 0.3 if step.even == "mean" and step.window.count % 2 == 0 else 1.0
+
+
+def is_sparse(backend: str, window: Window) -> bool:
+    return window.count < 2**16 and bool(math.prod(window.shape) > _SPARSE_FROM[backend] * window.count**1.5)
 
 
 @lru_cache(maxsize=256)
-def cpu_network_rows(window: Window, rank: int, dtype: np.dtype[Any]) -> int | None:
+def cpu_network_rows(window: Window, rank: int, dtype: np.dtype[Any], budget_share: float) -> int | None:
     """The height of a CPU network's block, whose width is one vector; None if another algorithm is better."""
     height = window.shape[1]
     most = height if height <= 2 else 4 if height < 5 or window.count <= 25 else 8
-    block = network_block("cpu", window, rank, dtype, [(1, rows, 1) for rows in (8, 4, 2, 1) if rows <= most])
+    blocks = [(1, rows, 1) for rows in (8, 4, 2, 1) if rows <= most]
+    block = network_block("cpu", window, rank, dtype, blocks, budget_share)
     return None if block is None else block[1]
-
-
-def cpu_algorithm(window: Window, rank: int, dtype: np.dtype[Any]) -> str:
-    return NETWORK if cpu_network_rows(window, rank, dtype) else cpu_general_algorithm(window, dtype)
 
 
 def cpu_general_algorithm(window: Window, dtype: np.dtype[Any]) -> str:
     """The choice among those that can leave out missing pixels, which a network cannot."""
-    return HISTOGRAM if dtype.itemsize == 1 and window.is_box and window.shape[0] == 1 else TILE_SORT
+    if dtype.itemsize == 1 and window.is_box and window.shape[0] == 1:
+        return HISTOGRAM
+    return BISECTION if is_sparse("cpu", window) else TILE_SORT

@@ -40,10 +40,11 @@ def load_backend(name: str) -> Backend:
 
 def algorithm_for(step: RankFilter, dtype: np.dtype[Any], missing: MissingPolicy, device: Device | None) -> str:
     """What will compute `step` on `device`, or for None on a CPU."""
-    rank = step.rule.among(step.window.count)
+    rank, share = step.rule.among(step.window.count), algorithms.compile_share(step)
     if device is None:
-        return algorithms.cpu_algorithm(step.window, rank, dtype)
+        has_network = algorithms.cpu_network_rows(step.window, rank, dtype, share)
+        return algorithms.NETWORK if has_network else algorithms.cpu_general_algorithm(step.window, dtype)
     from tilepipe.backends.cuda.variants import Pixels, choose_variant
 
     pixels = Pixels(dtype, missing.nodata is not None)
-    return choose_variant(step.window, rank, pixels, device).algorithm
+    return choose_variant(step.window, rank, pixels, device, share).algorithm

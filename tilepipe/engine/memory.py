@@ -9,8 +9,6 @@ from tilepipe.geometry.regions import Grid, Shape, ceil_div
 # Resident size with the libraries loaded and kernels compiled.
 _CLIENT_BYTES = 200 * 10**6
 _WORKER_BYTES = {"cpu": 350 * 10**6, "cuda": 700 * 10**6}
-# A CPU thread sorts about (1.5 windows) along each axis at once, at about 32 bytes a pixel.
-_SORT_BYTES = 32
 
 
 @dataclass(frozen=True)
@@ -28,14 +26,12 @@ class Schedule:
         return min(len(self.tiles), self.threads + 2 * math.prod(self.batch))
 
 
-def projected_bytes(schedule: Schedule, resources: Resources, itemsize: int, grain_bytes: int) -> int:
+def projected_bytes(schedule: Schedule, resources: Resources, itemsize: int, fixed_bytes: int) -> int:
+    """`fixed_bytes` is what a thread needs whatever the tile."""
     tile = math.prod(schedule.tiles.cell) * itemsize
     block = math.prod(side + 2 * halo for side, halo in zip(schedule.tiles.cell, schedule.halo, strict=True)) * itemsize
-    # A thread holds its joined block and a staged copy; the result, a reordered copy and its encoded form; and while
-    # reading, one stored piece before and after decoding.
-    thread = 2 * block + 3 * tile + 2 * grain_bytes
-    if resources.backend == "cpu":
-        thread += _SORT_BYTES * math.prod(3 * halo + 1 for halo in schedule.halo)
+    # A thread holds its joined block and a staged copy; the result, a reordered copy and its encoded form.
+    thread = 2 * block + 3 * tile + fixed_bytes
     busy = min(schedule.threads, len(schedule.tiles))
     # A block that has been read waits for its neighbours, unless it is a batch by itself.
     waiting = schedule.tiles_in_flight * block if math.prod(schedule.batch) > 1 else 0

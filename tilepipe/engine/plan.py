@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from tilepipe.backends.choice import algorithm_for
+from tilepipe.backends.cpu.tile_shape import scratch_bytes
 from tilepipe.engine.memory import Schedule, projected_bytes
 from tilepipe.engine.resources import Resources, positive
 from tilepipe.engine.tiling import Tiler
@@ -111,7 +112,7 @@ def make_plan(
     spatial, z_guess = window_axes(names, is_deep)
 
     tiler = Tiler(source.shape, source.grain, spatial.spread(halo_of(steps), 0), spatial)
-    schedule, memory = _fit_memory(tiler, source, resources, tile, positive("batch", batch))
+    schedule, memory = _fit_memory(tiler, source, steps, resources, tile, positive("batch", batch))
     notes = [*source.notes, *guesses, *z_guess]
     if nodata == "auto" and missing.nodata is not None and not math.isnan(missing.nodata):
         notes.append(f"the input declares {missing.nodata} as nodata, so it is left out; --nodata none filters it too")
@@ -138,11 +139,15 @@ def make_plan(
 
 
 def _fit_memory(
-    tiler: Tiler, source: Source, resources: Resources, tile: object, batch: int | None
+    tiler: Tiler, source: Source, steps: tuple[RankFilter, ...], resources: Resources, tile: object, batch: int | None
 ) -> tuple[Schedule, int]:
+    # A thread holds one stored block before and after decoding, and on a CPU the kernel's scratch.
+    fixed = 2 * source.decoded_grain_bytes
+    if resources.backend == "cpu":
+        fixed += max(scratch_bytes(step.window, source.dtype) for step in steps)
     least = math.inf
     for schedule in tiler.schedules(tile, batch, resources.backend, resources.threads):
-        memory = projected_bytes(schedule, resources, source.dtype.itemsize, source.decoded_grain_bytes)
+        memory = projected_bytes(schedule, resources, source.dtype.itemsize, fixed)
         if memory <= resources.memory_limit:
             return schedule, memory
         least = min(least, memory)

@@ -26,9 +26,10 @@ def make_missing_policy(
     dtype: np.dtype[Any], nodata: object, holes: object, declared: Number | None = None
 ) -> MissingPolicy:
     """`nodata` is a number, None or "none" for no value, or "auto" for the one that the input `declared`."""
-    if nodata is None or nodata == "none":
+    word = nodata if isinstance(nodata, str) else None
+    if nodata is None or word == "none":
         pixel = None
-    elif nodata == "auto":
+    elif word == "auto":
         # A declared value that the type cannot hold matches no pixel.
         pixel = None if declared is None else as_pixel(declared, dtype)
     else:

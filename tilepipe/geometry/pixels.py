@@ -20,7 +20,9 @@ def native_type(dtype: np.dtype[Any]) -> np.dtype[Any]:
 
 def as_number(name: str, value: Any) -> Number:
     """A plain int or float. Integers never pass through a float, which would round those past 2^53."""
-    if isinstance(value, numbers.Integral | np.bool_):
+    if getattr(value, "ndim", None) == 0:
+        value = value.item()
+    if isinstance(value, numbers.Integral):
         return int(value)
     if isinstance(value, numbers.Real):
         return float(value)

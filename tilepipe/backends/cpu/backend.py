@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from tilepipe.backends import algorithms
 from tilepipe.backends.base import Backend
+from tilepipe.backends.cpu.bisection import run_bisection
 from tilepipe.backends.cpu.histogram import run_histogram
 from tilepipe.backends.cpu.network import CELL, run_network
 from tilepipe.backends.cpu.pixels import make_selection
@@ -18,6 +19,12 @@ from tilepipe.filters.missing import MissingPolicy
 from tilepipe.filters.rank import LOWER_MIDDLE, RankFilter, RankRule
 from tilepipe.geometry.edges import read_extended
 from tilepipe.geometry.regions import Region, Shape
+
+_GENERAL_KERNELS = {
+    algorithms.BISECTION: run_bisection,
+    algorithms.HISTOGRAM: run_histogram,
+    algorithms.TILE_SORT: run_tile_sort,
+}
 
 
 class CpuBackend(Backend):
@@ -57,8 +64,9 @@ def _select(
     """Put the value that `rule` picks from each window into `out`. Returns the regions that took the general kernel."""
     regions = [Region.whole(out.shape)]
     rank = rule.among(step.window.count)
-    if algorithms.cpu_algorithm(step.window, rank, source.dtype) == algorithms.NETWORK:
-        regions = _flagged_regions(run_network(source, out, step, rank, offset, missing), regions[0])
+    rows = algorithms.cpu_network_rows(step.window, rank, source.dtype, algorithms.compile_share(step))
+    if rows:
+        regions = _flagged_regions(run_network(source, out, step, rank, rows, offset, missing), regions[0])
     for region in regions:
         _run_general_kernel(source, out, region, step, rule, offset, missing)
     return regions
@@ -101,8 +109,7 @@ def _run_general_kernel(
 ) -> None:
     window, dtype, bits = step.window, source.dtype, bits_type(source.dtype)
     pixels = _pixels_under(source, region, step, offset)
-    is_histogram = algorithms.cpu_general_algorithm(window, dtype) == algorithms.HISTOGRAM
-    run = run_histogram if is_histogram else run_tile_sort
+    run = _GENERAL_KERNELS[algorithms.cpu_general_algorithm(window, dtype)]
     run(pixels.view(bits), out[region.slices].view(bits), window, make_selection(window, rule, dtype, missing))
 
 

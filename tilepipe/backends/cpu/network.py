@@ -14,10 +14,9 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 from numpy.typing import NDArray
 
-from tilepipe.backends.algorithms import cpu_network_rows
 from tilepipe.backends.cache import digest
 from tilepipe.backends.cpu.compiler import Kernel, compile_kernel, planes_type
-from tilepipe.backends.cpu.pixels import helper
+from tilepipe.backends.cpu.pixels import address_of, helper
 from tilepipe.backends.cpu.simd import copy_bytes, splat
 from tilepipe.backends.keys import bits_of, bits_type, key_format, missing_bits
 from tilepipe.backends.networks import build_network
@@ -33,26 +32,25 @@ _REFLECT, _NEAREST, _WRAP, _CONSTANT = map(MODES.index, ("reflect", "nearest", "
 CELL = (32, 128)
 
 # What `_filter_block` is to emit, by name: an intrinsic can be handed constants only as simple literals.
-_variants: dict[str, tuple[Window, int, np.dtype[Any], bool]] = {}
+_variants: dict[str, tuple[Window, int, int, np.dtype[Any], bool]] = {}
 
 
 def run_network(
-    source: NDArray[Any], out: NDArray[Any], step: RankFilter, rank: int, offset: Shape, missing: MissingPolicy
+    source: NDArray[Any],
+    out: NDArray[Any],
+    step: RankFilter,
+    rank: int,
+    rows: int,
+    offset: Shape,
+    missing: MissingPolicy,
 ) -> NDArray[np.bool_]:
     """Fill `out`, and return which of its cells must be done again because of missing pixels."""
     dtype, bits = source.dtype, bits_type(source.dtype)
     flags = np.zeros((*out.shape[:2], *map(ceil_div, out.shape[2:], CELL)), bool)
     constants = np.array([bits_of(step.cval, dtype), *missing_bits(dtype, missing)[:2]], bits)
-    kernel = _kernel(step.window, rank, dtype, missing.nodata is not None)
+    kernel = _kernel(step.window, rank, rows, dtype, missing.nodata is not None)
     kernel(source.view(bits), out.view(bits), flags, offset, MODES.index(step.mode), constants)
     return flags
-
-
-def _block_shape(window: Window, rank: int, dtype: np.dtype[Any]) -> tuple[int, int]:
-    """The rows and columns that one run of the network computes."""
-    rows = cpu_network_rows(window, rank, dtype)
-    assert rows is not None
-    return rows, _VECTOR_BYTES // dtype.itemsize
 
 
 @helper
@@ -70,12 +68,6 @@ def _source_index(position: int, length: int, mode: int) -> int:
 
 
 @helper
-def _address(array: Any, plane: int, z: int, y: int, x: int) -> int:
-    steps = array.strides
-    return int(np.int64(array.ctypes.data) + plane * steps[0] + z * steps[1] + y * steps[2] + x * array.itemsize)
-
-
-@helper
 def _stage(source: Any, plane: int, corner: Shape, columns: Any, mode: int, cval: Any, staged: Any) -> None:
     """Copy the pixels from `corner` of the extended source. `columns` holds the source's column for each."""
     _, depth, height, width = staged.shape
@@ -89,18 +81,18 @@ def _stage(source: Any, plane: int, corner: Shape, columns: Any, mode: int, cval
                 for x in range(width):
                     staged[0, layer, row, x] = cval
                 continue
-            inside = _address(source, plane, z, y, corner[2] + first)
-            copy_bytes(_address(staged, 0, layer, row, first), inside, (stop - first) * source.itemsize)
+            inside = address_of(source, plane, z, y, corner[2] + first)
+            copy_bytes(address_of(staged, 0, layer, row, first), inside, (stop - first) * source.itemsize)
             for outside in range(width - (stop - first)):
                 x = outside if outside < first else outside + stop - first
                 staged[0, layer, row, x] = cval if columns[x] < 0 else source[plane, z, y, columns[x]]
 
 
 @lru_cache(maxsize=256)
-def _kernel(window: Window, rank: int, dtype: np.dtype[Any], has_nodata: bool) -> Kernel:
-    variant = digest(window.shape, window.packed_footprint, rank, dtype.kind, has_nodata, dtype.itemsize)
-    _variants[variant] = window, rank, dtype, has_nodata
-    rows, lanes = _block_shape(window, rank, dtype)
+def _kernel(window: Window, rank: int, rows: int, dtype: np.dtype[Any], has_nodata: bool) -> Kernel:
+    variant = digest(window.shape, window.packed_footprint, rank, rows, dtype.kind, has_nodata, dtype.itemsize)
+    _variants[variant] = window, rank, rows, dtype, has_nodata
+    lanes = _VECTOR_BYTES // dtype.itemsize
     span = window.shape[0], window.shape[1] + rows - 1, window.shape[2] + lanes - 1
     pixel = bits_type(dtype).type
 
@@ -115,7 +107,7 @@ def _kernel(window: Window, rank: int, dtype: np.dtype[Any], has_nodata: bool) -
             for y in range(0, height, rows):
                 z0, y0 = z + offset[0], y + offset[1]
                 has_rows = 0 <= z0 <= source.shape[1] - span[0] and 0 <= y0 <= source.shape[2] - span[1]
-                source_row, out_row = _address(source, plane, z0, y0, offset[2]), _address(out, plane, z, y, 0)
+                source_row, out_row = address_of(source, plane, z0, y0, offset[2]), address_of(out, plane, z, y, 0)
                 for x in range(0, width, lanes):
                     x0 = x + offset[2]
                     reading = source_row + x * out.itemsize, source.strides[1], source.strides[2]
@@ -125,16 +117,16 @@ def _kernel(window: Window, rank: int, dtype: np.dtype[Any], has_nodata: bool) -
                         for column in range(max(0, source.shape[3] - x0), span[2]):
                             columns[column] = _source_index(x0 + column, source.shape[3], mode)
                         _stage(source, plane, (z0, y0, x0), columns, mode, cval, staged)
-                        reading = _address(staged, 0, 0, 0, 0), staged.strides[1], staged.strides[2]
+                        reading = address_of(staged, 0, 0, 0, 0), staged.strides[1], staged.strides[2]
                     writing = out_row + x * out.itemsize, 0, out.strides[2]
                     is_cut = y + rows > height or x + lanes > width
                     if is_cut:
-                        writing = _address(results, 0, 0, 0, 0), 0, results.strides[2]
+                        writing = address_of(results, 0, 0, 0, 0), 0, results.strides[2]
                     if _filter_block(variant, reading, writing, nodata):
                         flags[plane, z, y // CELL[0], x // CELL[1]] = True
                     for row in range(min(rows, height - y) if is_cut else 0):
                         size = min(lanes, width - x) * out.itemsize
-                        copy_bytes(_address(out, plane, z, y + row, x), _address(results, 0, 0, row, 0), size)
+                        copy_bytes(address_of(out, plane, z, y + row, x), address_of(results, 0, 0, row, 0), size)
 
     bits = bits_type(dtype)
     arrays = planes_type(bits, readonly=True), planes_type(bits, readonly=False), numba.boolean[:, :, :, ::1]
@@ -152,8 +144,8 @@ def _filter_block(typing: Any, variant: Any, source: Any, out: Any, nodata: Any)
         return None
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        window, rank, dtype, has_nodata = _variants[variant.literal_value]
-        rows, lanes = _block_shape(window, rank, dtype)
+        window, rank, rows, dtype, has_nodata = _variants[variant.literal_value]
+        lanes = _VECTOR_BYTES // dtype.itemsize
         vector = ir.VectorType(ir.IntType(8 * dtype.itemsize), lanes)
         reading, writing, (mask, value) = (cgutils.unpack_tuple(builder, each) for each in args[1:])
         keys = key_format(dtype)

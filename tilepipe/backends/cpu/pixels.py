@@ -64,3 +64,9 @@ def is_missing(bits: Any, selection: Selection) -> Any:
 def rank_among(present: int, selection: Selection) -> int:
     rule = selection.rule
     return min(present - 1, int((present * rule.times - rule.minus) / rule.over))
+
+
+@helper
+def address_of(array: Any, plane: int, z: int, y: int, x: int) -> int:
+    steps = array.strides
+    return int(np.int64(array.ctypes.data) + plane * steps[0] + z * steps[1] + y * steps[2] + x * array.itemsize)

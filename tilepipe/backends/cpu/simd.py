@@ -114,6 +114,16 @@ def count_below(typing: Any, vector: Any, limit: Any) -> Any:
     return types.int64(vector, types.int64), emit
 
 
+@intrinsic
+def where_below(typing: Any, vector: Any, limits: Any, then: Any, otherwise: Any) -> Any:
+    """np.where(vector < limits, then, otherwise)"""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.select(builder.icmp_unsigned("<", args[0], args[1]), args[2], args[3])
+
+    return then(vector, vector, then, then), emit
+
+
 def _overload_arithmetic(operation: Any, instruction: str) -> None:
     @intrinsic
     def apply(typing: Any, left: Any, right: Any) -> Any:

@@ -18,6 +18,7 @@ from tilepipe.backends.cpu.compiler import Kernel, compile_kernel
 from tilepipe.backends.cpu.pixels import Selection, helper, is_missing, leading_signature, rank_among
 from tilepipe.backends.cpu.radix import COUNTERS, PLACE_MASK, sort_tile
 from tilepipe.backends.cpu.simd import load, lowest_bit, mask_below, nth_bit, popcount
+from tilepipe.backends.cpu.tile_shape import largest_tile
 from tilepipe.backends.moves import changed_pixels
 from tilepipe.geometry.regions import Shape, ceil_div
 from tilepipe.geometry.windows import Window
@@ -47,19 +48,6 @@ def run_tile_sort(source: NDArray[Any], out: NDArray[Any], window: Window, selec
     # Tiles of equal size, so that no thin last tile pays for a whole halo.
     tile = tuple(ceil_div(length, ceil_div(length, most)) for length, most in zip(out.shape[1:], largest, strict=True))
     kernel(source, out, selection, _layout(window)._replace(tile=tile))
-
-
-def largest_tile(window: Window) -> Shape:
-    """Larger tiles sort less halo for each result, but dilute a window's pixels and so lengthen the walks."""
-    moving = max(1, sum(side > 1 for side in window.shape))
-    least, factor = {1: (256, 2.0), 2: (32, 2.0), 3: (12, 1.5)}[moving]
-    tile = [1 if side == 1 else min(max(least, int(factor * side)), max(256, side // 2)) for side in window.shape]
-    if moving == 3 and window.count > 2**18:
-        tile = [min(length, 64) for length in tile]
-    # Coordinates of one byte are worth a somewhat smaller tile.
-    if moving == 2 and max(window.shape) <= 150:
-        tile = [min(length, 256 - side) for length, side in zip(tile, window.shape, strict=True)]
-    return tuple(tile) if max(tile) > 1 else (1, 1, least)
 
 
 @lru_cache(maxsize=16)

@@ -7,6 +7,7 @@ import cupy
 import numpy as np
 from numpy.typing import NDArray
 
+from tilepipe.backends.algorithms import compile_share
 from tilepipe.backends.base import Backend
 from tilepipe.backends.cuda.device import Device, current_device
 from tilepipe.backends.cuda.lanes import current_lane
@@ -58,7 +59,9 @@ class CudaBackend(Backend):
 
     def _select(self, selection: Selection, pixels: Pixels, device: Device, *, wants_holes: bool) -> Holes | None:
         window, target = selection.step.window, self._pretended or device
-        variant = choose_variant(window, selection.rule.among(window.count), pixels, target)
+        variant = choose_variant(
+            window, selection.rule.among(window.count), pixels, target, compile_share(selection.step)
+        )
         is_network = variant.kernel == "network"
         if not can_be_missing(pixels.dtype, selection.missing) or not (is_network or wants_holes):
             launch(variant, selection, device)

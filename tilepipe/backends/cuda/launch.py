@@ -125,8 +125,14 @@ def _load_function(variant: Variant, device: Device) -> Any:
 
 
 def _upload_tables(variant: Variant, window: Window) -> tuple[Any, ...]:
-    if variant.kernel != "pivot":
+    """`moves` and `footprint` of the Job."""
+    if variant.kernel not in ("pivot", "bisection"):
         return ()
-    tables = cupy.asarray(np.concatenate(pivot_moves(window, variant.tile))), cupy.asarray(window.footprint)
+    moves = (
+        np.concatenate(pivot_moves(window, variant.tile))
+        if variant.kernel == "pivot"
+        else np.argwhere(window.footprint)
+    )
+    tables = cupy.asarray(np.ascontiguousarray(moves, np.int32)), cupy.asarray(window.footprint)
     cupy.cuda.get_current_stream().synchronize()  # other streams will read them
     return tables

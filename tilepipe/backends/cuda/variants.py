@@ -21,6 +21,7 @@ _ALGORITHMS = {
     "tile_sort": algorithms.TILE_SORT,
     "wide_tile_sort": algorithms.WIDE_TILE_SORT,
     "pivot": algorithms.PIVOT,
+    "bisection": algorithms.BISECTION,
 }
 
 
@@ -47,9 +48,12 @@ class Variant:
 
 
 @lru_cache(maxsize=256)
-def choose_variant(window: Window, rank: int, pixels: Pixels, device: Device) -> Variant:
+def choose_variant(window: Window, rank: int, pixels: Pixels, device: Device, compile_share: float = 1.0) -> Variant:
     block, *launch = _network_shape(window, pixels)
-    fitting = algorithms.network_block("cuda", window, rank, pixels.dtype, [block, (1, block[1], 2), (1, 1, 2)])
+    if device.architecture >= 100:
+        compile_share /= 2  # NVRTC takes several times as long over a large network for these
+    blocks = [block, (1, block[1], 2), (1, 1, 2)]
+    fitting = algorithms.network_block("cuda", window, rank, pixels.dtype, blocks, compile_share)
     if fitting is not None:
         variant = network_variant(window, rank, pixels, device, fitting, *launch)
         if variant.shared_bytes <= device.shared_bytes:
@@ -60,6 +64,8 @@ def choose_variant(window: Window, rank: int, pixels: Pixels, device: Device) ->
 @lru_cache(maxsize=256)
 def choose_general_variant(window: Window, pixels: Pixels, device: Device) -> Variant:
     """The choice among the kernels that can leave out missing pixels, which a network cannot."""
+    if algorithms.is_sparse("cuda", window):
+        return bisection_variant(window, pixels, device)
     if not window.is_box:
         candidates = (pivot_variant(window, pixels, device, *shape) for shape in _pivot_shapes(window))
         return next(filter(None, candidates))
@@ -141,7 +147,7 @@ def tile_sort_variant(
     if count > min(65534, 48 * threads):
         return None
     constants = {**_mask_constants(device, chunk), "FIRST_BITS": first_bits}
-    return _sorting_variant("tile_sort", window, pixels, device, tile, threads, shared, constants)
+    return _general_variant("tile_sort", window, pixels, device, tile, threads, shared, constants)
 
 
 def wide_tile_sort_variant(
@@ -149,7 +155,7 @@ def wide_tile_sort_variant(
 ) -> Variant | None:
     shared = max(_sort_space_bytes(threads, step_items), _mask_bytes(tile, chunk))
     constants = {**_mask_constants(device, chunk), **_scratch_constants(window, tile, step_items)}
-    return _sorting_variant("wide_tile_sort", window, pixels, device, tile, threads, shared, constants)
+    return _general_variant("wide_tile_sort", window, pixels, device, tile, threads, shared, constants)
 
 
 def pivot_variant(
@@ -164,10 +170,18 @@ def pivot_variant(
         "X_MOVES": x_moves,
     }
     shared = _sort_space_bytes(threads, step_items)
-    return _sorting_variant("pivot", window, pixels, device, tile, threads, shared, constants)
+    return _general_variant("pivot", window, pixels, device, tile, threads, shared, constants)
 
 
-def _sorting_variant(
+def bisection_variant(window: Window, pixels: Pixels, device: Device) -> Variant:
+    variant = _general_variant(
+        "bisection", window, pixels, device, (1, 16, 64), 256, 0, {"WINDOW_PIXELS": window.count}
+    )
+    assert variant is not None  # its tables take 25 kB at most
+    return variant
+
+
+def _general_variant(
     kernel: str,
     window: Window,
     pixels: Pixels,

@@ -1,4 +1,4 @@
-// The SZ x SY x SX pixels under a tile of windows, for the kernels that sort them.
+// The SZ x SY x SX pixels under a tile of windows, for the kernels that can leave out missing ones.
 #pragma once
 #include "job.cuh"
 
@@ -66,22 +66,31 @@ struct Tile {
     if (threadIdx.x % 32 == 0) atomicMin(&low, least), atomicMax(&high, greatest);
   }
 
-  // Once the tile is sorted.
+  // Once `absent` is known.
   __device__ void report_holes(const Job& job, u32 number) const {
     if (CAN_BE_MISSING && threadIdx.x == 0 && job.holes != nullptr && absent) job.holes[0] = job.holes[1 + number] = 1;
   }
 
   __device__ int differing_bits() const { return high > low ? 64 - __clzll(u64(high - low)) : 0; }
 
-  // Writes the result at z, y, x of the tile: the pixel at index `answer`, or NO_ANSWER if none was present.
-  static constexpr u32 NO_ANSWER = 0x7fffffff;
-  __device__ void finish(const Job& job, int z, int y, int x, u32 answer) const {
-    if ((TZ > 1 && z >= size[0]) || y >= size[1] || x >= size[2]) return;
-    Key result = CAN_BE_MISSING && answer == NO_ANSWER ? Key(job.marker) : bits(job, answer);
-    if (CAN_BE_MISSING && absent && (job.keep_holes || answer == NO_ANSWER)) {
+  __device__ bool has_result(int z, int y, int x) const {
+    return (TZ == 1 || z < size[0]) && y < size[1] && x < size[2];
+  }
+
+  // Writes the result at z, y, x of the tile. It `is_empty` if its window had no pixel present.
+  __device__ void write(const Job& job, int z, int y, int x, Key result, bool is_empty, bool may_be_hole) const {
+    if (CAN_BE_MISSING && is_empty) result = Key(job.marker);
+    if (CAN_BE_MISSING && may_be_hole && (job.keep_holes || is_empty)) {
       const Key own = bits(job, z + job.before[0], y + job.before[1], x + job.before[2]);
       if (is_missing(job, own)) result = own;
     }
     out[(TZ > 1 ? z * job.out_stride[1] : 0) + y * job.out_stride[2] + x] = Bits(result);
+  }
+
+  // The same once the tile is sorted, from the index of the pixel that is the answer.
+  static constexpr u32 NO_ANSWER = 0x7fffffff;
+  __device__ void finish(const Job& job, int z, int y, int x, u32 answer) const {
+    const bool is_empty = CAN_BE_MISSING && answer == NO_ANSWER;
+    if (has_result(z, y, x)) write(job, z, y, x, is_empty ? 0 : bits(job, answer), is_empty, absent);
   }
 };

@@ -1,0 +1,33 @@
+"""The tiles of the CPU's tile sort, and the memory that they take. Planning uses this without loading Numba."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from tilepipe.backends import algorithms
+from tilepipe.geometry.regions import Shape
+from tilepipe.geometry.windows import Window
+
+
+def largest_tile(window: Window) -> Shape:
+    """Larger tiles sort less halo for each result, but dilute a window's pixels and so lengthen the walks."""
+    moving = max(1, sum(side > 1 for side in window.shape))
+    least, factor = {1: (256, 2.0), 2: (32, 2.0), 3: (12, 1.5)}[moving]
+    tile = [1 if side == 1 else min(max(least, int(factor * side)), max(256, side // 2)) for side in window.shape]
+    if moving == 3 and window.count > 2**18:
+        tile = [min(length, 64) for length in tile]
+    # Coordinates of one byte are worth a somewhat smaller tile.
+    if moving == 2 and max(window.shape) <= 150:
+        tile = [min(length, 256 - side) for length, side in zip(tile, window.shape, strict=True)]
+    return tuple(tile) if max(tile) > 1 else (1, 1, least)
+
+
+def scratch_bytes(window: Window, dtype: np.dtype[Any]) -> int:
+    """What one thread's general kernel allocates for itself."""
+    if algorithms.cpu_general_algorithm(window, dtype) != algorithms.TILE_SORT:
+        return 64 * window.count * dtype.itemsize if not window.is_box else 2**20
+    span = [tile + side - 1 for tile, side in zip(largest_tile(window), window.shape, strict=True)]
+    padded = span[0] << (span[1] - 1).bit_length() + (span[2] - 1).bit_length()
+    # Two buffers of items and three coordinates; values, results and ordinals by place; the tables of the moves.
+    return 22 * math.prod(span) + (2 * dtype.itemsize + 4) * padded + 64 * window.count
