@@ -44,10 +44,11 @@ class CpuBackend(Backend):
 
     def _filter(self, source: Any, out: Any, step: RankFilter, offset: Shape, missing: MissingPolicy) -> None:
         general = _select(source, out, step, step.rule, offset, missing)
-        if step.even != "mean":
+        is_even = step.window.count % 2 == 0
+        if step.even != "mean" or not (is_even or general):
             return
         lower = np.empty_like(out)
-        if step.window.count % 2 == 0:
+        if is_even:
             _select(source, lower, step, LOWER_MIDDLE, offset, missing)
             _average(lower, out, missing)
             return
