@@ -1,5 +1,6 @@
 """The filters in plain NumPy, on the whole image at once. Shares no code with tilepipe."""
 
+import warnings
 from fractions import Fraction
 
 import numpy as np
@@ -18,6 +19,37 @@ def assert_same_bits(actual, expected):
 def rank_filter(image, size=None, *, footprint=None, mode="reflect", cval=0, origin=0, anchor="center", **selection):
     """`size` and `footprint` cover every axis. See `_select` for the other keywords."""
     image = image.astype(image.dtype.newbyteorder("="))
+    windows, footprint, fits = windows_of(image, size, footprint, mode, cval, origin, anchor)
+    result = np.empty_like(image)
+    for row in np.ndindex(image.shape[:-1]):
+        values = windows[row].reshape(image.shape[-1], -1)
+        result[row] = _select(values if footprint.all() else values[:, footprint.ravel()], image[row], **selection)
+    if mode == "interior":
+        result[~fits] = cval
+    return result
+
+
+def window_by_window(
+    image, function, size=None, *, footprint=None, mode="reflect", cval=0, origin=0, anchor="center", **options
+):
+    """`function` of each window as `dtype`, with NaN for missing pixels there and in the float64 result."""
+    nodata, holes = options.pop("nodata", None), options.pop("holes", "keep")
+    dtype = options.pop("dtype", np.float64)
+    windows, footprint, fits = windows_of(image, size, footprint, mode, cval, origin, anchor)
+    result = np.full(image.shape, np.nan)
+    with warnings.catch_warnings(action="ignore"):
+        for place in np.ndindex(image.shape):
+            window = np.where(_missing(windows[place], nodata), np.nan, windows[place]).astype(dtype)
+            window = window if footprint.all() else window[footprint]
+            if not np.isnan(window).all() and (holes == "fill" or not _missing(image[place], nodata)):
+                result[place] = function(window, **options)
+    if mode == "interior":
+        result[~fits] = np.nan if cval == nodata else cval
+    return result
+
+
+def windows_of(image, size, footprint, mode, cval, origin, anchor):
+    """Each pixel's box, the footprint, and where the box lies inside the image."""
     if footprint is None:
         footprint = np.ones(np.broadcast_to(size, image.ndim), bool)
     sides = np.array(footprint.shape)
@@ -29,16 +61,9 @@ def rank_filter(image, size=None, *, footprint=None, mode="reflect", cval=0, ori
     else:
         padded = np.full(image.shape + sides - 1, cval, image.dtype)
         padded[tuple(map(slice, before, before + image.shape))] = image
-    windows = sliding_window_view(padded, footprint.shape)
-    result = np.empty_like(image)
-    for row in np.ndindex(image.shape[:-1]):
-        values = windows[row].reshape(image.shape[-1], -1)
-        result[row] = _select(values if footprint.all() else values[:, footprint.ravel()], image[row], **selection)
-    if mode == "interior":
-        fits = np.zeros(image.shape, bool)
-        fits[tuple(map(slice, before, np.maximum(0, image.shape - sides + 1 + before)))] = True
-        result[~fits] = cval
-    return result
+    fits = np.zeros(image.shape, bool)
+    fits[tuple(map(slice, before, np.maximum(0, image.shape - sides + 1 + before)))] = True
+    return sliding_window_view(padded, footprint.shape), footprint, fits
 
 
 def _select(values, own, *, rank=None, percentile=None, nodata=None, holes="keep", even="upper"):

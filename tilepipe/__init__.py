@@ -7,7 +7,7 @@ from tilepipe.errors import InputError, OutputBusyError, RequestError, RunError,
 from tilepipe.version import __version__
 
 if TYPE_CHECKING:
-    from tilepipe.arrays import median_filter, percentile_filter, rank_filter
+    from tilepipe.arrays import median_filter, percentile_filter, rank_filter, window_filter
     from tilepipe.jobs import open, process
 
 __all__ = [
@@ -22,6 +22,7 @@ __all__ = [
     "percentile_filter",
     "process",
     "rank_filter",
+    "window_filter",
 ]
 
 # Imported on first use, so that `tilepipe --help` does not wait for NumPy and Dask.
@@ -29,6 +30,7 @@ _HOMES = {
     "median_filter": "arrays",
     "percentile_filter": "arrays",
     "rank_filter": "arrays",
+    "window_filter": "arrays",
     "open": "jobs",
     "process": "jobs",
 }

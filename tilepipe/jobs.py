@@ -14,8 +14,9 @@ import numpy as np
 from tilepipe.engine.executors import ClusterExecutor, Executor, ThreadExecutor
 from tilepipe.engine.plan import Plan, make_plan
 from tilepipe.engine.resources import cluster_resources, local_resources
-from tilepipe.engine.run import batches_at_once, run_plan
+from tilepipe.engine.run import batches_at_once, check_kernels, run_plan
 from tilepipe.errors import InputError, RequestError
+from tilepipe.filters.missing import make_missing_policy
 from tilepipe.filters.steps import StepSpec, parse_steps
 from tilepipe.geometry.regions import Region
 from tilepipe.io.array_layout import TileRecord
@@ -66,14 +67,15 @@ def process(
 ) -> dict[str, Any]:
     """Filter the image at `input` into a Zarr store at `output`, and return a report.
 
-    `steps` is a mapping such as `{"filter": "median", "size": 15}`, or a list of them to apply in turn. The keywords
-    are the command line's options. `scheduler` is the address of a running Dask cluster or a `Client` of one, which is
-    left open. `progress` is called with the pixels done and the pixels in all.
+    `steps` is a mapping such as `{"filter": "median", "size": 15}`, or a list of them to apply in turn. A filter is
+    a built-in's name, a function of a window, or "file.py:function". The keywords are the command line's options.
+    `scheduler` is the address of a running Dask cluster or a `Client` of one, which is left open. `progress` is called
+    with the pixels done and the pixels in all.
     """
     started = time.perf_counter()
     source, destination = open_source(input, series=series, level=level, array=array), local_path(output)
     check_output_path(destination, source.path)
-    parsed = parse_steps(steps, source.dtype)
+    parsed = parse_steps(steps, source.dtype, make_missing_policy(source.dtype, nodata, holes, source.nodata))
     with contextlib.ExitStack() as stack:
         client = None
         if scheduler is None:
@@ -144,6 +146,7 @@ def _write_tiles(plan: Plan, folder: Path, client: Any, progress: Progress) -> N
         progress(done, plan.pixels)
 
     with _executor(plan, client) as executor:
+        check_kernels(plan, executor)
         progress(0, plan.pixels)
         run_plan(plan, folder, executor, on_tile)
     assert done == plan.pixels, f"{done} of {plan.pixels} pixels were written"

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tilepipe.arrays.request import ArrayRequest
-from tilepipe.backends.choice import choose_backend, load_backend
+from tilepipe.backends.choice import check_runs_on, choose_backend, load_backend
 from tilepipe.errors import RequestError
 from tilepipe.filters.chain import plan_passes
 from tilepipe.geometry.edges import read_extended
@@ -26,32 +26,46 @@ def is_cupy(array: object) -> bool:
     return "cupy" in sys.modules and isinstance(array, sys.modules["cupy"].ndarray)
 
 
+def check_kernel(array: Any, request: ArrayRequest, backend: str) -> None:
+    from tilepipe.engine.spot_check import compare, take_samples
+
+    def read(region: Region) -> NDArray[Any]:
+        part = array[region.slices]
+        return np.asarray(part.get() if is_cupy(array) else part, request.dtype)
+
+    name, _ = choose_backend("cuda" if is_cupy(array) else backend)
+    compare(take_samples(read, array.shape, request.axes, [request.step], request.missing, name), [request.step])
+    request.awaits_check = False
+
+
 def filter_cupy(array: Any, request: ArrayRequest, backend: str, out: Any = None) -> Any:
     if backend == "cpu":
         raise RequestError("a CuPy array is filtered on its device; for backend='cpu' pass array.get()")
     choose_backend("cuda")
     from tilepipe.backends.cuda.arrays import filter_on_device
 
-    return filter_on_device(array, request.axes, request.passes, request.missing, out)
+    return filter_on_device(array, request.axes, request.passes, request.missing, request.result_type, out)
 
 
 def filter_numpy(array: NDArray[Any], request: ArrayRequest, backend: str, out: Any = None, *, threads: int = 0) -> Any:
-    """Writes straight into `out` where it can. The result has the array's type, byte order included."""
-    name, _ = choose_backend(backend)
+    """Writes straight into `out` where it can. A result of the array's type has its byte order too."""
+    name, reason = choose_backend(backend)
+    check_runs_on(name, reason, request.step)
+    dtype = array.dtype if request.result_type == request.dtype else request.result_type
     if not array.size:
-        return np.empty_like(array)
+        return np.empty_like(array, dtype)
     axes = request.axes
     source = axes.to_planes(array.astype(request.dtype, copy=False))
     if source.strides[-1] != source.itemsize or not source.flags.aligned:
         source = source.copy()
     is_direct = (
         isinstance(out, np.ndarray)
-        and out.dtype == request.dtype
+        and out.dtype == request.result_type
         and out.flags.carray
         and axes.is_in_order
         and not np.may_share_memory(out, array)
     )
-    result = out.reshape(source.shape) if is_direct else np.empty(source.shape, source.dtype)
+    result = out.reshape(source.shape) if is_direct else np.empty(source.shape, request.result_type)
     threads = threads or _thread_count()
     pieces = _pieces(source.shape, request.step.window.shape, threads if name == "cpu" else 1)
     if name == "cpu" and pieces.cell == source.shape:
@@ -59,7 +73,7 @@ def filter_numpy(array: NDArray[Any], request: ArrayRequest, backend: str, out: 
     else:
         filter_piece = partial(_filter_on_cpu if name == "cpu" else _filter_through_lane, source, result, request)
         _run_all(filter_piece, list(pieces), threads, name)
-    return out if is_direct else axes.from_planes(result, array.shape).astype(array.dtype, order="C", copy=False)
+    return out if is_direct else axes.from_planes(result, array.shape).astype(dtype, order="C", copy=False)
 
 
 def _thread_count() -> int:

@@ -1,13 +1,13 @@
 """The public functions: they check their arguments and hand the array to the code for its kind."""
 
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from tilepipe.arrays.eager import filter_cupy, filter_numpy, is_cupy
-from tilepipe.arrays.request import Arguments, make_request
+from tilepipe.arrays.eager import check_kernel, filter_cupy, filter_numpy, is_cupy
+from tilepipe.arrays.request import Arguments, ArrayRequest, make_request
 from tilepipe.backends.choice import BACKENDS
 from tilepipe.errors import RequestError, require_choice
 
@@ -43,7 +43,7 @@ def median_filter(
     - `anchor="corner"` puts each result at its window's first pixel.
     - `backend` is "cuda", "cpu", or "auto" for CUDA where it works.
     """
-    arguments = Arguments("median", None, size, footprint, origin, anchor, mode, cval, axes, nodata, holes, even)
+    arguments = Arguments("median", (), size, footprint, origin, anchor, mode, cval, axes, nodata, holes, even)
     return _filter(input, arguments, output, backend)
 
 
@@ -68,7 +68,8 @@ def rank_filter(
 
     Where only n of a window's N values are present, the rank becomes `rank * n // N`.
     """
-    arguments = Arguments("rank", rank, size, footprint, origin, anchor, mode, cval, axes, nodata, holes, even)
+    given = (("rank", rank),)
+    arguments = Arguments("rank", given, size, footprint, origin, anchor, mode, cval, axes, nodata, holes, even)
     return _filter(input, arguments, output, backend)
 
 
@@ -90,10 +91,52 @@ def percentile_filter(
     backend: str = "auto",
 ) -> Any:
     """Among a window's n values, that of rank `min(n - 1, int(n * percentile / 100))`. See `median_filter`."""
+    given = (("percentile", percentile),)
+    arguments = Arguments("percentile", given, size, footprint, origin, anchor, mode, cval, axes, nodata, holes, even)
+    return _filter(input, arguments, output, backend)
+
+
+def window_filter(
+    input: Any,
+    function: Callable[..., Any] | str,
+    size: Sizes | None = None,
+    footprint: Any = None,
+    output: Any = None,
+    mode: str = "reflect",
+    cval: float = 0,
+    origin: Sizes = 0,
+    *,
+    axes: Sizes | None = None,
+    nodata: float | None = None,
+    holes: str = "keep",
+    even: str = "upper",
+    anchor: str = "center",
+    backend: str = "auto",
+    args: Mapping[str, Any] | None = None,
+    **parameters: Any,
+) -> Any:
+    """The result of `function` for every window. See `median_filter` for the arguments that they share.
+
+    `function` is a built-in filter's name, "file.py:function", "file.cu:function", or a function that takes a window
+    and returns a number. It is traced into a kernel, so it must use NumPy's operations and cannot branch on a pixel.
+    It sees the window as float32, or as float64 for wider types, with NaN for missing pixels. Under a footprint that
+    is no box it gets the selected values, flat. A parameter named `xp` is given an array namespace.
+
+    The function's other parameters are given as keywords, or in `args` if their names are taken. With an `output`
+    type, results are rounded and saturated.
+    """
+    if twice := parameters.keys() & (args or {}).keys():
+        raise RequestError(f"{twice.pop()} is given twice")
+    given = (*(args or {}).items(), *parameters.items())
+    dtype = None if output is None else _output_type(output.dtype if _is_array(output) else output).str
     arguments = Arguments(
-        "percentile", percentile, size, footprint, origin, anchor, mode, cval, axes, nodata, holes, even
+        function, given, size, footprint, origin, anchor, mode, cval, axes, nodata, holes, even, dtype
     )
     return _filter(input, arguments, output, backend)
+
+
+def _is_array(output: Any) -> bool:
+    return hasattr(output, "shape") and not isinstance(output, type | np.dtype)
 
 
 def _filter(array: Any, arguments: Arguments, output: Any, backend: object) -> Any:
@@ -105,20 +148,27 @@ def _filter(array: Any, arguments: Arguments, output: Any, backend: object) -> A
         array = np.asarray(array)
     request = make_request(array.shape, array.dtype, arguments)
 
-    target = output if hasattr(output, "shape") and not isinstance(output, type | np.dtype) else None
+    target = output if _is_array(output) else None
     if target is not None and (is_lazy or is_cupy(target) != is_cupy(array) or target.shape != array.shape):
         raise RequestError("output must be a type, or for NumPy and CuPy input an array of the same kind and shape")
-    if is_lazy:
-        from tilepipe.arrays.lazy import filter_dask
-
-        result = filter_dask(array, request, backend)
-    else:
-        result = (filter_cupy if is_cupy(array) else filter_numpy)(array, request, backend, target)
+    result = _run(array, request, backend, target if request.conversion is None else None, is_lazy)
+    if request.conversion is not None:
+        result = _run(result, request.conversion, backend, target, is_lazy)
     if target is None:
         return result if output is None else result.astype(_output_type(output), copy=False)
     if result is not target:
         target[...] = result
     return target
+
+
+def _run(array: Any, request: ArrayRequest, backend: str, target: Any, is_lazy: bool) -> Any:
+    if is_lazy:
+        from tilepipe.arrays.lazy import filter_dask
+
+        return filter_dask(array, request, backend)
+    if request.awaits_check:
+        check_kernel(array, request, backend)
+    return (filter_cupy if is_cupy(array) else filter_numpy)(array, request, backend, target)
 
 
 def _output_type(output: Any) -> np.dtype[Any]:

@@ -1,6 +1,7 @@
 """Filters Dask arrays through `map_overlap`."""
 
 import dataclasses
+from functools import partial
 from typing import Any
 
 import dask.array
@@ -15,23 +16,22 @@ from tilepipe.errors import RequestError
 def filter_dask(array: Any, request: ArrayRequest, backend: str) -> Any:
     """Each block is filtered as an image of its own: where it ends the image, its edge is the true one, and elsewhere
     the results that its edge spoils are trimmed. Only `wrap` needs pixels from afar."""
+    dtype = array.dtype if request.result_type == request.dtype else request.result_type
     if not array.size:
-        return array
+        return array.astype(dtype)
     reach = request.axes.spread(request.step.window.reach, 0)
     chunks = tuple(
         (length,) if halo >= length else ensure_minimum_chunksize(max(1, halo), sizes)
         for halo, length, sizes in zip(reach, array.shape, array.chunks, strict=True)
     )
     result = dask.array.map_overlap(
-        _filter_block,
+        partial(_filter_block, request=request, backend=backend),
         array.rechunk(chunks),
         depth=tuple(halo if len(sizes) > 1 else 0 for halo, sizes in zip(reach, chunks, strict=True)),
         boundary="periodic" if request.step.mode == "wrap" else "none",
         allow_rechunk=False,
         token=f"{request.step.name}-filter",
-        meta=array._meta,
-        request=request,
-        backend=backend,
+        meta=array._meta.astype(dtype),
     )
     return result.rechunk(array.chunks)
 

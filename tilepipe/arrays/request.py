@@ -2,6 +2,7 @@
 
 import math
 import warnings
+from collections.abc import Hashable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -9,11 +10,15 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tilepipe.errors import RequestError
-from tilepipe.filters.chain import Pass, plan_passes
+from tilepipe.filters.catalogue import BUILT_IN, define, is_rank_filter, parameter_of
+from tilepipe.filters.chain import Pass, Step, pixels_after, plan_passes
+from tilepipe.filters.formula import Neighbourhood, WindowOptions, make_program_filter
 from tilepipe.filters.missing import MissingPolicy, make_missing_policy
-from tilepipe.filters.rank import RankFilter, make_rank_filter
+from tilepipe.filters.rank import check_even, make_rank_filter
+from tilepipe.filters.statistics import conversion
+from tilepipe.filters.tracing.state import state_of
 from tilepipe.geometry.axes import WindowAxes
-from tilepipe.geometry.pixels import native_type
+from tilepipe.geometry.pixels import native_type, parse_type
 from tilepipe.geometry.regions import Region, Shape
 from tilepipe.geometry.windows import make_window, whole_numbers
 
@@ -23,14 +28,15 @@ _SHORT_AXIS = 16
 
 # Checking the arguments takes as long as filtering a few megapixels, so those of recent calls are remembered.
 _MOST_REMEMBERED = 256
-_PLAIN_TYPES = frozenset({int, float, str, type(None)})
+# From this size, the first call with a traced function compares its kernel with it.
+_LEAST_CHECKED_PIXELS = 2**22
 
 
 class Arguments(NamedTuple):
     """As the user gave them."""
 
-    name: str
-    parameter: object = None
+    function: object
+    parameters: tuple[tuple[str, Any], ...] = ()
     size: object = None
     footprint: object = None
     origin: object = 0
@@ -41,15 +47,23 @@ class Arguments(NamedTuple):
     nodata: object = None
     holes: object = "keep"
     even: object = "upper"
+    dtype: object = None
 
 
-@dataclass(frozen=True)
+@dataclass
 class ArrayRequest:
-    step: RankFilter
+    step: Step
     missing: MissingPolicy
     axes: WindowAxes
     dtype: np.dtype[Any]  # native
     shape: Shape
+    awaits_check: bool = False
+    # What gives a rank filter's result the type that was asked for.
+    conversion: "ArrayRequest | None" = None
+
+    @cached_property
+    def result_type(self) -> np.dtype[Any]:
+        return pixels_after([self.step], self.dtype, self.missing)[0]
 
     @cached_property
     def passes(self) -> list[Pass]:
@@ -58,13 +72,14 @@ class ArrayRequest:
         return plan_passes([self.step], whole.shape, whole, whole)
 
 
-_remembered: dict[tuple[Shape, np.dtype[Any], str], ArrayRequest] = {}
+_remembered: dict[tuple[Shape, np.dtype[Any], Hashable], ArrayRequest] = {}
 
 
 def make_request(shape: Shape, dtype: np.dtype[Any], arguments: Arguments) -> ArrayRequest:
-    if not all(type(each) in _PLAIN_TYPES or _is_plain_tuple(each) for each in arguments):
+    state = None if _names_file(arguments) else state_of(*arguments)
+    if state is None:
         return _checked_request(shape, dtype, arguments)
-    key = shape, dtype, repr(tuple(arguments))  # equality would take -0.0 for 0.0
+    key = shape, dtype, state
     request = _remembered.get(key)
     if request is None:
         if len(_remembered) >= _MOST_REMEMBERED:
@@ -73,27 +88,41 @@ def make_request(shape: Shape, dtype: np.dtype[Any], arguments: Arguments) -> Ar
     return request
 
 
-def _is_plain_tuple(value: object) -> bool:
-    return type(value) is tuple and all(type(each) is int for each in value)
+def _names_file(arguments: Arguments) -> bool:
+    function, parameters = arguments[:2]
+    return isinstance(function, str) and (function not in BUILT_IN or any(type(each) is str for _, each in parameters))
 
 
 def _checked_request(shape: Shape, dtype: np.dtype[Any], arguments: Arguments) -> ArrayRequest:
-    name, parameter, size, footprint, origin, anchor, mode, cval, axes, nodata, holes, even = arguments
+    function, parameters, size, footprint, origin, anchor, mode, cval, axes, nodata, holes, even, output = arguments
     if any(map(math.isnan, shape)):
         raise RequestError("the array's chunk sizes are unknown; call its compute_chunk_sizes() first")
-    native = native_type(dtype)
+    native, wanted = native_type(dtype), None if output is None else parse_type("output", output)
+    missing = make_missing_policy(native, nodata, holes)
     filtered = _checked_axes(axes, len(shape))
     if size is not None and not isinstance(footprint, str | None):
         warnings.warn("ignoring size because footprint is set", UserWarning, stacklevel=5)  # as SciPy does
         size = None
-    window = make_window(len(filtered), size, footprint, origin, anchor)
+    definition = None if is_rank_filter(function) else define(function, dict(parameters))
+    options = WindowOptions(size, footprint, origin, anchor)
+    window = definition.window(len(filtered), options) if definition else make_window(len(filtered), *options)
     moving = [axis for axis, side in zip(filtered, window.shape, strict=True) if side > 1]
     still = sorted(set(range(len(shape))) - set(moving), key=lambda axis: (shape[axis] < _SHORT_AXIS, -axis))
     spatial = sorted(moving + still[: max(0, 2 - len(moving))])
     zyx = (None,) * (3 - len(spatial)) + tuple(spatial)
-    window = window.on_axes([filtered.index(axis) if axis in filtered else None for axis in zyx])
-    step = make_rank_filter(name, parameter, window, native, mode=mode, cval=cval, even=even)
-    return ArrayRequest(step, make_missing_policy(native, nodata, holes), WindowAxes(len(shape), zyx), native, shape)
+    around = Neighbourhood(
+        window, [filtered.index(axis) if axis in filtered else None for axis in zyx], native, missing
+    )
+    image = missing, WindowAxes(len(shape), zyx), native, shape
+    if definition is not None:
+        check_even(even, definition.name)
+        program = make_program_filter(definition, around, mode=mode, cval=cval, dtype=wanted)
+        is_long = math.prod(shape) >= _LEAST_CHECKED_PIXELS
+        return ArrayRequest(program, *image, awaits_check=is_long and program.original is not None)
+    parameter = parameter_of(str(function), dict(parameters))
+    step = make_rank_filter(str(function), parameter, around.window, native, mode=mode, cval=cval, even=even)
+    converting = conversion(step, native, missing, wanted)
+    return ArrayRequest(step, *image, conversion=None if converting is None else ArrayRequest(converting, *image))
 
 
 def _checked_axes(axes: object, ndim: int) -> Shape:

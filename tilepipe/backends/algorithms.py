@@ -18,6 +18,10 @@ WIDE_TILE_SORT = "tile sort in global memory"
 HISTOGRAM = "column histograms"
 BISECTION = "bisection"
 PIVOT = "sliding pivot"
+SCANS = "prefix and suffix scans"
+SEPARABLE = "one pass an axis"
+LOOPS = "loops over the window"
+POINTWISE = "pixel by pixel"
 
 # The most pixels in a window for which a network is fastest, by bytes a pixel: on one Zen 5 core, and on an H200.
 # For a footprint the alternative is slower, and on a GPU a box of several layers shares more in a tile sort.

@@ -1,19 +1,21 @@
 """What every back end offers, and the running of a chain of passes, which they share."""
 
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Sequence
 from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
 
-from tilepipe.filters.chain import Pass
+from tilepipe.backends.programs.runner import ProgramRunner
+from tilepipe.errors import RunError
+from tilepipe.filters.chain import Pass, pixels_after
 from tilepipe.filters.missing import MissingPolicy
-from tilepipe.filters.rank import RankFilter
+from tilepipe.filters.program import ProgramFilter
 from tilepipe.geometry.regions import Shape
 
 
-class Backend(ABC):
+class Backend(ProgramRunner):
     """Arrays have the axes (plane, z, y, x), native byte order and adjacent pixels along x."""
 
     name: ClassVar[str]
@@ -26,19 +28,33 @@ class Backend(ABC):
         """Filter an array in the back end's own memory. `out` must not overlap `source`."""
         for done, current in enumerate(passes, 1):
             step, shape = current.step, (len(source), *current.shape)
-            result = out if out is not None and done == len(passes) else self._empty(shape, source.dtype)
-            self._filter(source, result, step, current.offset, missing)
+            dtype, missing_after = pixels_after([step], source.dtype, missing)
+            result = out if out is not None and done == len(passes) else self._empty(shape, dtype)
+            if not isinstance(step, ProgramFilter):
+                self._filter(source, result, step, current.offset, missing)
+            elif len(step.program.results) == 1:
+                self._run_program(source, [result], step, current.offset, missing)
+            else:
+                self._run_unmarked(source, result, step, current, missing)
             for region in current.blanked:
-                self._fill(result[:, *region.slices], step.cval)
-            source = result
+                self._fill(result[:, *region.slices], step.blank)
+            source, missing = result, missing_after
         return source
+
+    def _run_unmarked(self, source: Any, out: Any, step: ProgramFilter, current: Pass, missing: MissingPolicy) -> None:
+        """For a type that cannot mark a missing result. Only the pixels can tell whether there will be one."""
+        is_missing = self._empty(out.shape, np.dtype(bool))
+        self._run_program(source, [out, is_missing], step, current.offset, missing)
+        for region in current.blanked:
+            self._fill(is_missing[:, *region.slices], False)
+        if is_missing.any():
+            raise RunError(
+                f"{step.name} gives a missing or NaN result for some pixels, which {step.dtype} cannot mark; "
+                "use --dtype float32"
+            )
 
     @abstractmethod
     def _empty(self, shape: Shape, dtype: np.dtype[Any]) -> Any: ...
 
     @abstractmethod
     def _fill(self, array: Any, value: float) -> None: ...
-
-    @abstractmethod
-    def _filter(self, source: Any, out: Any, step: RankFilter, offset: Shape, missing: MissingPolicy) -> None:
-        """Fill `out` with the results of the windows whose first begins at `offset` in `source`."""

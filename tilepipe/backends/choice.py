@@ -8,9 +8,12 @@ import numpy as np
 from tilepipe.backends import algorithms
 from tilepipe.backends.base import Backend
 from tilepipe.backends.cuda.device import Device, visible_devices
+from tilepipe.backends.programs.lowering import stages_of
+from tilepipe.backends.programs.stages import Ranking, Separable, Stencil, Sweep
 from tilepipe.errors import RequestError, require_choice
+from tilepipe.filters.chain import Step
 from tilepipe.filters.missing import MissingPolicy
-from tilepipe.filters.rank import RankFilter
+from tilepipe.filters.program import ProgramFilter
 
 BACKENDS = ("auto", "cuda", "cpu")
 
@@ -38,8 +41,17 @@ def load_backend(name: str) -> Backend:
     return CpuBackend()
 
 
-def algorithm_for(step: RankFilter, dtype: np.dtype[Any], missing: MissingPolicy, device: Device | None) -> str:
+def check_runs_on(backend: str, reason: str, step: Step) -> None:
+    if backend == "cpu" and isinstance(step, ProgramFilter) and step.needs_cuda:
+        raise RequestError(
+            f"{step.name} is CUDA code, which the cpu back end ({reason}) cannot run; use a GPU, or write it in NumPy"
+        )
+
+
+def algorithm_for(step: Step, dtype: np.dtype[Any], missing: MissingPolicy, device: Device | None) -> str:
     """What will compute `step` on `device`, or for None on a CPU."""
+    if isinstance(step, ProgramFilter):
+        return _program_algorithms(step, dtype, missing, device)
     rank, share = step.rule.among(step.window.count), algorithms.compile_share(step)
     if device is None:
         has_network = algorithms.cpu_network_rows(step.window, rank, dtype, share)
@@ -48,3 +60,15 @@ def algorithm_for(step: RankFilter, dtype: np.dtype[Any], missing: MissingPolicy
 
     pixels = Pixels(dtype, missing.nodata is not None)
     return choose_variant(step.window, rank, pixels, device, share).algorithm
+
+
+def _program_algorithms(
+    step: ProgramFilter, dtype: np.dtype[Any], missing: MissingPolicy, device: Device | None
+) -> str:
+    stages, names = stages_of(step.program), []
+    for stage in *stages.fields, stages.last:
+        if isinstance(stage, Ranking):
+            names.append(algorithm_for(stage.step, dtype, missing, device))
+        elif not isinstance(stage, Stencil) or stage.planes:
+            names.append({Sweep: algorithms.SCANS, Separable: algorithms.SEPARABLE}.get(type(stage), algorithms.LOOPS))
+    return " and ".join(dict.fromkeys(names)) or algorithms.POINTWISE

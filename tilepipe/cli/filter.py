@@ -6,7 +6,7 @@ import click
 
 from tilepipe.cli.options import backend_option, debug_option, image_options, options, quiet_option, whole_numbers
 
-_STEP_KEYS = ("size", "footprint", "origin", "anchor", "mode", "cval", "even", "percentile", "rank")
+_STEP_KEYS = ("size", "footprint", "origin", "anchor", "mode", "cval", "even", "percentile", "rank", "dtype")
 
 _job_options = options(
     click.argument("input"),
@@ -24,6 +24,7 @@ _job_options = options(
     click.option("--nodata", default="auto", metavar="auto|none|VALUE", help="Left out of windows, as NaN always is."),
     click.option("--holes", default="keep", metavar="keep|fill", help="Whether missing pixels stay missing (default)."),
     click.option("--even", metavar="upper|mean", help="The median of an even count.  [default: upper]"),
+    click.option("--dtype", metavar="TYPE", help="The output's type, as in uint16; results round and saturate."),
     image_options,
     click.option("--layout", default="auto", metavar="auto|array", help="array is a bare Zarr array."),
     backend_option,
@@ -53,22 +54,31 @@ def median(**arguments: Any) -> None:
 @click.argument("name")
 @click.option("--percentile", metavar="P", help="For the percentile filter: 0 to 100.")
 @click.option("--rank", metavar="R", help="For the rank filter: 0 is the least value, -1 the greatest.")
+@click.option("--arg", multiple=True, metavar="NAME=VALUE", help="A parameter: a number, a list, text or FILE.npy.")
 @_job_options
 def filter_command(**arguments: Any) -> None:
-    """Apply the filter NAME: median, percentile or rank."""
+    """Apply the filter NAME to a TIFF or Zarr image.
+
+    \b
+    NAME is your own function of a window, as file.py:function or file.cu:function, or one of
+      median, percentile, rank, min, max, range, sum, mean, std, stability, majority,
+      despike (--arg threshold=T), gaussian (--arg sigma=S), convolve (--arg weights=FILE.npy)
+    """
     _run(**arguments)
 
 
-def _run(name: str, input: str, output: str, quiet: bool, **arguments: Any) -> None:
+def _run(name: str, input: str, output: str, quiet: bool, arg: tuple[str, ...] = (), **arguments: Any) -> None:
     from tilepipe.cli.progress import reporting, summary
+    from tilepipe.filters.arguments import parse_arguments
     from tilepipe.jobs import process
 
     given = {key: arguments.pop(key, None) for key in _STEP_KEYS}
-    if given["size"] is None and given["footprint"] in (None, "box", "disk"):
+    if given["size"] is None and given["footprint"] in (None, "box", "disk") and name not in ("convolve", "gaussian"):
         raise click.UsageError("The window needs a size, as in --size 15.", click.get_current_context())
     if given["cval"] is not None and given["mode"] not in ("constant", "grid-constant", "interior"):
         raise click.UsageError("--cval needs --mode constant or interior.", click.get_current_context())
-    step = {"filter": name, **{key: value for key, value in given.items() if value is not None}}
+    step = {"filter": name, "args": parse_arguments(arg)}
+    step.update({key: value for key, value in given.items() if value is not None})
     with reporting(quiet) as progress:
         report = process(input, output, step, progress=progress, **arguments)
     if arguments["dry_run"]:

@@ -9,9 +9,8 @@ from typing import Any
 import dask
 
 from tilepipe.errors import RunError
-from tilepipe.io.array_layout import TileRecord
 
-Listener = Callable[[TileRecord | BaseException], None]
+Listener = Callable[[Any], None]
 
 _WORKERLESS_SECONDS = 60
 
@@ -19,7 +18,7 @@ _WORKERLESS_SECONDS = 60
 class Executor(ABC):
     @abstractmethod
     def submit(self, tiles: list[Any], listener: Listener) -> None:
-        """Start on delayed tiles. `listener` is told, from any thread, of each one's record or of what went wrong."""
+        """Start on delayed tiles. `listener` is told, from any thread, of each one's result or of what went wrong."""
 
     @abstractmethod
     def check(self) -> None:

@@ -8,15 +8,15 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from tilepipe.backends.choice import algorithm_for
+from tilepipe.backends.choice import algorithm_for, check_runs_on
 from tilepipe.backends.cpu.tile_shape import scratch_bytes
 from tilepipe.engine.memory import Schedule, projected_bytes
 from tilepipe.engine.resources import Resources, positive
 from tilepipe.engine.tiling import Tiler
 from tilepipe.errors import RequestError, require_choice
-from tilepipe.filters.chain import halo_of
+from tilepipe.expressions.graph import DType
+from tilepipe.filters.chain import Step, halo_of, pixels_after
 from tilepipe.filters.missing import MissingPolicy, make_missing_policy
-from tilepipe.filters.rank import RankFilter
 from tilepipe.geometry.axes import WindowAxes
 from tilepipe.geometry.axis_names import name_axes, window_axes
 from tilepipe.geometry.regions import format_bytes, format_shape
@@ -33,7 +33,7 @@ LAYOUTS = ("auto", "array")
 class Plan:
     source: Source
     output: Path
-    steps: tuple[RankFilter, ...]
+    steps: tuple[Step, ...]
     missing: MissingPolicy
     axes: WindowAxes
     layout: ArrayLayout
@@ -82,7 +82,7 @@ class Plan:
             ("workers", str(resources)),
             ("memory", f"up to {format_bytes(self.memory_bytes)} of {format_bytes(resources.memory_limit)} allowed"),
             ("output", f"{self.output} (Zarr v3, a shard a tile, chunks of {format_shape(self.layout.chunk)}, zstd)"),
-            ("disk", f"{format_bytes(self.pixels * source.dtype.itemsize)} before compression"),
+            ("disk", f"{format_bytes(self.pixels * self.layout.dtype.itemsize)} before compression"),
             *(("note", note) for note in self.notes),
         ]
         return "\n".join(f"{label:<9} {text}" for label, text in rows)
@@ -91,7 +91,7 @@ class Plan:
 def make_plan(
     source: Source,
     output: Path,
-    steps: tuple[RankFilter, ...],
+    steps: tuple[Step, ...],
     resources: Resources,
     *,
     nodata: object,
@@ -105,6 +105,11 @@ def make_plan(
     missing = make_missing_policy(source.dtype, nodata, holes, source.nodata)
     if source.unread_missing and nodata == "auto":
         raise RequestError(f"{source.path} has {source.unread_missing}, which is not read; give --nodata VALUE or none")
+    for step in steps:
+        check_runs_on(resources.backend, resources.reason, step)
+    # What each step is given, and then what the last one gives.
+    pixels = [pixels_after(steps[:done], source.dtype, missing) for done in range(len(steps) + 1)]
+    dtype, marked = pixels[-1]
     names, guesses = name_axes(source.shape, source.axis_names, axes)
     is_deep = any(step.window.shape[0] > 1 for step in steps) or (
         tile is not None and len(whole_numbers("tile", tile)) == 3
@@ -112,7 +117,9 @@ def make_plan(
     spatial, z_guess = window_axes(names, is_deep)
 
     tiler = Tiler(source.shape, source.grain, spatial.spread(halo_of(steps), 0), spatial)
-    schedule, memory = _fit_memory(tiler, source, steps, resources, tile, positive("batch", batch))
+    schedule, memory = _fit_memory(
+        tiler, source, steps, [each for each, _ in pixels], resources, tile, positive("batch", batch)
+    )
     notes = [*source.notes, *guesses, *z_guess]
     if nodata == "auto" and missing.nodata is not None and not math.isnan(missing.nodata):
         notes.append(f"the input declares {missing.nodata} as nodata, so it is left out; --nodata none filters it too")
@@ -120,7 +127,7 @@ def make_plan(
     if repeats >= 4 and source.decoded_grain_bytes:
         remedy = "a higher --memory-limit" if tile is None else "a larger --tile"
         notes.append(f"each stored block is decoded about {repeats:.0f} times; {remedy} would be faster")
-    size, free = math.prod(source.shape) * source.dtype.itemsize, shutil.disk_usage(nearest_folder(output)).free
+    size, free = math.prod(source.shape) * dtype.itemsize, shutil.disk_usage(nearest_folder(output)).free
     if size > free:
         notes.append(f"the output may not fit: {format_bytes(size)} before compression, {format_bytes(free)} free")
     return Plan(
@@ -129,25 +136,33 @@ def make_plan(
         steps=steps,
         missing=missing,
         axes=spatial,
-        layout=ArrayLayout(schedule.tiles, tiler.chunk(schedule.tiles.cell), source.dtype, names, missing.nodata),
+        layout=ArrayLayout(schedule.tiles, tiler.chunk(schedule.tiles.cell), dtype, names, marked.nodata),
         schedule=schedule,
         resources=resources,
-        algorithms=tuple(algorithm_for(step, source.dtype, missing, resources.device) for step in steps),
+        algorithms=tuple(algorithm_for(step, *pixels[done], resources.device) for done, step in enumerate(steps)),
         memory_bytes=memory,
         notes=tuple(notes),
     )
 
 
 def _fit_memory(
-    tiler: Tiler, source: Source, steps: tuple[RankFilter, ...], resources: Resources, tile: object, batch: int | None
+    tiler: Tiler,
+    source: Source,
+    steps: tuple[Step, ...],
+    dtypes: list[DType],
+    resources: Resources,
+    tile: object,
+    batch: int | None,
 ) -> tuple[Schedule, int]:
-    # A thread holds one stored block before and after decoding, and on a CPU the kernel's scratch.
-    fixed = 2 * source.decoded_grain_bytes
-    if resources.backend == "cpu":
-        fixed += max(scratch_bytes(step.window, source.dtype) for step in steps)
     least = math.inf
     for schedule in tiler.schedules(tile, batch, resources.backend, resources.threads):
-        memory = projected_bytes(schedule, resources, source.dtype.itemsize, fixed)
+        # A thread holds one stored block before and after decoding, and on a CPU the kernels' scratch.
+        fixed = 2 * source.decoded_grain_bytes
+        if resources.backend == "cpu":
+            spatial = tiler.axes.pick(schedule.tiles.cell, 1)
+            shape = (math.prod(schedule.tiles.cell) // math.prod(spatial), *spatial)
+            fixed += max(scratch_bytes(step, dtypes[done], shape) for done, step in enumerate(steps))
+        memory = projected_bytes(schedule, resources, max(dtype.itemsize for dtype in dtypes), fixed)
         if memory <= resources.memory_limit:
             return schedule, memory
         least = min(least, memory)

@@ -1,10 +1,17 @@
 """What each step of a chain computes so that one tile comes out as it would from the whole image."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
 
+import numpy as np
+
+from tilepipe.filters.missing import MissingPolicy
+from tilepipe.filters.program import ProgramFilter
 from tilepipe.filters.rank import RankFilter
 from tilepipe.geometry.regions import Region, Shape
+
+Step = RankFilter | ProgramFilter
 
 
 @dataclass(frozen=True)
@@ -12,21 +19,31 @@ class Pass:
     """One step over one block, in z, y, x.
 
     The first result's window begins at `offset` in the block, and the step's mode supplies what windows need from
-    beyond the block. The `blanked` regions of the result, which has `shape`, are set to the step's `cval`.
+    beyond the block. The `blanked` regions of the result, which has `shape`, are set to the step's `blank`.
     """
 
-    step: RankFilter
+    step: Step
     offset: Shape
     shape: Shape
     blanked: tuple[Region, ...] = ()
 
 
-def halo_of(steps: Sequence[RankFilter]) -> Shape:
+def pixels_after(
+    steps: Sequence[Step], dtype: np.dtype[Any], missing: MissingPolicy
+) -> tuple[np.dtype[Any], MissingPolicy]:
+    """The type of what `steps` make of pixels of `dtype`, and how its missing pixels are marked."""
+    for step in reversed(steps):
+        if isinstance(step, ProgramFilter):
+            return step.dtype, replace(missing, nodata=step.nodata)
+    return dtype, missing
+
+
+def halo_of(steps: Sequence[Step]) -> Shape:
     """Pixels needed on each side of a tile. Both sides get the longer reach: a reflection takes from the other one."""
     return tuple(sum(step.window.reach[axis] for step in steps) for axis in range(3))
 
 
-def plan_passes(steps: Sequence[RankFilter], image: Shape, block: Region, tile: Region) -> list[Pass]:
+def plan_passes(steps: Sequence[Step], image: Shape, block: Region, tile: Region) -> list[Pass]:
     """The passes from `block`, which is the whole image or holds `tile` and its halo, down to `tile`."""
     whole = Region.whole(image)
     passes = []

@@ -1,6 +1,5 @@
 """Median, percentile and rank filters."""
 
-import hashlib
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -47,14 +46,16 @@ class RankFilter:
             return UPPER_MIDDLE
         return RankRule(float(self.parameter), 0.0, 100.0 if self.name == "percentile" else float(self.window.count))
 
+    @property
+    def blank(self) -> Number:
+        """The result where an `interior` window leaves the image."""
+        return self.cval
+
     def to_json(self) -> dict[str, Any]:
-        packed = self.window.packed_footprint
         return {
             "filter": self.name,
             **({} if self.parameter is None else {self.name: self.parameter}),
-            "size": list(self.window.shape),
-            "origin": [before - side // 2 for before, side in zip(self.window.before, self.window.shape, strict=True)],
-            "footprint": "box" if packed is None else f"sha256:{hashlib.sha256(packed).hexdigest()}",
+            **self.window.to_json(),
             "mode": self.mode,
             "cval": json_number(self.cval),
             "even": self.even,
@@ -71,20 +72,23 @@ def make_rank_filter(
 ) -> RankFilter:
     """Check a user's arguments against the image's type."""
     mode = parse_mode(mode)
-    even = require_choice("even", even, EVEN_RULES)
-    if even == "mean" and name != "median":
-        raise RequestError(f"even 'mean' averages the two middles of a median; a {name} filter has no use for it")
+    even = check_even(even, name)
     constant = as_number("cval", cval)
     pixel = require_pixel("cval", constant if mode in CONSTANT_MODES else 0, dtype)
     return RankFilter(name, window, _checked_parameter(name, parameter, window), mode, as_number("cval", pixel), even)
+
+
+def check_even(even: object, name: str) -> str:
+    rule = require_choice("even", even, EVEN_RULES)
+    if rule == "mean" and name != "median":
+        raise RequestError(f"even 'mean' averages the two middles of a median; the {name} filter has no use for it")
+    return rule
 
 
 def _checked_parameter(name: str, parameter: object, window: Window) -> Number | None:
     """Negative values count from the top, as in SciPy."""
     if name == "median":
         return None
-    if parameter is None:
-        raise RequestError(f"the {name} filter needs its {name}, as in --{name} 10")
     value = as_number(name, parameter)
     if name == "percentile":
         if not -100 <= value <= 100:

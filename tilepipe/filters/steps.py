@@ -2,18 +2,24 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from tilepipe.errors import RequestError, first_line, require_choice
-from tilepipe.filters.rank import RANK_FILTERS, RankFilter, make_rank_filter
+from tilepipe.errors import RequestError
+from tilepipe.filters.arguments import read_npy
+from tilepipe.filters.catalogue import PARAMETERS, define, is_rank_filter, parameter_of
+from tilepipe.filters.chain import Step, pixels_after
+from tilepipe.filters.formula import Neighbourhood, WindowOptions, make_program_filter
+from tilepipe.filters.missing import MissingPolicy
+from tilepipe.filters.rank import check_even, make_rank_filter
+from tilepipe.filters.statistics import conversion
+from tilepipe.geometry.pixels import parse_type
 from tilepipe.geometry.windows import make_window, whole_numbers
 
 StepSpec = Mapping[str, Any]
 
-_DEFAULTS = {
+_DEFAULTS: dict[str, Any] = {
     "size": None,
     "footprint": "box",
     "origin": 0,
@@ -21,35 +27,71 @@ _DEFAULTS = {
     "mode": "reflect",
     "cval": 0,
     "even": "upper",
+    "dtype": None,
+    "args": {},
 }
 
 
-def parse_steps(specs: StepSpec | Sequence[StepSpec], dtype: np.dtype[Any]) -> tuple[RankFilter, ...]:
+def parse_steps(
+    specs: StepSpec | Sequence[StepSpec], dtype: np.dtype[Any], missing: MissingPolicy | None = None
+) -> tuple[Step, ...]:
+    """`dtype` and `missing` describe the pixels that the first step gets."""
     listed = [specs] if isinstance(specs, Mapping) else specs
     if not isinstance(listed, Sequence) or not listed or not all(isinstance(spec, Mapping) for spec in listed):
         raise RequestError(f"steps {specs!r} must be a list of mappings, like [{{'filter': 'median', 'size': 15}}]")
-    steps = tuple(_parse_step(spec, dtype) for spec in listed)
+    steps: list[Step] = []
+    for spec in listed:
+        steps += _parse_step(spec, *pixels_after(steps, dtype, missing or MissingPolicy()))
     if len({step.mode == "wrap" for step in steps}) > 1:
         raise RequestError("mode 'wrap' must apply to every step of a chain or to none")
-    return steps
+    return tuple(steps)
 
 
-def _parse_step(spec: StepSpec, dtype: np.dtype[Any]) -> RankFilter:
-    name = require_choice("filter", spec.get("filter"), RANK_FILTERS)
-    known = ["filter", *([] if name == "median" else [name]), *_DEFAULTS]
-    for key in spec:
-        if key not in known:
-            raise RequestError(f"the {name} filter takes no {key!r}; it takes: {', '.join(known[1:])}")
+def _parse_step(spec: StepSpec, dtype: np.dtype[Any], missing: MissingPolicy) -> list[Step]:
     given = {**_DEFAULTS, **spec}
+    function, arguments = given.get("filter"), _arguments(given)
+    wanted = None if given["dtype"] is None else parse_type("dtype", given["dtype"])
     size, origin = (_lone_or_several(key, given[key]) for key in ("size", "origin"))
-    footprint = _load_footprint(given["footprint"])
-    ndim = np.ndim(footprint) or (len(size) if isinstance(size, tuple) else 2)
+    options = WindowOptions(size, _load_footprint(given["footprint"]), origin, given["anchor"])
+    edges = {"mode": given["mode"], "cval": given["cval"]}
+    if not is_rank_filter(function):
+        definition = define(function, arguments)
+        check_even(given["even"], definition.name)
+        ndim, axes = _axes(options, definition.ndim)
+        around = Neighbourhood(definition.window(ndim, options), axes, dtype, missing)
+        return [make_program_filter(definition, around, **edges, dtype=wanted)]
+
+    name, (ndim, axes) = str(function), _axes(options)
+    window = make_window(ndim, *options).on_axes(axes)
+    step = make_rank_filter(name, parameter_of(name, arguments), window, dtype, **edges, even=given["even"])
+    converting = conversion(step, dtype, missing, wanted)
+    return [step] if converting is None else [step, converting]
+
+
+def _arguments(given: StepSpec) -> dict[str, Any]:
+    """A built-in filter's parameter may also stand beside its name."""
+    function, arguments = given.get("filter"), given["args"]
+    if not isinstance(arguments, Mapping) or not all(isinstance(key, str) for key in arguments):
+        raise RequestError(f"args {arguments!r} must be a mapping from names to values")
+    own = PARAMETERS.get(function, ())[:1] if isinstance(function, str) else ()
+    known = [*own, *_DEFAULTS]
+    for key in given:
+        if key != "filter" and key not in known:
+            name = getattr(function, "__name__", function)
+            raise RequestError(f"the {name} filter takes no {key!r}; it takes: {', '.join(known)}")
+        if key in own and key in arguments:
+            raise RequestError(f"{key} is given twice")
+    return {**arguments, **{key: given[key] for key in own if key in given}}
+
+
+def _axes(options: WindowOptions, implied: int | None = None) -> tuple[int, tuple[int | None, ...]]:
+    """How many axes the window has, and which of them are z, y and x."""
+    ndim = implied
+    if ndim is None:
+        ndim = np.ndim(options.footprint) or (len(options.size) if isinstance(options.size, tuple) else 2)
     if ndim not in (2, 3):
         raise RequestError(f"the window has {ndim} axes; it must have two (y, x) or three (z, y, x)")
-    window = make_window(ndim, size, footprint, origin, given["anchor"]).on_axes((None, 0, 1, 2)[ndim - 2 : ndim + 1])
-    return make_rank_filter(
-        name, given.get(name), window, dtype, mode=given["mode"], cval=given["cval"], even=given["even"]
-    )
+    return ndim, (None, 0, 1, 2)[ndim - 2 : ndim + 1]
 
 
 def _lone_or_several(name: str, value: object) -> int | tuple[int, ...] | None:
@@ -62,10 +104,4 @@ def _lone_or_several(name: str, value: object) -> int | tuple[int, ...] | None:
 def _load_footprint(footprint: Any) -> Any:
     if not isinstance(footprint, str | os.PathLike) or footprint in ("box", "disk"):
         return footprint
-    try:
-        with Path(footprint).open("rb") as file:
-            return np.lib.format.read_array(file, allow_pickle=False)
-    except (OSError, ValueError, EOFError, MemoryError) as error:
-        raise RequestError(
-            f"footprint {os.fspath(footprint)!r} is not 'box', 'disk' or a readable .npy file: {first_line(error)}"
-        ) from error
+    return read_npy("footprint", footprint, "'box', 'disk' or ")

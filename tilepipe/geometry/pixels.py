@@ -18,6 +18,14 @@ def native_type(dtype: np.dtype[Any]) -> np.dtype[Any]:
     return np.dtype(f"{dtype.kind}{dtype.itemsize}")
 
 
+def parse_type(name: str, value: Any) -> np.dtype[Any]:
+    try:
+        dtype = np.dtype(value)
+    except (TypeError, ValueError, SyntaxError):
+        raise RequestError(f"{name} {value!r} is no type; use one such as uint16 or float32") from None
+    return native_type(dtype)
+
+
 def as_number(name: str, value: Any) -> Number:
     """A plain int or float. Integers never pass through a float, which would round those past 2^53."""
     if getattr(value, "ndim", None) == 0:

@@ -1,5 +1,6 @@
 """The neighbourhood that a filter looks at."""
 
+import hashlib
 import math
 import operator
 from collections.abc import Iterable, Sequence
@@ -58,6 +59,14 @@ class Window:
             return Window(shape, before)
         kept = [axis for axis in axes if axis is not None]
         return Window(shape, before, np.packbits(np.moveaxis(self.footprint, kept, range(len(kept)))).tobytes())
+
+    def to_json(self) -> dict[str, Any]:
+        packed = self.packed_footprint
+        return {
+            "size": list(self.shape),
+            "origin": [before - side // 2 for before, side in zip(self.before, self.shape, strict=True)],
+            "footprint": "box" if packed is None else f"sha256:{hashlib.sha256(packed).hexdigest()}",
+        }
 
     def __str__(self) -> str:
         sides = format_shape(self.shape[1:] if len(self.shape) == 3 and self.shape[0] == 1 else self.shape)

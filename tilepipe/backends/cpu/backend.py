@@ -12,13 +12,18 @@ from tilepipe.backends.cpu.bisection import run_bisection
 from tilepipe.backends.cpu.histogram import run_histogram
 from tilepipe.backends.cpu.network import CELL, run_network
 from tilepipe.backends.cpu.pixels import make_selection
+from tilepipe.backends.cpu.scan import LANES, run_scan
+from tilepipe.backends.cpu.stencil import run_stencil
+from tilepipe.backends.cpu.tile_shape import piece_pixels
 from tilepipe.backends.cpu.tile_sort import run_tile_sort
 from tilepipe.backends.keys import bits_type
+from tilepipe.backends.programs.runner import Reading
+from tilepipe.backends.programs.stages import Scan, Stages, Stencil
 from tilepipe.filters.chain import Pass
 from tilepipe.filters.missing import MissingPolicy
 from tilepipe.filters.rank import LOWER_MIDDLE, RankFilter, RankRule
 from tilepipe.geometry.edges import read_extended
-from tilepipe.geometry.regions import Region, Shape
+from tilepipe.geometry.regions import Region, Shape, ceil_div
 
 _GENERAL_KERNELS = {
     algorithms.BISECTION: run_bisection,
@@ -42,6 +47,24 @@ class CpuBackend(Backend):
     def _fill(self, array: Any, value: float) -> None:
         array.fill(value)
 
+    def _piece_pixels(self, stages: Stages) -> int:
+        return piece_pixels(stages)
+
+    def _temporary(self, shape: Shape, dtype: np.dtype[Any]) -> Any:
+        # Rows an odd number of vectors apart spread over all of the cache's sets.
+        return np.empty((*shape[:3], LANES * (ceil_div(shape[3], LANES) | 1)), dtype)[..., : shape[3]]
+
+    def _stencil(self, stencil: Stencil, reading: Reading, inputs: Sequence[Any], outs: Sequence[Any]) -> None:
+        run_stencil(stencil, _pixels_under(reading, Region.whole(outs[0].shape), stencil.box.shape), inputs, outs)
+
+    def _scan(self, scan: Scan, reading: Reading, inputs: Sequence[Any], outs: Sequence[Any]) -> None:
+        sources = reading.arrays
+        if not reading.is_temporary:
+            pixels = _pixels_under(reading, Region.whole(scan.unturned(outs[0].shape)), (1, scan.side, 1))
+            sources = [self._temporary(pixels.shape, pixels.dtype)]
+            sources[0][...] = pixels
+        run_scan(scan, sources, inputs, outs)
+
     def _filter(self, source: Any, out: Any, step: RankFilter, offset: Shape, missing: MissingPolicy) -> None:
         general = _select(source, out, step, step.rule, offset, missing)
         is_even = step.window.count % 2 == 0
@@ -53,8 +76,9 @@ class CpuBackend(Backend):
             _average(lower, out, missing)
             return
         # An odd window has two middles only where pixels are missing, and never where a network could do it.
+        reading = Reading([source], offset, step.mode, step.cval)
         for region in general:
-            if _holds_missing(_pixels_under(source, region, step, offset), missing):
+            if _holds_missing(_pixels_under(reading, region, step.window.shape), missing):
                 _run_general_kernel(source, lower, region, step, LOWER_MIDDLE, offset, missing)
                 _average(lower[region.slices], out[region.slices], missing)
 
@@ -97,11 +121,12 @@ def _average(lower: Any, upper: Any, missing: MissingPolicy) -> None:
     np.copyto(upper, mean, where=usable if missing.nodata is None else usable & (mean != missing.nodata))
 
 
-def _pixels_under(source: Any, region: Region, step: RankFilter, offset: Shape) -> NDArray[Any]:
-    after = [start + side - 1 for start, side in zip(offset, step.window.shape, strict=True)]
+def _pixels_under(reading: Reading, region: Region, window: Shape) -> NDArray[Any]:
+    (source,), offset = reading.arrays, reading.offset
+    after = [start + side - 1 for start, side in zip(offset, window, strict=True)]
     needed = region.grow([0, *(-start for start in offset)], [0, *after])
     return read_extended(
-        lambda part: source[part.slices], source.shape, needed, step.mode, source.dtype.type(step.cval)
+        lambda part: source[part.slices], source.shape, needed, reading.mode, source.dtype.type(reading.cval)
     )
 
 
@@ -109,7 +134,7 @@ def _run_general_kernel(
     source: Any, out: Any, region: Region, step: RankFilter, rule: RankRule, offset: Shape, missing: MissingPolicy
 ) -> None:
     window, dtype, bits = step.window, source.dtype, bits_type(source.dtype)
-    pixels = _pixels_under(source, region, step, offset)
+    pixels = _pixels_under(Reading([source], offset, step.mode, step.cval), region, window.shape)
     run = _GENERAL_KERNELS[algorithms.cpu_general_algorithm(window, dtype)]
     run(pixels.view(bits), out[region.slices].view(bits), window, make_selection(window, rule, dtype, missing))
 

@@ -57,5 +57,4 @@ def _enable_caching(kernel: Any) -> None:
 
 @cache
 def _source_digest() -> str:
-    package = Path(__file__).parent
-    return digest([path.read_bytes() for path in sorted([*package.glob("*.py"), *package.parent.glob("*.py")])])
+    return digest([path.read_bytes() for path in sorted(Path(__file__).parents[1].rglob("*.py"))])

@@ -1,4 +1,4 @@
-"""The tiles of the CPU's tile sort, and the memory that they take. Planning uses this without loading Numba."""
+"""The tiles of the CPU's kernels, and the memory that they take. Planning uses this without loading Numba."""
 
 import math
 from typing import Any
@@ -6,8 +6,15 @@ from typing import Any
 import numpy as np
 
 from tilepipe.backends import algorithms
-from tilepipe.geometry.regions import Shape
+from tilepipe.backends.programs.lowering import stages_of
+from tilepipe.backends.programs.runner import piece_bytes
+from tilepipe.backends.programs.stages import Ranking, Stages, Stencil
+from tilepipe.filters.chain import Step
+from tilepipe.filters.rank import RankFilter
+from tilepipe.geometry.regions import Shape, round_up
 from tilepipe.geometry.windows import Window
+
+STENCIL_TILE = (1, 64, 256)
 
 
 def largest_tile(window: Window) -> Shape:
@@ -23,8 +30,30 @@ def largest_tile(window: Window) -> Shape:
     return tuple(tile) if max(tile) > 1 else (1, 1, least)
 
 
-def scratch_bytes(window: Window, dtype: np.dtype[Any]) -> int:
-    """What one thread's general kernel allocates for itself."""
+def stencil_span(stencil: Stencil) -> Shape:
+    """Rows hold whole vectors."""
+    depth, height, width = stencil.span(STENCIL_TILE)
+    return depth, height, round_up(width, 32)
+
+
+def piece_pixels(stages: Stages) -> int:
+    """What passes between a program's stages then stays in the cache. Rank kernels have more to set up."""
+    return 2**20 if any(isinstance(field, Ranking) for field in stages.fields) else 2**18
+
+
+def scratch_bytes(step: Step, dtype: np.dtype[Any], shape: Shape) -> int:
+    """What one thread allocates for itself while it makes a result of `shape` from pixels of `dtype`."""
+    if isinstance(step, RankFilter):
+        return _rank_scratch_bytes(step.window, dtype)
+    stages = stages_of(step.program)
+    kernels = [
+        *(_rank_scratch_bytes(field.step.window, dtype) for field in stages.fields if isinstance(field, Ranking)),
+        *(kernel.staged_bytes(STENCIL_TILE) for kernel in stages.kernels if isinstance(kernel, Stencil)),
+    ]
+    return max(kernels, default=0) + piece_bytes(stages, shape, step.window.shape, piece_pixels(stages))
+
+
+def _rank_scratch_bytes(window: Window, dtype: np.dtype[Any]) -> int:
     if algorithms.cpu_general_algorithm(window, dtype) != algorithms.TILE_SORT:
         return 64 * window.count * dtype.itemsize if not window.is_box else 2**20
     span = [tile + side - 1 for tile, side in zip(largest_tile(window), window.shape, strict=True)]

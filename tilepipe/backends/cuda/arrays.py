@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import cupy
+import numpy as np
 
 from tilepipe.backends.cuda.backend import CudaBackend
 from tilepipe.filters.chain import Pass
@@ -13,17 +14,19 @@ from tilepipe.geometry.axes import WindowAxes
 _backend = CudaBackend()
 
 
-def filter_on_device(array: Any, axes: WindowAxes, passes: Sequence[Pass], missing: MissingPolicy, out: Any) -> Any:
+def filter_on_device(
+    array: Any, axes: WindowAxes, passes: Sequence[Pass], missing: MissingPolicy, dtype: np.dtype[Any], out: Any
+) -> Any:
     """Returns `out` if the kernels could write straight into it, and otherwise a new array."""
     with array.device:
         if not array.size:
-            return cupy.empty_like(array)
+            return cupy.empty_like(array, dtype)
         source = axes.to_planes(array)
         if source.strides[-1] != source.itemsize or min(source.strides) < 0:
             source = source.copy()
         if (
             out is not None
-            and out.dtype == array.dtype
+            and out.dtype == dtype
             and out.device == array.device
             and out.flags.c_contiguous
             and axes.is_in_order

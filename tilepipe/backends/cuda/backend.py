@@ -1,5 +1,6 @@
 """Hands a block to the right CUDA kernels."""
 
+import sys
 from collections.abc import Sequence
 from typing import Any
 
@@ -12,12 +13,19 @@ from tilepipe.backends.base import Backend
 from tilepipe.backends.cuda.device import Device, current_device
 from tilepipe.backends.cuda.lanes import current_lane
 from tilepipe.backends.cuda.launch import Holes, Selection, launch, no_holes_yet
+from tilepipe.backends.cuda.program_launch import launch_program
+from tilepipe.backends.cuda.program_variants import variant_of
 from tilepipe.backends.cuda.variants import Pixels, average_variant, choose_general_variant, choose_variant
 from tilepipe.backends.keys import bits_of, bits_type, can_be_missing
+from tilepipe.backends.programs.runner import Reading
+from tilepipe.backends.programs.stages import Scan, Stages, Stencil
 from tilepipe.filters.chain import Pass
 from tilepipe.filters.missing import MissingPolicy
 from tilepipe.filters.rank import LOWER_MIDDLE, RankFilter
 from tilepipe.geometry.regions import Shape
+
+# The share of the device's memory that the arrays between a program's kernels may take, on each stream.
+_PIECE_SHARE = 1 / 128
 
 
 class CudaBackend(Backend):
@@ -38,6 +46,22 @@ class CudaBackend(Backend):
 
     def _fill(self, array: Any, value: float) -> None:
         array.view(bits_type(array.dtype)).fill(bits_of(value, array.dtype))
+
+    def _piece_pixels(self, stages: Stages) -> int:
+        if not stages.bytes_between:
+            return sys.maxsize
+        return int((self._pretended or current_device()).memory_bytes * _PIECE_SHARE) // stages.bytes_between
+
+    def _temporary(self, shape: Shape, dtype: np.dtype[Any]) -> Any:
+        return cupy.empty(shape, dtype)
+
+    def _stencil(self, stencil: Stencil, reading: Reading, inputs: Sequence[Any], outs: Sequence[Any]) -> None:
+        device = current_device()
+        launch_program(variant_of(stencil, self._pretended or device), reading, (*inputs, *outs), outs[0].shape, device)
+
+    def _scan(self, scan: Scan, reading: Reading, inputs: Sequence[Any], outs: Sequence[Any]) -> None:
+        device = current_device()
+        launch_program(variant_of(scan, device), reading, (*inputs, *outs), scan.unturned(outs[0].shape), device)
 
     def _filter(self, source: Any, out: Any, step: RankFilter, offset: Shape, missing: MissingPolicy) -> None:
         device = current_device()

@@ -12,8 +12,8 @@ from typing import Any
 from cuda.bindings import nvrtc
 
 from tilepipe.backends.cache import cache_directory, digest
-from tilepipe.backends.cuda.variants import Variant
-from tilepipe.errors import RunError
+from tilepipe.backends.cuda.variants import USER_FILE, Variant
+from tilepipe.errors import RequestError, RunError
 
 _CHECKSUM_BYTES = hashlib.sha256().digest_size
 
@@ -30,7 +30,7 @@ def cubin_for(variant: Variant, architecture: int) -> bytes:
         stored = path.read_bytes()
         if hashlib.sha256(stored[_CHECKSUM_BYTES:]).digest() == stored[:_CHECKSUM_BYTES]:
             return stored[_CHECKSUM_BYTES:]
-    cubin = _compile(f"{variant.kernel}.cu", sources, architecture)
+    cubin = _compile(f"{variant.kernel}.cu", sources, architecture, variant.user_path)
     # Without a writable cache, each process compiles for itself.
     with contextlib.suppress(OSError):
         _save(path, hashlib.sha256(cubin).digest() + cubin)
@@ -43,7 +43,7 @@ def kernel_sources() -> dict[str, str]:
     return dict(sorted((path.name, path.read_text("utf-8")) for path in folder.iterdir() if path.is_file()))
 
 
-def _compile(main: str, sources: dict[str, str], architecture: int) -> bytes:
+def _compile(main: str, sources: dict[str, str], architecture: int, user_path: str | None) -> bytes:
     names, texts = ([item.encode() for item in items] for items in (sources, sources.values()))
     (program,) = _checked(nvrtc.nvrtcCreateProgram(sources[main].encode(), main.encode(), len(names), texts, names))
     try:
@@ -56,7 +56,10 @@ def _compile(main: str, sources: dict[str, str], architecture: int) -> bytes:
         if nvrtc.nvrtcCompileProgram(program, len(options), options)[0]:
             log = b" " * _checked(nvrtc.nvrtcGetProgramLogSize(program))[0]
             _checked(nvrtc.nvrtcGetProgramLog(program, log))
-            raise RunError(f"NVRTC could not compile {main} for sm_{architecture}: {log[:-1].decode().strip()}")
+            text = log[:-1].decode(errors="replace").strip()
+            if user_path is not None:
+                raise RequestError(f"{user_path} does not compile:\n{text.replace(USER_FILE, user_path)}")
+            raise RunError(f"NVRTC could not compile {main} for sm_{architecture}: {text}")
         cubin: bytes = b" " * _checked(nvrtc.nvrtcGetCUBINSize(program))[0]
         _checked(nvrtc.nvrtcGetCUBIN(program, cubin))
         return cubin

@@ -22,7 +22,7 @@ from tilepipe.geometry.windows import Window
 # `Job` in job.cuh. CuPy passes a NumPy array of one element by value.
 _JOB = struct.Struct("2Q 12q 6q 2q 4Q 3d 4q 2Q 6q 3Q")
 _JOB_TYPE = np.dtype([("job", np.uint64, _JOB.size // 8)])
-# The share of the device's memory that one launch may take for sorting.
+# The share of the device's memory that one launch may take as scratch.
 _SCRATCH_SHARE = 1 / 32
 
 
@@ -74,13 +74,9 @@ def launch(
     blocks = tiles[3]
     if blocks >= 2**31:
         raise RequestError(f"an array of shape {out.shape} has too many planes for one call; filter it in parts")
-    if variant.scratch_bytes or only is not None:
+    if only is not None:
         blocks = min(blocks, device.multiprocessors * variant.blocks_at_once)
-    scratch = None
-    if variant.scratch_bytes:
-        blocks = max(1, min(blocks, int(device.memory_bytes * _SCRATCH_SHARE) // variant.scratch_bytes))
-        # The pool hands freed memory only to later work on the same stream, so this may be dropped at once.
-        scratch = cupy.cuda.alloc(blocks * variant.scratch_bytes)
+    blocks, scratch = scratch_for(variant, blocks, device)
     size = source.itemsize
     job = _JOB.pack(
         source.data.ptr,
@@ -104,7 +100,22 @@ def launch(
     loaded.function((blocks,), (variant.threads,), (np.frombuffer(job, _JOB_TYPE),), shared_mem=variant.shared_bytes)
 
 
-def _load(variant: Variant, window: Window, device: Device) -> _Loaded:
+def scratch_for(variant: Variant, blocks: int, device: Device) -> tuple[int, Any]:
+    """As many of `blocks` as should run, and their memory if they need any."""
+    if not variant.scratch_bytes:
+        return blocks, None
+    fitting = int(device.memory_bytes * _SCRATCH_SHARE) // variant.scratch_bytes
+    blocks = max(1, min(blocks, device.multiprocessors * variant.blocks_at_once, fitting))
+    # The pool hands freed memory only to later work on the same stream, so this may be dropped at once.
+    return blocks, cupy.cuda.alloc(blocks * variant.scratch_bytes)
+
+
+def load_function(variant: Variant, device: Device) -> Any:
+    """For a kernel that needs no tables."""
+    return _load(variant, None, device).function
+
+
+def _load(variant: Variant, window: Window | None, device: Device) -> _Loaded:
     key = variant, cupy.cuda.runtime.getDevice()
     if key not in _loaded:
         # Sixteen threads meet the same new kernel at once; one compiles it.
@@ -124,9 +135,9 @@ def _load_function(variant: Variant, device: Device) -> Any:
     return function
 
 
-def _upload_tables(variant: Variant, window: Window) -> tuple[Any, ...]:
+def _upload_tables(variant: Variant, window: Window | None) -> tuple[Any, ...]:
     """`moves` and `footprint` of the Job."""
-    if variant.kernel not in ("pivot", "bisection"):
+    if window is None or variant.kernel not in ("pivot", "bisection"):
         return ()
     moves = (
         np.concatenate(pivot_moves(window, variant.tile))

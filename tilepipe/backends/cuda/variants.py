@@ -16,6 +16,7 @@ from tilepipe.backends.networks import Network, build_network
 from tilepipe.geometry.regions import Shape, ceil_div, round_up
 from tilepipe.geometry.windows import Window
 
+USER_FILE = "user.cuh"
 _ALGORITHMS = {
     "network": algorithms.NETWORK,
     "tile_sort": algorithms.TILE_SORT,
@@ -41,6 +42,7 @@ class Variant:
     shared_bytes: int
     blocks_at_once: int  # on one multiprocessor
     scratch_bytes: int = 0  # for each thread block
+    user_path: str | None = None  # of the file that is included as USER_FILE
 
     @property
     def algorithm(self) -> str:

@@ -1,19 +1,12 @@
 // What every kernel is told, and how it reads pixels. "variant.cuh" is generated: see variants.py.
 #pragma once
 
-using u8 = unsigned char;
-using u16 = unsigned short;
-using u32 = unsigned int;
-using u64 = unsigned long long;
-using i64 = long long;
-
+#include "edges.cuh"
 #include "variant.cuh"
 
 constexpr u32 ALL_LANES = 0xffffffffu;
 constexpr int WARPS = THREADS / 32;
 constexpr bool CAN_BE_MISSING = NEGATIVE_FLIP != 0 || HAS_NODATA;
-
-enum Mode { REFLECT, MIRROR, NEAREST, WRAP, CONSTANT, INTERIOR };
 
 // launch.py packs these fields in this order. Strides count pixels, for plane, z and y; sizes are z, y, x.
 struct Job {
@@ -48,15 +41,6 @@ __device__ inline bool is_missing(const Job& job, Key bits) {
 
 __device__ inline int rank_among(const Job& job, int present) {
   return min(present - 1, int((present * job.rule_times - job.rule_minus) / job.rule_over));
-}
-
-__device__ __noinline__ i64 index_beyond_edge(i64 position, i64 length, int mode) {
-  if (mode >= CONSTANT) return -1;
-  if (mode == NEAREST || length == 1) return position < 0 ? 0 : length - 1;
-  const i64 period = mode == WRAP ? length : mode == REFLECT ? 2 * length : 2 * length - 2;
-  position %= period;
-  if (position < 0) position += period;
-  return position < length ? position : period - position - (mode == REFLECT);
 }
 
 // The source's pixel at a position along an axis, or -1 for the constant.

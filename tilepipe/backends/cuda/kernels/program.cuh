@@ -1,0 +1,43 @@
+// What the kernels of a program are told. "constants.cuh" is generated: see program_variants.py.
+#pragma once
+
+#include "operations.cuh"
+#include "constants.cuh"
+
+struct Place {
+  i64 plane, z, y, x;
+};
+
+struct Array {
+  char* data;
+  i64 stride[3];  // in bytes, for plane, z and y
+
+  template <class T>
+  __device__ T& at(const Place& place) const {
+    return reinterpret_cast<T*>(data + place.plane * stride[0] + place.z * stride[1] + place.y * stride[2])[place.x];
+  }
+};
+
+// program_launch.py packs these fields in this order.
+struct Job {
+  i64 size[4];  // of the results, before any turn
+  i64 source_size[3];
+  i64 offset[3];  // of the first window in the sources
+  i64 mode;
+  u64 cval;
+  char* scratch;
+  Array arrays[ARRAYS];  // sources, inputs, results
+};
+
+// The source's pixel at a position from the first window's corner, or -1 for the constant.
+__device__ inline i64 source_index(const Job& job, int axis, i64 from_corner) {
+  const i64 position = job.offset[axis] + from_corner, length = job.source_size[axis];
+  return u64(position) < u64(length) ? position : index_beyond_edge(position, length, int(job.mode));
+}
+
+// Takes the next digit off a number that counts the cells along `length`, and gives the start of that cell.
+__device__ inline i64 next_cell(u32& number, i64 length, int cell) {
+  const u32 cells = u32((length + cell - 1) / cell), digit = number % cells;
+  number /= cells;
+  return i64(digit) * cell;
+}

@@ -1,0 +1,47 @@
+"""Starts the kernels of a program on the current stream."""
+
+import struct
+from collections.abc import Sequence
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from tilepipe.backends.cuda.device import Device
+from tilepipe.backends.cuda.launch import load_function, scratch_for
+from tilepipe.backends.cuda.variants import Variant
+from tilepipe.backends.keys import bits_of
+from tilepipe.backends.programs.runner import Reading
+from tilepipe.errors import RequestError
+from tilepipe.geometry.edges import MODES
+from tilepipe.geometry.regions import Shape, ceil_div
+
+
+def launch_program(variant: Variant, reading: Reading, others: Sequence[Any], shape: Shape, device: Device) -> None:
+    """`others` are the inputs and the results. `shape` is that of the results, before any turn."""
+    blocks = shape[0] * shape[1] * ceil_div(shape[2], variant.tile[1]) * ceil_div(shape[3], variant.tile[2])
+    if blocks >= 2**31:
+        raise RequestError(f"an array of shape {shape} has too many planes for one call; filter it in parts")
+    if variant.kernel == "scan":
+        blocks = ceil_div(blocks, variant.threads // 32)  # each warp has a tile of its own
+    blocks, scratch = scratch_for(variant, blocks, device)
+    source, arrays = reading.arrays[0], (*reading.arrays, *others)
+    layout, job_type = _job_format(len(arrays))
+    job = layout.pack(
+        *shape,
+        *source.shape[1:],
+        *reading.offset,
+        MODES.index(reading.mode),
+        bits_of(reading.cval, source.dtype) if reading.mode == "constant" else 0,
+        0 if scratch is None else scratch.ptr,
+        *[number for array in arrays for number in (array.data.ptr, *array.strides[:3])],
+    )
+    function = load_function(variant, device)
+    function((blocks,), (variant.threads,), (np.frombuffer(job, job_type),), shared_mem=variant.shared_bytes)
+
+
+@cache
+def _job_format(arrays: int) -> tuple[struct.Struct, np.dtype[Any]]:
+    """`Job` in program.cuh. CuPy passes a NumPy array of one element by value."""
+    layout = struct.Struct("11q 2Q" + " Q3q" * arrays)
+    return layout, np.dtype([("job", np.uint64, layout.size // 8)])

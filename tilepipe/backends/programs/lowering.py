@@ -1,0 +1,168 @@
+"""Hands the parts of a program that have a fast algorithm to it, and leaves the rest to loops over the window."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tilepipe.backends.programs.folds import Merged, with_folds
+from tilepipe.backends.programs.planes import bounding_box, lone_leaf, make_stencil
+from tilepipe.backends.programs.stages import Field, Ranking, RuledRank, Scan, Separable, Stages, Stencil, Sweep
+from tilepipe.errors import RequestError
+from tilepipe.expressions.graph import DType, Node, rewrite, substitute, walk
+from tilepipe.expressions.operations import FLOAT64, TRUE, is_nan, negate, outside_input, part, pixels
+from tilepipe.expressions.reductions import Elements, Rule, ranked
+from tilepipe.expressions.selection import select
+from tilepipe.filters.program import Program
+from tilepipe.filters.rank import RankRule
+from tilepipe.geometry.regions import Region
+from tilepipe.geometry.windows import make_window
+
+# Up to these counts of pixels, a loop or a sorting network inside the last kernel beats a kernel of its own.
+_MOST_LOOPED = 36
+_MOST_SORTED = 25
+# Each field is an array in memory, and a scan's state must fit in registers.
+_MOST_RANKINGS = 8
+_MOST_SWEEPS = 8
+_MOST_STATE_BYTES = 48
+# Compiling takes about a second for each 2,500.
+MOST_OPERATIONS = 40_000
+
+
+@lru_cache(maxsize=64)
+def stages_of(program: Program) -> Stages:
+    return _Lowering(program).stages()
+
+
+class _Lowering:
+    def __init__(self, program: Program) -> None:
+        self._program = program
+        self._fields: list[Field] = []
+        self._inputs: list[DType] = [program.source_type]
+        self._rankings: dict[Node, Node] = {}
+
+    def stages(self) -> Stages:
+        program = self._program
+        results = self._with_sweeps(rewrite(program.results, self._lowered))
+        if len(self._fields) == 1 and isinstance(sweep := self._fields[0], Sweep):  # noqa: SIM102
+            if not any(node.op in ("pixel", "reduce") for node in walk(results)):
+                last = replace(sweep.scans[-1], inputs=(program.source_type,), results=results)
+                return Stages((), Sweep(sweep.box, (*sweep.scans[:-1], last)))
+        stencil = make_stencil(program.source_type, program.seen, program.shape, self._inputs, results)
+        stencil = replace(stencil, results=with_folds(stencil.results))
+        if (operations := len(walk(stencil.results))) > MOST_OPERATIONS:
+            raise RequestError(
+                f"the function takes {operations:,} operations written out, and the limit is {MOST_OPERATIONS:,}; "
+                "use reductions such as xp.sum in place of Python loops and sorts, or a smaller window"
+            )
+        return Stages(tuple(self._fields), stencil)
+
+    def _add(self, field: Field, dtypes: Sequence[DType]) -> list[Node]:
+        self._fields.append(field)
+        self._inputs += dtypes
+        return _inputs(dtypes, len(self._inputs) - len(dtypes))
+
+    def _lowered(self, node: Node) -> Node:
+        if node.op == "order":
+            return self._order(node)
+        if node.op == "ranked":
+            return self._ranking(node)
+        return self._separable(node) if node.op == "separable" else node
+
+    def _order(self, node: Node) -> Node:
+        (values, selected), (length, rule, above) = node.operands, node.detail
+        is_plain = values.op == "pixel" and selected in (TRUE, negate(is_nan(values)))
+        if is_plain and length > _MOST_SORTED and len(self._rankings) < _MOST_RANKINGS:
+            shifted = _shifted(rule, above, length)
+            if shifted is not None and len(np.unique(values.values)) == length:
+                source_type = self._program.source_type
+                found = self._ranking(ranked(values.values, source_type, shifted))
+                return substitute([self._program.seen], {outside_input(0, source_type): found})[0]
+        return select(Elements(values, length, selected), rule, above)
+
+    def _ranking(self, node: Node) -> Node:
+        if node not in self._rankings:
+            box = bounding_box(node.values, self._program.shape)
+            selected = np.zeros(self._program.shape, bool)
+            selected.flat[node.values] = True
+            window = make_window(3, None, selected[box.slices], anchor="corner")
+            step = RuledRank("rank", window, fixed_rule=RankRule(*node.detail))
+            (self._rankings[node],) = self._add(Ranking(box.start, step), [node.dtype])
+        return self._rankings[node]
+
+    def _separable(self, node: Node) -> Node:
+        leaf = lone_leaf(node.operands)
+        assert leaf is not None
+        (seen,) = substitute(node.operands, {leaf: self._program.seen})
+        weights = np.split(node.values, np.cumsum(node.detail[:2]))
+        lines, source_type = [], self._program.source_type
+        for axis in [axis for axis in range(3) if len(weights[axis]) > 1] or [2]:
+            length = len(weights[axis])
+            total = Elements(pixels(np.arange(length), FLOAT64, True), length).weighted_total(weights[axis])
+            shape = tuple(length if each == axis else 1 for each in range(3))
+            lines.append(Stencil(source_type, (seen,), shape, Region.whole(shape), (), with_folds([total])))
+            source_type, seen = FLOAT64, outside_input(0, FLOAT64)
+        return self._add(Separable(tuple(lines)), [FLOAT64])[0]
+
+    def _with_sweeps(self, results: Sequence[Node]) -> tuple[Node, ...]:
+        """Reductions over the same box share a sweep."""
+        groups: list[tuple[Region, list[Node]]] = []
+        for node in walk(results):
+            box = self._swept_box(node) if node.op == "reduce" else None
+            if box is None:
+                continue
+            fitting = (nodes for its, nodes in groups if its == box and _size([*nodes, node]) <= _MOST_STATE_BYTES)
+            if (nodes := next(fitting, None)) is not None:
+                nodes.append(node)
+            else:
+                groups.append((box, [node]))
+        found: dict[Node, Node] = {}
+        for box, nodes in sorted(groups, key=lambda group: -group[0].size)[:_MOST_SWEEPS]:
+            merged = Merged(nodes)
+            state = self._add(self._sweep(box, merged), merged.dtypes)
+            for node, own in zip(nodes, merged.split(state), strict=True):
+                found.update({part(node, number, each.dtype): each for number, each in enumerate(own)})
+        return substitute(results, found)
+
+    def _swept_box(self, node: Node) -> Region | None:
+        length = node.detail[1]
+        leaf = lone_leaf(node.operands) if length > _MOST_LOOPED else None
+        if leaf is None or leaf.length is None:
+            return None
+        box = bounding_box(leaf.values, self._program.shape)
+        return box if box.size == length == len(np.unique(leaf.values)) else None
+
+    def _sweep(self, box: Region, merged: Merged) -> Sweep:
+        leaves = [node for node in walk(merged.elements) if node.op == "pixel"]
+        element = substitute(merged.elements, dict.fromkeys(leaves, self._program.seen))
+        state = tuple(_inputs(merged.dtypes))
+        combined = merged.combine(state, _inputs(merged.dtypes, len(state)))
+        scans, sources = [], (self._program.source_type,)
+        for axis in range(box.shape[0] == 1, 3):
+            scans.append(Scan(sources, element, merged.identity, combined, box.shape[axis], axis > 0, (), state))
+            sources, element = merged.dtypes, state  # type: ignore[assignment]
+        return Sweep(box, tuple(scans))
+
+
+def _inputs(dtypes: Sequence[DType], first: int = 0) -> list[Node]:
+    return [outside_input(number, dtype) for number, dtype in enumerate(dtypes, first)]
+
+
+def _size(reductions: Sequence[Node]) -> int:
+    return sum(operand.dtype.itemsize for node in reductions for operand in node.operands)
+
+
+def _shifted(rule: Rule, above: int, length: int) -> Rule | None:
+    """A rule that picks the rank `above` that of `rule`, for every count of values; rounding could spoil that."""
+    counts = np.arange(1, length + 1)
+
+    def ranks(times: float, minus: float, over: float) -> NDArray[Any]:
+        return np.asarray(((counts * times - minus) / over).astype(int))
+
+    times, minus, over = rule
+    candidates = ((times, minus - above * over + nudge * over, over) for nudge in (0, 1e-9, -1e-9))
+    wanted = np.minimum(counts - 1, ranks(*rule) + above)
+    return next((each for each in candidates if (np.minimum(counts - 1, ranks(*each)) == wanted).all()), None)

@@ -1,0 +1,1 @@
+"""Graphs that say what to compute from one window. Users' functions and the built-in filters both become one."""

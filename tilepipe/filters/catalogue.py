@@ -1,0 +1,58 @@
+"""From a filter's name and parameters to its definition."""
+
+import os
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from tilepipe.errors import RequestError
+from tilepipe.filters.formula import Definition
+from tilepipe.filters.functions import PythonFunction, load_function
+from tilepipe.filters.rank import RANK_FILTERS
+from tilepipe.filters.statistics import STATISTICS, Despike, Statistic
+from tilepipe.filters.weighted import Convolve, Gaussian
+
+_WITH_PARAMETER: dict[str, Callable[[Any], Definition]] = {
+    "despike": Despike,
+    "convolve": Convolve,
+    "gaussian": Gaussian,
+}
+# Each built-in filter that has a parameter: its name, and an example.
+PARAMETERS = {
+    "percentile": ("percentile", "10"),
+    "rank": ("rank", "10"),
+    "despike": ("threshold", "100"),
+    "convolve": ("weights", "weights.npy"),
+    "gaussian": ("sigma", "2.5"),
+}
+BUILT_IN = (*RANK_FILTERS, *STATISTICS, *_WITH_PARAMETER)
+
+
+def is_rank_filter(function: object) -> bool:
+    return isinstance(function, str) and function in RANK_FILTERS
+
+
+def parameter_of(name: str, arguments: Mapping[str, Any]) -> Any:
+    """The one parameter of a built-in filter, or None if it has none."""
+    parameter, example = PARAMETERS.get(name, (None, None))
+    for key in arguments:
+        if key != parameter:
+            raise RequestError(f"the {name} filter takes no {key!r}" + (f"; it takes {parameter}" if parameter else ""))
+    if parameter is not None and arguments.get(parameter) is None:
+        option = f"--{name} " if is_rank_filter(name) else f"--arg {parameter}="
+        raise RequestError(f"the {name} filter needs its {parameter}, as in {option}{example}")
+    return None if parameter is None else arguments[parameter]
+
+
+def define(function: object, arguments: Mapping[str, Any]) -> Definition:
+    """Any filter but the rank filters, which have kernels of their own."""
+    if callable(function):
+        return PythonFunction(function, arguments)
+    name = os.fspath(function) if isinstance(function, os.PathLike) else function
+    if isinstance(name, str) and (":" in name or name.endswith((".py", ".cu"))):
+        return load_function(name, arguments)
+    if not isinstance(name, str) or name not in BUILT_IN:
+        raise RequestError(
+            f"filter {name!r} is unknown; use file.py:function, file.cu:function or one of: {', '.join(BUILT_IN)}"
+        )
+    parameter = parameter_of(name, arguments)
+    return Statistic(name) if name in STATISTICS else _WITH_PARAMETER[name](parameter)

@@ -1,0 +1,119 @@
+"""Users' own filters: a Python function, which is traced, or a CUDA device function, which is compiled as it stands."""
+
+import hashlib
+import numbers
+import sys
+import types
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tilepipe.errors import RequestError, first_line
+from tilepipe.expressions.graph import Node
+from tilepipe.expressions.operations import pixels
+from tilepipe.filters.arguments import described
+from tilepipe.filters.formula import Definition, Formula, Neighbourhood
+from tilepipe.filters.program import Original
+from tilepipe.filters.tracing.trace import WindowFunction, explain
+from tilepipe.geometry.pixels import Number, as_number
+from tilepipe.geometry.windows import Window
+
+
+class PythonFunction(Definition):
+    def __init__(self, function: Callable[..., Any], arguments: Mapping[str, Any], name: str = "", text: bytes = b""):
+        self.name = name or getattr(function, "__name__", type(function).__name__)
+        if "xp" in arguments:
+            raise RequestError(f"xp is the array namespace that tilepipe passes to {self.name}; it cannot be given")
+        self._function = WindowFunction(function, self.name, arguments)
+        self._parameters = _parameters("python", text, arguments)
+
+    def formula(self, around: Neighbourhood) -> Formula:
+        value, again = (self._function.trace(around.floats.values, around.positions.shape) for _ in range(2))
+        if value != again:
+            raise RequestError(
+                f"{self.name} computes something else each time that it is called; one kernel serves all windows, "
+                "so it cannot draw random numbers or keep state"
+            )
+        # The source does not show what the function imports or reads; its trace does.
+        parameters = {**self._parameters, "trace": value.key.hex()}
+        return Formula(value, True, parameters=parameters, original=Original(self._function, around.positions))
+
+
+class CudaCall(NamedTuple):
+    """The detail of a `call` node."""
+
+    path: str
+    text: str
+    function: str
+    arguments: tuple[tuple[str, Number], ...]
+    window: Window
+
+
+class CudaFunction(Definition):
+    def __init__(self, path: Path, function: str, arguments: Mapping[str, Any]) -> None:
+        self.name = f"{path.name}:{function}"
+        for name in function, *arguments:
+            if not (name.isidentifier() and name.isascii()):
+                raise RequestError(f"{name!r} is no name in CUDA C++; use letters, digits and _")
+        for name, value in arguments.items():
+            if not isinstance(value, numbers.Real) or (isinstance(value, int) and abs(value) >= 2**63):
+                raise RequestError(f"{self.name} can take only numbers that fit 64 bits, but {name} is {value!r}")
+        text = _read(path)
+        constants = tuple(sorted((name, as_number(name, value)) for name, value in arguments.items()))
+        self._call = str(path), text.decode("utf-8-sig", errors="replace"), function, constants
+        self._parameters = _parameters("cuda", text, arguments)
+
+    def formula(self, around: Neighbourhood) -> Formula:
+        box = pixels(np.arange(np.prod(around.window.shape)), around.floats.values.dtype, True)
+        call = Node("call", box.dtype, [box], CudaCall(*self._call, around.window))
+        return Formula(call, of_floats=True, parameters=self._parameters)
+
+
+def load_function(reference: str, arguments: Mapping[str, Any]) -> Definition:
+    """`reference` is file.py:function or file.cu:function."""
+    file, _, name = reference.rpartition(":")
+    path = Path(file)
+    if path.suffix not in (".py", ".cu") or not name:
+        raise RequestError(f"filter {reference!r} must name a file and a function in it, as in windows.py:roughness")
+    if path.suffix == ".cu":
+        return CudaFunction(path, name, arguments)
+    text = _read(path)
+    names = _run_file(path, text)
+    if not callable(names.get(name)):
+        own = [key for key, value in names.items() if getattr(value, "__globals__", None) is names]
+        raise RequestError(f"{path} has no function {name!r}" + (f"; it has: {', '.join(own)}" if own else ""))
+    return PythonFunction(names[name], arguments, f"{path.name}:{name}", text)
+
+
+def _read(path: Path) -> bytes:
+    try:
+        return path.read_bytes()
+    except OSError as error:
+        raise RequestError(f"cannot read {path}: {first_line(error)}") from error
+
+
+def _run_file(path: Path, text: bytes) -> dict[str, Any]:
+    """As an import would, with the file's folder on the search path."""
+    module = types.ModuleType(f"tilepipe_functions_{hashlib.sha256(text).hexdigest()[:16]}")
+    module.__file__, folder = str(path), str(path.resolve().parent)
+    sys.modules[module.__name__] = module
+    sys.path.insert(0, folder)
+    try:
+        exec(compile(text, str(path), "exec", dont_inherit=True), vars(module))
+    except SyntaxError as error:
+        raise RequestError(f"{error.filename or path}, line {error.lineno}: {error.msg}") from error
+    except (Exception, SystemExit) as error:
+        raise RequestError(explain(error, str(path))) from error
+    finally:
+        sys.path.remove(folder)
+    return vars(module)
+
+
+def _parameters(language: str, text: bytes, arguments: Mapping[str, Any]) -> dict[str, Any]:
+    return {
+        "language": language,
+        **({"source": f"sha256:{hashlib.sha256(text).hexdigest()}"} if text else {}),
+        "args": {name: described(value) for name, value in arguments.items()},
+    }

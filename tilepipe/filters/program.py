@@ -1,0 +1,95 @@
+"""Steps that compute a graph from each window: the built-in filters other than ranks, and users' functions."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property, lru_cache
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tilepipe.expressions.graph import DType, Node, pack, unpack
+from tilepipe.geometry.edges import CONSTANT_MODES
+from tilepipe.geometry.pixels import Number, json_number
+from tilepipe.geometry.regions import Shape
+from tilepipe.geometry.windows import Window
+
+
+@dataclass(frozen=True)
+class Program:
+    """What to compute from a window of `shape`. It reaches workers as a graph, so they need none of the user's code.
+
+    `seen` makes of a pixel, input 0, the value that the graph's pixel leaves have. In `results`, input 0 is the
+    window's own pixel. A second result, if any, is true where the first is missing and its type cannot say so.
+    """
+
+    shape: Shape
+    source_type: DType
+    seen: Node
+    results: tuple[Node, ...]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _unpacked, (self.shape, self.source_type, self._packed)
+
+    @cached_property
+    def _packed(self) -> bytes:
+        return pack([self.seen, *self.results])
+
+
+@lru_cache(maxsize=32)
+def _unpacked(shape: Shape, source_type: DType, packed: bytes) -> Program:
+    seen, *results = unpack(packed)
+    return Program(shape, source_type, seen, tuple(results))
+
+
+@dataclass(frozen=True, eq=False)
+class Original:
+    """The function that was traced, and the places in the window's box of the values that it takes."""
+
+    function: Callable[[NDArray[Any]], Any]
+    positions: NDArray[Any]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """It stays with the client: workers get None."""
+        return type(None), ()
+
+
+@dataclass(frozen=True)
+class ProgramFilter:
+    """One step. `cval` lies beyond the source's edge; `blank` and `nodata` are values of the result's type."""
+
+    name: str
+    window: Window
+    program: Program
+    mode: str
+    cval: Number
+    blank: Number
+    nodata: Number | None
+    parameters: Mapping[str, Any] = field(compare=False)
+    original: Original | None = field(default=None, compare=False)
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return self.program.results[0].dtype
+
+    @property
+    def needs_cuda(self) -> bool:
+        return self.parameters.get("language") == "cuda"
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "filter": self.name,
+            **self.parameters,
+            **self.window.to_json(),
+            "mode": self.mode,
+            "cval": json_number(self._given_cval),
+            "dtype": self.dtype.name,
+        }
+
+    def __str__(self) -> str:
+        cval = f" (cval {self._given_cval})" if self.mode in CONSTANT_MODES else ""
+        return f"{self.name}, {self.window}, mode {self.mode}{cval}, giving {self.dtype}"
+
+    @property
+    def _given_cval(self) -> Number:
+        return self.blank if self.mode == "interior" else self.cval

@@ -1,0 +1,78 @@
+"""Calls a user's function on a traced window, and says where in their code anything went wrong."""
+
+import inspect
+import traceback
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from tilepipe.errors import RequestError, first_line
+from tilepipe.expressions.graph import Node
+from tilepipe.filters.tracing import reductions, shapes, ufuncs  # noqa: F401  # they fill HANDLERS
+from tilepipe.filters.tracing.array import Traced, Untraceable, as_traced
+from tilepipe.filters.tracing.namespace import XP, is_library, with_stand_ins
+from tilepipe.geometry.regions import Shape
+
+
+@dataclass(frozen=True, eq=False)
+class WindowFunction:
+    """A user's function with its arguments."""
+
+    function: Callable[..., Any]
+    name: str
+    arguments: Mapping[str, Any]
+
+    def __call__(self, window: Any) -> Any:
+        """On a real window, by NumPy."""
+        return self._call(self.function, window, np)
+
+    def trace(self, pixels: Node, shape: Shape) -> Node:
+        """The function's result, for a window of `shape` whose values are `pixels`."""
+        try:
+            with np.errstate(all="ignore"):
+                returned = self._call(with_stand_ins(self.function), Traced.of(pixels, shape), XP)
+                result = None if returned is None or isinstance(returned, str) else as_traced(returned)
+        except RequestError:
+            raise
+        except (Untraceable, Exception) as error:
+            raise RequestError(explain(error, self.name)) from error
+        if result is None or result.is_selection or result.size != 1:
+            given = repr(returned) if result is None else "several values"
+            raise RequestError(f"{self.name} returns {given}; it must return one number, such as window.mean()")
+        return result.node
+
+    def _call(self, function: Callable[..., Any], window: Any, namespace: Any) -> Any:
+        # Copies, since the function is called several times and may work in place.
+        arguments = {name: each.copy() if type(each) is np.ndarray else each for name, each in self.arguments.items()}
+        return function(window, **arguments, **({"xp": namespace} if self._takes_xp else {}))
+
+    @cached_property
+    def _takes_xp(self) -> bool:
+        try:
+            signature = inspect.signature(self.function)
+        except (TypeError, ValueError):
+            return False
+        takes_xp = "xp" in signature.parameters
+        try:
+            signature.bind(None, **self.arguments, **({"xp": None} if takes_xp else {}))
+        except TypeError as error:
+            raise RequestError(
+                f"{self.name}{signature} cannot be called with a window and the arguments given: {error}; "
+                "each parameter but the window and xp comes from --arg NAME=VALUE"
+            ) from None
+        return takes_xp
+
+
+def explain(error: BaseException, name: str) -> str:
+    """The cause, and the last line of the user's own code on the way to it."""
+    # NumPy wraps what goes wrong while it converts a value.
+    cause = error.__cause__ if isinstance(error.__cause__, Untraceable) else error
+    message = str(cause) if isinstance(cause, Untraceable) else f"{type(cause).__name__}: {first_line(cause)}"
+    frames = [frame for frame in traceback.extract_tb(error.__traceback__) if not is_library(frame.filename)]
+    if not frames:
+        return f"{name}: {message}"
+    frame = frames[-1]
+    return f"{frame.filename}, line {frame.lineno}: {message}" + (f"\n    {frame.line}" if frame.line else "")
