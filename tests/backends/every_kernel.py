@@ -21,17 +21,23 @@ CASES = [
     ("f4", (50, 20), {"size": 21, "footprint": "disk"}),
     ("f4", (20, 70), {"footprint": np.eye(35, dtype=bool), "even": "mean"}),
 ]
+PROGRAM_CASES = [
+    ("f4", (40, 150), {"size": 5}, "std"),
+    ("f4", (170, 70), {"size": (37, 7), "mode": "constant"}, "stability"),
+    ("u2", (9, 20, 40), {"size": 5, "nodata": 0}, "mean"),
+    ("f8", (20, 70), {"size": 171}, lambda window: np.abs(window - window[0, 0]).sum()),
+]
 
 
-def run(dtype, shape, options):
+def run(dtype, shape, options, function="median"):
     image = noise(shape, dtype)
     image.flat[5] = np.nan if image.dtype.kind == "f" else 0
-    tilepipe.median_filter(cupy.asarray(image), **options).get()
+    tilepipe.window_filter(cupy.asarray(image), function, **options).get()
 
 
 if __name__ == "__main__":
     cupy.cuda.set_allocator(None)  # the pool's large blocks would hide an overrun
-    for case in CASES:
+    for case in CASES + PROGRAM_CASES:
         run(*case)
     arrays._backend = CudaBackend(T4)
     for case in CASES[0], CASES[3]:

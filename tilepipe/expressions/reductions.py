@@ -138,6 +138,20 @@ class Elements:
         return replace(self, values=multiply(cast(self.values, FLOAT64), constant(weights, FLOAT64))).total()
 
 
+def in_two_passes(node: Node) -> Node:
+    """A result of `MOMENTS` by way of the mean, which takes a loop half the work. Any other node stays as it is."""
+    moments = node.operands[0] if node.op == "part" else node
+    if moments is node or moments.op != "reduce" or moments.detail[0] != MOMENTS:
+        return node
+    (weight, values, *_), length = moments.operands, moments.detail[1]
+    selected = weight.operands[0] if weight.op == "cast" else convert(weight, BOOL)
+    count, values = count_true(selected, length), convert(values, FLOAT64)
+    mean = divide(Elements(values, length).total(), convert(count, FLOAT64))
+    distances = where(selected, subtract(values, mean), 0)
+    totals = (Elements(each, length).total() for each in (distances, multiply(distances, distances)))
+    return [count, convert(mean, node.dtype), *totals][int(node.detail[0])]
+
+
 def rank_position(rule: Rule, count: Node) -> Node:
     """The rank before it is rounded down, in the arithmetic of the rank filters' kernels."""
     times, minus, over = rule

@@ -9,9 +9,10 @@ from llvmlite import ir
 from numba.core import cgutils
 from numpy.typing import NDArray
 
-from tilepipe.backends.programs.emitter import Index, Target
+from tilepipe.backends.cpu.series import SERIES
+from tilepipe.backends.programs.emitter import Index, Target, emit
 from tilepipe.expressions.graph import DType, Node
-from tilepipe.expressions.operations import BOOL, MATH_FUNCTIONS
+from tilepipe.expressions.operations import BOOL, MATH_FUNCTIONS, outside_input
 
 _BYTE, _INT, _WORD = (ir.IntType(bits) for bits in (8, 32, 64))
 _INTRINSICS = ("sqrt", "floor", "ceil", "trunc", "rint", "fabs", "copysign")
@@ -149,6 +150,8 @@ class VectorCode(Target):
             return getattr(builder, _INSTRUCTIONS[op]["fiub".index(dtype.kind) - (dtype == BOOL)])(*operands)
         if op in _COMPARISONS:
             return self._compare(_COMPARISONS[op], dtype, *operands)
+        if op in SERIES:
+            return emit(self, [SERIES[op](outside_input(0, dtype))], operands.__getitem__)[0]
         if op in MATH_FUNCTIONS:
             return builder.call(self._math_function(op, dtype, len(operands)), operands)
         if op == "where":

@@ -14,7 +14,7 @@ from tilepipe.backends.programs.stages import Field, Ranking, RuledRank, Scan, S
 from tilepipe.errors import RequestError
 from tilepipe.expressions.graph import DType, Node, rewrite, substitute, walk
 from tilepipe.expressions.operations import FLOAT64, TRUE, is_nan, negate, outside_input, part, pixels
-from tilepipe.expressions.reductions import Elements, Rule, ranked
+from tilepipe.expressions.reductions import Elements, Rule, in_two_passes, ranked
 from tilepipe.expressions.selection import select
 from tilepipe.filters.program import Program
 from tilepipe.filters.rank import RankRule
@@ -23,6 +23,7 @@ from tilepipe.geometry.windows import make_window
 
 # Up to these counts of pixels, a loop or a sorting network inside the last kernel beats a kernel of its own.
 _MOST_LOOPED = 36
+_MOST_LOOPED_WITH_SEVERAL_PARTS = 25
 _MOST_SORTED = 25
 # Each field is an array in memory, and a scan's state must fit in registers.
 _MOST_RANKINGS = 8
@@ -51,6 +52,7 @@ class _Lowering:
             if not any(node.op in ("pixel", "reduce") for node in walk(results)):
                 last = replace(sweep.scans[-1], inputs=(program.source_type,), results=results)
                 return Stages((), Sweep(sweep.box, (*sweep.scans[:-1], last)))
+        results = rewrite(results, in_two_passes)
         stencil = make_stencil(program.source_type, program.seen, program.shape, self._inputs, results)
         stencil = replace(stencil, results=with_folds(stencil.results))
         if (operations := len(walk(stencil.results))) > MOST_OPERATIONS:
@@ -129,7 +131,8 @@ class _Lowering:
 
     def _swept_box(self, node: Node) -> Region | None:
         length = node.detail[1]
-        leaf = lone_leaf(node.operands) if length > _MOST_LOOPED else None
+        most = _MOST_LOOPED if len(node.operands) == 1 else _MOST_LOOPED_WITH_SEVERAL_PARTS
+        leaf = lone_leaf(node.operands) if length > most else None
         if leaf is None or leaf.length is None:
             return None
         box = bounding_box(leaf.values, self._program.shape)

@@ -1,0 +1,89 @@
+"""Users' CUDA functions, and the compiling of generated kernels, which needs no GPU."""
+
+import numpy as np
+import pytest
+
+from tests import oracle
+from tests.backends.devices import DEVICES, H100, T4
+from tests.helpers import ROOT, TYPES, noise
+from tests.windows import functions
+from tilepipe import RequestError, process, window_filter
+from tilepipe.backends.cuda.program_variants import variant_of
+from tilepipe.backends.programs.lowering import stages_of
+from tilepipe.filters.missing import MissingPolicy
+from tilepipe.filters.statistics import STATISTICS
+from tilepipe.filters.steps import parse_steps
+
+DARKER = f"{ROOT / 'pipelines' / 'census.cu'}:darker"
+
+
+def assert_compiles(spec, dtype, device, nodata=None):
+    compiler = pytest.importorskip("tilepipe.backends.cuda.compiler", reason="NVRTC's bindings are not installed")
+    (step,) = parse_steps(spec, np.dtype(dtype), MissingPolicy(nodata))
+    for kernel in stages_of(step.program).kernels:
+        variant = variant_of(kernel, device)
+        assert variant.shared_bytes <= device.shared_bytes
+        assert compiler.cubin_for(variant, device.architecture).startswith(b"\x7fELF")
+
+
+@pytest.mark.parametrize("function", functions.ALL)
+def test_traced_functions_compile(function):
+    assert_compiles({"filter": function, "size": 5}, "f4", H100)
+
+
+@pytest.mark.parametrize("device", DEVICES, ids=lambda device: device.name)
+def test_built_in_filters_compile(device):
+    for name in STATISTICS:
+        assert_compiles({"filter": name, "size": 101}, "f4", device)
+    assert_compiles({"filter": "gaussian", "sigma": (1, 2, 100)}, "u2", device, nodata=0)
+    assert_compiles({"filter": DARKER, "size": 9, "footprint": "disk", "args": {"margin": np.inf}}, "f8", device)
+
+
+@pytest.mark.parametrize("dtype", TYPES)
+def test_every_type_compiles(dtype):
+    assert_compiles({"filter": "max", "size": 3}, dtype, T4, nodata=0)
+    assert_compiles({"filter": "range", "size": (2, 5, 5)}, dtype, T4)
+
+
+def test_a_compiler_error_shows_the_users_line(tmp_path):
+    path = tmp_path / 'my "odd" name.cu'
+    path.write_text("__device__ Pixel f(const Window& window) {\n  return window(0, 0) * gian;\n}")
+    with pytest.raises(RequestError, match=r'(?s)my "odd" name.cu\(2\): error.*gian.*return window\(0, 0\)'):
+        assert_compiles({"filter": f"{path}:f", "size": 3, "args": {"gain": 2}}, "u2", H100)
+
+
+@pytest.mark.parametrize("arguments", [{"margin": "1; int x"}, {"margin; int x": 1}, {"margin": 2**70}])
+def test_only_names_and_numbers_reach_the_source(arguments):
+    with pytest.raises(RequestError, match=r"no name in CUDA|only numbers"):
+        window_filter(np.zeros((3, 3)), DARKER, 3, args=arguments)
+
+
+def test_the_cpu_refuses_a_cuda_function(small_tiff, tmp_path):
+    message = r"census.cu:darker is CUDA code, which the cpu back end"
+    with pytest.raises(RequestError, match=message):
+        process(small_tiff, tmp_path / "out.zarr", {"filter": DARKER, "size": 3}, backend="cpu")
+    with pytest.raises(RequestError, match=message):
+        window_filter(np.zeros((3, 3)), DARKER, 3, backend="cpu")
+    assert not (tmp_path / "out.zarr").exists()
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("footprint", [np.ones((5, 7), bool), np.eye(5, dtype=bool)[::-1]])
+def test_a_cuda_function_agrees_with_numpy(footprint):
+    def darker(window):
+        return np.float32(np.sum(window < window.flat[window.size // 2] - 10)) / np.float32(np.sum(window == window))
+
+    image = noise((40, 150), "u1")
+    result = window_filter(image, DARKER, footprint=footprint, margin=10, nodata=7)
+    np.testing.assert_array_equal(result, oracle.window_by_window(image, darker, footprint=footprint, nodata=7))
+
+
+@pytest.mark.gpu
+def test_a_cupy_array_stays_on_its_device():
+    import cupy
+
+    image = noise((300, 200), "u1") // 32
+    for size in (4, 7), 31:
+        result = window_filter(cupy.asarray(image)[:, 3:], functions.stability, size)
+        assert isinstance(result, cupy.ndarray)
+        oracle.assert_same_bits(result.get(), window_filter(image[:, 3:], functions.stability, size, backend="cpu"))

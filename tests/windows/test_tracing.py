@@ -1,0 +1,146 @@
+"""What tracing refuses, what it remembers, and the check of a kernel against its function."""
+
+import logging
+import math
+import types
+
+import dask.array
+import numpy as np
+import pytest
+
+from tests.helpers import noise
+from tests.windows import functions
+from tilepipe import RequestError, RunError, window_filter
+
+IMAGE = noise((6, 7), "u1")
+GAIN = 1.0
+
+
+def branches(window):
+    return 1 if window[0, 0] > 3 else 0
+
+
+def hides_the_error(window):
+    try:
+        return 1 if window[0, 0] > 3 else 0
+    except Exception:
+        return 2
+
+
+def loops_on_a_pixel(window):
+    return sum(range(window[0, 0].astype(int)))
+
+
+def indexes_a_selection(window):
+    return window[window > 3][0]
+
+
+def uses_unknown_function(window):
+    return np.linalg.det(window)
+
+
+def has_a_typo(window):
+    return window.meen()
+
+
+def draws_random_numbers(window):
+    return window.sum() * np.random.default_rng().random()
+
+
+@pytest.mark.parametrize(
+    ("function", "line", "message"),
+    [
+        (branches, 1, r"xp.where\(condition, a, b\)"),
+        (hides_the_error, 2, "xp.where"),
+        (loops_on_a_pixel, 1, "a range .* cannot depend on pixels"),
+        (indexes_a_selection, 1, "reduce the selection"),
+        (uses_unknown_function, 1, "det cannot be traced"),
+        (has_a_typo, 1, "meen"),
+    ],
+)
+def test_an_error_names_the_line_and_the_remedy(function, line, message):
+    place = f"test_tracing.py, line {function.__code__.co_firstlineno + line}: "
+    with pytest.raises(RequestError, match=f"{place}.*{message}"):
+        window_filter(IMAGE, function, 3)
+
+
+@pytest.mark.parametrize(
+    ("function", "message"),
+    [
+        (lambda window: window, "must return one number"),
+        (lambda window: None, "returns None"),
+        (lambda window, gain: gain, "--arg NAME=VALUE"),
+        (draws_random_numbers, "random numbers"),
+    ],
+)
+def test_a_function_of_the_wrong_form(function, message):
+    with pytest.raises(RequestError, match=message):
+        window_filter(IMAGE, function, 3)
+
+
+def test_a_function_that_would_take_too_long_to_compile_is_refused():
+    with pytest.raises(RequestError, match="operations written out"):
+        window_filter(IMAGE, lambda window: sum(abs(each - window[0, 0]) for each in window.flat), 105)
+
+
+def test_a_changed_function_is_traced_again(monkeypatch):
+    settings, table, scale = types.SimpleNamespace(gain=1.0), np.ones(2), 1.0
+    readers = [
+        lambda window: window[0, 0] * GAIN,
+        lambda window: window[0, 0] * settings.gain,
+        lambda window: window[0, 0] * float(table[1]),
+        lambda window: window[0, 0] * math.sqrt(scale),
+    ]
+    for reader in readers:
+        np.testing.assert_array_equal(window_filter(IMAGE, reader, 1), IMAGE)
+    monkeypatch.setitem(globals(), "GAIN", 2.0)
+    settings.gain, table[1], scale = 2.0, 2.0, 4.0
+    for reader in readers:
+        np.testing.assert_array_equal(window_filter(IMAGE, reader, 1), IMAGE * 2.0)
+
+
+def test_arguments_by_keyword_or_in_args():
+    result = window_filter(IMAGE, lambda window, size, gain: size + gain * window[0, 0], 1, args={"size": 5}, gain=2)
+    np.testing.assert_array_equal(result, 5 + 2.0 * IMAGE)
+
+
+def test_an_output_array_takes_the_result(backend):
+    out = np.zeros(IMAGE.shape, "u1")
+    assert window_filter(IMAGE, lambda window: window[0, 0] * 2, 1, output=out, backend=backend) is out
+    np.testing.assert_array_equal(out, np.minimum(IMAGE * 2.0, 255))
+
+
+@pytest.mark.parametrize("mode", ["reflect", "wrap", "interior"])
+def test_a_dask_array_gives_the_same_in_the_new_type(mode, backend):
+    image = noise((40, 50), "u1") // 32
+    lazy = window_filter(
+        dask.array.from_array(image, (13, 17)), functions.stability, (4, 7), mode=mode, backend=backend
+    )
+    assert (lazy.dtype, lazy.chunks[0]) == (np.float64, (13, 13, 13, 1))
+    np.testing.assert_array_equal(lazy.compute(), window_filter(image, functions.stability, (4, 7), mode=mode))
+
+
+def two_faced(window):
+    return window.mean() + isinstance(window, np.ndarray)
+
+
+def test_a_kernel_that_differs_from_its_function_stops_the_job(filtered, small_tiff, tmp_path):
+    with pytest.raises(RunError, match="kernel of two_faced differs from the function on 24 of 24"):
+        filtered(small_tiff, [{"filter": "std", "size": 3, "dtype": "u1"}, {"filter": two_faced, "size": 3}])
+    assert not (tmp_path / "out.zarr").exists()
+
+
+def test_a_large_array_is_checked_too(backend):
+    with pytest.raises(RunError, match="differs from the function"):
+        window_filter(np.ones((2048, 2048), "u1"), two_faced, 3, backend=backend)
+
+
+def test_rounding_alone_raises_no_alarm(filtered, write_tiff, caplog):
+    def cancels(window):
+        return np.nanmean(window * window) - np.nanmean(window) ** 2
+
+    image = np.random.default_rng(0).normal(3000, 1, (40, 40)).astype("f4")
+    image[::3, ::4] = np.nan
+    with caplog.at_level(logging.WARNING, "tilepipe"):
+        assert filtered(write_tiff(image), {"filter": cancels, "size": 5}).dtype == "f4"
+    assert "differs" not in caplog.text
