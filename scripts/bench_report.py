@@ -30,10 +30,10 @@ def write_report(folder: Path, backend: str, method: list[str], results: list[Me
     lines += ["", *(f"- {fact}" for fact in method), "", f"![{unit} by window size]({chart.name})"]
     for dtype in dict.fromkeys(result.dtype for result in boxes):
         cells = {(_label(r), str(r.window)): r.rate / scale for r in boxes if r.dtype == dtype}
-        lines += ["", f"## {dtype}, square boxes, {unit}", "", *_table("side", cells)]
+        lines += ["", f"## {dtype}, square boxes, {unit}", "", *table("side", cells)]
     cells = {(f"{r.dtype}, {r.window}", _label(r)): r.rate / scale for r in results if r not in boxes}
     if cells:
-        lines += ["", f"## Other windows, {unit}", "", *_table("", cells)]
+        lines += ["", f"## Other windows, {unit}", "", *table("", cells)]
     page = chart.with_suffix(".md")
     page.write_text("\n".join(lines) + "\n", encoding="utf-8")
     return page
@@ -43,7 +43,7 @@ def _label(result: Measurement) -> str:
     return result.tool if result.data == "real" else f"{result.tool}, {result.data} data"
 
 
-def _table(corner: str, cells: dict[tuple[str, str], float]) -> list[str]:
+def table(corner: str, cells: dict[tuple[str, str], float]) -> list[str]:
     rows, columns = (list(dict.fromkeys(labels)) for labels in zip(*cells, strict=True))
     body = [[row, *(_figure(cells.get((row, column))) for column in columns)] for row in rows]
     return [f"| {' | '.join(line)} |" for line in ([corner, *columns], ["---", *["---:"] * len(columns)], *body)]

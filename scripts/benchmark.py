@@ -2,13 +2,9 @@
 
 import argparse
 import importlib
-import math
 import os
-import platform
-import statistics
 import sys
 import tempfile
-import time
 from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
@@ -19,6 +15,7 @@ import numpy as np
 from bench_images import KINDS, add_image_arguments, make_image
 from bench_peers import PEERS, Peer
 from bench_report import OURS, Measurement, write_report
+from bench_timing import Timer
 
 import tilepipe
 
@@ -45,12 +42,11 @@ OTHER_WINDOWS = [
 ]
 
 
-class Bench:
+class Bench(Timer):
     def __init__(self, arguments: argparse.Namespace) -> None:
-        self.arguments, self.backend = arguments, arguments.backend
-        self.xp: Any = importlib.import_module("cupy") if self.backend == "cuda" else np
+        super().__init__(arguments.backend)
+        self.arguments = arguments
         self.side = arguments.side or (16384 if self.backend == "cuda" else 4096)
-        self.patience = 0.05 if self.backend == "cuda" else 0.5  # seconds for which to repeat a call
         self.peers = [peer for peer in PEERS if peer.backend == self.backend and _is_installed(peer)]
         self.slowest_first_use = 0.0
         self._images: dict[tuple[str, str, int], Any] = {}
@@ -60,26 +56,20 @@ class Bench:
             tilepipe.median_filter, size=case.size, mode="nearest", backend=self.backend, **dict(case.options)
         )
         small = self._corner(self._image("real", case), 64)
-        self.slowest_first_use = max(self.slowest_first_use, self._seconds(partial(ours, small)))
+        self.slowest_first_use = max(self.slowest_first_use, self.seconds(partial(ours, small)))
         for kind in KINDS:
             image = self._image(kind, case)
             yield Measurement(
-                OURS, case.dtype, kind, case.label, image.size / self._typical_seconds(partial(ours, image))
+                OURS, case.dtype, kind, case.label, image.size / self.typical_seconds(partial(ours, image))
             )
         for peer in self.peers:
             if not (case.options or case.missing_share or case.side) and peer.offers(case.dtype, case.size):
                 yield Measurement(peer.name, case.dtype, "real", case.label, self._peer_rate(peer, case, ours))
 
     def method(self) -> list[str]:
-        if self.backend == "cuda":
-            hardware = self.xp.cuda.runtime.getDeviceProperties(0)["name"].decode()
-        else:
-            described = Path("/proc/cpuinfo").read_text().splitlines() if sys.platform == "linux" else []
-            fields = {key.strip(): value.strip() for key, _, value in (line.partition(":") for line in described)}
-            hardware = f"{fields.get('model name', platform.processor())}, family {fields.get('cpu family', '?')}"
         versions = [f"{peer.name} {sys.modules[peer.module].__version__}" for peer in self.peers]
         return [
-            f"Hardware: {hardware}",
+            f"Hardware: {self.hardware()}",
             f"Versions: {', '.join([f'tilepipe {tilepipe.__version__}', *versions])}",
             f"Images: {self.side} x {self.side}; volumes: {' x '.join(map(str, self._shape(3)))}",
             f"Slowest first use of a window, with an empty kernel cache: {self.slowest_first_use:.1f} s",
@@ -91,12 +81,12 @@ class Bench:
         peer.median(self._corner(whole, max(case.size) + 1), case.size)  # compiles
         while True:
             image = self._corner(whole, side)
-            if image.size == whole.size or self._seconds(partial(peer.median, image, case.size)) > self.patience:
+            if image.size == whole.size or self.seconds(partial(peer.median, image, case.size)) > self.patience:
                 break
             side *= 2
         if not bool((peer.median(image, case.size) == ours(image)).all()):
             sys.exit(f"{peer.name} and tilepipe disagree on {case}")
-        return float(image.size / self._typical_seconds(partial(peer.median, image, case.size)))
+        return float(image.size / self.typical_seconds(partial(peer.median, image, case.size)))
 
     def _shape(self, ndim: int) -> tuple[int, ...]:
         return (self.side, self.side) if ndim == 2 else (256, self.side // 16, self.side // 16)
@@ -117,23 +107,6 @@ class Bench:
 
     def _corner(self, image: Any, side: int) -> Any:
         return self.xp.ascontiguousarray(image[(slice(side if image.ndim == 2 else side // 4),) * image.ndim])
-
-    def _seconds(self, call: Callable[[], Any], repeats: int = 1) -> float:
-        """By the wall clock, so that the time in Python counts too."""
-        wait = self.xp.cuda.Device().synchronize if self.backend == "cuda" else lambda: None
-        wait()
-        started = time.perf_counter()
-        for _ in range(repeats):
-            call()
-        wait()
-        return (time.perf_counter() - started) / repeats
-
-    def _typical_seconds(self, call: Callable[[], Any]) -> float:
-        once = self._seconds(call)
-        if once > 2 * self.patience:
-            return min(once, self._seconds(call))
-        repeats = math.ceil(self.patience / 5 / self._seconds(call))
-        return statistics.median(self._seconds(call, repeats) for _ in range(5))
 
 
 def _is_installed(peer: Peer) -> bool:

@@ -25,12 +25,13 @@ struct Column {
 
   template <bool IS_INSIDE, int COUNT>
   __device__ State plus_run(State total, i64 row) const {
-#pragma unroll
+#pragma unroll(IS_INSIDE ? ROWS : 1)
     for (int step = 0; step != COUNT; step++) total = combined(total, at<IS_INSIDE>(row + step));
     return total;
   }
 
   __device__ void begin(i64 row) {
+#pragma unroll 1
     for (int slot = 0; slot != TOTALS; slot++) {
       const i64 first = row + ODD + (slot + 1) * CHUNK;
       totals[slot] = holds(first, CHUNK) ? plus_run<true, CHUNK>(identity(), first) : plus_run<false, CHUNK>(identity(), first);
@@ -40,12 +41,13 @@ struct Column {
   template <bool IS_INSIDE>
   __device__ void scan_chunk(i64 row, State* results) {
     State running = plus_run<IS_INSIDE, ODD>(identity(), row + CHUNK), suffixes[CHUNK];
+#pragma unroll 8
     for (int slot = 0; slot != TOTALS; slot++) running = combined(running, totals[slot]);
-#pragma unroll
+#pragma unroll(IS_INSIDE ? ROWS : 1)
     for (int step = CHUNK - 1; step >= 0; step--) suffixes[step] = running = combined(running, at<IS_INSIDE>(row + step));
     results[0] = suffixes[0];
     running = at<IS_INSIDE>(row + SIDE);
-#pragma unroll
+#pragma unroll(IS_INSIDE ? ROWS : 1)
     for (int step = 1; step < CHUNK; step++) {
       results[step * PITCH] = combined(suffixes[step], running);
       running = combined(running, at<IS_INSIDE>(row + SIDE + step));
@@ -78,6 +80,7 @@ extern "C" __global__ void __launch_bounds__(THREADS) scan(const __grid_constant
 
   Column column{job, Place{plane, source_index(job, 0, z), 0, source_index(job, 2, left + lane)}};
   column.begin(top);
+#pragma unroll 1
   for (i64 row = top; row < top + SEGMENT && row < job.size[2]; row += ROWS) {
     column.scan_rows(row, square + lane);
     __syncwarp();

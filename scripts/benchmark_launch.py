@@ -1,0 +1,71 @@
+"""Launches one kernel from tilepipe and from a C++ program that nvcc builds, to show what Python costs."""
+
+import subprocess
+import tempfile
+import time
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+import tilepipe
+from tilepipe.arrays.request import Arguments, make_request
+from tilepipe.backends.cuda.compiler import kernel_sources
+from tilepipe.backends.cuda.device import Device, current_device
+from tilepipe.backends.cuda.program_variants import variant_of
+from tilepipe.backends.programs.lowering import stages_of
+
+SIZE = 15
+# The image's side, and the launches in one timing.
+CASES = {"short": (64, 500), "long": (8192, 20)}
+
+
+def darker(window: Any) -> Any:
+    return np.float32(np.count_nonzero(window < window[SIZE // 2, SIZE // 2]))
+
+
+def build_host(folder: Path, device: Device) -> int:
+    """Leaves the program in `folder`, and returns the bytes of shared memory that its kernel needs."""
+    step: Any = make_request((64, 64), np.dtype("f4"), Arguments(darker, size=SIZE)).step
+    (kernel,) = stages_of(step.program).kernels
+    variant = variant_of(kernel, device)
+    for name, text in {**kernel_sources(), **variant.generated}.items():
+        (folder / name).write_text(text, encoding="utf-8")
+    options = [f"-arch=sm_{device.architecture}", "-std=c++17", "--fmad=false", "-w", f"-I{folder}"]
+    subprocess.run(["nvcc", *options, Path(__file__).with_name("launch_host.cu"), "-o", folder / "host"], check=True)
+    return variant.shared_bytes
+
+
+def from_python(side: int, launches: int) -> tuple[float, float]:
+    """The seconds for each call: between events on the stream, and on the host."""
+    import cupy
+
+    image, timings = cupy.zeros((side, side), "f4"), []
+    start, stop = cupy.cuda.Event(), cupy.cuda.Event()
+    for _ in range(6):  # the first compiles
+        start.record()
+        started = time.perf_counter()
+        for _ in range(launches):
+            tilepipe.window_filter(image, darker, SIZE)
+        on_host = time.perf_counter() - started
+        stop.record()
+        stop.synchronize()
+        timings.append((cupy.cuda.get_elapsed_time(start, stop) / 1e3 / launches, on_host / launches))
+    return min(timings)
+
+
+def main() -> None:
+    device = current_device()
+    print(f"On {device.name}, in microseconds a launch:\n")
+    print("| kernel | from C++ | from tilepipe | ratio | tilepipe's host time |\n| --- | ---: | ---: | ---: | ---: |")
+    with tempfile.TemporaryDirectory() as folder:
+        shared = build_host(Path(folder), device)
+        for name, (side, launches) in CASES.items():
+            command = [f"{folder}/host", *map(str, (side, SIZE // 2, shared, launches))]
+            native = float(subprocess.check_output(command))
+            ours, on_host = from_python(side, launches)
+            print(f"| {name} | {native * 1e6:.1f} | {ours * 1e6:.1f} | {ours / native:.3f} | {on_host * 1e6:.1f} |")
+
+
+if __name__ == "__main__":
+    main()
