@@ -153,6 +153,12 @@ def test_an_output_type_rounds_and_saturates(backend):
     assert window_filter(image, "median", 1, output="i1", backend=backend).tolist() == [-128, -1, 0, 2, 2, *[127] * 4]
 
 
+def test_an_interior_cval_is_of_a_rank_filters_output_type(backend):
+    image = noise((9, 12), "u2")
+    result = window_filter(image, "median", (3, 4), output="f4", mode="interior", cval=np.nan, backend=backend)
+    oracle.assert_same_bits(result, oracle.rank_filter(image.astype("f4"), (3, 4), mode="interior", cval=np.nan))
+
+
 def test_a_true_result_never_reads_as_nodata(backend):
     image = np.array([4, 0, 6, 5, 7, 7], "u2")
     assert window_filter(image, "range", 2, output="u1", nodata=0, backend=backend).tolist() == [1, 0, 1, 1, 2, 1]

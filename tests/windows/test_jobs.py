@@ -11,7 +11,7 @@ from scipy import ndimage
 
 from tests import oracle
 from tests.helpers import ROOT, noise, read_zarr, run_cli
-from tilepipe import RequestError, process
+from tilepipe import RequestError, process, window_filter
 from tilepipe.filters.arguments import parse_arguments
 
 EXAMPLES = ROOT / "pipelines"
@@ -110,6 +110,18 @@ def test_a_job_is_known_by_its_function_and_arguments_but_not_their_path(small_t
     (tmp_path / "gain.txt").write_text("3")
     with pytest.raises(RequestError, match="--overwrite"):
         status()
+
+
+def test_each_file_gets_the_modules_beside_it(tmp_path):
+    for gain in 1, 100:
+        folder = tmp_path / str(gain)
+        folder.mkdir()
+        (folder / "early.py").write_text(f"def scaled(value): return float(value) * {gain}\n")
+        (folder / "late.py").write_text(f"OFFSET = {gain}\n")
+        (folder / "f.py").write_text(
+            "import early\ndef f(w):\n  import late\n  return early.scaled(w[0]) + late.OFFSET"
+        )
+        assert window_filter(np.array([2.0]), f"{folder / 'f.py'}:f", 1) == 3 * gain
 
 
 def test_the_record_of_a_traced_step_is_stable(small_tiff, tmp_path):

@@ -8,7 +8,7 @@ import pytest
 
 from tests import oracle
 from tests.helpers import TYPES, awkward_values, noise
-from tests.windows import functions
+from tests.windows import functions, idioms
 from tilepipe import window_filter
 
 
@@ -41,6 +41,18 @@ def test_functions_agree_with_numpy(function, backend):
     assert_agrees(levels((12, 19), "i4", -1), function, (5, 6), backend, nodata=-1, mode="mirror")
     for missing in None, np.nan:
         assert_agrees(levels((19, 21), "f4", missing), function, 7, backend)
+
+
+@pytest.mark.parametrize("function", idioms.ALL)
+def test_idioms_mean_what_they_do_in_python(function, backend):
+    assert_agrees(levels((9, 20), "u1") // 4, function, 3, backend)
+
+
+@pytest.mark.parametrize("size", [5, 7])
+def test_the_mean_of_a_flat_window_is_its_value(size, backend):
+    image = np.repeat(np.random.default_rng(0).uniform(0, 999, (50, 1, 1)), 9, axis=2)
+    result = window_filter(image, lambda w: w[abs(w - w.mean()) <= w.std()].mean(), size, axes=(1, 2), backend=backend)
+    np.testing.assert_array_equal(result, image)
 
 
 @pytest.mark.parametrize("mode", oracle.MODES)

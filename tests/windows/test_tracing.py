@@ -27,6 +27,24 @@ def hides_the_error(window):
         return 2
 
 
+def hides_every_error(window):
+    try:
+        return 1 if window[0, 0] > 3 else 0
+    except:  # noqa: E722
+        return 2
+
+
+def hides_a_gap(window):
+    try:
+        return np.gradient(window, edge_order=2)[0].mean()
+    except TypeError:
+        return 2
+
+
+def edits_a_constant_in_place(window):
+    np.ones(9).put(4, 0)
+
+
 def loops_on_a_pixel(window):
     return sum(range(window[0, 0].astype(int)))
 
@@ -52,6 +70,9 @@ def draws_random_numbers(window):
     [
         (branches, 1, r"xp.where\(condition, a, b\)"),
         (hides_the_error, 2, "xp.where"),
+        (hides_every_error, 2, "xp.where"),
+        (hides_a_gap, 2, "gradient with edge_order="),
+        (edits_a_constant_in_place, 1, "read-only"),
         (loops_on_a_pixel, 1, "a range .* cannot depend on pixels"),
         (indexes_a_selection, 1, "reduce the selection"),
         (uses_unknown_function, 1, "det cannot be traced"),
@@ -99,6 +120,39 @@ def test_a_changed_function_is_traced_again(monkeypatch):
         np.testing.assert_array_equal(window_filter(IMAGE, reader, 1), IMAGE * 2.0)
 
 
+def test_a_function_that_reads_a_file_is_traced_again(tmp_path):
+    path = str(tmp_path / "gain.txt")
+
+    def scaled(window):
+        return window[0, 0] * np.genfromtxt(path)
+
+    for gain in 2, 3:
+        np.savetxt(path, [gain])
+        np.testing.assert_array_equal(window_filter(IMAGE, scaled, 1), IMAGE * float(gain))
+
+
+def test_tracing_leaves_nothing_in_a_users_cache():
+    cache = {}
+    window_filter(IMAGE, lambda window: np.sum(window * cache.setdefault(window.shape, np.ones(window.shape))), 3)
+    assert all(type(each) is np.ndarray for each in cache.values())
+
+
+def test_dask_fails_only_for_missing_results_that_it_keeps(backend):
+    image = np.ones((20, 20), "f4")
+    image[:, 8:10] = np.nan
+    lazy, options = dask.array.from_array(image, (20, 9)), {"output": "u1", "backend": backend}
+    np.testing.assert_array_equal(window_filter(lazy, "mean", 3, holes="fill", **options).compute(), 1)
+    with pytest.raises(RunError, match="cannot mark"):
+        window_filter(lazy, "mean", 3, **options).compute()
+
+
+@pytest.mark.parametrize("function", [functions.z_score, functions.skewness, lambda w: w[2, 2] - w.sum() / w.size])
+def test_a_flat_float64_image_raises_no_alarm(function, filtered, write_tiff, caplog):
+    result = filtered(write_tiff(np.full((20, 20), 271.3)), {"filter": function, "size": 7})
+    assert not (abs(result) > 1e-12).any()
+    assert "differs" not in caplog.text
+
+
 def test_arguments_by_keyword_or_in_args():
     result = window_filter(IMAGE, lambda window, size, gain: size + gain * window[0, 0], 1, args={"size": 5}, gain=2)
     np.testing.assert_array_equal(result, 5 + 2.0 * IMAGE)
@@ -121,7 +175,7 @@ def test_a_dask_array_gives_the_same_in_the_new_type(mode, backend):
 
 
 def two_faced(window):
-    return window.mean() + isinstance(window, np.ndarray)
+    return window.mean() + (type(window) is np.ndarray)
 
 
 def test_a_kernel_that_differs_from_its_function_stops_the_job(filtered, small_tiff, tmp_path):

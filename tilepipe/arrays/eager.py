@@ -12,7 +12,6 @@ from numpy.typing import NDArray
 from tilepipe.arrays.request import ArrayRequest
 from tilepipe.backends.choice import check_runs_on, choose_backend, load_backend
 from tilepipe.errors import RequestError
-from tilepipe.filters.chain import plan_passes
 from tilepipe.geometry.edges import read_extended
 from tilepipe.geometry.regions import Grid, Region, Shape, ceil_div
 
@@ -114,7 +113,7 @@ def _run_all(function: Callable[[Region], None], pieces: list[Region], threads: 
 
 def _filter_on_cpu(source: NDArray[Any], result: NDArray[Any], request: ArrayRequest, piece: Region) -> None:
     image, tile = Region.whole(source.shape[1:]), Region(piece.start[1:], piece.stop[1:])
-    passes = plan_passes([request.step], image.shape, image, tile)
+    passes = request.passes_between(image, tile)
     load_backend("cpu").run_passes(source[piece.slices[0]], passes, request.missing, result[piece.slices])
 
 
@@ -128,5 +127,5 @@ def _filter_through_lane(source: NDArray[Any], result: NDArray[Any], request: Ar
     held = piece.grow(halo, halo)
     block = read_extended(lambda part: source[part.slices], source.shape, held, step.mode, source.dtype.type(step.cval))
     spatial = [Region(region.start[1:], region.stop[1:]) for region in (held, piece)]
-    passes = plan_passes([step], source.shape[1:], *spatial)
+    passes = request.passes_between(*spatial)
     result[piece.slices] = load_backend("cuda").filter_block(block, passes, request.missing)

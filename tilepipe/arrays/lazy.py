@@ -11,6 +11,8 @@ from dask.array.overlap import ensure_minimum_chunksize
 from tilepipe.arrays.eager import filter_cupy, filter_numpy, is_cupy
 from tilepipe.arrays.request import ArrayRequest
 from tilepipe.errors import RequestError
+from tilepipe.filters.program import ProgramFilter
+from tilepipe.geometry.regions import Region, Shape
 
 
 def filter_dask(array: Any, request: ArrayRequest, backend: str) -> Any:
@@ -24,10 +26,11 @@ def filter_dask(array: Any, request: ArrayRequest, backend: str) -> Any:
         (length,) if halo >= length else ensure_minimum_chunksize(max(1, halo), sizes)
         for halo, length, sizes in zip(reach, array.shape, array.chunks, strict=True)
     )
+    depth = tuple(halo if len(sizes) > 1 else 0 for halo, sizes in zip(reach, chunks, strict=True))
     result = dask.array.map_overlap(
-        partial(_filter_block, request=request, backend=backend),
+        partial(_filter_block, request=request, backend=backend, depth=depth, counts=tuple(map(len, chunks))),
         array.rechunk(chunks),
-        depth=tuple(halo if len(sizes) > 1 else 0 for halo, sizes in zip(reach, chunks, strict=True)),
+        depth=depth,
         boundary="periodic" if request.step.mode == "wrap" else "none",
         allow_rechunk=False,
         token=f"{request.step.name}-filter",
@@ -36,8 +39,13 @@ def filter_dask(array: Any, request: ArrayRequest, backend: str) -> Any:
     return result.rechunk(array.chunks)
 
 
-def _filter_block(block: Any, request: ArrayRequest, backend: str) -> Any:
+def _filter_block(block: Any, block_id: Shape, request: ArrayRequest, backend: str, depth: Shape, counts: Shape) -> Any:
     request = dataclasses.replace(request, shape=block.shape)
+    if isinstance(request.step, ProgramFilter) and len(request.step.program.results) > 1:
+        wraps, places = request.step.mode == "wrap", list(zip(depth, block_id, counts, strict=True))
+        before = [-halo if wraps or index > 0 else 0 for halo, index, _ in places]
+        after = [-halo if wraps or index < count - 1 else 0 for halo, index, count in places]
+        request.used = request.axes.pick_region(Region.whole(block.shape).grow(before, after))
     if is_cupy(block):
         return filter_cupy(block, request, backend)
     if isinstance(block, np.ma.MaskedArray):

@@ -3,7 +3,7 @@
 import math
 import warnings
 from collections.abc import Hashable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -12,10 +12,10 @@ import numpy as np
 from tilepipe.errors import RequestError
 from tilepipe.filters.catalogue import BUILT_IN, define, is_rank_filter, parameter_of
 from tilepipe.filters.chain import Pass, Step, pixels_after, plan_passes
+from tilepipe.filters.converting import rank_steps
 from tilepipe.filters.formula import Neighbourhood, WindowOptions, make_program_filter
 from tilepipe.filters.missing import MissingPolicy, make_missing_policy
-from tilepipe.filters.rank import check_even, make_rank_filter
-from tilepipe.filters.statistics import conversion
+from tilepipe.filters.rank import check_even
 from tilepipe.filters.tracing.state import state_of
 from tilepipe.geometry.axes import WindowAxes
 from tilepipe.geometry.pixels import native_type, parse_type
@@ -60,6 +60,8 @@ class ArrayRequest:
     awaits_check: bool = False
     # What gives a rank filter's result the type that was asked for.
     conversion: "ArrayRequest | None" = None
+    # The part, in z, y, x, whose results will be used. Missing ones elsewhere must not fail the call.
+    used: Region | None = None
 
     @cached_property
     def result_type(self) -> np.dtype[Any]:
@@ -69,7 +71,14 @@ class ArrayRequest:
     def passes(self) -> list[Pass]:
         """Those that filter the whole array at once."""
         whole = Region.whole(self.axes.pick(self.shape, 1))
-        return plan_passes([self.step], whole.shape, whole, whole)
+        return self.passes_between(whole, whole)
+
+    def passes_between(self, block: Region, tile: Region) -> list[Pass]:
+        (planned,) = plan_passes([self.step], self.axes.pick(self.shape, 1), block, tile)
+        if self.used is None:
+            return [planned]
+        unused = (region.relative_to(tile.start) for region in tile.without(self.used))
+        return [replace(planned, blanked=(*planned.blanked, *unused))]
 
 
 _remembered: dict[tuple[Shape, np.dtype[Any], Hashable], ArrayRequest] = {}
@@ -120,9 +129,8 @@ def _checked_request(shape: Shape, dtype: np.dtype[Any], arguments: Arguments) -
         is_long = math.prod(shape) >= _LEAST_CHECKED_PIXELS
         return ArrayRequest(program, *image, awaits_check=is_long and program.original is not None)
     parameter = parameter_of(str(function), dict(parameters))
-    step = make_rank_filter(str(function), parameter, around.window, native, mode=mode, cval=cval, even=even)
-    converting = conversion(step, native, missing, wanted)
-    return ArrayRequest(step, *image, conversion=None if converting is None else ArrayRequest(converting, *image))
+    step, *converting = rank_steps(str(function), parameter, around, mode=mode, cval=cval, even=even, dtype=wanted)
+    return ArrayRequest(step, *image, conversion=ArrayRequest(converting[0], *image) if converting else None)
 
 
 def _checked_axes(axes: object, ndim: int) -> Shape:

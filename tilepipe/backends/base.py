@@ -50,7 +50,7 @@ class Backend(ProgramRunner):
         if is_missing.any():
             raise RunError(
                 f"{step.name} gives a missing or NaN result for some pixels, which {step.dtype} cannot mark; "
-                "use --dtype float32"
+                "ask for float32 (--dtype, or output= in Python)"
             )
 
     @abstractmethod

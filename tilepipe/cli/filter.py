@@ -70,10 +70,16 @@ def filter_command(**arguments: Any) -> None:
 def _run(name: str, input: str, output: str, quiet: bool, arg: tuple[str, ...] = (), **arguments: Any) -> None:
     from tilepipe.cli.progress import reporting, summary
     from tilepipe.filters.arguments import parse_arguments
+    from tilepipe.filters.catalogue import BUILT_IN, SIZED_BY_PARAMETER
     from tilepipe.jobs import process
 
     given = {key: arguments.pop(key, None) for key in _STEP_KEYS}
-    if given["size"] is None and given["footprint"] in (None, "box", "disk") and name not in ("convolve", "gaussian"):
+    if (
+        given["size"] is None
+        and given["footprint"] in (None, "box", "disk")
+        and name in BUILT_IN
+        and name not in SIZED_BY_PARAMETER
+    ):
         raise click.UsageError("The window needs a size, as in --size 15.", click.get_current_context())
     if given["cval"] is not None and given["mode"] not in ("constant", "grid-constant", "interior"):
         raise click.UsageError("--cval needs --mode constant or interior.", click.get_current_context())

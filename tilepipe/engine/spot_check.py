@@ -4,7 +4,7 @@ import contextlib
 import logging
 import math
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -25,6 +25,7 @@ _PLACES = ((0.5, 0.5), (0.3, 0.7), (0.75, 0.35), (0.15, 0.2))
 _PATCH = (1, 2, 3)
 _MOST_PATCH_PIXELS = 2**20
 _TOLERANCE = 1e-4
+_JITTERS = 8
 _log = logging.getLogger("tilepipe")
 
 
@@ -85,53 +86,65 @@ def _samples_of(
 
 
 def compare(samples: Sequence[Sample], steps: Sequence[Step]) -> None:
-    """Runs where the function is. A few results may differ, since rounding can tip a comparison."""
+    """Runs where the function is."""
     for number, step in enumerate(steps):
         if not isinstance(step, ProgramFilter) or step.original is None:
             continue
-        rows = [row for sample in samples if sample.step == number and (row := _results(step, sample))]
-        if not rows:
-            continue
-        kernel, exact, rounded = np.array(rows).T
-        is_off = ~_agrees(kernel, exact, rounded, step)
-        if not is_off.any():
+        function, positions = step.original.function, step.original.positions
+        windows = [(sample.result, sample.box.ravel()[positions]) for sample in samples if sample.step == number]
+        pairs = [(result, _evaluated(function, window.astype(np.float64)), window) for result, window in windows]
+        differing = [
+            (result, exact)
+            for result, exact, window in pairs
+            if exact is not None and not _is_close(result, exact, 0, step)
+            if not _rounding_explains(result, exact, function, window, step)
+        ]
+        if not differing:
             continue
         finding = (
-            f"the kernel of {step.name} differs from the function on {is_off.sum()} of {len(rows)} sample windows, "
-            f"for example {kernel[is_off][0]:.9g} against {exact[is_off][0]:.9g}"
+            f"the kernel of {step.name} differs from the function on {len(differing)} of {len(pairs)} sample windows, "
+            f"for example {differing[0][0]:.9g} against {differing[0][1]:.9g}"
         )
-        if 4 * is_off.sum() > len(rows):
-            raise RunError(f"{finding}; it may test an array's type, or depend on rounding: try window.astype(float)")
-        _log.warning("note: %s; rounding may decide a comparison in it", finding)
+        if 4 * len(differing) > len(pairs):
+            raise RunError(f"{finding}; see 'Where it differs from NumPy' in docs/custom-windows.md")
+        _log.warning("note: %s", finding)
 
 
-def _results(step: ProgramFilter, sample: Sample) -> list[float] | None:
-    """The kernel's, and NumPy's in float64 and in the working float. None if NumPy raises, as for an empty maximum."""
-    assert step.original is not None
-    window = sample.box.ravel()[step.original.positions]
+def _evaluated(function: Callable[[NDArray[Any]], Any], window: NDArray[Any]) -> float | None:
+    """None if NumPy raises, as it does for the maximum of an empty selection."""
     with contextlib.suppress(ArithmeticError, LookupError, ValueError), warnings.catch_warnings(action="ignore"):
-        own = [step.original.function(np.array(window, dtype)) for dtype in (np.float64, window.dtype)]
-        return [sample.result, *(float(np.asarray(each).item()) for each in own)]
+        return float(np.asarray(function(np.array(window))).item())
     return None
 
 
-def _agrees(kernel: NDArray[Any], exact: NDArray[Any], rounded: NDArray[Any], step: ProgramFilter) -> NDArray[Any]:
-    dtype = step.dtype
+def _rounding_explains(
+    result: float, exact: float, function: Callable[[NDArray[Any]], Any], window: NDArray[Any], step: ProgramFilter
+) -> bool:
+    """Whether NumPy's own answer moves as far in the working float, or when the pixels' last places change."""
+    random = np.random.default_rng(0)
+    for attempt in range(_JITTERS):
+        with np.errstate(over="ignore"):
+            factors = 1 + np.finfo(window.dtype).eps * random.integers(-2, 3, window.shape) * (attempt > 0)
+            moved = _evaluated(function, (window * factors).astype(window.dtype))
+        if moved is None or _is_close(result, moved, 0, step) or math.isfinite(moved) != math.isfinite(exact):
+            return True
+        if math.isfinite(exact) and _is_close(result, exact, 8 * abs(moved - exact), step):
+            return True
+        # Where NumPy divides one rounding error by another, the kernel may divide by zero.
+        if math.isfinite(exact) and not math.isfinite(result) and not _is_close(moved, exact, 0, step):
+            return True
+    return False
+
+
+def _is_close(result: float, expected: float, slack: float, step: ProgramFilter) -> bool:
+    """Allowing for what the step's type does to a result."""
+    dtype, relative = step.dtype, _TOLERANCE
     if dtype.kind == "f":
-        most, slack = float(np.finfo(dtype).max), float(np.finfo(dtype).smallest_normal)
-        least, relative = -most, max(_TOLERANCE, float(np.finfo(dtype).eps))
+        info = np.finfo(dtype)
+        limits, relative = (float(info.min), float(info.max)), max(relative, float(info.eps))
+        slack += float(info.smallest_normal)
     else:
-        least, most = (0, 1) if dtype.kind == "b" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
-        # Rounding to a whole number, and stepping off the nodata value.
-        slack, relative = 0.5 if step.nodata is None else np.where(abs(kernel - step.nodata) == 1, 1.5, 0.5), _TOLERANCE  # type: ignore[assignment]
-    with np.errstate(all="ignore"):
-        # What the working float does to NumPy's own results shows how much it may do to the kernel's.
-        noise = (
-            8 * np.nan_to_num(abs(exact - rounded), posinf=0).max()
-            + 1e-6 * np.nan_to_num(abs(exact), posinf=0, neginf=0).max()
-        )
-        found = [
-            np.isclose(kernel.clip(least, most), each.clip(least, most), relative, noise + slack, equal_nan=True)
-            for each in (exact, rounded)
-        ]
-    return np.asarray(found[0] | found[1])
+        limits = (0, 1) if dtype.kind == "b" else (float(np.iinfo(dtype).min), float(np.iinfo(dtype).max))
+        slack += 1.5 if step.nodata is not None and abs(result - step.nodata) == 1 else 0.5
+    with np.errstate(over="ignore"):
+        return bool(np.isclose(np.clip(result, *limits), np.clip(expected, *limits), relative, slack, equal_nan=True))

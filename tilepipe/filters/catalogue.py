@@ -9,6 +9,7 @@ from tilepipe.filters.formula import Definition
 from tilepipe.filters.functions import PythonFunction, load_function
 from tilepipe.filters.rank import RANK_FILTERS
 from tilepipe.filters.statistics import STATISTICS, Despike, Statistic
+from tilepipe.filters.tracing.trace import WindowFunction
 from tilepipe.filters.weighted import Convolve, Gaussian
 
 _WITH_PARAMETER: dict[str, Callable[[Any], Definition]] = {
@@ -25,6 +26,7 @@ PARAMETERS = {
     "gaussian": ("sigma", "2.5"),
 }
 BUILT_IN = (*RANK_FILTERS, *STATISTICS, *_WITH_PARAMETER)
+SIZED_BY_PARAMETER = ("convolve", "gaussian")
 
 
 def is_rank_filter(function: object) -> bool:
@@ -46,7 +48,9 @@ def parameter_of(name: str, arguments: Mapping[str, Any]) -> Any:
 def define(function: object, arguments: Mapping[str, Any]) -> Definition:
     """Any filter but the rank filters, which have kernels of their own."""
     if callable(function):
-        return PythonFunction(function, arguments)
+        return PythonFunction(
+            WindowFunction(function, getattr(function, "__name__", type(function).__name__), arguments)
+        )
     name = os.fspath(function) if isinstance(function, os.PathLike) else function
     if isinstance(name, str) and (":" in name or name.endswith((".py", ".cu"))):
         return load_function(name, arguments)

@@ -177,7 +177,7 @@ def _marked(
     else:
         raise RequestError(
             f"{name} would give {dtype}, which has no value to mark the pixels that are nodata ({nodata}); "
-            "use --dtype float32, or --nodata none"
+            "ask for float32 (--dtype, or output= in Python)"
         )
     neighbour = marker - 1 if marker == np.iinfo(dtype).max else marker + 1
     return (where(is_hole, marker, where(equal(value, marker), constant(neighbour, dtype), value)),), marker

@@ -2,9 +2,8 @@
 
 import hashlib
 import numbers
-import sys
-import types
-from collections.abc import Callable, Mapping
+import re
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -15,19 +14,20 @@ from tilepipe.expressions.graph import Node
 from tilepipe.expressions.operations import pixels
 from tilepipe.filters.arguments import described
 from tilepipe.filters.formula import Definition, Formula, Neighbourhood
+from tilepipe.filters.loading import Script
 from tilepipe.filters.program import Original
-from tilepipe.filters.tracing.trace import WindowFunction, explain
+from tilepipe.filters.tracing.trace import WindowFunction
 from tilepipe.geometry.pixels import Number, as_number
 from tilepipe.geometry.windows import Window
 
 
 class PythonFunction(Definition):
-    def __init__(self, function: Callable[..., Any], arguments: Mapping[str, Any], name: str = "", text: bytes = b""):
-        self.name = name or getattr(function, "__name__", type(function).__name__)
-        if "xp" in arguments:
+    def __init__(self, function: WindowFunction, source: bytes = b"") -> None:
+        self.name = function.name
+        if "xp" in function.arguments:
             raise RequestError(f"xp is the array namespace that tilepipe passes to {self.name}; it cannot be given")
-        self._function = WindowFunction(function, self.name, arguments)
-        self._parameters = _parameters("python", text, arguments)
+        self._function = function
+        self._parameters = _parameters("python", source, function.arguments)
 
     def formula(self, around: Neighbourhood) -> Formula:
         value, again = (self._function.trace(around.floats.values, around.positions.shape) for _ in range(2))
@@ -61,6 +61,8 @@ class CudaFunction(Definition):
             if not isinstance(value, numbers.Real) or (isinstance(value, int) and abs(value) >= 2**63):
                 raise RequestError(f"{self.name} can take only numbers that fit 64 bits, but {name} is {value!r}")
         text = _read(path)
+        if function.encode() not in re.findall(rb"\w+", text):
+            raise RequestError(f"{path} has no function {function!r}")
         constants = tuple(sorted((name, as_number(name, value)) for name, value in arguments.items()))
         self._call = str(path), text.decode("utf-8-sig", errors="replace"), function, constants
         self._parameters = _parameters("cuda", text, arguments)
@@ -80,11 +82,12 @@ def load_function(reference: str, arguments: Mapping[str, Any]) -> Definition:
     if path.suffix == ".cu":
         return CudaFunction(path, name, arguments)
     text = _read(path)
-    names = _run_file(path, text)
+    script = Script(path, text)
+    names = script.names
     if not callable(names.get(name)):
         own = [key for key, value in names.items() if getattr(value, "__globals__", None) is names]
         raise RequestError(f"{path} has no function {name!r}" + (f"; it has: {', '.join(own)}" if own else ""))
-    return PythonFunction(names[name], arguments, f"{path.name}:{name}", text)
+    return PythonFunction(WindowFunction(names[name], f"{path.name}:{name}", arguments, script.running), text)
 
 
 def _read(path: Path) -> bytes:
@@ -92,23 +95,6 @@ def _read(path: Path) -> bytes:
         return path.read_bytes()
     except OSError as error:
         raise RequestError(f"cannot read {path}: {first_line(error)}") from error
-
-
-def _run_file(path: Path, text: bytes) -> dict[str, Any]:
-    """As an import would, with the file's folder on the search path."""
-    module = types.ModuleType(f"tilepipe_functions_{hashlib.sha256(text).hexdigest()[:16]}")
-    module.__file__, folder = str(path), str(path.resolve().parent)
-    sys.modules[module.__name__] = module
-    sys.path.insert(0, folder)
-    try:
-        exec(compile(text, str(path), "exec", dont_inherit=True), vars(module))
-    except SyntaxError as error:
-        raise RequestError(f"{error.filename or path}, line {error.lineno}: {error.msg}") from error
-    except (Exception, SystemExit) as error:
-        raise RequestError(explain(error, str(path))) from error
-    finally:
-        sys.path.remove(folder)
-    return vars(module)
 
 
 def _parameters(language: str, text: bytes, arguments: Mapping[str, Any]) -> dict[str, Any]:

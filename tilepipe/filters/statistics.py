@@ -8,16 +8,13 @@ import numpy as np
 
 from tilepipe.errors import RequestError
 from tilepipe.expressions.conversions import cast, distance, key_of, value_of, working_float
-from tilepipe.expressions.graph import DType, Node
+from tilepipe.expressions.graph import Node
 from tilepipe.expressions.operations import FALSE, apply, convert, divide, either, equal, less, where
 from tilepipe.expressions.reductions import Elements, ranked
 from tilepipe.expressions.selection import commonest
-from tilepipe.filters.formula import Definition, Formula, Neighbourhood, make_program_filter
-from tilepipe.filters.missing import MissingPolicy
-from tilepipe.filters.program import ProgramFilter
-from tilepipe.filters.rank import UPPER_MIDDLE, RankFilter
+from tilepipe.filters.formula import Definition, Formula, Neighbourhood
+from tilepipe.filters.rank import UPPER_MIDDLE
 from tilepipe.geometry.pixels import as_number
-from tilepipe.geometry.windows import make_window
 
 
 def _keys(around: Neighbourhood) -> Elements:
@@ -88,19 +85,3 @@ class Despike(Definition):
             is_spike = less(math.floor(self._threshold), gap) if self._threshold < np.iinfo(gap.dtype).max else FALSE
         value = where(either(is_spike, around.is_missing(around.own)), median, around.own)
         return Formula(value, of_floats=False, is_pixel=True, parameters={"threshold": self._threshold})
-
-
-class _Convert(Definition):
-    name = "convert"
-
-    def formula(self, around: Neighbourhood) -> Formula:
-        return Formula(around.own, of_floats=False, is_pixel=True)
-
-
-def conversion(after: RankFilter, dtype: DType, missing: MissingPolicy, wanted: DType | None) -> ProgramFilter | None:
-    """The step that gives a rank filter's result the `wanted` type, if that is another."""
-    if wanted is None or wanted == dtype:
-        return None
-    pixel = Neighbourhood(make_window(3, 1, None), (0, 1, 2), dtype, missing)
-    mode = "wrap" if after.mode == "wrap" else "nearest"
-    return make_program_filter(_Convert(), pixel, mode=mode, cval=0, dtype=wanted)

@@ -10,10 +10,10 @@ from tilepipe.errors import RequestError
 from tilepipe.filters.arguments import read_npy
 from tilepipe.filters.catalogue import PARAMETERS, define, is_rank_filter, parameter_of
 from tilepipe.filters.chain import Step, pixels_after
+from tilepipe.filters.converting import rank_steps
 from tilepipe.filters.formula import Neighbourhood, WindowOptions, make_program_filter
 from tilepipe.filters.missing import MissingPolicy
-from tilepipe.filters.rank import check_even, make_rank_filter
-from tilepipe.filters.statistics import conversion
+from tilepipe.filters.rank import check_even
 from tilepipe.geometry.pixels import parse_type
 from tilepipe.geometry.windows import make_window, whole_numbers
 
@@ -62,10 +62,8 @@ def _parse_step(spec: StepSpec, dtype: np.dtype[Any], missing: MissingPolicy) ->
         return [make_program_filter(definition, around, **edges, dtype=wanted)]
 
     name, (ndim, axes) = str(function), _axes(options)
-    window = make_window(ndim, *options).on_axes(axes)
-    step = make_rank_filter(name, parameter_of(name, arguments), window, dtype, **edges, even=given["even"])
-    converting = conversion(step, dtype, missing, wanted)
-    return [step] if converting is None else [step, converting]
+    around = Neighbourhood(make_window(ndim, *options), axes, dtype, missing)
+    return rank_steps(name, parameter_of(name, arguments), around, **edges, even=given["even"], dtype=wanted)
 
 
 def _arguments(given: StepSpec) -> dict[str, Any]:

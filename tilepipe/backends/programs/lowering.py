@@ -12,7 +12,7 @@ from tilepipe.backends.programs.folds import Merged, with_folds
 from tilepipe.backends.programs.planes import bounding_box, lone_leaf, make_stencil
 from tilepipe.backends.programs.stages import Field, Ranking, RuledRank, Scan, Separable, Stages, Stencil, Sweep
 from tilepipe.errors import RequestError
-from tilepipe.expressions.graph import DType, Node, rewrite, substitute, walk
+from tilepipe.expressions.graph import LOOPS, DType, Node, rewrite, substitute, walk
 from tilepipe.expressions.operations import FLOAT64, TRUE, is_nan, negate, outside_input, part, pixels
 from tilepipe.expressions.reductions import Elements, Rule, in_two_passes, ranked
 from tilepipe.expressions.selection import select
@@ -31,6 +31,7 @@ _MOST_SWEEPS = 8
 _MOST_STATE_BYTES = 48
 # Compiling takes about a second for each 2,500.
 MOST_OPERATIONS = 40_000
+_LOOP_OPERATIONS = 100
 
 
 @lru_cache(maxsize=64)
@@ -55,7 +56,8 @@ class _Lowering:
         results = rewrite(results, in_two_passes)
         stencil = make_stencil(program.source_type, program.seen, program.shape, self._inputs, results)
         stencil = replace(stencil, results=with_folds(stencil.results))
-        if (operations := len(walk(stencil.results))) > MOST_OPERATIONS:
+        operations = sum(_LOOP_OPERATIONS if node.op in LOOPS else 1 for node in walk(stencil.results))
+        if operations > MOST_OPERATIONS:
             raise RequestError(
                 f"the function takes {operations:,} operations written out, and the limit is {MOST_OPERATIONS:,}; "
                 "use reductions such as xp.sum in place of Python loops and sorts, or a smaller window"

@@ -1,6 +1,7 @@
 """The array that a user's function is called with."""
 
 import math
+import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -9,10 +10,12 @@ import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 from numpy.typing import NDArray
 
+from tilepipe.errors import first_line
 from tilepipe.expressions.conversions import cast
 from tilepipe.expressions.graph import DType, Node
 from tilepipe.expressions.operations import BOOL, INT64, TRUE, add, both, constant, equal, gather, less, stack, where
 from tilepipe.expressions.reductions import Elements
+from tilepipe.filters.tracing.refusals import Untraceable
 from tilepipe.geometry.regions import Shape
 
 # What stands in for each NumPy function and ufunc; the other modules of this package fill it.
@@ -22,14 +25,12 @@ _METHODS = (
     *("sum", "prod", "mean", "min", "max", "ptp", "std", "var", "any", "all", "argmin", "argmax", "cumsum", "dot"),
     *("ravel", "squeeze", "swapaxes", "diagonal", "trace", "take", "repeat", "round", "clip", "copy"),
 )
+# A table that an array indexes becomes a choice between each two entries.
+_LONGEST_TABLE = 1024
 _UNKNOWN_LENGTH = (
     "how many values a mask selects depends on the pixels; reduce the selection, as in window[mask].mean(), "
     "count it with .size, or keep the shape with xp.where(mask, window, xp.nan)"
 )
-
-
-class Untraceable(BaseException):
-    """No Exception, so that the function's own `except Exception` cannot hide it and go on to a wrong result."""
 
 
 @dataclass
@@ -91,7 +92,8 @@ class Traced(NDArrayOperatorsMixin):
     def known_values(self, complaint: str) -> NDArray[Any]:
         if not self.is_constant:
             raise Untraceable(complaint)
-        return np.broadcast_to(self.node.values, self.places.size).reshape(self.shape).copy()
+        # Read-only, since a change to it would be lost.
+        return np.broadcast_to(self.node.values, self.places.size).reshape(self.shape)
 
     @property
     def dtype(self) -> DType:
@@ -116,18 +118,20 @@ class Traced(NDArrayOperatorsMixin):
 
     @property
     def flat(self) -> Any:
-        return np.ravel(self)
+        return Traced(self.storage, self.places.ravel(), self.selected)
 
     def flatten(self, order: Any = "C") -> Any:
         return np.copy(np.ravel(self, order))
 
     def reshape(self, *shape: Any, **options: Any) -> "Traced":
+        if self.is_selection and shape in ((-1,), ((-1,),)):
+            return self
         return self.rearranged(lambda places: places.reshape(*shape, **options))
 
     def transpose(self, *axes: Any) -> "Traced":
         return self.rearranged(lambda places: places.transpose(*axes))
 
-    def astype(self, dtype: Any, copy: bool = True) -> "Traced":
+    def astype(self, dtype: Any, *, copy: bool = True, order: Any = "K", casting: Any = "unsafe") -> "Traced":
         dtype = traceable_type(dtype)
         if dtype == self.dtype and not copy and not self.weak:
             return self
@@ -136,13 +140,16 @@ class Traced(NDArrayOperatorsMixin):
     def item(self, *index: int) -> "Traced":
         number = self.reshape(()) if not index else self.flat[index[0]] if len(index) == 1 else self[index]
         wide = np.dtype({"b": bool, "f": float}.get(self.dtype.kind, int))
-        return Traced.of(cast(number.node, wide), weak=wide != BOOL)
+        return Traced.of(cast(number.node, wide), weak=True)
 
     def tolist(self) -> Any:
         return [each.tolist() for each in self] if self.ndim else self.item()
 
     def sort(self, axis: int = -1, **options: Any) -> None:
         self[...] = np.sort(self, axis, **options)
+
+    def partition(self, kth: Any, axis: int = -1) -> None:
+        self.sort(axis)
 
     def fill(self, value: Any) -> None:
         self[...] = value
@@ -158,8 +165,7 @@ class Traced(NDArrayOperatorsMixin):
         (target,) = options.pop("out", [None])
         function = ufunc if method == "__call__" else getattr(ufunc, method)
         result = _dispatch(function, inputs, options)
-        # NumPy's own numbers never change in place.
-        if target is None or not np.ndim(target):
+        if target is None or (isinstance(target, np.ndarray) and not target.ndim):
             return result
         if not isinstance(target, Traced):
             raise Untraceable("this array cannot take values that depend on pixels; make it with xp.zeros or xp.array")
@@ -209,12 +215,19 @@ class Traced(NDArrayOperatorsMixin):
         return Traced.of(self.node, (self.places.size,), both(self.selected, mask.node))
 
     def _looked_up(self, index: "Traced") -> Any:
-        if self.ndim != 1 or index.ndim or index.dtype.kind not in "iu":
-            raise Untraceable("an index that depends on pixels must be one integer into a flat array; or use xp.where")
+        if self.ndim != 1 or index.dtype.kind not in "iu" or (index.ndim and len(self) > _LONGEST_TABLE):
+            raise Untraceable(
+                f"indices that depend on pixels must be integers into a flat array of up to {_LONGEST_TABLE} values"
+            )
         wanted, length = cast(index.node, INT64), len(self)
-        is_wanted = equal(constant(np.arange(length), INT64), where(less(wanted, 0), add(wanted, length), wanted))
-        found = Elements(self.node, length, is_wanted).extreme("fmax")[0]
-        return Traced.of(cast(found, self.dtype))
+        wanted = where(less(wanted, 0), add(wanted, length), wanted)
+        if not index.ndim:
+            found = Elements(self.node, length, equal(constant(np.arange(length), INT64), wanted)).extreme("fmax")[0]
+            return Traced.of(cast(found, self.dtype))
+        found = constant(np.nan if self.dtype.kind == "f" else 0, self.dtype)
+        for place, entry in enumerate(self):
+            found = where(equal(wanted, place), entry.node, found)
+        return Traced.of(found, index.places.shape, index.selected)
 
     def __len__(self) -> int:
         self.require_known_shape()
@@ -255,9 +268,12 @@ class Traced(NDArrayOperatorsMixin):
     def __array__(self, dtype: Any = None, copy: Any = None) -> NDArray[Any]:
         complaint = (
             "values that depend on pixels cannot go into, or select from, a plain NumPy array or another library; "
-            "use xp's functions, and pass constant arrays through xp.asarray first"
+            "pass lists and constant arrays through xp.array first"
         )
-        return np.asarray(self.known_values(complaint), dtype)
+        return np.array(self.known_values(complaint), dtype, copy=copy)
+
+    def __hash__(self) -> int:
+        return hash(self.known_values("a key of a dict or set cannot depend on pixels; index xp.array(values)").item())
 
     def __copy__(self, memo: Any = None) -> "Traced":
         return self.astype(self.dtype)
@@ -287,7 +303,15 @@ def as_traced(value: Any) -> Traced:
     if isinstance(value, np.ma.MaskedArray):
         raise Untraceable("a masked array cannot be traced; select with a mask, as in window[mask]")
     array = np.asarray(value)
-    return Traced.of(constant(array, traceable_type(array.dtype)), array.shape, weak=type(value) in (int, float))
+    return Traced.of(constant(array, traceable_type(array.dtype)), array.shape, weak=is_python_number(value))
+
+
+def is_python_number(value: Any) -> bool:
+    return value.weak if isinstance(value, Traced) else type(value) in (bool, int, float)
+
+
+def varies(value: Any) -> bool:
+    return any(not each.is_constant for each in traced_in(value))
 
 
 def traced_in(value: Any) -> Iterator[Traced]:
@@ -315,7 +339,7 @@ def known(value: Any, what: str = "this argument") -> Any:
 
 
 def _known_index(key: Any) -> Any:
-    return known(key, "an index into one of several axes")
+    return known(key, "an index into one of several axes, or one that is assigned to,")
 
 
 def _dispatch(function: Any, arguments: Any, options: dict[str, Any]) -> Any:
@@ -324,12 +348,14 @@ def _dispatch(function: Any, arguments: Any, options: dict[str, Any]) -> Any:
         name = f"{function.__self__.__name__}.{name}"
     if options.pop("out", None) is not None:
         raise Untraceable(f"out= cannot be traced; assign the result of {name} instead")
-    if function in HANDLERS:
-        return HANDLERS[function](*arguments, **options)
-    if not all(each.is_constant for each in traced_in([arguments, list(options.values())])):
-        raise Untraceable(f"{name} cannot be traced; docs/custom-windows.md lists what can")
-    # On copies, so a function that works in place must not seem to have worked.
-    result = function(*known(arguments), **{key: known(value) for key, value in options.items()})
-    if result is None:
-        raise Untraceable(f"{name} changes an array in place, which cannot be traced; assign to the array instead")
-    return result
+    try:
+        if function in HANDLERS and not any(isinstance(each, complex) for each in arguments):
+            return HANDLERS[function](*arguments, **options)
+        if varies([arguments, list(options.values())]):
+            raise Untraceable(f"{name} cannot be traced; docs/custom-windows.md lists what can")
+        return function(*known(arguments), **{key: known(value) for key, value in options.items()})
+    except Exception as error:
+        # NumPy itself might not have raised, so the function must not take this for its own error and handle it.
+        if keyword := re.search(r"unexpected keyword argument '(\w+)'", str(error)):
+            raise Untraceable(f"{name} with {keyword[1]}= cannot be traced") from error
+        raise Untraceable(f"{name} failed on a traced array: {type(error).__name__}: {first_line(error)}") from error

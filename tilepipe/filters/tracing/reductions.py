@@ -36,7 +36,8 @@ from tilepipe.expressions.operations import (
 )
 from tilepipe.expressions.reductions import Elements, Rule, is_positive, rank_position
 from tilepipe.expressions.selection import sorted_values
-from tilepipe.filters.tracing.array import HANDLERS, Traced, Untraceable, as_traced, handles, known, traceable_type
+from tilepipe.filters.tracing.array import HANDLERS, Traced, as_traced, handles, known, traceable_type
+from tilepipe.filters.tracing.refusals import Untraceable
 
 # A function that sorts mostly uses many ranks, so a network pays for longer than it does for one rank.
 _MOST_IN_A_NETWORK = 256
@@ -89,6 +90,20 @@ def _quantile(elements: Elements, share: float, whole: float, method: str, *, sk
     return where(either(elements.is_empty(), has_nan), np.nan, value)
 
 
+def _mean(elements: Elements) -> Node:
+    """Exact where all values are equal, as their spread is. Only a sum of true float64 values can miss that."""
+    values = elements.values
+    if values.dtype != FLOAT64 or values.op == "cast":
+        return elements.mean()
+    (least,), (greatest,) = elements.extreme("minimum"), elements.extreme("maximum")
+    return where(equal(least, greatest), least, elements.mean())
+
+
+def _from_initial(op: str, initial: Node, compute: Callable[..., Node], elements: Elements) -> Node:
+    value = computable(cast(compute(elements), initial.dtype))
+    return where(elements.is_empty(), computable(initial), apply(op, value, computable(initial)))
+
+
 def _without_nan(compute: Callable[..., Node]) -> Callable[..., Node]:
     return lambda elements, **options: compute(elements.without_nan(), **options)
 
@@ -104,9 +119,13 @@ def _deviation(elements: Elements, ddof: float = 0) -> Node:
 _WITH_NAN_FORMS: dict[str, Callable[..., Node]] = {
     "sum": Elements.total,
     "prod": lambda elements: elements.total("multiply"),
-    "mean": Elements.mean,
+    "mean": _mean,
     "var": _variance,
     "std": _deviation,
+}
+_WITH_INITIAL = {
+    **{"sum": "add", "nansum": "add", "prod": "multiply", "nanprod": "multiply"},
+    **{"min": "minimum", "amin": "minimum", "nanmin": "fmin", "max": "maximum", "amax": "maximum", "nanmax": "fmax"},
 }
 _REDUCTIONS: dict[Any, Callable[..., Node]] = {
     **{getattr(np, name): compute for name, compute in _WITH_NAN_FORMS.items()},
@@ -135,7 +154,7 @@ def _reduce(function: Any, compute: Callable[..., Node], *arguments: Any, **opti
     given = {name: known(value, f"{function.__name__}'s {name}") for name, value in given.items()}
     if "correction" in given:
         given["ddof"] = given.pop("correction")
-    for name in given.keys() - {"axis", "keepdims", "dtype", "ddof", "q", "method", "overwrite_input"}:
+    for name in given.keys() - {"axis", "keepdims", "dtype", "ddof", "q", "method", "initial", "overwrite_input"}:
         if given[name] is not None:
             raise Untraceable(f"{function.__name__} with {name}= cannot be traced; write it out with xp's functions")
     with warnings.catch_warnings(action="ignore"):
@@ -147,7 +166,10 @@ def _reduce(function: Any, compute: Callable[..., Node], *arguments: Any, **opti
         elements = replace(elements, selected=both(elements.selected, allowed))
     if given.get("dtype") is not None:
         elements = replace(elements, values=cast(elements.values, traceable_type(given["dtype"])))
-    compute = partial(compute, ddof=given["ddof"]) if "ddof" in given else compute
+    compute = partial(compute, **{name: given[name] for name in ("ddof", "method") if name in given})
+    if given.get("initial") is not None:
+        initial = constant(given["initial"], traceable_type(like.dtype))
+        compute = partial(_from_initial, _WITH_INITIAL[function.__name__], initial, compute)
     results = [cast(compute(elements.at(row)), traceable_type(like.dtype)) for row in _rows(array, given.get("axis"))]
     return Traced.of(stack(results) if results else constant(0, like.dtype), like.shape)
 
@@ -171,7 +193,7 @@ def _percentile(function: Any, whole: float, a: Any, q: Any, *arguments: Any, **
         _quantile,
         share=float(q) * (100 / whole),
         whole=100.0,
-        method=options.get("method", "linear"),
+        method="linear",
         skips_nan=function.__name__.startswith("nan"),
     )
     return _reduce(function, compute, a, q, *arguments, **options)

@@ -7,7 +7,8 @@ import numpy as np
 
 from tilepipe.expressions.conversions import cast
 from tilepipe.expressions.operations import BOOL, constant, gather, stack, where
-from tilepipe.filters.tracing.array import HANDLERS, Traced, Untraceable, as_traced, handles, known, traceable_type
+from tilepipe.filters.tracing.array import HANDLERS, Traced, as_traced, handles, known, traceable_type
+from tilepipe.filters.tracing.refusals import Untraceable
 
 _REARRANGING = (
     *("reshape", "transpose", "swapaxes", "moveaxis", "squeeze", "expand_dims", "atleast_1d", "atleast_2d"),
@@ -54,6 +55,8 @@ HANDLERS.update(
 
 @handles(np.ravel)
 def _ravel(a: Traced, order: Any = "C") -> Traced:
+    if order not in ("C", "F"):
+        raise Untraceable(f"the order {order!r} depends on a layout in memory, which a traced array lacks; use 'C'")
     return a if a.is_selection else a.rearranged(lambda places: places.ravel(order))
 
 
@@ -64,13 +67,27 @@ def _diagonal(v: Traced, k: int = 0) -> Any:
     return np.append(v, v.dtype.type(0))[np.diag(np.arange(1, len(v) + 1), k) - 1]
 
 
+@handles(np.fill_diagonal)
+def _fill_diagonal(a: Traced, val: Any) -> None:
+    a[(np.arange(min(a.shape)),) * a.ndim] = val
+
+
+@handles(np.unravel_index)
+def _unravel_index(indices: Any, shape: Any) -> tuple[Any, ...]:
+    places: tuple[Any, ...] = ()
+    for length in reversed(np.atleast_1d(known(shape)).tolist()):
+        indices, place = np.divmod(as_traced(indices).astype(int), length)
+        places = place, *places
+    return places
+
+
 @handles(np.append)
 def _append(arr: Any, values: Any, axis: int | None = None) -> Traced:
     return _join(np.concatenate, [arr, values], axis=axis)
 
 
 @handles(np.full_like)
-def _full_like(a: Traced, fill_value: Any, dtype: Any = None, *, shape: Any = None) -> Traced:
+def _full_like(a: Traced, fill_value: Any, dtype: Any = None, *, order: Any = "K", shape: Any = None) -> Traced:
     sides = a.places.shape if shape is None else np.empty(shape, bool).shape
     node = cast(as_traced(fill_value).spread_to(sides), traceable_type(dtype or a.dtype))
     return Traced.of(node, sides, a.selected) if shape is None else Traced.of(node, sides)

@@ -1,5 +1,6 @@
 """Tells whether a function would still trace as it did, so that a repeated call need not trace it again."""
 
+import builtins
 import dis
 import types
 from collections.abc import Callable, Hashable
@@ -8,11 +9,16 @@ from typing import Any
 
 import numpy as np
 
-from tilepipe.filters.tracing.namespace import code_objects, is_library, names_used
+from tilepipe.filters.tracing.copies import code_objects, is_library, names_used
+from tilepipe.filters.tracing.namespace import NUMPY_NAMES
 
 _PLAIN_TYPES = frozenset({bool, int, float, str, type(None)})
 _FIXED_TYPES = frozenset({np.ufunc, type(np.mean)})
 _PURE_MODULES = ("numpy", "math")
+_PURE_NAMES = frozenset(
+    {"dtype", "finfo", "mgrid", "ogrid", "ndindex", "float", "int", "len", "range", "enumerate", "zip", "reversed"}
+    | {"list", "tuple", "slice", "sorted", "map", "isinstance"}
+)
 _MOST_BYTES = 2**16
 
 
@@ -62,10 +68,17 @@ def _function_state(function: Any, seen: set[Callable[..., Any]]) -> Any:
 
 @lru_cache(maxsize=256)
 def _names(code: types.CodeType) -> tuple[str, ...]:
-    reaches_further = {"IMPORT_NAME", "STORE_GLOBAL"}
     names = tuple(dict.fromkeys(names_used(code)))
-    if {"eval", "exec", "globals", "open", "load", "loadtxt", "fromfile", "random"} & set(names):
-        raise _Unknown
-    if any(step.opname in reaches_further for each in code_objects(code) for step in dis.get_instructions(each)):
+    steps = (step.opname for each in code_objects(code) for step in dis.get_instructions(each))
+    if not all(map(_is_pure, names)) or {"IMPORT_NAME", "STORE_GLOBAL"}.intersection(steps):
         raise _Unknown
     return names
+
+
+def _is_pure(name: str) -> bool:
+    """Whether what NumPy or Python has under `name`, if anything, is known to read nothing but its arguments."""
+    if name in _PURE_NAMES or name in NUMPY_NAMES:
+        return True
+    if name in vars(np) or name in np.__all__:
+        return type(vars(np).get(name)) in _FIXED_TYPES | _PLAIN_TYPES
+    return name not in vars(builtins)

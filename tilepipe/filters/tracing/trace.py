@@ -3,6 +3,7 @@
 import inspect
 import traceback
 from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -11,9 +12,10 @@ import numpy as np
 
 from tilepipe.errors import RequestError, first_line
 from tilepipe.expressions.graph import Node
-from tilepipe.filters.tracing import reductions, shapes, ufuncs  # noqa: F401  # they fill HANDLERS
-from tilepipe.filters.tracing.array import Traced, Untraceable, as_traced
-from tilepipe.filters.tracing.namespace import XP, is_library, with_stand_ins
+from tilepipe.filters.tracing.array import Traced, as_traced
+from tilepipe.filters.tracing.copies import is_library, with_stand_ins
+from tilepipe.filters.tracing.namespace import XP
+from tilepipe.filters.tracing.refusals import Untraceable, recording_refusals
 from tilepipe.geometry.regions import Shape
 
 
@@ -24,6 +26,7 @@ class WindowFunction:
     function: Callable[..., Any]
     name: str
     arguments: Mapping[str, Any]
+    surroundings: Callable[[], AbstractContextManager[None]] = nullcontext
 
     def __call__(self, window: Any) -> Any:
         """On a real window, by NumPy."""
@@ -32,9 +35,11 @@ class WindowFunction:
     def trace(self, pixels: Node, shape: Shape) -> Node:
         """The function's result, for a window of `shape` whose values are `pixels`."""
         try:
-            with np.errstate(all="ignore"):
-                returned = self._call(with_stand_ins(self.function), Traced.of(pixels, shape), XP)
+            with np.errstate(all="ignore"), recording_refusals() as refusals:
+                returned = self._call(self._copy, Traced.of(pixels, shape), XP)
                 result = None if returned is None or isinstance(returned, str) else as_traced(returned)
+            for hidden in filter(_users_frames, refusals):
+                raise hidden
         except RequestError:
             raise
         except (Untraceable, Exception) as error:
@@ -47,7 +52,13 @@ class WindowFunction:
     def _call(self, function: Callable[..., Any], window: Any, namespace: Any) -> Any:
         # Copies, since the function is called several times and may work in place.
         arguments = {name: each.copy() if type(each) is np.ndarray else each for name, each in self.arguments.items()}
-        return function(window, **arguments, **({"xp": namespace} if self._takes_xp else {}))
+        with self.surroundings():
+            return function(window, **arguments, **({"xp": namespace} if self._takes_xp else {}))
+
+    @cached_property
+    def _copy(self) -> Any:
+        """One for all traces, so that any state that the function keeps will show."""
+        return with_stand_ins(self.function)
 
     @cached_property
     def _takes_xp(self) -> bool:
@@ -66,12 +77,16 @@ class WindowFunction:
         return takes_xp
 
 
+def _users_frames(error: BaseException) -> list[traceback.FrameSummary]:
+    return [frame for frame in traceback.extract_tb(error.__traceback__) if not is_library(frame.filename)]
+
+
 def explain(error: BaseException, name: str) -> str:
     """The cause, and the last line of the user's own code on the way to it."""
     # NumPy wraps what goes wrong while it converts a value.
     cause = error.__cause__ if isinstance(error.__cause__, Untraceable) else error
     message = str(cause) if isinstance(cause, Untraceable) else f"{type(cause).__name__}: {first_line(cause)}"
-    frames = [frame for frame in traceback.extract_tb(error.__traceback__) if not is_library(frame.filename)]
+    frames = _users_frames(error)
     if not frames:
         return f"{name}: {message}"
     frame = frames[-1]

@@ -35,18 +35,19 @@ from tilepipe.expressions.operations import (
     subtract,
     where,
 )
-from tilepipe.filters.tracing.array import HANDLERS, Traced, Untraceable, as_traced, handles, known, traceable_type
+from tilepipe.filters.tracing.array import HANDLERS, Traced, as_traced, handles, known, traceable_type
+from tilepipe.filters.tracing.refusals import Untraceable
 
 _COMPARING = {*COMPARISONS, "greater", "greater_equal"}
 
 
-def elementwise(compute: Callable[..., Node], arrays: Sequence[Traced], weak: bool = False) -> Traced:
+def elementwise(compute: Callable[..., Node], arrays: Sequence[Traced]) -> Traced:
     """Broadcast `arrays`, and hand their nodes to `compute`."""
     selected = next((array.selected for array in arrays if array.is_selection), TRUE)
     if selected != TRUE and any(array.selected != selected and array.places.size != 1 for array in arrays):
         raise Untraceable("a selection combines only with numbers and with selections by the same mask")
     shape = np.broadcast_shapes(*(array.places.shape for array in arrays))
-    return Traced.of(compute(*(array.spread_to(shape) for array in arrays)), shape, selected, weak)
+    return Traced.of(compute(*(array.spread_to(shape) for array in arrays)), shape, selected)
 
 
 def common_type(*arrays: Traced) -> DType:
@@ -54,7 +55,7 @@ def common_type(*arrays: Traced) -> DType:
 
 
 def _python_type(array: Traced) -> type:
-    return float if array.dtype.kind == "f" else int
+    return {"f": float, "b": np.bool_}.get(array.dtype.kind, int)
 
 
 def _call(ufunc: np.ufunc, compute: Callable[..., Node], *inputs: Any, dtype: Any = None, **others: Any) -> Traced:
@@ -62,7 +63,9 @@ def _call(ufunc: np.ufunc, compute: Callable[..., Node], *inputs: Any, dtype: An
         raise Untraceable(f"{ufunc.__name__} with {next(iter(others))}= cannot be traced; use xp.where or .astype")
     arrays = [as_traced(each) for each in inputs]
     is_weak = all(array.weak for array in arrays)
-    given = tuple(_python_type(array) if array.weak and not is_weak else array.dtype for array in arrays)
+    given = tuple(
+        _python_type(array) if array.weak and not is_weak and array.dtype != BOOL else array.dtype for array in arrays
+    )
     wanted = (None,) * ufunc.nin + (None if dtype is None else np.dtype(dtype),)
     *types, result_type = map(traceable_type, ufunc.resolve_dtypes((*given, None), signature=wanted))
     if ufunc.__name__ in _COMPARING and types[0].kind in "iu" and (types[0] != types[1] or any(a.weak for a in arrays)):
@@ -78,7 +81,7 @@ def _call(ufunc: np.ufunc, compute: Callable[..., Node], *inputs: Any, dtype: An
         typed = [cast(node, each_type) for node, each_type in zip(nodes, types, strict=True)]
         return cast(compute(*(cast(each, FLOAT32) if each.dtype == FLOAT16 else each for each in typed)), result_type)
 
-    return elementwise(in_types, arrays, is_weak and result_type != BOOL)
+    return elementwise(in_types, arrays)
 
 
 def _numeric(compute: Callable[..., Node]) -> Callable[..., Node]:
@@ -236,6 +239,10 @@ def _clip(a: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max:
     result = as_traced(a)
     for ufunc, bounds in (np.maximum, (a_min, min)), (np.minimum, (a_max, max)):
         for bound in bounds:
+            if type(bound) is int and result.dtype.kind in "iu":
+                # NumPy lets such a bound lie beyond the type, on the side where it changes nothing.
+                limits = np.iinfo(result.dtype)
+                bound = None if (bound <= limits.min if ufunc is np.maximum else bound >= limits.max) else bound
             result = result if bound is None else ufunc(result, bound)
     return result.astype(result.dtype)
 
