@@ -44,7 +44,7 @@ def rarer_arguments(window):
 
 def tables(window):
     y, x = np.unravel_index(np.argmax(window), window.shape)
-    mean_class = np.asarray(CLASSES)[window.astype(int)].mean()
+    mean_class = np.asarray(CLASSES)[window.astype(int)].mean() + window[x - 3, 2 - y]
     return mean_class + np.take(CLASSES, int(window[0, 0])) + np.linalg.norm([y - 1, x - 1]) + np.dot([1, 2], [y, x])
 
 

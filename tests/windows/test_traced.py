@@ -65,6 +65,13 @@ def test_every_stage_extends_the_image_and_fills_holes(mode, backend):
     assert_agrees(image[:2, :3], mixed, (6, 9), backend, mode="mirror" if mode == "interior" else mode)
 
 
+@pytest.mark.parametrize("method", ["lower", "higher", "midpoint"])
+def test_percentiles_at_whole_positions_round_as_in_numpy(method, backend):
+    signal = np.random.default_rng(0).normal(size=150)
+    signal[70] = np.nan
+    assert_agrees(signal, lambda w: np.nanpercentile(w, [0, 7, 29, 100], method=method).sum(), 101, backend, 1e-12)
+
+
 def test_a_deep_window_has_three_axes(backend):
     def layers(window):
         return np.nanmax(window) - np.nanmean(window[0]) * window[2, 1, 3] + np.nanmedian(window)

@@ -45,6 +45,10 @@ def edits_a_constant_in_place(window):
     np.ones(9).put(4, 0)
 
 
+def adds_to_a_constant_in_place(window):
+    np.add.at(np.zeros(3), [0, 0], 1)
+
+
 def loops_on_a_pixel(window):
     return sum(range(window[0, 0].astype(int)))
 
@@ -73,6 +77,7 @@ def draws_random_numbers(window):
         (hides_every_error, 2, "xp.where"),
         (hides_a_gap, 2, "gradient with edge_order="),
         (edits_a_constant_in_place, 1, "read-only"),
+        (adds_to_a_constant_in_place, 1, "add.at changes an array in place"),
         (loops_on_a_pixel, 1, "a range .* cannot depend on pixels"),
         (indexes_a_selection, 1, "reduce the selection"),
         (uses_unknown_function, 1, "det cannot be traced"),

@@ -27,6 +27,7 @@ _METHODS = (
 )
 # A table that an array indexes becomes a choice between each two entries.
 _LONGEST_TABLE = 1024
+_IN_PLACE = "{} changes an array in place, which cannot be traced; assign to the array instead"
 _UNKNOWN_LENGTH = (
     "how many values a mask selects depends on the pixels; reduce the selection, as in window[mask].mean(), "
     "count it with .size, or keep the shape with xp.where(mask, window, xp.nan)"
@@ -157,6 +158,8 @@ class Traced(NDArrayOperatorsMixin):
     def __getattr__(self, name: str) -> Any:
         if name in _METHODS:
             return lambda *arguments, **options: getattr(np, name)(self, *arguments, **options)
+        if name in ("resize", "setfield"):
+            raise Untraceable(_IN_PLACE.format(name))
         if name.startswith("_") or not hasattr(np.ndarray, name):
             raise AttributeError(f"an array has no attribute {name!r}")
         return getattr(self.known_values(f"an array's .{name} cannot be traced"), name)
@@ -180,6 +183,11 @@ class Traced(NDArrayOperatorsMixin):
     def __getitem__(self, key: Any) -> Any:
         if isinstance(key, Traced) and not key.is_constant:
             return self._masked(key) if key.dtype == BOOL else self._looked_up(key)
+        if type(key) is tuple and varies(key) and len(key) == self.ndim and all(map(_is_integer, key)):
+            flat = 0
+            for index, length in zip(key, self.shape, strict=True):
+                flat = flat * length + as_traced(index).astype(int) + (index < 0) * length
+            return self.reshape(-1)[flat]
         return self.rearranged(lambda places: places[_known_index(key)])
 
     def __setitem__(self, key: Any, given: Any) -> None:
@@ -338,8 +346,14 @@ def known(value: Any, what: str = "this argument") -> Any:
     return type(value)(known(each, what) for each in value) if type(value) in (list, tuple) else value
 
 
+def _is_integer(value: Any) -> bool:
+    return type(value) is int or (
+        isinstance(value, Traced | np.generic) and not value.ndim and value.dtype.kind in "iu"
+    )
+
+
 def _known_index(key: Any) -> Any:
-    return known(key, "an index into one of several axes, or one that is assigned to,")
+    return known(key, "an index beside a slice, or one that is assigned to,")
 
 
 def _dispatch(function: Any, arguments: Any, options: dict[str, Any]) -> Any:
@@ -348,6 +362,8 @@ def _dispatch(function: Any, arguments: Any, options: dict[str, Any]) -> Any:
         name = f"{function.__self__.__name__}.{name}"
     if options.pop("out", None) is not None:
         raise Untraceable(f"out= cannot be traced; assign the result of {name} instead")
+    if name.endswith(".at"):
+        raise Untraceable(_IN_PLACE.format(name))
     try:
         if function in HANDLERS and not any(isinstance(each, complex) for each in arguments):
             return HANDLERS[function](*arguments, **options)

@@ -82,7 +82,7 @@ def _array(values: Any, dtype: Any = None, *, copy: bool | None = True, ndmin: i
     return array if array.ndim >= ndmin else array.reshape((1,) * (ndmin - array.ndim) + array.shape)
 
 
-def _full(shape: Any, fill_value: Any, dtype: Any = None) -> Any:
+def _full(shape: Any, fill_value: Any, dtype: Any = None, order: Any = "C") -> Any:
     return HANDLERS[np.full_like](as_traced(fill_value), fill_value, dtype, shape=known(shape))
 
 
@@ -110,7 +110,10 @@ NUMPY_NAMES = {
         if callable(value) and not isinstance(value, np.ufunc) and value in HANDLERS and name != "select"
         if "stack" not in name and name != "concatenate"
     },
-    **{name: _maker(getattr(np, name)) for name in ("zeros", "ones", "arange", "eye", "linspace")},
+    **{
+        name: _maker(getattr(np, name))
+        for name in ("zeros", "ones", "arange", "eye", "identity", "indices", "linspace")
+    },
     **dict.fromkeys(("asarray", "asanyarray", "ascontiguousarray"), functools.partial(_array, copy=None)),
     "array": _array,
     "empty": _maker(np.zeros),

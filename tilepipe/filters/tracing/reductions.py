@@ -41,14 +41,9 @@ from tilepipe.filters.tracing.refusals import Untraceable
 
 # A function that sorts mostly uses many ranks, so a network pays for longer than it does for one rank.
 _MOST_IN_A_NETWORK = 256
-# How far to go from the lower of two neighbouring ranks to the upper, given the wanted rank's whole part and fraction.
-_METHODS: dict[str, Callable[[Node, Node], Node]] = {
-    "linear": lambda whole, fraction: fraction,
-    "lower": lambda whole, fraction: constant(0, FLOAT64),
-    "higher": lambda whole, fraction: apply("ceil", fraction),
-    "midpoint": lambda whole, fraction: divide(apply("ceil", fraction), 2),
-    "nearest": lambda whole, fraction: subtract(apply("rint", add(whole, fraction)), whole),
-}
+# How each method rounds a percentile's position, and which way to lean so that the right rank is among the two taken.
+_ROUNDINGS = {"lower": ("floor", -1e-7), "higher": ("ceil", 1e-7), "nearest": ("rint", 0.0)}
+_METHODS = ("linear", "midpoint", *_ROUNDINGS)
 
 
 def _extreme(op: str, elements: Elements) -> Node:
@@ -78,11 +73,18 @@ def _count_nonzero(elements: Elements) -> Node:
 def _quantile(elements: Elements, share: float, whole: float, method: str, *, skips_nan: bool) -> Node:
     if method not in _METHODS:
         raise Untraceable(f"the method {method!r} cannot be traced; use one of: {', '.join(_METHODS)}")
+    if method == "midpoint":
+        ends = (_quantile(elements, share, whole, each, skips_nan=skips_nan) for each in ("lower", "higher"))
+        return add(*(divide(end, 2) for end in ends))
     elements = elements.without_nan() if skips_nan else elements
-    rule: Rule = (share, share, whole)
+    rounding, lean = _ROUNDINGS.get(method, ("", 0.0))
+    rule: Rule = (share, share - lean * whole, whole)
     position = rank_position(rule, elements.count())
-    rank = apply("floor", position)
-    weight = _METHODS[method](rank, subtract(position, rank))
+    rank = apply("trunc", position)
+    if rounding:
+        # In NumPy's arithmetic, whose last place decides where the position is a whole number.
+        position = apply(rounding, multiply(subtract(cast(elements.count(), FLOAT64), 1), share / whole))
+    weight = subtract(position, rank)
     lower, upper = (cast(elements.order(rule, above), FLOAT64) for above in (0, 1))
     between = add(multiply(lower, subtract(1, weight)), multiply(upper, weight))
     value = where(equal(weight, 0), lower, where(either(equal(weight, 1), equal(lower, upper)), upper, between))
@@ -191,8 +193,8 @@ def _percentile(function: Any, whole: float, a: Any, q: Any, *arguments: Any, **
         return np.stack(each).reshape(*like.shape, *each[0].shape).astype(like.dtype)
     compute = partial(
         _quantile,
-        share=float(q) * (100 / whole),
-        whole=100.0,
+        share=float(q),
+        whole=float(whole),
         method="linear",
         skips_nan=function.__name__.startswith("nan"),
     )
