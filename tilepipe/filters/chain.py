@@ -1,7 +1,7 @@
 """What each step of a chain computes so that one tile comes out as it would from the whole image."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -34,7 +34,7 @@ def pixels_after(
     """The type of what `steps` make of pixels of `dtype`, and how its missing pixels are marked."""
     for step in reversed(steps):
         if isinstance(step, ProgramFilter):
-            return step.dtype, replace(missing, nodata=step.nodata)
+            return step.dtype, MissingPolicy(step.nodata, missing.holes)
     return dtype, missing
 
 

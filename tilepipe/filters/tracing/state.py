@@ -39,7 +39,7 @@ def _state(value: Any, seen: set[Callable[..., Any]]) -> Any:
     if kind in _PLAIN_TYPES:
         return repr(value)  # equality would take -0.0 for 0.0, and 1 for 1.0
     if kind is tuple or kind is list:
-        return kind, *[_state(each, seen) for each in value]
+        return kind, *[repr(each) if type(each) in _PLAIN_TYPES else _state(each, seen) for each in value]
     if kind is types.FunctionType and not is_library(value.__code__.co_filename):
         return _function_state(value, seen)
     if kind in _FIXED_TYPES or (kind is types.ModuleType and value.__name__ in _PURE_MODULES):
@@ -57,12 +57,9 @@ def _function_state(function: Any, seen: set[Callable[..., Any]]) -> Any:
         raise _Unknown
     seen.add(function)
     scope, names = function.__globals__, _names(function.__code__)
-    read = [
-        [(name, scope[name]) for name in names if name in scope],
-        [cell.cell_contents for cell in function.__closure__ or ()],
-        function.__defaults__,
-        list((function.__kwdefaults__ or {}).items()),
-    ]
+    read = [scope.get(name) for name in names]
+    read += [cell.cell_contents for cell in function.__closure__ or ()]
+    read += function.__defaults__, function.__kwdefaults__ and list(function.__kwdefaults__.items())
     return function.__code__, _state(read, seen)
 
 
