@@ -12,8 +12,9 @@ import tilepipe
 from tilepipe.arrays.request import Arguments, make_request
 from tilepipe.backends.cuda.compiler import kernel_sources
 from tilepipe.backends.cuda.device import Device, current_device
-from tilepipe.backends.cuda.program_variants import variant_of
+from tilepipe.backends.cuda.stencil_variants import stencil_variant
 from tilepipe.backends.programs.lowering import stages_of
+from tilepipe.backends.programs.stages import Stencil
 
 SIZE = 15
 # The image's side, and the launches in one timing.
@@ -27,8 +28,9 @@ def darker(window: Any) -> Any:
 def build_host(folder: Path, device: Device) -> int:
     """Leaves the program in `folder`, and returns the bytes of shared memory that its kernel needs."""
     step: Any = make_request((64, 64), np.dtype("f4"), Arguments(darker, size=SIZE)).step
-    (kernel,) = stages_of(step.program).kernels
-    variant = variant_of(kernel, device)
+    kernel = stages_of(step.program, "cuda").last
+    assert isinstance(kernel, Stencil)
+    variant = stencil_variant(kernel, device)
     for name, text in {**kernel_sources(), **variant.generated}.items():
         (folder / name).write_text(text, encoding="utf-8")
     options = [f"-arch=sm_{device.architecture}", "-std=c++17", "--fmad=false", "-w", f"-I{folder}"]

@@ -93,7 +93,7 @@ def measure(timer: Timer, image: Any, size: tuple[int, int]) -> Iterator[tuple[s
         yield f"`{function.__name__}`, traced", rate(partial(ours, image, function))
         if timer.backend == "cuda":
             plain = by_hand(timer.xp, body, image, size)
-            timer.xp.testing.assert_allclose(ours(image, function), plain(), rtol=1e-2, atol=1e-2)
+            assert timer.xp.allclose(ours(image, function), plain(), rtol=1e-2, atol=1e-2)
             yield f"`{function.__name__}`, a plain kernel", rate(plain)
     part = image[: len(image) // 4]
     yield "`bilateral`, traced", rate(partial(ours, part, bilateral, contrast=1.0), part.size)

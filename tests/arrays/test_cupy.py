@@ -72,3 +72,26 @@ def test_more_than_four_billion_pixels(cupy, size, footprint):
     assert all((band == expected).all() for band in result.reshape(repeats, *expected.shape))
     del image, result
     cupy.get_default_memory_pool().free_all_blocks()
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"function": "median", "size": 3},
+        {"function": "median", "size": 5, "even": "mean"},
+        {"function": "max", "size": (3, 401)},
+        {"function": "max", "size": 5, "mode": "interior"},
+        {"function": "despike", "size": 7, "threshold": 0.5},
+    ],
+)
+def test_a_repeated_call_reads_its_own_array(cupy, options):
+    images = [np.random.default_rng(seed).normal(size=(70, 300)).astype("f4") for seed in range(4)]
+    images[1][::9, ::7] = images[2][40:, :50] = np.nan
+    on_device = [cupy.asarray(image) for image in images]
+    results = [tilepipe.window_filter(image, **options) for image in on_device[:3]]
+    cupy.cuda.Device().synchronize()
+    with cupy.cuda.Stream(non_blocking=True) as stream:
+        results.append(tilepipe.window_filter(on_device[3], **options))
+        stream.synchronize()
+    for image, result in zip(images, results, strict=True):
+        oracle.assert_same_bits(result.get(), tilepipe.window_filter(image, **options, backend="cpu"))

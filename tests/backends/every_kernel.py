@@ -24,6 +24,9 @@ CASES = [
 PROGRAM_CASES = [
     ("f4", (40, 150), {"size": 5}, "std"),
     ("f4", (170, 70), {"size": (37, 7), "mode": "constant"}, "stability"),
+    ("f4", (90, 600), {"size": (35, 101), "mode": "wrap"}, "std"),
+    ("u1", (40, 70), {"size": (3, 401)}, "max"),
+    ("f4", (140, 200), {"size": 9, "footprint": "disk"}, "mean"),
     ("u2", (9, 20, 40), {"size": 5, "nodata": 0}, "mean"),
     ("f8", (20, 70), {"size": 171}, lambda window: np.abs(window - window[0, 0]).sum()),
 ]

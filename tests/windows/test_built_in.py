@@ -66,6 +66,17 @@ def test_any_box_on_any_image(name, shape, size, mode, anchor, backend):
     assert_as_defined(name, with_holes(shape, "u1", None), size, backend, mode=mode, cval=11, anchor=anchor)
 
 
+@pytest.mark.parametrize("size", [(17, 3), (31, 65), (48, 66), (5, 333), (180, 400)])
+def test_large_boxes_over_many_bands_and_strips(size, backend):
+    image = with_holes((400, 1100), "f4", np.nan) * noise((400, 1100), "u1")
+    present = ~np.isnan(image)
+    highest = ndimage.maximum_filter(np.where(present, image, -np.inf), size)
+    total, count = (ndimage.uniform_filter(each.astype("f8"), size) for each in (np.nan_to_num(image), present))
+    for name, expected in ("max", highest), ("mean", total / np.where(present, count, 1)):
+        result = window_filter(image, name, size, backend=backend)
+        np.testing.assert_allclose(result, np.where(present, expected, np.nan), 2e-7)
+
+
 @pytest.mark.parametrize("dtype", TYPES)
 def test_extremes_are_exact_for_every_type(dtype, backend):
     image = np.random.default_rng(0).choice(awkward_values(dtype), (9, 20))

@@ -8,8 +8,10 @@ from tests.backends.devices import DEVICES, H100, T4
 from tests.helpers import ROOT, TYPES, noise
 from tests.windows import functions
 from tilepipe import RequestError, process, window_filter
-from tilepipe.backends.cuda.program_variants import variant_of
+from tilepipe.backends.cuda.scan_variants import box_scan_variant, scan_variant
+from tilepipe.backends.cuda.stencil_variants import stencil_variant
 from tilepipe.backends.programs.lowering import stages_of
+from tilepipe.backends.programs.stages import Scan
 from tilepipe.filters.missing import MissingPolicy
 from tilepipe.filters.statistics import STATISTICS
 from tilepipe.filters.steps import parse_steps
@@ -17,11 +19,23 @@ from tilepipe.filters.steps import parse_steps
 DARKER = f"{ROOT / 'pipelines' / 'census.cu'}:darker"
 
 
+def variants_of(step, device):
+    kernels = stages_of(step.program, "cuda").kernels
+    while kernels:
+        kernel, *kernels = kernels
+        if not isinstance(kernel, Scan):
+            yield stencil_variant(kernel, device)
+        elif kernel.turns and (both := box_scan_variant(kernel, kernels[0], device)):
+            kernels.pop(0)
+            yield both
+        else:
+            yield from map(scan_variant, [kernel, kernels.pop(0)] if kernel.turns else [kernel])
+
+
 def assert_compiles(spec, dtype, device, nodata=None):
     compiler = pytest.importorskip("tilepipe.backends.cuda.compiler", reason="NVRTC's bindings are not installed")
     (step,) = parse_steps(spec, np.dtype(dtype), MissingPolicy(nodata))
-    for kernel in stages_of(step.program).kernels:
-        variant = variant_of(kernel, device)
+    for variant in variants_of(step, device):
         assert variant.shared_bytes <= device.shared_bytes
         assert compiler.cubin_for(variant, device.architecture).startswith(b"\x7fELF")
 

@@ -55,6 +55,20 @@ def test_the_mean_of_a_flat_window_is_its_value(size, backend):
     np.testing.assert_array_equal(result, image)
 
 
+@pytest.mark.parametrize(("size", "footprint"), [(3, None), ((33, 5), None), (19, "disk")])
+def test_sums_of_distances_keep_their_digits_and_do_not_overflow(size, footprint, backend):
+    def distance(window):
+        return np.abs(window - window.flat[0]).mean()
+
+    image = np.random.default_rng(0).lognormal(0, 4, (150, 140)).astype("f4")
+    image[20, 30] = image[100, 100] = -3.4e38
+    selected = np.ones(np.broadcast_to(size, 2), bool) if footprint is None else np.hypot(*np.ogrid[-9:10, -9:10]) <= 9
+    padded = np.pad(image.astype("f8"), [(side // 2,) * 2 for side in selected.shape], "symmetric")
+    values = np.lib.stride_tricks.sliding_window_view(padded, selected.shape)[:, :, selected]
+    result = window_filter(image, distance, size, footprint, backend=backend)
+    np.testing.assert_allclose(result, np.abs(values - values[..., :1]).mean(-1), 6e-7)
+
+
 @pytest.mark.parametrize("mode", oracle.MODES)
 def test_every_stage_extends_the_image_and_fills_holes(mode, backend):
     def mixed(window):

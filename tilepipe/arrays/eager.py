@@ -3,7 +3,7 @@
 import math
 import sys
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -40,10 +40,18 @@ def check_kernel(array: Any, request: ArrayRequest, backend: str) -> None:
 def filter_cupy(array: Any, request: ArrayRequest, backend: str, out: Any = None) -> Any:
     if backend == "cpu":
         raise RequestError("a CuPy array is filtered on its device; for backend='cpu' pass array.get()")
-    choose_backend("cuda")
-    from tilepipe.backends.cuda.arrays import filter_on_device
+    job = array, request.axes, request.passes, request.missing, request.result_type
+    if out is None and array.size and request.axes.is_in_order and array.flags.c_contiguous:
+        return _cuda_arrays().filter_repeatedly(*job, request.recordings)
+    return _cuda_arrays().filter_on_device(*job, out)
 
-    return filter_on_device(array, request.axes, request.passes, request.missing, request.result_type, out)
+
+@cache
+def _cuda_arrays() -> Any:
+    choose_backend("cuda")
+    from tilepipe.backends.cuda import arrays
+
+    return arrays
 
 
 def filter_numpy(array: NDArray[Any], request: ArrayRequest, backend: str, out: Any = None, *, threads: int = 0) -> Any:

@@ -68,6 +68,11 @@ class ArrayRequest:
         return pixels_after([self.step], self.dtype, self.missing)[0]
 
     @cached_property
+    def recordings(self) -> dict[Any, Any]:
+        """What the CUDA back end keeps from one call to the next."""
+        return {}
+
+    @cached_property
     def passes(self) -> list[Pass]:
         """Those that filter the whole array at once."""
         whole = Region.whole(self.axes.pick(self.shape, 1))

@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Sequence
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,8 +17,6 @@ from tilepipe.geometry.regions import Shape
 
 class Backend(ProgramRunner):
     """Arrays have the axes (plane, z, y, x), native byte order and adjacent pixels along x."""
-
-    name: ClassVar[str]
 
     @abstractmethod
     def filter_block(self, block: NDArray[Any], passes: Sequence[Pass], missing: MissingPolicy) -> NDArray[Any]:

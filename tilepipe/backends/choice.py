@@ -65,7 +65,7 @@ def algorithm_for(step: Step, dtype: np.dtype[Any], missing: MissingPolicy, devi
 def _program_algorithms(
     step: ProgramFilter, dtype: np.dtype[Any], missing: MissingPolicy, device: Device | None
 ) -> str:
-    stages, names = stages_of(step.program), []
+    stages, names = stages_of(step.program, "cpu" if device is None else "cuda"), []
     for stage in *stages.fields, stages.last:
         if isinstance(stage, Ranking):
             names.append(algorithm_for(stage.step, dtype, missing, device))

@@ -139,17 +139,34 @@ class Elements:
 
 
 def in_two_passes(node: Node) -> Node:
-    """A result of `MOMENTS` by way of the mean, which takes a loop half the work. Any other node stays as it is."""
-    moments = node.operands[0] if node.op == "part" else node
-    if moments is node or moments.op != "reduce" or moments.detail[0] != MOMENTS:
+    """A part of a reduction with several, in a form that takes loops half the work. Any other node stays as it is."""
+    if node.op != "part" or node.operands[0].op != "reduce":
         return node
+    (reduction,), (number,) = node.operands, node.detail
+    if reduction.detail[0] == MOMENTS:
+        return convert(_moments_around_mean(reduction)[number], node.dtype)
+    return _extreme_and_ties(reduction)[number] if reduction.detail[0][1] == "ties" else node
+
+
+def _extreme_and_ties(reduction: Node) -> State:
+    (values, weight), ((op, _), length) = reduction.operands, reduction.detail
+    (extreme,) = reduce((op, ""), (values,), length)
+    is_tie = both(_selected_by(weight), equal(values, extreme))
+    return extreme, reduce(("add", ""), (convert(is_tie, INT32),), length)[0]
+
+
+def _selected_by(weight: Node) -> Node:
+    return weight.operands[0] if weight.op == "cast" else convert(weight, BOOL)
+
+
+def _moments_around_mean(moments: Node) -> State:
     (weight, values, *_), length = moments.operands, moments.detail[1]
-    selected = weight.operands[0] if weight.op == "cast" else convert(weight, BOOL)
+    selected = _selected_by(weight)
     count, values = count_true(selected, length), convert(values, FLOAT64)
     mean = divide(Elements(values, length).total(), convert(count, FLOAT64))
     distances = where(selected, subtract(values, mean), 0)
     totals = (Elements(each, length).total() for each in (distances, multiply(distances, distances)))
-    return [count, convert(mean, node.dtype), *totals][int(node.detail[0])]
+    return count, mean, *totals
 
 
 def rank_position(rule: Rule, count: Node) -> Node:

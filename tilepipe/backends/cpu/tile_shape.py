@@ -45,7 +45,7 @@ def scratch_bytes(step: Step, dtype: np.dtype[Any], shape: Shape) -> int:
     """What one thread allocates for itself while it makes a result of `shape` from pixels of `dtype`."""
     if isinstance(step, RankFilter):
         return _rank_scratch_bytes(step.window, dtype)
-    stages = stages_of(step.program)
+    stages = stages_of(step.program, "cpu")
     kernels = [
         *(_rank_scratch_bytes(field.step.window, dtype) for field in stages.fields if isinstance(field, Ranking)),
         *(kernel.staged_bytes(STENCIL_TILE) for kernel in stages.kernels if isinstance(kernel, Stencil)),

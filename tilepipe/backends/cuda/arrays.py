@@ -7,6 +7,7 @@ import cupy
 import numpy as np
 
 from tilepipe.backends.cuda.backend import CudaBackend
+from tilepipe.backends.cuda.commands import recording_on
 from tilepipe.filters.chain import Pass
 from tilepipe.filters.missing import MissingPolicy
 from tilepipe.geometry.axes import WindowAxes
@@ -36,6 +37,27 @@ def filter_on_device(
             return out
         result = axes.from_planes(_backend.run_passes(source, passes, missing), array.shape)
         return result if result.flags.c_contiguous else result.copy()
+
+
+def filter_repeatedly(
+    array: Any,
+    axes: WindowAxes,
+    passes: Sequence[Pass],
+    missing: MissingPolicy,
+    dtype: np.dtype[Any],
+    kept: dict[Any, Any],
+) -> Any:
+    """For a contiguous array whose axes are in order. `kept` belongs to the calls that differ only in their pixels."""
+    with array.device as device:
+        result, key = cupy.empty(array.shape, dtype), (device.id, _backend)
+        if key in kept:
+            kept[key].replay(array, result)
+            return result
+        with recording_on(array, result) as recording:
+            _backend.run_passes(axes.to_planes(array), passes, missing, axes.to_planes(result))
+        if recording.is_whole:
+            kept[key] = recording
+        return result
 
 
 def on_current_device(function: Callable[[Any], None]) -> Callable[[Any], None]:

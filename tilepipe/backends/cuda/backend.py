@@ -1,5 +1,6 @@
 """Hands a block to the right CUDA kernels."""
 
+import math
 import sys
 from collections.abc import Sequence
 from typing import Any
@@ -10,15 +11,17 @@ from numpy.typing import NDArray
 
 from tilepipe.backends.algorithms import compile_share
 from tilepipe.backends.base import Backend
+from tilepipe.backends.cuda.commands import allocate, forgo_recording
 from tilepipe.backends.cuda.device import Device, current_device
 from tilepipe.backends.cuda.lanes import current_lane
 from tilepipe.backends.cuda.launch import Holes, Selection, launch, no_holes_yet
 from tilepipe.backends.cuda.program_launch import launch_program
-from tilepipe.backends.cuda.program_variants import variant_of
+from tilepipe.backends.cuda.scan_variants import box_scan_variant, scan_variant
+from tilepipe.backends.cuda.stencil_variants import stencil_variant
 from tilepipe.backends.cuda.variants import Pixels, average_variant, choose_general_variant, choose_variant
 from tilepipe.backends.keys import bits_of, bits_type, can_be_missing
 from tilepipe.backends.programs.runner import Reading
-from tilepipe.backends.programs.stages import Scan, Stages, Stencil
+from tilepipe.backends.programs.stages import Scan, Stages, Stencil, Sweep
 from tilepipe.filters.chain import Pass
 from tilepipe.filters.missing import MissingPolicy
 from tilepipe.filters.rank import LOWER_MIDDLE, RankFilter
@@ -42,26 +45,37 @@ class CudaBackend(Backend):
             return lane.download(self.run_passes(lane.upload(block), passes, missing))
 
     def _empty(self, shape: Shape, dtype: np.dtype[Any]) -> Any:
+        forgo_recording()
         return cupy.empty(shape, dtype)
 
     def _fill(self, array: Any, value: float) -> None:
+        forgo_recording()
         array.view(bits_type(array.dtype)).fill(bits_of(value, array.dtype))
 
     def _piece_pixels(self, stages: Stages) -> int:
-        if not stages.bytes_between:
+        device, last = self._pretended or current_device(), stages.last
+        is_lone_box = not stages.fields and isinstance(last, Sweep) and len(last.scans) == 2
+        if not stages.bytes_between or (is_lone_box and box_scan_variant(*stages.kernels, device)):
             return sys.maxsize
-        return int((self._pretended or current_device()).memory_bytes * _PIECE_SHARE) // stages.bytes_between
+        return int(device.memory_bytes * _PIECE_SHARE) // stages.bytes_between
 
     def _temporary(self, shape: Shape, dtype: np.dtype[Any]) -> Any:
-        return cupy.empty(shape, dtype)
+        return cupy.ndarray(shape, dtype, allocate(math.prod(shape) * dtype.itemsize))
 
     def _stencil(self, stencil: Stencil, reading: Reading, inputs: Sequence[Any], outs: Sequence[Any]) -> None:
         device = current_device()
-        launch_program(variant_of(stencil, self._pretended or device), reading, (*inputs, *outs), outs[0].shape, device)
+        variant = stencil_variant(stencil, self._pretended or device)
+        launch_program(variant, reading, (*inputs, *outs), outs[0].shape, device)
 
     def _scan(self, scan: Scan, reading: Reading, inputs: Sequence[Any], outs: Sequence[Any]) -> None:
+        launch_program(scan_variant(scan), reading, (*inputs, *outs), scan.unturned(outs[0].shape), current_device())
+
+    def _scan_box(self, down: Scan, across: Scan, reading: Reading, inputs: Sequence[Any], outs: Sequence[Any]) -> None:
         device = current_device()
-        launch_program(variant_of(scan, device), reading, (*inputs, *outs), scan.unturned(outs[0].shape), device)
+        if (variant := box_scan_variant(down, across, self._pretended or device)) is None:
+            super()._scan_box(down, across, reading, inputs, outs)
+        else:
+            launch_program(variant, reading, (*inputs, *outs), outs[0].shape, device)
 
     def _filter(self, source: Any, out: Any, step: RankFilter, offset: Shape, missing: MissingPolicy) -> None:
         device = current_device()
@@ -71,7 +85,7 @@ class CudaBackend(Backend):
         holes = self._select(upper, pixels, device, wants_holes=step.even == "mean" and is_odd)
         if step.even != "mean" or (is_odd and holes is None):
             return
-        lower = upper._replace(out=cupy.empty_like(out), rule=LOWER_MIDDLE)
+        lower = upper._replace(out=self._temporary(out.shape, out.dtype), rule=LOWER_MIDDLE)
         both = upper._replace(source=lower.out)
         if is_odd and holes is not None:
             # An odd window has two middles only where pixels are missing.

@@ -1,13 +1,13 @@
 """Loads kernels and starts them on the current stream."""
 
 import math
-import struct
 import threading
 from typing import Any, NamedTuple
 
 import cupy
 import numpy as np
 
+from tilepipe.backends.cuda.commands import JobFormat, allocate, start
 from tilepipe.backends.cuda.compiler import cubin_for
 from tilepipe.backends.cuda.device import Device
 from tilepipe.backends.cuda.variants import Variant, pivot_moves
@@ -19,9 +19,8 @@ from tilepipe.geometry.edges import MODES
 from tilepipe.geometry.regions import Shape, ceil_div
 from tilepipe.geometry.windows import Window
 
-# `Job` in job.cuh. CuPy passes a NumPy array of one element by value.
-_JOB = struct.Struct("2Q 12q 6q 2q 4Q 3d 4q 2Q 6q 3Q")
-_JOB_TYPE = np.dtype([("job", np.uint64, _JOB.size // 8)])
+# `Job` in job.cuh.
+_JOB = JobFormat("2P 12q 6q 2q 4Q 3d 4q 2P 6q 3P")
 # The share of the device's memory that one launch may take as scratch.
 _SCRATCH_SHARE = 1 / 32
 
@@ -58,10 +57,7 @@ def _tile_counts(out: Any, variant: Variant) -> Shape:
 
 
 def no_holes_yet(variant: Variant, out: Any) -> Holes:
-    size = 1 + _tile_counts(out, variant)[3]
-    flags = cupy.cuda.alloc(size)
-    flags.memset_async(0, size)
-    return Holes(variant, flags)
+    return Holes(variant, allocate(1 + _tile_counts(out, variant)[3], zeroed=True))
 
 
 def launch(
@@ -97,7 +93,7 @@ def launch(
         0 if scratch is None else scratch.ptr,
         *([table.data.ptr for table in loaded.tables] or (0, 0)),
     )
-    loaded.function((blocks,), (variant.threads,), (np.frombuffer(job, _JOB_TYPE),), shared_mem=variant.shared_bytes)
+    start(loaded.function, variant, blocks, _JOB, job)
 
 
 def scratch_for(variant: Variant, blocks: int, device: Device) -> tuple[int, Any]:
@@ -106,8 +102,7 @@ def scratch_for(variant: Variant, blocks: int, device: Device) -> tuple[int, Any
         return blocks, None
     fitting = int(device.memory_bytes * _SCRATCH_SHARE) // variant.scratch_bytes
     blocks = max(1, min(blocks, device.multiprocessors * variant.blocks_at_once, fitting))
-    # The pool hands freed memory only to later work on the same stream, so this may be dropped at once.
-    return blocks, cupy.cuda.alloc(blocks * variant.scratch_bytes)
+    return blocks, allocate(blocks * variant.scratch_bytes)
 
 
 def load_function(variant: Variant, device: Device) -> Any:

@@ -1,12 +1,10 @@
 """Starts the kernels of a program on the current stream."""
 
-import struct
 from collections.abc import Sequence
 from functools import cache
 from typing import Any
 
-import numpy as np
-
+from tilepipe.backends.cuda.commands import JobFormat, start
 from tilepipe.backends.cuda.device import Device
 from tilepipe.backends.cuda.launch import load_function, scratch_for
 from tilepipe.backends.cuda.variants import Variant
@@ -26,8 +24,8 @@ def launch_program(variant: Variant, reading: Reading, others: Sequence[Any], sh
         blocks = ceil_div(blocks, variant.threads // 32)  # each warp has a tile of its own
     blocks, scratch = scratch_for(variant, blocks, device)
     source, arrays = reading.arrays[0], (*reading.arrays, *others)
-    layout, job_type = _job_format(len(arrays))
-    job = layout.pack(
+    form = _job_format(len(arrays))
+    job = form.pack(
         *shape,
         *source.shape[1:],
         *reading.offset,
@@ -36,12 +34,10 @@ def launch_program(variant: Variant, reading: Reading, others: Sequence[Any], sh
         0 if scratch is None else scratch.ptr,
         *[number for array in arrays for number in (array.data.ptr, *array.strides[:3])],
     )
-    function = load_function(variant, device)
-    function((blocks,), (variant.threads,), (np.frombuffer(job, job_type),), shared_mem=variant.shared_bytes)
+    start(load_function(variant, device), variant, blocks, form, job)
 
 
 @cache
-def _job_format(arrays: int) -> tuple[struct.Struct, np.dtype[Any]]:
-    """`Job` in program.cuh. CuPy passes a NumPy array of one element by value."""
-    layout = struct.Struct("11q 2Q" + " Q3q" * arrays)
-    return layout, np.dtype([("job", np.uint64, layout.size // 8)])
+def _job_format(arrays: int) -> JobFormat:
+    """`Job` in program.cuh."""
+    return JobFormat("11q Q P" + " P3q" * arrays)

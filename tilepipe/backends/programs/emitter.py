@@ -141,7 +141,14 @@ class _Emitter:
             indices, flat = [Index(int(start[0])) for start in starts], Index(0)
             if (count := starts.shape[1]) > 1:
                 counter = loops.enter_context(target.counting(count))
-                indices = [Index(0, ((target.counter_from(table, counter), 1),)) for table in starts]
+                # Leaves that move alike share a table, so the compiler can see that they are neighbours.
+                moves = [(table - table.min()).tobytes() for table in starts]
+                moved = {
+                    key: target.counter_from(np.frombuffer(key, np.int32), counter) for key in dict.fromkeys(moves)
+                }
+                indices = [
+                    Index(int(table.min()), ((moved[key], 1),)) for table, key in zip(starts, moves, strict=True)
+                ]
                 flat = Index(0, ((counter, length := length // count),))
             for count, steps in levels:
                 counter = loops.enter_context(target.counting(count))

@@ -1,21 +1,43 @@
 """Turns reductions into loops. Those that read the same pixels, and need not wait for each other, share one."""
 
+import functools
 import itertools
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
+from tilepipe.backends.programs.planes import lone_leaf
+from tilepipe.backends.programs.runs import LONGEST_RUN, runs_of
 from tilepipe.expressions import reducers
-from tilepipe.expressions.graph import Node, vectors_under, walk
+from tilepipe.expressions.graph import DType, Node, vectors_under, walk
 from tilepipe.expressions.loops import fold
-from tilepipe.expressions.operations import gather, part
+from tilepipe.expressions.operations import (
+    BOOL,
+    FLOAT32,
+    FLOAT64,
+    INT32,
+    INT64,
+    add,
+    constant,
+    convert,
+    gather,
+    multiply,
+    part,
+    where,
+)
 from tilepipe.expressions.reducers import State
+from tilepipe.expressions.reductions import reduce
+from tilepipe.geometry.regions import Shape
+
+T = TypeVar("T")
 
 _SHORTEST_LOOP = 4
+# More reductions than this would take long to compile with runs.
+_MOST_WITH_RUNS = 16
 
 
 class Merged:
@@ -34,8 +56,38 @@ class Merged:
     def combine(self, first: Sequence[Node], second: Sequence[Node]) -> State:
         return tuple(itertools.chain(*map(reducers.combine, self._reducers, self.split(first), self.split(second))))
 
+    def total_of(self, members: NDArray[Any]) -> State:
+        """Combines the elements at each of `members`, which are indices or vectors of them."""
+        state: list[Node] = []
+        for reducer, own in zip(self._reducers, self.split(self.elements), strict=True):
+            if reducer == ("add", "") and len(members) > 1 and (term := _narrow_term(own[0])) is not None:
+                state.append(_narrow_sum([gather(term, member) for member in members]))
+            else:
+                states = [tuple(gather(each, member) for each in own) for member in members]
+                state += _in_pairs(partial(reducers.combine, reducer), states)
+        return tuple(state)
 
-def with_folds(roots: Sequence[Node]) -> tuple[Node, ...]:
+
+def counted_in_floats(node: Node) -> Node:
+    """A count as a float32 sum, which is exact and twice as fast on a GPU. Any other node stays as it is."""
+    if node.op == "cast":
+        inner = node.operands[0]
+        while inner.op == "cast" and inner.dtype in (INT32, INT64):
+            inner = inner.operands[0]
+        is_count = inner.op == "part" and _is_count(inner.operands[0], FLOAT32)
+        return convert(inner, node.dtype) if is_count and node.dtype in (FLOAT32, FLOAT64) else node
+    if node.op == "part" and _is_count(count := node.operands[0], INT32):
+        return convert(reduce(count.detail[0], (convert(count.operands[0], FLOAT32),), count.detail[1])[0], INT32)
+    return node
+
+
+def _is_count(node: Node, dtype: DType) -> bool:
+    if node.op != "reduce" or node.detail[0] != ("add", "") or node.dtype != dtype or node.detail[1] > 2**24:
+        return False
+    return node.operands[0].op == "cast" and node.operands[0].operands[0].dtype == BOOL
+
+
+def with_folds(roots: Sequence[Node], shape: Shape) -> tuple[Node, ...]:
     levels: dict[Node, int] = {}
     by_level: dict[int, list[Node]] = defaultdict(list)
     for node in walk(roots):
@@ -43,6 +95,7 @@ def with_folds(roots: Sequence[Node]) -> tuple[Node, ...]:
         by_level[levels[node]].append(node)
 
     done: dict[Node, Node] = {}
+    has_runs = sum(node.op == "reduce" for node in levels) <= _MOST_WITH_RUNS
 
     def rebuilt(node: Node) -> Node:
         return node.with_operands([done[operand] for operand in node.operands])
@@ -55,7 +108,8 @@ def with_folds(roots: Sequence[Node]) -> tuple[Node, ...]:
                 groups[node.detail[1], node.scopes, read].append(node)
         for group in groups.values():
             merged = Merged([rebuilt(node) for node in group])
-            for node, state in zip(group, merged.split(_folded(merged, group[0].detail[1])), strict=True):
+            total = _folded(merged, group[0].detail[1], shape if has_runs else None)
+            for node, state in zip(group, merged.split(total), strict=True):
                 done.update({part(node, number, each.dtype): each for number, each in enumerate(state)})
         for node in nodes:
             if node.op != "reduce" and node not in done:
@@ -63,16 +117,43 @@ def with_folds(roots: Sequence[Node]) -> tuple[Node, ...]:
     return tuple(done[root] for root in roots)
 
 
-def _folded(merged: Merged, length: int) -> State:
+def _folded(merged: Merged, length: int, shape: Shape | None) -> State:
     total = merged.identity
     for indices in _alike(merged.elements, length):
-        if len(indices) >= _SHORTEST_LOOP:
-            elements = [gather(each, indices) for each in merged.elements]
-            total = fold(total, partial(merged.combine, second=elements), len(indices), elements)
-            continue
-        for index in indices:
-            total = merged.combine(total, [gather(each, index) for each in merged.elements])
+        for runs in [indices[:, None]] if shape is None else runs_of(merged.elements, indices, shape):
+            if len(runs) >= _SHORTEST_LOOP:
+                state = merged.total_of(runs.T)
+                total = fold(total, partial(merged.combine, second=state), len(runs), state)
+                continue
+            for run in runs:
+                total = merged.combine(total, merged.total_of(run))
     return total
+
+
+def _in_pairs(combine: Callable[[T, T], T], items: Sequence[T]) -> T:
+    half = len(items) // 2
+    return combine(_in_pairs(combine, items[:half]), _in_pairs(combine, items[half:])) if half else items[0]
+
+
+def _narrow_term(element: Node) -> Node | None:
+    """The float32 behind a sum's element, if it is never negative, and is computed anew for each window."""
+    if element.op == "where" and element.operands[2] == constant(0, FLOAT64):
+        chosen = _narrow_term(element.operands[1])
+        return None if chosen is None else where(element.operands[0], chosen, 0)
+    if element.op != "cast" or element.dtype != FLOAT64 or (term := element.operands[0]).dtype != FLOAT32:
+        return None
+    is_square = term.op == "multiply" and term.operands[0] == term.operands[1]
+    return term if (term.op == "fabs" or is_square) and lone_leaf([term]) is None else None
+
+
+def _narrow_sum(terms: Sequence[Node]) -> Node:
+    """Widening costs a GPU four times what the rest of a term does, so a run is widened once.
+
+    Nothing cancels, so the sum is off by at most 5e-7 of itself. The scaling keeps it from overflowing.
+    """
+    scaled = [multiply(term, 1 / LONGEST_RUN) for term in terms]
+    chains = [functools.reduce(add, scaled[first : first + 8]) for first in range(0, len(scaled), 8)]
+    return multiply(convert(_in_pairs(add, chains), FLOAT64), LONGEST_RUN)
 
 
 def _alike(elements: Sequence[Node], length: int) -> list[NDArray[Any]]:

@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from tilepipe.backends.programs.folds import Merged, with_folds
+from tilepipe.backends.programs.folds import Merged, counted_in_floats, with_folds
 from tilepipe.backends.programs.planes import bounding_box, lone_leaf, make_stencil
 from tilepipe.backends.programs.stages import Field, Ranking, RuledRank, Scan, Separable, Stages, Stencil, Sweep
 from tilepipe.errors import RequestError
@@ -21,9 +21,17 @@ from tilepipe.filters.rank import RankRule
 from tilepipe.geometry.regions import Region
 from tilepipe.geometry.windows import make_window
 
-# Up to these counts of pixels, a loop or a sorting network inside the last kernel beats a kernel of its own.
-_MOST_LOOPED = 36
-_MOST_LOOPED_WITH_SEVERAL_PARTS = 25
+
+class _MostLooped(NamedTuple):
+    """Up to these counts of pixels, a loop inside the last kernel beats a sweep."""
+
+    one_part: int
+    several_parts: int
+    beside_more_work: int  # for which the sweep would add a kernel, not replace one
+
+
+_MOST_LOOPED = {"cpu": _MostLooped(36, 25, 0), "cuda": _MostLooped(9, 8, 64)}
+# Up to this count, a sorting network inside the last kernel beats a rank filter.
 _MOST_SORTED = 25
 # Each field is an array in memory, and a scan's state must fit in registers.
 _MOST_RANKINGS = 8
@@ -35,13 +43,13 @@ _LOOP_OPERATIONS = 100
 
 
 @lru_cache(maxsize=64)
-def stages_of(program: Program) -> Stages:
-    return _Lowering(program).stages()
+def stages_of(program: Program, backend: str) -> Stages:
+    return _Lowering(program, _MOST_LOOPED[backend]).stages()
 
 
 class _Lowering:
-    def __init__(self, program: Program) -> None:
-        self._program = program
+    def __init__(self, program: Program, most_looped: _MostLooped) -> None:
+        self._program, self._most_looped = program, most_looped
         self._fields: list[Field] = []
         self._inputs: list[DType] = [program.source_type]
         self._rankings: dict[Node, Node] = {}
@@ -53,9 +61,9 @@ class _Lowering:
             if not any(node.op in ("pixel", "reduce") for node in walk(results)):
                 last = replace(sweep.scans[-1], inputs=(program.source_type,), results=results)
                 return Stages((), Sweep(sweep.box, (*sweep.scans[:-1], last)))
-        results = rewrite(results, in_two_passes)
+        results = rewrite(rewrite(results, in_two_passes), counted_in_floats)
         stencil = make_stencil(program.source_type, program.seen, program.shape, self._inputs, results)
-        stencil = replace(stencil, results=with_folds(stencil.results))
+        stencil = replace(stencil, results=with_folds(stencil.results, stencil.shape))
         operations = sum(_LOOP_OPERATIONS if node.op in LOOPS else 1 for node in walk(stencil.results))
         if operations > MOST_OPERATIONS:
             raise RequestError(
@@ -107,16 +115,19 @@ class _Lowering:
             length = len(weights[axis])
             total = Elements(pixels(np.arange(length), FLOAT64, True), length).weighted_total(weights[axis])
             shape = tuple(length if each == axis else 1 for each in range(3))
-            lines.append(Stencil(source_type, (seen,), shape, Region.whole(shape), (), with_folds([total])))
+            lines.append(Stencil(source_type, (seen,), shape, Region.whole(shape), (), with_folds([total], shape)))
             source_type, seen = FLOAT64, outside_input(0, FLOAT64)
         return self._add(Separable(tuple(lines)), [FLOAT64])[0]
 
     def _with_sweeps(self, results: Sequence[Node]) -> tuple[Node, ...]:
         """Reductions over the same box share a sweep."""
         groups: list[tuple[Region, list[Node]]] = []
-        for node in walk(results):
-            box = self._swept_box(node) if node.op == "reduce" else None
-            if box is None:
+        boxes = {node: self._swept_box(node) for node in walk(results) if node.op == "reduce"}
+        outside = walk(results, lambda node: () if node.op == "reduce" else node.operands)
+        is_alone = len(set(boxes.values())) == 1 and not any(node.op == "pixel" for node in outside)
+        least = 0 if is_alone else self._most_looped.beside_more_work
+        for node, box in boxes.items():
+            if box is None or box.size <= least:
                 continue
             fitting = (nodes for its, nodes in groups if its == box and _size([*nodes, node]) <= _MOST_STATE_BYTES)
             if (nodes := next(fitting, None)) is not None:
@@ -133,7 +144,7 @@ class _Lowering:
 
     def _swept_box(self, node: Node) -> Region | None:
         length = node.detail[1]
-        most = _MOST_LOOPED if len(node.operands) == 1 else _MOST_LOOPED_WITH_SEVERAL_PARTS
+        most = self._most_looped.one_part if len(node.operands) == 1 else self._most_looped.several_parts
         leaf = lone_leaf(node.operands) if length > most else None
         if leaf is None or leaf.length is None:
             return None

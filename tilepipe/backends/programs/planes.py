@@ -13,7 +13,7 @@ from tilepipe.geometry.regions import Region, Shape
 
 # Each plane costs a load in the loops, and room in fast memory.
 _MOST_PLANES = 3
-_COSTLY = frozenset({*MATH_FUNCTIONS, "divide", "quotient"}) - {"fabs", "copysign"}
+COSTLY = frozenset({*MATH_FUNCTIONS, "divide", "quotient"}) - {"fabs", "copysign"}
 
 
 def make_stencil(
@@ -24,7 +24,7 @@ def make_stencil(
     used = [node for node in (*results, *(each for user in users for each in user.operands)) if node in leaves]
     forms = {node: substitute([node], {leaves[node]: seen})[0] for node in dict.fromkeys(used)}
     planes = list(dict.fromkeys(forms.values()))
-    is_costly = any(node.op in _COSTLY for node in leaves)
+    is_costly = any(node.op in COSTLY for node in leaves)
     if len(planes) <= (_MOST_PLANES if is_costly else 1):
         staged = {node: pixels(leaves[node].values, node.dtype, True, planes.index(forms[node])) for node in forms}
         results = substitute(results, staged)

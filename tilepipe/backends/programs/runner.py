@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
@@ -40,10 +40,12 @@ class Reading(NamedTuple):
 class ProgramRunner(ABC):
     """The part of a back end that runs programs. Arrays have the axes (plane, z, y, x)."""
 
+    name: ClassVar[str]
+
     def _run_program(
         self, source: Any, outs: Sequence[Any], step: ProgramFilter, offset: Shape, missing: MissingPolicy
     ) -> None:
-        stages, shape = stages_of(step.program), outs[0].shape
+        stages, shape = stages_of(step.program, self.name), outs[0].shape
         cell = piece_shape(shape, step.window.shape, self._piece_pixels(stages))
         if cell == shape:
             self._run_stages(stages, Reading([source], offset, step.mode, step.cval), outs, step, missing)
@@ -96,9 +98,15 @@ class ProgramRunner(ABC):
             upright = Reading([reading.arrays[0].swapaxes(1, 2)], (y, z, x), reading.mode, reading.cval)
             self._scan(scan, upright, [], [each.swapaxes(1, 2) for each in layers])
             reading = Reading.of_temporaries(layers)
-        turned = [self._temporary((planes, depth, width + columns - 1, height), each.dtype) for each in along_y.results]
-        self._scan(along_y, reading, [], turned)
-        self._scan(along_x, Reading.of_temporaries(turned), inputs, outs)
+        self._scan_box(along_y, along_x, reading, inputs, outs)
+
+    def _scan_box(self, down: Scan, across: Scan, reading: Reading, inputs: Sequence[Any], outs: Sequence[Any]) -> None:
+        planes, depth, height, width = outs[0].shape
+        turned = [
+            self._temporary((planes, depth, width + across.side - 1, height), each.dtype) for each in down.results
+        ]
+        self._scan(down, reading, [], turned)
+        self._scan(across, Reading.of_temporaries(turned), inputs, outs)
 
     @abstractmethod
     def _piece_pixels(self, stages: Stages) -> int: ...

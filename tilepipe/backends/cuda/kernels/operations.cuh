@@ -21,6 +21,12 @@ template <> struct Arithmetic<double> { using Type = double; };
 template <class T>
 __device__ inline auto wrapping(T value) { return typename Arithmetic<T>::Type(value); }
 
+// Markstein's correction gives the rounded quotient in a fraction of a division's time. Zeros and infinities need none.
+__device__ inline double over_count(double total, double count) {
+  const double guess = total * (1 / count), rest = fma(-guess, count, total);
+  return fabs(rest) > 0 ? fma(rest, 1 / count, guess) : guess;
+}
+
 // These pass NaN on.
 template <class T> __device__ inline T minimum(T a, T b) { return a < b || a != a ? a : b; }
 template <class T> __device__ inline T maximum(T a, T b) { return a > b || a != a ? a : b; }

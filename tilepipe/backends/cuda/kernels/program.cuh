@@ -1,4 +1,4 @@
-// What the kernels of a program are told. "constants.cuh" is generated: see program_variants.py.
+// What the kernels of a program are told. "constants.cuh" is generated: see stencil_variants.py and scan_variants.py.
 #pragma once
 
 #include "operations.cuh"
@@ -8,6 +8,17 @@ struct Place {
   i64 plane, z, y, x;
 };
 
+template <class T>
+struct Column {
+  char* top;
+  i64 pitch;
+
+  __device__ T& operator[](u32 row) const { return *reinterpret_cast<T*>(top + row * pitch); }
+
+  // For what the kernel does not write: such loads need not wait for its stores.
+  __device__ T read(u32 row) const { return __ldg(&(*this)[row]); }
+};
+
 struct Array {
   char* data;
   i64 stride[3];  // in bytes, for plane, z and y
@@ -15,6 +26,15 @@ struct Array {
   template <class T>
   __device__ T& at(const Place& place) const {
     return reinterpret_cast<T*>(data + place.plane * stride[0] + place.z * stride[1] + place.y * stride[2])[place.x];
+  }
+
+  template <class T>
+  __device__ Column<T> from(const Place& top) const {
+    Column<T> column{reinterpret_cast<char*>(&at<T>(top)), stride[2]};
+    // Otherwise the compiler works each row's address out from scratch, which costs more than a small window.
+    asm("" : "+l"(column.top), "+l"(column.pitch));
+    __builtin_assume(__isGlobal(column.top));
+    return column;
   }
 };
 

@@ -1,0 +1,100 @@
+"""The shape of a program's stencil kernel on a device, and the files that are generated for it."""
+
+from collections.abc import Sequence
+from functools import lru_cache
+
+import numpy as np
+
+from tilepipe.backends.cuda.device import Device
+from tilepipe.backends.cuda.source_code import SourceCode, c_type, index_text, literal, stored_type, table_definition
+from tilepipe.backends.cuda.variants import USER_FILE, Variant
+from tilepipe.backends.programs.emitter import Index, Staged, emit
+from tilepipe.backends.programs.planes import COSTLY
+from tilepipe.backends.programs.stages import Stencil
+from tilepipe.expressions.graph import DType, Node, walk
+from tilepipe.filters.functions import CudaCall
+
+_TILES = ((1, 64, 64), (1, 32, 64), (1, 16, 64))
+_MOST_OPERATIONS_ON_ROWS = 600
+
+
+@lru_cache(maxsize=256)
+def stencil_variant(stencil: Stencil, device: Device) -> Variant:
+    nodes = walk(stencil.results)
+    call = next((CudaCall(*node.detail) for node in nodes if node.op == "call"), None)
+    rows = 1 if call is not None else _rows(nodes)
+    # A higher tile has less halo, but several should fit in shared memory at once.
+    fitting = (tile for share in (4, 1) for tile in _TILES if share * stencil.staged_bytes(tile) < device.shared_bytes)
+    tile = next(fitting, _TILES[-1])
+    span, code = stencil.span(tile), SourceCode()
+    size = stencil.staged_bytes(tile) + 8 * len(stencil.planes)  # with room to align each
+    in_scratch = size > device.shared_bytes
+    # Few blocks fit beside a large one, so it needs more threads to keep the multiprocessor busy.
+    threads = 512 if 4 * size > device.shared_bytes else 256
+    rows = min(rows, tile[1] * tile[2] // threads)
+    constants = {
+        **{"ARRAYS": 1 + len(stencil.inputs) + len(stencil.results), "THREADS": threads},
+        **{"ROWS": rows, "TY": tile[1], "TX": tile[2], "SPAN_Z": span[0], "SPAN_Y": span[1], "SPAN_X": span[2]},
+        **{"IN_SCRATCH": in_scratch, "HAS_PLANES": bool(stencil.planes)},
+    }
+    if call is not None:
+        _write_call(code, call, stencil.planes[0].dtype)
+    code.line(f"using Source = {stored_type(stencil.source_type)};")
+    members = (f"{c_type(plane.dtype)} p{n}[SPAN_Z * SPAN_Y * SPAN_X];" for n, plane in enumerate(stencil.planes))
+    code.line(f"struct Planes {{ {' '.join(members)} }};")
+    with code.function("void stage(Planes& planes, int at, Source source)"):
+        for number, value in enumerate(emit(code, stencil.planes, lambda _: code.named(stencil.source_type, "source"))):
+            code.line(f"planes.p{number}[at] = {value};")
+
+    def pixel(number: int, index: Index) -> str:
+        return code.named(stencil.planes[number].dtype, f"planes.p{number}[at + row * SPAN_X + {index_text(index)}]")
+
+    def column(array: int, dtype: DType) -> str:
+        code.line(f"const auto column{array} = job.arrays[{array}].from<{stored_type(dtype)}>(place);")
+        return f"column{array}"
+
+    head = "void compute(const Job& job, Place place, int rows, const Planes& planes, int at)"
+    with code.function(head), code.on_rows(rows):
+        given = [
+            code.named(dtype, f"row < rows ? {column(n, dtype)}.read(row) : 0")
+            for n, dtype in enumerate(stencil.inputs, 1)
+        ]
+        values = emit(code, stencil.results, given.__getitem__, Staged(stencil, span, pixel))
+        for array, (result, value) in enumerate(zip(stencil.results, values, strict=True), 1 + len(stencil.inputs)):
+            code.for_each_window(f"if (row < rows) {column(array, result.dtype)}[row] = {value};")
+    generated = {**code.files(**constants), **({} if call is None else {USER_FILE: f"{call.text}\n"})}
+    shared, scratch = (0, size) if in_scratch else (size, 0)
+    return Variant("stencil", generated, tile, threads, shared, 2, scratch, None if call is None else call.path)
+
+
+def _rows(nodes: Sequence[Node]) -> int:
+    """The windows of one thread. More share more loads, but a long function runs out of registers."""
+    if len(nodes) > _MOST_OPERATIONS_ON_ROWS:
+        return 1
+    return 4 if any(node.op in COSTLY and node.operands[-1].op != "constant" for node in nodes) else 8
+
+
+def _write_call(code: SourceCode, call: CudaCall, dtype: DType) -> None:
+    """The user's names go into a namespace of their own."""
+    window = call.window
+    footprint = np.ones(1, bool) if window.is_box else window.footprint.ravel()
+    code.line(f"using Pixel = {c_type(dtype)};")
+    for name, value in zip(("DEPTH", "HEIGHT", "WIDTH", "SIZE"), (*window.shape, window.count), strict=True):
+        code.line(f"constexpr int WINDOW_{name} = {value};")
+    code.line(f"constexpr bool IS_BOX = {str(window.is_box).lower()};")
+    code.line(table_definition("FOOTPRINT", footprint))
+    code.line(table_definition("SELECTED", np.flatnonzero(footprint).astype(np.int32)))
+    code.line('#include "user_window.cuh"')
+    with code.block("namespace user"):
+        for name, number in call.arguments:
+            if isinstance(number, int):
+                code.line(f"constexpr auto {name} = {number};")
+            elif np.isfinite(number):
+                code.line(f"constexpr Pixel {name} = Pixel({number!r});")
+            else:
+                code.line(f"#define {name} Pixel({literal(np.array(number))})")
+        code.line(f'#include "{USER_FILE}"')
+        for name, _ in call.arguments:
+            code.line(f"#undef {name}")
+    with code.function("Pixel users_function(const Window& window)"):
+        code.line(f"return user::{call.function}(window);")
