@@ -69,6 +69,16 @@ def test_sums_of_distances_keep_their_digits_and_do_not_overflow(size, footprint
     np.testing.assert_allclose(result, np.abs(values - values[..., :1]).mean(-1), 6e-7)
 
 
+@pytest.mark.parametrize("size", [5, 9])
+def test_sums_of_squares_near_underflow(size, backend):
+    def spread(window):
+        return ((window - window[2, 2]) ** 2).sum()
+
+    image = (np.random.default_rng(0).random((20, 20)) * 1e-21).astype("f4")
+    expected = oracle.window_by_window(image, spread, size, dtype="f4")
+    np.testing.assert_allclose(window_filter(image, spread, size, backend=backend), expected, 5e-7)
+
+
 @pytest.mark.parametrize("mode", oracle.MODES)
 def test_every_stage_extends_the_image_and_fills_holes(mode, backend):
     def mixed(window):

@@ -31,12 +31,15 @@ def scan_variant(scan: Scan) -> Variant:
 
 @lru_cache(maxsize=256)
 def box_scan_variant(down: Scan, across: Scan, device: Device) -> Variant | None:
-    """One kernel for both scans, unless the window is too wide for a thread block."""
-    rows, threads = _rows(down), 256 if across.side <= _WIDEST_FOR_256 else 512
-    width, pitch = (threads - across.side + 1) // 16 * 16, threads + 1
-    states = rows * pitch + threads
-    size = round_up(states * _state_bytes(down), 8)
-    if 3 * width < threads or size > device.shared_bytes:
+    """One kernel for both scans, unless the window is too wide for a thread block or its states for shared memory."""
+    rows = _rows(down)
+    for threads in (256, 128) if across.side <= _WIDEST_FOR_256 else (512, 256):
+        width, pitch = (threads - across.side + 1) // 16 * 16, threads + 1
+        states = rows * pitch + threads
+        size = round_up(states * _state_bytes(down), 8)
+        if 3 * width >= threads and size <= device.shared_bytes:
+            break
+    else:
         return None
     segment = round_up(max(64, 2 * down.side), rows)
     constants = {

@@ -9,7 +9,7 @@ from tilepipe.backends.cuda.device import Device
 from tilepipe.backends.cuda.source_code import SourceCode, c_type, index_text, literal, stored_type, table_definition
 from tilepipe.backends.cuda.variants import USER_FILE, Variant
 from tilepipe.backends.programs.emitter import Index, Staged, emit
-from tilepipe.backends.programs.planes import COSTLY
+from tilepipe.backends.programs.planes import COSTLY, COSTLY_OPERATIONS
 from tilepipe.backends.programs.stages import Stencil
 from tilepipe.expressions.graph import DType, Node, walk
 from tilepipe.filters.functions import CudaCall
@@ -69,9 +69,12 @@ def stencil_variant(stencil: Stencil, device: Device) -> Variant:
 
 def _rows(nodes: Sequence[Node]) -> int:
     """The windows of one thread. More share more loads, but a long function runs out of registers."""
-    if len(nodes) > _MOST_OPERATIONS_ON_ROWS:
+    costly = sum(
+        node.op in COSTLY and not (node.op == "divide" and node.operands[1].op == "constant") for node in nodes
+    )
+    if len(nodes) + COSTLY_OPERATIONS * costly > _MOST_OPERATIONS_ON_ROWS:
         return 1
-    return 4 if any(node.op in COSTLY and node.operands[-1].op != "constant" for node in nodes) else 8
+    return 4 if costly else 8
 
 
 def _write_call(code: SourceCode, call: CudaCall, dtype: DType) -> None:

@@ -87,7 +87,7 @@ def _is_count(node: Node, dtype: DType) -> bool:
     return node.operands[0].op == "cast" and node.operands[0].operands[0].dtype == BOOL
 
 
-def with_folds(roots: Sequence[Node], shape: Shape) -> tuple[Node, ...]:
+def with_folds(roots: Sequence[Node], shape: Shape, least_with_runs: int = 0) -> tuple[Node, ...]:
     levels: dict[Node, int] = {}
     by_level: dict[int, list[Node]] = defaultdict(list)
     for node in walk(roots):
@@ -108,7 +108,8 @@ def with_folds(roots: Sequence[Node], shape: Shape) -> tuple[Node, ...]:
                 groups[node.detail[1], node.scopes, read].append(node)
         for group in groups.values():
             merged = Merged([rebuilt(node) for node in group])
-            total = _folded(merged, group[0].detail[1], shape if has_runs else None)
+            length = group[0].detail[1]
+            total = _folded(merged, length, shape if has_runs and length >= least_with_runs else None)
             for node, state in zip(group, merged.split(total), strict=True):
                 done.update({part(node, number, each.dtype): each for number, each in enumerate(state)})
         for node in nodes:
@@ -149,11 +150,14 @@ def _narrow_term(element: Node) -> Node | None:
 def _narrow_sum(terms: Sequence[Node]) -> Node:
     """Widening costs a GPU four times what the rest of a term does, so a run is widened once.
 
-    Nothing cancels, so the sum is off by at most 5e-7 of itself. The scaling keeps it from overflowing.
+    Nothing cancels, so the sum is off by at most 5e-7 of itself. Distances are scaled down, since an undeclared nodata
+    value would make their sum overflow. Squares are not: those of real data, such as fluxes, lie near underflow.
     """
-    scaled = [multiply(term, 1 / LONGEST_RUN) for term in terms]
+    inner = terms[0].operands[1] if terms[0].op == "where" else terms[0]
+    scale = LONGEST_RUN if inner.op == "fabs" else 1
+    scaled = [multiply(term, 1 / scale) for term in terms]
     chains = [functools.reduce(add, scaled[first : first + 8]) for first in range(0, len(scaled), 8)]
-    return multiply(convert(_in_pairs(add, chains), FLOAT64), LONGEST_RUN)
+    return multiply(convert(_in_pairs(add, chains), FLOAT64), scale)
 
 
 def _alike(elements: Sequence[Node], length: int) -> list[NDArray[Any]]:

@@ -22,15 +22,16 @@ from tilepipe.geometry.regions import Region
 from tilepipe.geometry.windows import make_window
 
 
-class _MostLooped(NamedTuple):
-    """Up to these counts of pixels, a loop inside the last kernel beats a sweep."""
+class _Tuning(NamedTuple):
+    # Up to these counts of pixels, a loop inside the last kernel beats a sweep.
+    looped: int
+    looped_with_several_parts: int
+    looped_beside_more_work: int  # for which the sweep would add a kernel, not replace one
+    least_with_runs: int
+    counts_in_floats: bool
 
-    one_part: int
-    several_parts: int
-    beside_more_work: int  # for which the sweep would add a kernel, not replace one
 
-
-_MOST_LOOPED = {"cpu": _MostLooped(36, 25, 0), "cuda": _MostLooped(9, 8, 64)}
+_TUNINGS = {"cpu": _Tuning(36, 25, 0, 37, False), "cuda": _Tuning(9, 8, 64, 0, True)}
 # Up to this count, a sorting network inside the last kernel beats a rank filter.
 _MOST_SORTED = 25
 # Each field is an array in memory, and a scan's state must fit in registers.
@@ -44,12 +45,12 @@ _LOOP_OPERATIONS = 100
 
 @lru_cache(maxsize=64)
 def stages_of(program: Program, backend: str) -> Stages:
-    return _Lowering(program, _MOST_LOOPED[backend]).stages()
+    return _Lowering(program, _TUNINGS[backend]).stages()
 
 
 class _Lowering:
-    def __init__(self, program: Program, most_looped: _MostLooped) -> None:
-        self._program, self._most_looped = program, most_looped
+    def __init__(self, program: Program, tuning: _Tuning) -> None:
+        self._program, self._tuning = program, tuning
         self._fields: list[Field] = []
         self._inputs: list[DType] = [program.source_type]
         self._rankings: dict[Node, Node] = {}
@@ -61,9 +62,11 @@ class _Lowering:
             if not any(node.op in ("pixel", "reduce") for node in walk(results)):
                 last = replace(sweep.scans[-1], inputs=(program.source_type,), results=results)
                 return Stages((), Sweep(sweep.box, (*sweep.scans[:-1], last)))
-        results = rewrite(rewrite(results, in_two_passes), counted_in_floats)
+        results = rewrite(results, in_two_passes)
+        if self._tuning.counts_in_floats:
+            results = rewrite(results, counted_in_floats)
         stencil = make_stencil(program.source_type, program.seen, program.shape, self._inputs, results)
-        stencil = replace(stencil, results=with_folds(stencil.results, stencil.shape))
+        stencil = replace(stencil, results=with_folds(stencil.results, stencil.shape, self._tuning.least_with_runs))
         operations = sum(_LOOP_OPERATIONS if node.op in LOOPS else 1 for node in walk(stencil.results))
         if operations > MOST_OPERATIONS:
             raise RequestError(
@@ -125,7 +128,7 @@ class _Lowering:
         boxes = {node: self._swept_box(node) for node in walk(results) if node.op == "reduce"}
         outside = walk(results, lambda node: () if node.op == "reduce" else node.operands)
         is_alone = len(set(boxes.values())) == 1 and not any(node.op == "pixel" for node in outside)
-        least = 0 if is_alone else self._most_looped.beside_more_work
+        least = 0 if is_alone else self._tuning.looped_beside_more_work
         for node, box in boxes.items():
             if box is None or box.size <= least:
                 continue
@@ -144,7 +147,7 @@ class _Lowering:
 
     def _swept_box(self, node: Node) -> Region | None:
         length = node.detail[1]
-        most = self._most_looped.one_part if len(node.operands) == 1 else self._most_looped.several_parts
+        most = self._tuning.looped if len(node.operands) == 1 else self._tuning.looped_with_several_parts
         leaf = lone_leaf(node.operands) if length > most else None
         if leaf is None or leaf.length is None:
             return None

@@ -14,6 +14,8 @@ from tilepipe.geometry.regions import Region, Shape
 # Each plane costs a load in the loops, and room in fast memory.
 _MOST_PLANES = 3
 COSTLY = frozenset({*MATH_FUNCTIONS, "divide", "quotient"}) - {"fabs", "copysign"}
+# What one of those counts as, in code to compile.
+COSTLY_OPERATIONS = 32
 
 
 def make_stencil(

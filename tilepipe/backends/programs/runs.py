@@ -9,21 +9,20 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tilepipe.backends.programs.planes import COSTLY
+from tilepipe.backends.programs.planes import COSTLY, COSTLY_OPERATIONS
 from tilepipe.expressions.graph import Node, vectors_under
 from tilepipe.geometry.regions import Shape, ceil_div
 
 LONGEST_RUN = 16
 # In one step, so that it stays quick to compile.
 _MOST_OPERATIONS = 128
-_COSTLY_OPERATIONS = 32
 
 
 def runs_of(elements: Sequence[Node], indices: NDArray[Any], shape: Shape) -> list[NDArray[Any]]:
     """The `indices` of `elements`, as tables in which each row is a run."""
     vectors = vectors_under(elements)
     read = [node.values[indices] for node in vectors if node.op == "pixel"]
-    cost = len(elements) + sum(_COSTLY_OPERATIONS if node.op in COSTLY else 1 for node in vectors)
+    cost = len(elements) + sum(COSTLY_OPERATIONS if node.op in COSTLY else 1 for node in vectors)
     longest = min(LONGEST_RUN, _MOST_OPERATIONS // cost)
     if len(indices) <= longest:
         return [indices[None]]
