@@ -51,7 +51,7 @@ def filtered(placement, tmp_path):
     """Runs a job on each back end, and reads its output back with zarr-python."""
 
     def run(source, steps, **options):
-        process(source, tmp_path / "out.zarr", steps, overwrite=True, **placement, **options)
+        process(source, tmp_path / "out.zarr", steps, overwrite=True, **placement, **{"layout": "array"} | options)
         return read_zarr(tmp_path / "out.zarr")
 
     return run

@@ -4,19 +4,20 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import imagecodecs
 import numpy as np
 import tifffile
 import zarr
 from numpy.typing import NDArray
 
 from tilepipe.errors import RequestError, RunError, first_line
+from tilepipe.inspection.preview import draw_preview
 from tilepipe.jobs import process
 
 SIZE = 15
 _SHAPE = (1500, 2000)
 _TILE = 512
-_PICTURE_SHAPE = (600, 800)
+# At full resolution, and with a seam between tiles each way.
+_PICTURE_REGION = "0:600,0:800"
 
 
 class DemoResult(NamedTuple):
@@ -38,7 +39,7 @@ def run_demo(folder: Path, backend: str, progress: Callable[[int, int], None] | 
     wrong = np.count_nonzero(result != _reference_median(image))
     if wrong:
         raise RunError(f"{wrong:,} pixels of {filtered} differ from NumPy's median; please report this")
-    picture.write_bytes(imagecodecs.png_encode(_side_by_side(image, result)))
+    draw_preview(filtered, picture, region=_PICTURE_REGION)
     return DemoResult(report, picture)
 
 
@@ -63,10 +64,3 @@ def _reference_median(image: NDArray[Any]) -> NDArray[Any]:
     windows = np.lib.stride_tricks.sliding_window_view(np.pad(image, SIZE // 2, "symmetric"), (SIZE, SIZE))
     middle = SIZE**2 // 2
     return np.stack([np.partition(row.reshape(len(row), -1), middle)[:, middle].copy() for row in windows])
-
-
-def _side_by_side(before: NDArray[Any], after: NDArray[Any]) -> NDArray[np.uint8]:
-    """The top left corners at full resolution, which take in a seam between tiles each way."""
-    height, width = _PICTURE_SHAPE
-    gap = np.full((height, 8), 65535, before.dtype)
-    return np.asarray(np.hstack([before[:height, :width], gap, after[:height, :width]]) >> 8, np.uint8)

@@ -5,6 +5,7 @@ import logging
 import math
 import time
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,12 +15,14 @@ import numpy as np
 from tilepipe.engine.executors import ClusterExecutor, Executor, ThreadExecutor
 from tilepipe.engine.plan import Plan, make_plan
 from tilepipe.engine.resources import cluster_resources, local_resources
-from tilepipe.engine.run import batches_at_once, check_kernels, run_plan
+from tilepipe.engine.run import batches_at_once, build_pyramid, check_kernels, input_staged, run_plan
 from tilepipe.errors import InputError, RequestError
-from tilepipe.filters.missing import make_missing_policy
 from tilepipe.filters.steps import StepSpec, parse_steps
 from tilepipe.geometry.regions import Region
-from tilepipe.io.array_layout import TileRecord
+from tilepipe.io.layouts.choosing import StorageOptions
+from tilepipe.io.layouts.describing import describe_output
+from tilepipe.io.layouts.layout import TileRecord
+from tilepipe.io.masks import with_missing_marked
 from tilepipe.io.opening import PathLike, local_path, open_source
 from tilepipe.io.output import Output, check_output_path
 from tilepipe.io.source import Source
@@ -31,7 +34,7 @@ Progress = Callable[[int, int], None]
 
 
 def open(path: PathLike, *, series: int | None = None, level: int = 0, array: str | None = None) -> Any:
-    """A TIFF file or Zarr store as a lazy Dask array, in native byte order and chunked along the file's own blocks.
+    """The stored values of any input as a lazy Dask array, in native byte order and chunked along its own blocks.
 
     `series` (TIFF), `array` (Zarr group) and `level` (pyramid) choose among the images of one file.
     """
@@ -54,6 +57,10 @@ def process(
     level: int = 0,
     array: str | None = None,
     layout: str = "auto",
+    zarr_format: int | None = None,
+    codec: str | None = None,
+    chunk: int | Sequence[int] | None = None,
+    pyramid: bool | None = None,
     backend: str = "auto",
     tile: int | Sequence[int] | None = None,
     batch: int | None = None,
@@ -75,7 +82,8 @@ def process(
     started = time.perf_counter()
     source, destination = open_source(input, series=series, level=level, array=array), local_path(output)
     check_output_path(destination, source.path)
-    parsed = parse_steps(steps, source.dtype, make_missing_policy(source.dtype, nodata, holes, source.nodata))
+    source, missing = with_missing_marked(source, nodata, holes)
+    parsed = parse_steps(steps, source.dtype, missing)
     with contextlib.ExitStack() as stack:
         client = None
         if scheduler is None:
@@ -87,17 +95,9 @@ def process(
 
             client = stack.enter_context(join_cluster(scheduler))
             resources = cluster_resources(client, backend, memory_limit)
+        storage = StorageOptions(layout, zarr_format, codec, chunk, pyramid)
         plan = make_plan(
-            source,
-            destination,
-            parsed,
-            resources,
-            nodata=nodata,
-            holes=holes,
-            axes=axes,
-            layout=layout,
-            tile=tile,
-            batch=batch,
+            source, destination, parsed, resources, missing=missing, axes=axes, storage=storage, tile=tile, batch=batch
         )
         record = plan.record(_fingerprint(source))
         target = Output(destination, record["job"], overwrite)
@@ -133,7 +133,7 @@ def _run(plan: Plan, target: Output, record: dict[str, Any], client: Any, progre
             raise InputError(
                 f"{plan.source.path} changed while it was read; run again with --overwrite once it is whole"
             )
-        target.finish(folder, plan.layout.metadata({"tilepipe": record}))
+        target.finish(folder, partial(describe_output, plan.layout, plan.metadata, record))
     return "finished"
 
 
@@ -147,9 +147,11 @@ def _write_tiles(plan: Plan, folder: Path, client: Any, progress: Progress) -> N
 
     with _executor(plan, client) as executor:
         check_kernels(plan, executor)
-        progress(0, plan.pixels)
-        run_plan(plan, folder, executor, on_tile)
-    assert done == plan.pixels, f"{done} of {plan.pixels} pixels were written"
+        with input_staged(plan, folder, executor):
+            progress(0, plan.pixels)
+            run_plan(plan, folder, executor, on_tile)
+        assert done == plan.pixels, f"{done} of {plan.pixels} pixels were written"
+        build_pyramid(plan, folder, executor)
 
 
 @contextlib.contextmanager

@@ -1,25 +1,25 @@
 import math
 
 import dask
-import numpy as np
 import pytest
-import tifffile
 import zarr
 
 import tilepipe
-from tests.helpers import median, noise
+from tests.helpers import median
 from tilepipe import RequestError
 from tilepipe.engine.executors import Executor
 from tilepipe.engine.plan import make_plan
 from tilepipe.engine.resources import Resources
 from tilepipe.engine.run import run_plan
+from tilepipe.filters.missing import MissingPolicy
 from tilepipe.filters.steps import parse_steps
+from tilepipe.io.layouts.choosing import StorageOptions
 from tilepipe.io.opening import open_source
 
 
 def plan_for(path, size=15, memory=10**10, **options):
     source = open_source(path)
-    defaults = {"nodata": "auto", "holes": "keep", "axes": None, "layout": "auto", "tile": None, "batch": None}
+    defaults = {"missing": MissingPolicy(), "axes": None, "storage": StorageOptions(), "tile": None, "batch": None}
     resources = Resources("cpu", "", None, 0, 8, memory)
     return make_plan(
         source, path.with_name("out.zarr"), parse_steps(median(size), source.dtype), resources, **defaults | options
@@ -46,11 +46,13 @@ def empty_zarr(tmp_path):
 )
 def test_default_tiles_follow_the_input_and_hold_whole_chunks(empty_zarr, shape, chunks):
     plan = plan_for(empty_zarr(shape, chunks))
-    for tile, stored, length, chunk in zip(plan.schedule.tiles.cell, chunks, shape, plan.layout.chunk, strict=True):
+    own = plan.layout.levels[0].chunk
+    for tile, stored, length, chunk in zip(plan.schedule.tiles.cell, chunks, shape, own, strict=True):
         assert tile % stored == 0 or tile >= length
         assert tile % chunk == 0
     assert 2**20 <= math.prod(plan.schedule.tiles.cell) <= 2**23
-    assert 2**15 <= math.prod(plan.layout.chunk) <= 2**20
+    assert 2**15 <= math.prod(own) <= 2**20
+    assert plan.staging is None
 
 
 def test_a_memory_limit_shrinks_the_plan_or_refuses_it(empty_zarr):
@@ -67,21 +69,12 @@ def test_large_stored_blocks_are_split_no_more_than_memory_demands(empty_zarr):
     assert plan_for(path, (5, 5, 5), memory=10**11).schedule.tiles.cell[1:] == (4096, 4096)
     tight = plan_for(path, (5, 5, 5), memory=2 * 10**9)
     assert min(tight.schedule.tiles.cell[1:]) >= 1024
-    assert any("decoded about" in note for note in tight.notes)
+    assert tight.staging is not None
 
 
 def test_the_projection_counts_what_a_deep_window_sorts(empty_zarr):
     path = empty_zarr((12, 512, 570), (12, 512, 570))
     assert plan_for(path, (2, 1025, 127)).memory_bytes > plan_for(path, (1, 1025, 127)).memory_bytes + 15 * 10**7
-
-
-def test_an_internal_mask_is_not_ignored_in_silence(tmp_path):
-    with tifffile.TiffWriter(tmp_path / "in.tif") as writer:
-        writer.write(noise((16, 16), "u1"), metadata=None)
-        writer.write(np.ones((16, 16), bool), subfiletype=4, photometric="mask", metadata=None)
-    with pytest.raises(RequestError, match="internal mask"):
-        plan_for(tmp_path / "in.tif")
-    assert plan_for(tmp_path / "in.tif", nodata="none").source.shape == (16, 16)
 
 
 def test_a_dry_run_writes_nothing(small_tiff, tmp_path):

@@ -11,8 +11,9 @@ import tilepipe
 from tests import oracle
 from tests.helpers import median, noise, read_zarr
 from tilepipe import InputError, OutputBusyError, RequestError
+from tilepipe.filters.missing import MissingPolicy
 from tilepipe.geometry.regions import Grid
-from tilepipe.io.array_layout import ArrayLayout
+from tilepipe.io.layouts.choosing import StorageOptions, choose_layout
 
 
 class InterruptionError(Exception):
@@ -36,6 +37,11 @@ def run(small_tiff, out):
     )
 
 
+def bare_layout(tiles, chunk):
+    choice = choose_layout(StorageOptions(), None, tiles.shape, ("y", "x"))
+    return choice.layout(tiles, chunk, np.dtype("u2"), MissingPolicy(), False)
+
+
 def expected(size):
     return oracle.rank_filter(noise((100, 120)), size)
 
@@ -53,7 +59,7 @@ def test_the_output_is_sharded_compressed_and_says_what_made_it(run, out, small_
 
 
 def test_a_write_returns_its_tile_and_checksum(tmp_path):
-    layout = ArrayLayout(Grid((10, 20), (8, 8)), (4, 4), np.dtype("u2"), ("y", "x"), None)
+    layout = bare_layout(Grid((10, 20), (8, 8)), (4, 4))
     pixels = noise((2, 8))
     assert layout.write_tile(tmp_path, (1, 1), pixels) == (4, xxhash.xxh3_64_hexdigest(pixels.tobytes()), 16)
 
@@ -157,7 +163,7 @@ def test_a_worker_that_outlives_its_run_cannot_touch_the_next_result(run, out):
         run(5, progress=interrupt)
     (stale,) = out.glob("tilepipe-run-*")
     run(overwrite=True)
-    layout = ArrayLayout(Grid((100, 120), (32, 32)), (32, 32), np.dtype("u2"), ("y", "x"), None)
+    layout = bare_layout(Grid((100, 120), (32, 32)), (32, 32))
     with pytest.raises(tilepipe.RunError):
         layout.write_tile(stale, (0, 0), noise((32, 32)))
     stale.mkdir()  # as a write does that was already past the check

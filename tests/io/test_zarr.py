@@ -88,18 +88,21 @@ def test_zeros_of_ome_zarr_are_real_despite_the_xarray_attribute(tmp_path):
     assert open_source(tmp_path / "in.zarr" / "0").nodata is None
 
 
-def test_what_is_not_read_or_carried_is_named(tmp_path):
+def test_what_is_not_read_is_named(tmp_path):
     attributes = {"missing_value": [1, 2], "scale_factor": 0.1}
     zarr.create_array(tmp_path / "bare" / "inner", shape=(9, 9), dtype="i2", attributes=attributes)
     source = open_source(tmp_path / "bare", array="inner")
     assert "[1, 2]" in source.unread_missing
-    assert "scale_factor" in source.notes[-1]
+    with pytest.raises(RequestError, match="--nodata VALUE"):
+        tilepipe.process(source.array_path, tmp_path / "out.zarr", {"filter": "min", "size": 3})
+    assert open_source(tmp_path / "bare").choice == {"array": "inner"}
+    (tmp_path / "empty" / "inner").mkdir(parents=True)
     with pytest.raises(InputError, match="no Zarr store"):
-        open_source(tmp_path / "bare")
+        open_source(tmp_path / "empty")
 
 
 def test_a_small_region_across_many_chunks(tmp_path, monkeypatch):
-    monkeypatch.setattr("tilepipe.io.zarr._SPARE_PIXELS", 0)
+    monkeypatch.setattr("tilepipe.io.zarr.source._SPARE_PIXELS", 0)
     image = noise((6, 40, 40))
     zarr.create_array(tmp_path / "in.zarr", data=image, chunks=(1, 20, 40))
     region = Region((1, 18, 3), (5, 23, 9))

@@ -26,9 +26,24 @@ _job_options = options(
     click.option("--even", metavar="upper|mean", help="The median of an even count.  [default: upper]"),
     click.option("--dtype", metavar="TYPE", help="The output's type, as in uint16; results round and saturate."),
     image_options,
-    click.option("--layout", default="auto", metavar="auto|array", help="array is a bare Zarr array."),
+    click.option(
+        "--layout",
+        default="auto",
+        metavar="auto|array|ome|geo",
+        help="A bare array, OME-Zarr, or a georeferenced group.",
+    ),
+    click.option("--zarr-format", type=int, metavar="2|3", help="2 makes OME-Zarr 0.4.  [default: 3; for geo, 2]"),
+    click.option("--codec", metavar="NAME[:LEVEL]", help="blosc-zstd (default), blosc-lz4, zstd, gzip or none."),
+    click.option(
+        "--chunk", type=whole_numbers, metavar="N|Y,X|Z,Y,X", help="The output's chunks.  [default: about 512]"
+    ),
+    click.option(
+        "--pyramid/--no-pyramid", default=None, help="Add halved levels.  [default: for OME-Zarr past 2048 pixels]"
+    ),
     backend_option,
-    click.option("--tile", type=whole_numbers, metavar="N|Y,X|Z,Y,X", help="Tile and shard size.  [default: planned]"),
+    click.option(
+        "--tile", type=whole_numbers, metavar="N|Y,X|Z,Y,X", help="What one task filters.  [default: planned]"
+    ),
     click.option(
         "--batch", type=int, metavar="N", help="Tiles along each side of one map_overlap.  [default: planned]"
     ),

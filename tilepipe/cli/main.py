@@ -13,6 +13,7 @@ from tilepipe.cli.demo import demo
 from tilepipe.cli.filter import filter_command, median
 from tilepipe.cli.info import info
 from tilepipe.cli.options import debug_option
+from tilepipe.cli.preview import preview
 from tilepipe.errors import TilepipeError, first_line
 from tilepipe.version import __version__
 
@@ -24,7 +25,9 @@ class _Stopped(BaseException):
         self.number = number
 
 
-@click.group(commands=[median, filter_command, info, demo], context_settings={"help_option_names": ["-h", "--help"]})
+@click.group(
+    commands=[median, filter_command, info, preview, demo], context_settings={"help_option_names": ["-h", "--help"]}
+)
 @click.version_option(__version__, prog_name="tilepipe")
 @debug_option
 def cli() -> None:
@@ -41,7 +44,8 @@ def main() -> NoReturn:
         sys.exit(error.exit_code)
     except click.ClickException as error:
         context = getattr(error, "ctx", None)
-        _fail(f"{error.format_message()} See '{context.command_path if context else 'tilepipe'} --help'.", 2)
+        hint = " Put a pattern in quotes." * ("unexpected extra argument" in error.format_message())
+        _fail(f"{error.format_message()}{hint} See '{context.command_path if context else 'tilepipe'} --help'.", 2)
     except TilepipeError as error:
         _fail(str(error), error.exit_status)
     except _Stopped as stopped:

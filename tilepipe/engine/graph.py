@@ -15,6 +15,7 @@ import itertools
 import uuid
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -28,7 +29,7 @@ from tilepipe.engine.plan import Plan
 from tilepipe.filters.chain import plan_passes
 from tilepipe.geometry.edges import read_extended
 from tilepipe.geometry.regions import Grid, Region, Shape
-from tilepipe.io.array_layout import TileRecord
+from tilepipe.io.layouts.layout import TileRecord
 
 
 def batches(plan: Plan) -> Iterator[Region]:
@@ -81,7 +82,8 @@ class _Tasks:
         start, stop = zip(
             *(axis[index : index + 2] for axis, index in zip(self.edges, block_id, strict=True)), strict=True
         )
-        return read_extended(source.read, source.shape, Region(start, stop), step.mode, source.dtype.type(step.cval))
+        read = source.read if self.plan.staging is None else partial(self.plan.staging.read, self.folder)
+        return read_extended(read, source.shape, Region(start, stop), step.mode, source.dtype.type(step.cval))
 
     def filter_and_write(self, block: NDArray[Any], block_id: Shape) -> TileRecord:
         """One task, so that the result goes to storage straight from the thread's own buffer."""

@@ -35,6 +35,9 @@ def projected_bytes(schedule: Schedule, resources: Resources, itemsize: int, fix
     busy = min(schedule.threads, len(schedule.tiles))
     # A block that has been read waits for its neighbours, unless it is a batch by itself.
     waiting = schedule.tiles_in_flight * block if math.prod(schedule.batch) > 1 else 0
+    return idle_bytes(resources) + ceil_div(busy * thread + waiting, resources.machines)
+
+
+def idle_bytes(resources: Resources) -> int:
     processes = max(1, resources.workers) * _WORKER_BYTES[resources.backend]
-    client = _CLIENT_BYTES if resources.workers else 0
-    return client + ceil_div(processes + busy * thread + waiting, resources.machines)
+    return (_CLIENT_BYTES if resources.workers else 0) + ceil_div(processes, resources.machines)

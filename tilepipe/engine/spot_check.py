@@ -78,7 +78,7 @@ def _samples_of(
         raw = read_extended(
             lambda part: source[part.slices], source.shape, needed, step.mode, source.dtype.type(step.cval)
         )
-        box = raw.astype(working_float(raw.dtype))
+        box = raw.astype(working_float(missing.true_type(raw.dtype)))
         box[raw == missing.nodata] = np.nan
         is_kept_hole = missing.holes == "keep" and np.isnan(box[step.window.before])
         if not is_kept_hole and not np.isnan(box[step.window.footprint]).all():

@@ -16,6 +16,8 @@ _LEAST_TILE_PIXELS = 512**2
 _TILES_PER_THREAD = 4
 _TILES_PER_BATCH = 16
 _CHUNK_PIXELS = 512**2
+# A tile that follows a larger block would leave the other threads idle.
+_MOST_GRAIN_PIXELS = 2**26
 
 
 @dataclass(frozen=True)
@@ -24,6 +26,9 @@ class Tiler:
     grain: Shape
     halo: Shape
     axes: WindowAxes
+    asked_chunk: object = None
+    spanned: Shape = ()  # axes that no tile may cut
+    apart: Shape = ()  # axes along which a chunk is one pixel long
 
     def schedules(self, tile: object, batch: int | None, backend: str, threads: int) -> Iterator[Schedule]:
         """Ways to run the job that keep to the user's `tile` and `batch`, from the fastest to the most frugal."""
@@ -35,14 +40,19 @@ class Tiler:
 
     def chunk(self, cell: Shape) -> Shape:
         """Near the size that viewers like, and dividing the tile, as Zarr's shards demand."""
+        if self.asked_chunk is not None:
+            return self._sides("chunk", self.asked_chunk, [1] * len(cell))
         sides = [1] * len(cell)
         room = _CHUNK_PIXELS
         _, y, x = self.axes.zyx
         assert y is not None and x is not None
-        for axis in y, x:
-            sides[axis] = _nearest_divisor(cell[axis], math.isqrt(_CHUNK_PIXELS))
-            room //= sides[axis]
+        sides[y] = _nearest_divisor(cell[y], math.isqrt(room))
+        # A flat tile, as strips make, gets wider chunks.
+        sides[x] = _nearest_divisor(cell[x], 2048 if sides[y] <= 128 else math.isqrt(room))
+        room //= sides[y] * sides[x]
         for axis in reversed(range(len(cell))):
+            if axis in self.apart:
+                continue
             if axis > max(y, x) and cell[axis] <= 4:
                 sides[axis] = cell[axis]  # the samples of a pixel stay together
             elif axis not in (y, x):
@@ -51,29 +61,32 @@ class Tiler:
         return tuple(sides)
 
     def _asked_tile(self, tile: object) -> Shape:
-        sides = whole_numbers("tile", tile)
-        if not 1 <= len(sides) <= 3 or min(sides) < 1:
-            raise RequestError(f"tile {','.join(map(str, sides))} must be one to three positive numbers, like 4096")
-        cell = list(self.grain)
-        z, y, x = self.axes.zyx
+        cell, z = list(self.grain), self.axes.zyx[0]
         if z is not None:
             cell[z] = max(cell[z], 16, 4 * self.halo[z])
-        for axis, side in zip((x, y, z), reversed(sides * 2 if len(sides) == 1 else sides), strict=False):
+        return self._sides("tile", tile, cell)
+
+    def _sides(self, name: str, asked: object, others: list[int]) -> Shape:
+        sides = whole_numbers(name, asked)
+        if not 1 <= len(sides) <= 3 or min(sides) < 1:
+            raise RequestError(f"{name} {','.join(map(str, sides))} must be one to three positive numbers, like 1024")
+        for axis, side in zip(reversed(self.axes.zyx), reversed(sides * 2 if len(sides) == 1 else sides), strict=False):
             assert axis is not None
-            cell[axis] = side
-        return tuple(cell)
+            others[axis] = side
+        return tuple(others)
 
     def _default_tiles(self, backend: str, threads: int) -> Iterator[Shape]:
         """Multiples of the input's own blocks, so that none is decoded twice; then of ever smaller parts of them."""
         share = math.prod(self.shape) // (_TILES_PER_THREAD * threads)
         pixels = max(_LEAST_TILE_PIXELS, min(_TILE_PIXELS[backend], share))
-        while pixels >= _LEAST_TILE_PIXELS:
+        while pixels >= _LEAST_TILE_PIXELS and math.prod(self.grain) <= _MOST_GRAIN_PIXELS:
             yield self._grown(self.grain, pixels)
             pixels //= 2
         part = list(self.grain)
         while max(part) > 1:
             part[part.index(max(part))] = ceil_div(max(part), 2)
-            yield self._grown(tuple(part), _LEAST_TILE_PIXELS)
+            if math.prod(self.grain) <= _MOST_GRAIN_PIXELS or math.prod(part) <= _TILE_PIXELS[backend]:
+                yield self._grown(tuple(part), _LEAST_TILE_PIXELS)
 
     def _grown(self, grain: Shape, pixels: int) -> Shape:
         cell = list(grain)
@@ -92,6 +105,9 @@ class Tiler:
 
     def _whole_chunks(self, cell: Shape) -> Shape:
         """A tile that spans an axis may end past it, where that lets it be cut into chunks of a good size."""
+        cell = tuple(self.shape[axis] if axis in self.spanned else own for axis, own in enumerate(cell))
+        if self.asked_chunk is not None:
+            return tuple(map(round_up, map(min, cell, self.shape), self.chunk(cell)))
         side = math.isqrt(_CHUNK_PIXELS)
         spanning = [
             round_up(length, ceil_div(length, side)) if axis in self.axes.zyx[1:] else length

@@ -34,7 +34,7 @@ def pixels_after(
     """The type of what `steps` make of pixels of `dtype`, and how its missing pixels are marked."""
     for step in reversed(steps):
         if isinstance(step, ProgramFilter):
-            return step.dtype, MissingPolicy(step.nodata, missing.holes)
+            return step.dtype, MissingPolicy(step.nodata, missing.holes, step.masked_type)
     return dtype, missing
 
 

@@ -30,7 +30,7 @@ def rank_steps(
 ) -> list[Step]:
     """A rank filter; and if `dtype` is not the image's, a step that converts its result."""
     make = partial(make_rank_filter, name, parameter, around.window, around.dtype, mode=mode, even=even)
-    if dtype is None or dtype == around.dtype:
+    if dtype is None or dtype == around.true_type:
         return [make(cval=cval)]
     mode, missing = parse_mode(mode), replace(around.missing, holes="keep")
     if mode == "interior":

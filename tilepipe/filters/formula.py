@@ -70,6 +70,14 @@ class Neighbourhood:
         return outside_input(0, self.dtype)
 
     @property
+    def true_type(self) -> DType:
+        return self.missing.true_type(self.dtype)
+
+    @property
+    def float_type(self) -> DType:
+        return working_float(self.true_type)
+
+    @property
     def nodata(self) -> Number | None:
         """Other than NaN."""
         return None if self.missing.nodata is None or math.isnan(self.missing.nodata) else self.missing.nodata
@@ -79,7 +87,7 @@ class Neighbourhood:
         return either(is_nan(raw), is_nodata)
 
     def as_float(self, raw: Node) -> Node:
-        value = cast(raw, working_float(self.dtype))
+        value = cast(raw, self.float_type)
         return value if self.nodata is None else where(self.is_missing(raw), np.nan, value)
 
     @cached_property
@@ -92,7 +100,7 @@ class Neighbourhood:
     def floats(self) -> Elements:
         """All the pixels, in the working float, with NaN for the missing ones."""
         can_be_nan = self.is_missing(self.own) != FALSE
-        return Elements(pixels(self.positions, working_float(self.dtype), can_be_nan), self.window.count)
+        return Elements(pixels(self.positions, self.float_type, can_be_nan), self.window.count)
 
 
 @dataclass(frozen=True)
@@ -134,13 +142,16 @@ def make_program_filter(
     mode, given = parse_mode(mode), as_number("cval", cval)
     beyond = as_number("cval", require_pixel("cval", given if mode == "constant" else 0, around.dtype))
     formula = definition.formula(around)
-    results, nodata = _marked(formula, around, dtype, definition.name)
+    # A pixel that is wanted in its own type stays widened, and its mask is written with it.
+    masked_type = (
+        around.missing.masked_type if formula.is_pixel and (dtype is None or dtype == around.true_type) else None
+    )
+    results, nodata = _marked(formula, around, dtype if masked_type is None else None, definition.name)
     blank = _blank(given, around, results[0].dtype, nodata) if mode == "interior" else 0
     seen = around.as_float(around.own) if formula.of_floats else around.own
     program = Program(around.window.shape, around.dtype, seen, results)
-    return ProgramFilter(
-        definition.name, around.window, program, mode, beyond, blank, nodata, formula.parameters, formula.original
-    )
+    described = formula.parameters, formula.original, masked_type
+    return ProgramFilter(definition.name, around.window, program, mode, beyond, blank, nodata, *described)
 
 
 def _is_hole(formula: Formula, around: Neighbourhood) -> Node:
@@ -175,8 +186,9 @@ def _marked(
     elif nodata is None:
         return (value, is_hole), None
     else:
+        what = f"nodata ({nodata})" if around.missing.masked_type is None else "masked"
         raise RequestError(
-            f"{name} would give {dtype}, which has no value to mark the pixels that are nodata ({nodata}); "
+            f"{name} would give {dtype}, which has no value to mark the pixels that are {what}; "
             "ask for float32 (--dtype, or output= in Python)"
         )
     neighbour = marker - 1 if marker == np.iinfo(dtype).max else marker + 1

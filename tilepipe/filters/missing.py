@@ -13,12 +13,21 @@ HOLES = ("keep", "fill")
 
 @dataclass(frozen=True)
 class MissingPolicy:
-    """NaN and `nodata` are left out of every window. With `holes="keep"` a missing pixel stays missing."""
+    """NaN and `nodata` are left out of every window. With `holes="keep"` a missing pixel stays missing.
+
+    With a `masked_type` the pixels are really of that type, under a mask. They were widened to make room for `nodata`.
+    """
 
     nodata: Number | None = None
     holes: str = "keep"
+    masked_type: np.dtype[Any] | None = None
+
+    def true_type(self, dtype: np.dtype[Any]) -> np.dtype[Any]:
+        return dtype if self.masked_type is None else self.masked_type
 
     def to_json(self) -> dict[str, Any]:
+        if self.masked_type is not None:
+            return {"nodata": None, "mask": True, "holes": self.holes}
         return {"nodata": json_number(self.nodata), "holes": self.holes}
 
 

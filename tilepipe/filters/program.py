@@ -67,6 +67,7 @@ class ProgramFilter:
     nodata: Number | None
     parameters: Mapping[str, Any] = field(compare=False)
     original: Original | None = field(default=None, compare=False)
+    masked_type: DType | None = None  # of the result: see MissingPolicy
 
     @property
     def dtype(self) -> np.dtype[Any]:
@@ -83,12 +84,16 @@ class ProgramFilter:
             **self.window.to_json(),
             "mode": self.mode,
             "cval": json_number(self._given_cval),
-            "dtype": self.dtype.name,
+            "dtype": self._true_type.name,
         }
 
     def __str__(self) -> str:
         cval = f" (cval {self._given_cval})" if self.mode in CONSTANT_MODES else ""
-        return f"{self.name}, {self.window}, mode {self.mode}{cval}, giving {self.dtype}"
+        return f"{self.name}, {self.window}, mode {self.mode}{cval}, giving {self._true_type}"
+
+    @property
+    def _true_type(self) -> DType:
+        return self.dtype if self.masked_type is None else self.masked_type
 
     @property
     def _given_cval(self) -> Number:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from tilepipe.errors import RequestError
-from tilepipe.expressions.conversions import cast, distance, key_of, value_of, working_float
+from tilepipe.expressions.conversions import cast, distance, key_of, value_of
 from tilepipe.expressions.graph import Node
 from tilepipe.expressions.operations import FALSE, apply, convert, divide, either, equal, less, where
 from tilepipe.expressions.reductions import Elements, ranked
@@ -27,12 +27,12 @@ def _extreme(op: str, around: Neighbourhood) -> Node:
 
 def _range(around: Neighbourhood) -> Formula:
     spread = distance(_extreme("maximum", around), _extreme("minimum", around))
-    return Formula(cast(spread, working_float(around.dtype)), of_floats=False)
+    return Formula(cast(spread, around.float_type), of_floats=False)
 
 
 def _stability(around: Neighbourhood) -> Formula:
     counts = around.raw.extreme("maximum", "ties")[1], around.raw.count()
-    share = divide(*(convert(count, working_float(around.dtype)) for count in counts))
+    share = divide(*(convert(count, around.float_type) for count in counts))
     return Formula(share, of_floats=False, is_nan_if_empty=True)
 
 
@@ -44,7 +44,7 @@ def _majority(around: Neighbourhood) -> Formula:
 
 
 def _of_floats(compute: Callable[[Elements], Node], around: Neighbourhood) -> Formula:
-    return Formula(cast(compute(around.floats.without_nan()), working_float(around.dtype)), of_floats=True)
+    return Formula(cast(compute(around.floats.without_nan()), around.float_type), of_floats=True)
 
 
 STATISTICS: dict[str, Callable[[Neighbourhood], Formula]] = {

@@ -1,5 +1,6 @@
 """The steps of a file-to-file job, from the mappings that users write."""
 
+import math
 import os
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -14,7 +15,8 @@ from tilepipe.filters.converting import rank_steps
 from tilepipe.filters.formula import Neighbourhood, WindowOptions, make_program_filter
 from tilepipe.filters.missing import MissingPolicy
 from tilepipe.filters.rank import check_even
-from tilepipe.geometry.pixels import parse_type
+from tilepipe.geometry.edges import CONSTANT_MODES, parse_mode
+from tilepipe.geometry.pixels import as_number, parse_type, require_pixel
 from tilepipe.geometry.windows import make_window, whole_numbers
 
 StepSpec = Mapping[str, Any]
@@ -53,7 +55,7 @@ def _parse_step(spec: StepSpec, dtype: np.dtype[Any], missing: MissingPolicy) ->
     wanted = None if given["dtype"] is None else parse_type("dtype", given["dtype"])
     size, origin = (_lone_or_several(key, given[key]) for key in ("size", "origin"))
     options = WindowOptions(size, _load_footprint(given["footprint"]), origin, given["anchor"])
-    edges = {"mode": given["mode"], "cval": given["cval"]}
+    edges = {"mode": given["mode"], "cval": _cval(given["cval"], given["mode"], wanted, missing)}
     if not is_rank_filter(function):
         definition = define(function, arguments)
         check_even(given["even"], definition.name)
@@ -64,6 +66,16 @@ def _parse_step(spec: StepSpec, dtype: np.dtype[Any], missing: MissingPolicy) ->
     name, (ndim, axes) = str(function), _axes(options)
     around = Neighbourhood(make_window(ndim, *options), axes, dtype, missing)
     return rank_steps(name, parameter_of(name, arguments), around, **edges, even=given["even"], dtype=wanted)
+
+
+def _cval(given: object, mode: object, wanted: np.dtype[Any] | None, missing: MissingPolicy) -> object:
+    """Under a mask, the wider type that the pixels are held in must not show."""
+    if missing.masked_type is None or parse_mode(mode) not in CONSTANT_MODES:
+        return given
+    if math.isnan(cval := as_number("cval", given)):
+        return missing.nodata
+    require_pixel("cval", cval, wanted if mode == "interior" and wanted is not None else missing.masked_type)
+    return cval
 
 
 def _arguments(given: StepSpec) -> dict[str, Any]:

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tilepipe.errors import RequestError
-from tilepipe.expressions.conversions import cast, working_float
+from tilepipe.expressions.conversions import cast
 from tilepipe.expressions.operations import FLOAT64, TRUE, convert, divide, multiply, where
 from tilepipe.expressions.reductions import Elements, separable_sum
 from tilepipe.filters.arguments import described, read_npy
@@ -54,7 +54,7 @@ class Convolve(Definition):
         else:
             covered = Elements(present.selected, present.length).weighted_total(weights)
             total = multiply(present.weighted_total(weights), divide(math.fsum(weights), covered))
-        return _weighted(total, around, {"weights": described(self._weights)})
+        return _weighted(total, around, {"weights": described(self._weights), "total": math.fsum(weights)})
 
 
 class Gaussian(Definition):
@@ -89,7 +89,7 @@ class Gaussian(Definition):
 
 
 def _weighted(total: Any, around: Neighbourhood, parameters: dict[str, Any]) -> Formula:
-    value = cast(total, working_float(around.dtype))
+    value = cast(total, around.float_type)
     return Formula(value, of_floats=True, is_nan_if_empty=True, parameters=parameters)
 
 

@@ -25,13 +25,13 @@ def name_axes(shape: Shape, stated: Sequence[str | None], override: str | None) 
     if override is not None:
         return _parse_override(override, shape), ()
     names = [name or f"dim_{axis}" for axis, name in enumerate(stated)]
-    unknown = [axis for axis, name in enumerate(names) if _role(name) is None]
-    lacking = [role for role in "yx" if role not in map(_role, names)]
+    unknown = [axis for axis, name in enumerate(names) if role_of(name) is None]
+    lacking = [role for role in "yx" if role not in map(role_of, names)]
     notes = []
     if lacking and len(unknown) > len(lacking) and unknown[-1] == len(shape) - 1 and shape[-1] in (1, 3, 4):
         names[unknown.pop()] = "s" if "c" in names else "c"
         notes.append(f"taking the last axis, of length {shape[-1]}, for colour; --axes overrules this")
-    if len(unknown) < len(lacking) or any(list(map(_role, names)).count(role) > 1 for role in "zyx"):
+    if len(unknown) < len(lacking) or any(list(map(role_of, names)).count(role) > 1 for role in "zyx"):
         raise RequestError(f"cannot tell y and x among the axes {', '.join(names)}; name them, as in --axes cyx")
     for role, axis in zip(reversed(lacking), reversed(unknown), strict=False):
         names[axis] = role
@@ -42,7 +42,7 @@ def name_axes(shape: Shape, stated: Sequence[str | None], override: str | None) 
 
 def window_axes(names: Names, needs_z: bool) -> tuple[WindowAxes, tuple[str, ...]]:
     """Without `needs_z`, a z axis counts planes like any other."""
-    roles = list(map(_role, names))
+    roles = list(map(role_of, names))
     z, notes = None, []
     if needs_z and "z" in roles:
         z = roles.index("z")
@@ -57,7 +57,7 @@ def window_axes(names: Names, needs_z: bool) -> tuple[WindowAxes, tuple[str, ...
     return WindowAxes(len(names), (z, roles.index("y"), roles.index("x"))), tuple(notes)
 
 
-def _role(name: str) -> str | None:
+def role_of(name: str) -> str | None:
     return _ROLES.get(name.lower())
 
 

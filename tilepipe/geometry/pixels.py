@@ -5,6 +5,7 @@ import numbers
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from tilepipe.errors import RequestError
 
@@ -64,6 +65,10 @@ def require_pixel(name: str, value: Number, dtype: np.dtype[Any]) -> np.generic:
     if pixel is None:
         raise RequestError(f"{name} {value} does not fit the image's type, {dtype}; give a value that the type holds")
     return pixel
+
+
+def missing_among(pixels: NDArray[Any], nodata: Number | None) -> NDArray[np.bool_]:
+    return np.asarray(np.isnan(pixels) if nodata is None else np.isnan(pixels) | (pixels == nodata))
 
 
 def json_number(value: Number | None) -> Number | str | None:

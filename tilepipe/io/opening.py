@@ -1,16 +1,19 @@
 """From a user's path to a source."""
 
+import math
 import os
 import re
 from pathlib import Path
 
 from tilepipe.errors import InputError, RequestError, first_line
+from tilepipe.geometry.regions import format_shape
 from tilepipe.io.source import Source
 
 PathLike = str | os.PathLike[str]
 
 _TIFF_SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 ZARR_METADATA = ("zarr.json", ".zarray", ".zgroup")
+_MOST_PIXELS = 10**15
 
 
 def local_path(path: PathLike) -> Path:
@@ -22,44 +25,59 @@ def local_path(path: PathLike) -> Path:
     return Path(os.path.realpath(os.path.expanduser(path)))  # noqa: PTH111  # Path's own raise on odd names
 
 
+def is_zarr(path: Path) -> bool:
+    return any((path / name).is_file() for name in ZARR_METADATA)
+
+
 def open_source(path: PathLike, *, series: int | None = None, level: int = 0, array: str | None = None) -> Source:
     """The format is told by content, not by suffix."""
     location = local_path(path)
     try:
-        if location.is_dir():
-            source = _open_folder(location, series, level, array)
-        else:
-            source = _open_file(location, series, level, array)
+        source = _open(location, series, level, array)
     except FileNotFoundError as error:
-        raise InputError(f"{location} does not exist; check the path") from error
+        raise InputError(f"{error.filename or location} does not exist; check the path") from error
     except OSError as error:
         raise InputError(f"cannot read {location}: {first_line(error)}") from error
     if 0 in source.shape:
         raise InputError(f"{location} holds no pixels: its shape is {source.shape}")
+    if math.prod(source.shape) > _MOST_PIXELS:
+        raise InputError(
+            f"{location} claims the shape {format_shape(source.shape)}, and the limit is 10^15 pixels; "
+            "its header may be damaged"
+        )
     return source
 
 
-def _open_folder(path: Path, series: int | None, level: int, array: str | None) -> Source:
+def _open(path: Path, series: int | None, level: int, array: str | None) -> Source:
     from tilepipe.io.output import is_unfinished
-    from tilepipe.io.zarr import open_zarr
+    from tilepipe.io.tiff.stack import open_stack, tiff_files
 
-    if is_unfinished(path):
+    if path.is_dir() and is_unfinished(path):
         raise InputError(f"{path} is an unfinished output; run the command that was making it again")
-    if series is not None:
-        raise RequestError(f"--series picks an image of a TIFF file, but {path} is a Zarr store; use --array")
-    return open_zarr(path, level, array)
+    if path.is_dir() and (is_zarr(path) or array is not None or not tiff_files(path)):
+        from tilepipe.io.zarr.source import open_zarr
+
+        return open_zarr(path, series, level, array)
+    if array is not None:
+        raise RequestError(f"--array picks an array of a Zarr group, but {path} is none; for a TIFF use --series")
+    if path.is_dir() or (not path.exists() and re.search(r"[*?\[]", path.name)):
+        return open_stack(path, series, level)
+    return _open_file(path, series, level)
 
 
-def _open_file(path: Path, series: int | None, level: int, array: str | None) -> Source:
-    from tilepipe.io.tiff import open_tiff
+def _open_file(path: Path, series: int | None, level: int) -> Source:
+    from tilepipe.io.tiff.ome import first_file_of
+    from tilepipe.io.tiff.source import open_tiff
 
     path.stat()
-    signature = b""
+    start = b""
     if path.is_file():  # opening a named pipe would wait for ever
         with path.open("rb") as file:
-            signature = file.read(4)
-    if signature not in _TIFF_SIGNATURES:
-        raise InputError(f"{path} is not a TIFF file; tilepipe reads TIFF files and Zarr stores")
-    if array is not None:
-        raise RequestError(f"--array picks an array of a Zarr group, but {path} is a TIFF file; use --series")
-    return open_tiff(path, series, level)
+            start = file.read(4096)
+    if start[:4] in _TIFF_SIGNATURES:
+        return open_tiff(path, series, level)
+    if b"<OME" in start:
+        return open_tiff(first_file_of(path), series, level)
+    if path.name in (*ZARR_METADATA, ".zattrs", ".zmetadata"):
+        raise InputError(f"{path} is a file of a Zarr store; give the store's folder, {path.parent}")
+    raise InputError(f"{path} is not a TIFF file; tilepipe reads TIFF files, folders of them and Zarr stores")

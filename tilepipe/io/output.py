@@ -13,14 +13,16 @@ import os
 import re
 import shutil
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from tilepipe.errors import RequestError, RunError, first_line
+from tilepipe.geometry.pixels import json_number
+from tilepipe.io.layouts.layout import MASK_FOLDER
 from tilepipe.io.locking import hold_lock
-from tilepipe.io.opening import ZARR_METADATA
+from tilepipe.io.opening import ZARR_METADATA, is_zarr
 
 # Of the marker and of the `tilepipe` attribute.
 FORMAT_VERSION = 1
@@ -28,14 +30,14 @@ _MARKER = "tilepipe-unfinished.json"
 _RUN_PREFIX = "tilepipe-run-"
 # Metadata, chunks and their folders, a file manager's litter, and our own files.
 _STORE_ENTRY = re.compile(
-    r"zarr\.json(\.part)?|\.z(array|group|attrs|metadata)|METADATA\.ome\.xml|[c\d][\d.]*|\.DS_Store"
+    r"(zarr\.json|\.z(array|group|attrs|metadata))(\.part)?|METADATA\.ome\.xml|[c\d][\d.]*|\.DS_Store"
     rf"|{_MARKER}|{_RUN_PREFIX}\w+"
 )
 
 
 def finished_record(path: Path) -> dict[str, Any] | None:
     """What made the output at `path`, if tilepipe finished one there."""
-    attributes = _read_json(path / "zarr.json").get("attributes")
+    attributes = _read_json(path / "zarr.json").get("attributes") or _read_json(path / ".zattrs")
     record = attributes.get("tilepipe") if isinstance(attributes, dict) else None
     return record if isinstance(record, dict) else None
 
@@ -80,9 +82,9 @@ class Output:
         """Whether this job's result is there already. Refuses what may not be written over. Changes nothing."""
         path = self.path
         try:
-            if not path.exists() or (path.is_dir() and all(map(_is_run_folder, path.iterdir()))):
+            if not path.exists() or (path.is_dir() and all(map(_is_litter, path.iterdir()))):
                 return False
-            if not is_unfinished(path) and not _is_zarr(path):
+            if not is_unfinished(path) and not is_zarr(path):
                 raise RequestError(f"{path} exists and is no Zarr store, so it is never replaced; choose another path")
             stranger = None if is_unfinished(path) or not self.overwrite else _foreign_entry(path)
             if stranger is not None:
@@ -123,16 +125,25 @@ class Output:
                         folder.parent.rmdir()
                 raise
 
-    def finish(self, tiles: Path, metadata: dict[str, Any]) -> None:
+    def finish(self, tiles: Path, describe: Callable[[Path], Mapping[str, Mapping[str, Any]]]) -> None:
+        """`describe` may add small arrays to the folder of the tiles, and gives all other metadata by path."""
         folder = tiles.parent
         try:
-            for entry in tiles.iterdir():
+            documents = describe(tiles)
+            for name in (name for name in documents if "/" in name):
+                _write_json(tiles / name, documents[name])
+            entries = list(tiles.iterdir())
+            placed = [entry.name for entry in entries]
+            _write_json(folder / _MARKER, {"format": FORMAT_VERSION, "job": self.job, "placed": placed})
+            for entry in entries:
                 entry.rename(folder / entry.name)
             tiles.rmdir()
             _sync(folder)
-            _write_json(folder / "zarr.json.part", metadata)
-            (folder / "zarr.json.part").replace(folder / "zarr.json")
-            _sync(folder)
+            for stray in ZARR_METADATA:
+                (folder / stray).unlink(missing_ok=True)  # a careless look during the run leaves an empty group
+            # In v2 the attributes are a file of their own, and come last.
+            for name in sorted((name for name in documents if "/" not in name), key=lambda name: name == ".zattrs"):
+                _write_json(folder / name, documents[name])
             (folder / _MARKER).unlink()
             if folder != self.path:
                 self.path.rename(self._beside("old"))
@@ -154,14 +165,16 @@ class Output:
     def _begin(self) -> Path:
         if self._beside("new").exists():
             shutil.rmtree(self._beside("new"))
-        folder = self._beside("new") if _is_zarr(self.path) and not is_unfinished(self.path) else self.path
+        folder = self._beside("new") if is_zarr(self.path) and not is_unfinished(self.path) else self.path
         folder.mkdir(exist_ok=True)
-        for entry in folder.iterdir():
+        # What a run had moved into place when it died, and what a careless look has left.
+        placed = {*_read_json(folder / _MARKER).get("placed", ()), *ZARR_METADATA, ".zattrs", ".zmetadata"}
+        for entry in sorted(folder.iterdir(), key=Path.is_dir):
             if _is_run_folder(entry):
                 shutil.rmtree(entry, ignore_errors=True)  # a late write may get in the way, and can do no harm
-            elif entry.name == "c":
+            elif entry.name in placed and entry.is_dir():
                 shutil.rmtree(entry)
-            elif entry.name in (*ZARR_METADATA, ".zattrs"):
+            elif entry.name in placed:
                 entry.unlink()
         _write_json(folder / _MARKER, {"format": FORMAT_VERSION, "job": self.job})
         tiles = folder / f"{_RUN_PREFIX}{uuid.uuid4().hex}"
@@ -173,21 +186,21 @@ def _is_run_folder(path: Path) -> bool:
     return path.name.startswith(_RUN_PREFIX) and path.is_dir()
 
 
+def _is_litter(path: Path) -> bool:
+    return _is_run_folder(path) or path.name == f"{_MARKER}.part"
+
+
 def _foreign_entry(store: Path) -> Path | None:
     """Opening any folder with zarr-python makes it a group, so metadata alone does not show that it is only a store."""
     is_group = (store / ".zgroup").is_file() or _read_json(store / "zarr.json").get("node_type") == "group"
     for entry in store.iterdir():
         if is_group and entry.is_dir() and not entry.is_symlink():
-            stranger = _foreign_entry(entry) if _is_zarr(entry) or entry.name == "OME" else entry
+            stranger = _foreign_entry(entry) if is_zarr(entry) or entry.name == "OME" else entry
             if stranger is not None:
                 return stranger
-        elif not _STORE_ENTRY.fullmatch(entry.name):
+        elif not _STORE_ENTRY.fullmatch(entry.name) and not (entry.name == MASK_FOLDER and is_zarr(entry)):
             return entry
     return None
-
-
-def _is_zarr(path: Path) -> bool:
-    return any((path / name).is_file() for name in ZARR_METADATA)
 
 
 def _read_json(path: Path) -> dict[str, Any]:
@@ -198,11 +211,31 @@ def _read_json(path: Path) -> dict[str, Any]:
     return content if isinstance(content, dict) else {}
 
 
-def _write_json(path: Path, content: dict[str, Any]) -> None:
-    with path.open("w", encoding="ascii") as file:
-        json.dump(content, file, indent=2, allow_nan=False)
+def _write_json(path: Path, content: Mapping[str, Any]) -> None:
+    """Atomically and durably."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    part = path.with_name(f"{path.name}.part")
+    with part.open("w", encoding="ascii") as file:
+        json.dump(without_nan(content), file, indent=2, allow_nan=False)
         file.flush()
         os.fsync(file.fileno())
+    part.replace(path)
+    _sync(path.parent)
+
+
+def without_nan(content: Any) -> Any:
+    """An input's attributes may hold the NaN that Python's JSON allows and no other does."""
+    if isinstance(content, Mapping):
+        return {key: without_nan(value) for key, value in content.items()}
+    if isinstance(content, list | tuple):
+        return list(map(without_nan, content))
+    return json_number(content) if isinstance(content, float) else content
+
+
+def sync_tree(folder: Path) -> None:
+    for path in folder.rglob("*"):
+        _sync(path)
+    _sync(folder)
 
 
 def _sync(folder: Path) -> None:

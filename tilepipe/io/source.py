@@ -1,18 +1,22 @@
 """An image in storage, of which any region can be read."""
 
+import contextlib
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from tilepipe.errors import TilepipeError, first_line
 from tilepipe.geometry.pixels import Number
 from tilepipe.geometry.regions import Region, Shape
+from tilepipe.io.metadata import Metadata
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Source(ABC):
     """Small and picklable: each process that reads opens the file for itself."""
 
@@ -23,13 +27,21 @@ class Source(ABC):
     grain: Shape  # the blocks that are stored, or at least best read, as one
     storage: str  # for people
     nodata: Number | None
-    unread_missing: str | None  # a way of marking missing pixels that the file has and that is not read
     choice: dict[str, int | str]  # which of the file's images this is
-    notes: tuple[str, ...]
+    levels: tuple[Shape, ...]  # the shapes of its pyramid
+    is_raw: bool = False  # reading a pixel decodes no others
+    has_mask: bool = False
+    unread_missing: str | None = None  # a way of marking missing pixels that the file has and that is not read
+    metadata: Metadata = field(default_factory=Metadata)
+    notes: tuple[str, ...] = ()
 
     @abstractmethod
     def read(self, region: Region) -> NDArray[Any]:
         """The pixels of `region`, which lies inside the image. Several threads may call this at once."""
+
+    def read_mask(self, region: Region) -> NDArray[np.bool_]:
+        """True where the mask hides a pixel. It broadcasts to the region's shape."""
+        return np.zeros((), bool)
 
     @abstractmethod
     def fingerprint(self) -> str:
@@ -38,4 +50,19 @@ class Source(ABC):
     @property
     def decoded_grain_bytes(self) -> int:
         """The memory that reading even one pixel takes."""
-        return Region.whole(self.grain).size * self.dtype.itemsize
+        return 0 if self.is_raw else Region.whole(self.grain).size * self.dtype.itemsize
+
+    def description(self, **changes: Any) -> dict[str, Any]:
+        """The fields that all sources have, for one that is made of this."""
+        return {**{each.name: getattr(self, each.name) for each in fields(Source)}, **changes}
+
+
+@contextlib.contextmanager
+def noting_failure(what: str, notes: list[str]) -> Iterator[None]:
+    """Files get their metadata wrong in endless ways, and the pixels are still worth having."""
+    try:
+        yield
+    except TilepipeError:
+        raise
+    except Exception as error:
+        notes.append(f"the input's {what} cannot be read ({first_line(error)}), so the output will not carry it")

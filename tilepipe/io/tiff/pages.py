@@ -3,7 +3,6 @@
 import itertools
 import math
 import os
-import weakref
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -13,6 +12,8 @@ from numpy.typing import NDArray
 from tilepipe.errors import InputError, first_line
 from tilepipe.geometry.pixels import Number, as_pixel
 from tilepipe.geometry.regions import Grid, Region, Shape
+from tilepipe.io.tiff import gdal
+from tilepipe.io.tiff.parsing import damaged
 
 # Up to this many bytes a row, whole rows of an uncompressed image are better read in one call than parts in many.
 _WHOLE_ROW_BYTES = 2**17
@@ -20,12 +21,9 @@ _WHOLE_ROW_BYTES = 2**17
 _HUGE_SEGMENT_BYTES, _IMPOSSIBLE_RATIO = 2**30, 2**16
 
 
-def damaged(path: Path, cause: str) -> InputError:
-    return InputError(f"{path} is truncated or damaged ({cause}); copy or export it again")
-
-
 class _Page(NamedTuple):
     path: str
+    directory: int  # its offset
     offsets: NDArray[np.int64]
     lengths: NDArray[np.int64]
     jpeg_tables: bytes | None
@@ -38,10 +36,13 @@ class PageReader:
         key = image.keyframe
         if key.dtype is None:
             raise InputError(f"{path} has pixels of {key.bitspersample} bits in a format that cannot be read")
-        self.path, self.nodata = path, nodata
+        self.path, self.shape, self.nodata = path, tuple(image.shape), nodata
+        self._needs_gdal = gdal.needs_gdal(key)
         self.dtype = np.dtype(key.dtype).newbyteorder("=")
         self._is_swapped = not self.dtype.newbyteorder(key.parent.byteorder).isnative
-        is_plain = key.compression == key.predictor == key.fillorder == 1 and not key.is_subsampled
+        is_plain = (
+            key.compression == key.predictor == key.fillorder == 1 and not self._needs_gdal and not key.is_subsampled
+        )
         self.is_raw = bool(is_plain and not key.is_tiled and key.bitspersample == 8 * self.dtype.itemsize)
         self._decode, self._jpeg_header = key.decode, key.jpegheader
 
@@ -52,8 +53,6 @@ class PageReader:
         self._page_axes, self._leading = _match_axes(path, tuple(image.shape), self._segments.shape)
         self._pages = self._list_pages(image)
         self.files = tuple(dict.fromkeys(page.path for page in self._pages))
-        self._descriptors: dict[str, int] = {}
-        weakref.finalize(self, lambda descriptors: list(map(os.close, descriptors.values())), self._descriptors)
 
         cell = list(self._segments.cell)
         if self.is_raw:
@@ -70,12 +69,20 @@ class PageReader:
         pages = Grid(self._leading, (1,) * count)
         wanted = list(pages.touched_by(Region(region.start[:count], region.stop[:count])))
         pixels = np.empty((len(wanted), *within.shape), self.dtype)
-        try:
-            for index, out in zip(wanted, pixels, strict=True):
-                (self._read_rows if self.is_raw else self._read_segments)(self._pages[pages.number(index)], within, out)
-        except OSError as error:
-            raise InputError(f"cannot read {self.path}: {first_line(error)}") from error
+        for index, out in zip(wanted, pixels, strict=True):
+            self._read_page(self._pages[pages.number(index)], within, out)
         return pixels.reshape(region.shape)
+
+    def _read_page(self, page: _Page, region: Region, out: NDArray[Any]) -> None:
+        if self._needs_gdal:
+            gdal.read_directory(Path(page.path), page.directory, region, out)
+            return
+        try:
+            # Not kept open: a stack may have more files than a process can hold.
+            with Path(page.path).open("rb", buffering=0) as file:
+                (self._read_rows if self.is_raw else self._read_segments)(file.fileno(), page, region, out)
+        except OSError as error:
+            raise InputError(f"cannot read {page.path}: {first_line(error)}") from error
 
     def _list_pages(self, image: Any) -> list[_Page]:
         key, count = image.keyframe, math.prod(self._leading)
@@ -84,6 +91,7 @@ class PageReader:
         pages = [
             _Page(
                 page.parent.filehandle.path,
+                page.offset,
                 np.array(page.dataoffsets, np.int64),
                 np.array(page.databytecounts, np.int64),
                 page.jpegtables,
@@ -107,7 +115,7 @@ class PageReader:
                 raise damaged(self.path, f"it ends at byte {sizes[page.path]:,}, but its pixels go on to {end:,}")
         return pages
 
-    def _read_segments(self, page: _Page, region: Region, out: NDArray[Any]) -> None:
+    def _read_segments(self, file: int, page: _Page, region: Region, out: NDArray[Any]) -> None:
         for index in self._segments.touched_by(region):
             number, cell = self._segments.number(index), self._segments.region(index)
             part = cell.intersect(region)
@@ -115,7 +123,7 @@ class PageReader:
             if not (page.offsets[number] and page.lengths[number]):
                 target.fill(self._sparse_value())
                 continue
-            data = os.pread(self._descriptor(page.path), int(page.lengths[number]), int(page.offsets[number]))
+            data = os.pread(file, int(page.lengths[number]), int(page.offsets[number]))
             try:
                 decoded = self._decode(data, number, jpegtables=page.jpeg_tables, jpegheader=self._jpeg_header)[0]
             except (NotImplementedError, ImportError) as error:
@@ -127,7 +135,7 @@ class PageReader:
                 raise damaged(self.path, f"tile or strip {number} is too short")
             target[...] = pixels
 
-    def _read_rows(self, page: _Page, region: Region, out: NDArray[Any]) -> None:
+    def _read_rows(self, file: int, page: _Page, region: Region, out: NDArray[Any]) -> None:
         width, samples = self._segments.shape[3:]
         pixel_bytes = samples * self.dtype.itemsize
         strips, rows = np.divmod(np.arange(region.start[2], region.stop[2]), self._segments.cell[2])
@@ -143,16 +151,16 @@ class PageReader:
             breaks = np.flatnonzero((np.diff(starts) != plane[0].nbytes) | is_sparse[1:] | is_sparse[:-1]) + 1
             for first, stop in itertools.pairwise([0, *breaks.tolist(), len(plane)]):
                 if not is_sparse[first]:
-                    self._read_into(page.path, int(starts[first]), plane[first:stop].data.cast("B"))
+                    self._read_into(file, int(starts[first]), plane[first:stop].data.cast("B"))
             if self._is_swapped:
                 plane.byteswap(inplace=True)
             plane[is_sparse] = self._sparse_value()
         if whole is not out:
             out[...] = whole[..., region.slices[4]]
 
-    def _read_into(self, path: str, offset: int, buffer: memoryview) -> None:
+    def _read_into(self, file: int, offset: int, buffer: memoryview) -> None:
         while buffer:
-            count = os.preadv(self._descriptor(path), [buffer], offset)
+            count = os.preadv(file, [buffer], offset)
             if not count:
                 raise damaged(self.path, f"it ends at byte {offset:,}")
             offset, buffer = offset + count, buffer[count:]
@@ -161,13 +169,6 @@ class PageReader:
         """What a tile or strip that was never written holds, as GDAL has it."""
         pixel = None if self.nodata is None else as_pixel(self.nodata, self.dtype)
         return 0 if pixel is None else pixel
-
-    def _descriptor(self, path: str) -> int:
-        if path not in self._descriptors:
-            opened = os.open(path, os.O_RDONLY)
-            if self._descriptors.setdefault(path, opened) != opened:
-                os.close(opened)  # another thread was first
-        return self._descriptors[path]
 
 
 def _match_axes(path: Path, shape: Shape, page_shape: Shape) -> tuple[tuple[int | None, ...], Shape]:

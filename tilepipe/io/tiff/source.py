@@ -2,8 +2,6 @@
 
 import contextlib
 import hashlib
-import logging
-import re
 import threading
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -11,128 +9,132 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
-import tifffile
+import numpy as np
 from numpy.typing import NDArray
 
-from tilepipe.errors import InputError, RequestError, TilepipeError, first_line
+from tilepipe.errors import InputError, RequestError, first_line
 from tilepipe.geometry.pixels import Number, as_number, native_type
 from tilepipe.geometry.regions import Region, format_shape
 from tilepipe.io.source import Source
-from tilepipe.io.tiff_pages import PageReader, damaged
+from tilepipe.io.tiff import gdal, ome
+from tilepipe.io.tiff.describing import describe_image, describe_storage
+from tilepipe.io.tiff.pages import PageReader
+from tilepipe.io.tiff.parsing import damaged, parsed
 
 _GDAL_NODATA = 42113
-_SLIDE_EXTRAS = ("thumbnail", "label", "macro")
-# tifffile logs these and goes on with fewer pages or tags, or with zeros.
-_DAMAGE = re.compile(r"invalid (page |value )?offset|invalid circular|corrupted|missing|failed to read", re.IGNORECASE)
+_SLIDE_EXTRAS = ("thumbnail", "label", "macro", "overview", "map")
 
 _opening = threading.Lock()
 
 
 @dataclass(frozen=True)
-class TiffSource(Source):
+class Pick:
+    """One level of one image of a file, as the file was when it was opened."""
+
+    path: Path
+    stamp: tuple[int, int] | None  # None for as it is now
     series: int | None  # None for all of them as one stack
     level: int
-    files: tuple[str, ...]  # an OME-TIFF may keep planes in others
-    stamp: tuple[int, int]
-    is_raw: bool
+
+    def reader(self) -> PageReader:
+        with _opening:
+            return _reader(self, self.stamp or stamp_of(self.path))
+
+
+@dataclass(frozen=True, kw_only=True)
+class TiffSource(Source):
+    pick: Pick
+    mask: Pick | None
+    files: tuple[str, ...]  # with other planes, its mask or its description
 
     def read(self, region: Region) -> NDArray[Any]:
-        with _opening:
-            reader = _reader(self.path, self.stamp, self.series, self.level)
-        return reader.read(region)
+        return self.pick.reader().read(region)
+
+    def read_mask(self, region: Region) -> NDArray[np.bool_]:
+        assert self.mask is not None
+        reader = self.mask.reader()
+        if reader.shape == self.shape:
+            return ~reader.read(region).astype(bool)
+        axes = [self.axis_names.index(name) for name in "yx"]
+        plane = Region(tuple(region.start[axis] for axis in axes), tuple(region.stop[axis] for axis in axes))
+        shape = [length if axis in axes else 1 for axis, length in enumerate(region.shape)]
+        return ~reader.read(plane).astype(bool).reshape(shape)
 
     def fingerprint(self) -> str:
         with self.path.open("rb") as file:
             header = file.read(65536)
-        stamps = [_stamp(Path(name)) for name in (str(self.path), *self.files)]
+        stamps = [stamp_of(Path(name)) for name in (str(self.path), *self.files)]
         return hashlib.sha256(repr(stamps).encode() + header).hexdigest()
 
-    @property
-    def decoded_grain_bytes(self) -> int:
-        return 0 if self.is_raw else super().decoded_grain_bytes
 
-
-def open_tiff(path: Path, series: int | None, level: int) -> TiffSource:
-    stamp = _stamp(path)
+def open_tiff(path: Path, series: int | None, level: int, *, describes: bool = True) -> TiffSource:
+    """Without `describes`, the metadata is left unread."""
+    stamp = stamp_of(path)
     with _opening, contextlib.ExitStack() as stack:
-        file = stack.enter_context(_parsed(path))
+        file, holder = stack.enter_context(_opened(path))
         if series is None and _is_written_page_by_page(file):
-            file = stack.enter_context(_parsed(path, as_stack=True))
+            file, _ = stack.enter_context(_opened(path, as_stack=True))
         else:
             series = _choose_series(path, file, series)
         chosen = file.series[series or 0]
         image = _choose_level(path, chosen, level)
-        page = image.keyframe
         reader = PageReader(path, image, _nodata(path, chosen.keyframe))
-        notes = ["a palette image: its indices are filtered, not their colours"] if page.photometric == 3 else []
+        sidecars = gdal.sidecars(path)
+        mask, mask_problem = _find_mask(path, stamp, file, chosen, image)
+        described = describe_image(path, file, series or 0, level, has_sidecars=bool(sidecars)) if describes else None
+        notes = list(described.notes if described else ())
         if series is None:
             notes.append(f"taking its {len(image)} images of one shape as a stack; --series picks one")
-        if page.is_geotiff or file.is_ome or file.is_imagej:
-            notes.append("the output is a bare array: no map position, pixel size, channel names, scale or offset")
-        has_mask = any(other.keyframe.is_mask for other in file.series) and not page.is_mask
+        others = [*reader.files, *sidecars, *([holder] if holder else []), *([mask.path] if mask else [])]
         return TiffSource(
             path=path,
             shape=tuple(image.shape),
             dtype=native_type(reader.dtype),
             axis_names=tuple(letter.lower() if letter in "TCZYXS" else None for letter in image.axes),
             grain=reader.grain,
-            storage=_describe(file, page),
-            nodata=reader.nodata,
-            unread_missing="an internal mask" if has_mask else None,
+            storage=describe_storage(file, image.keyframe),
+            nodata=described.nodata if reader.nodata is None and described else reader.nodata,
             choice={"level": level} if series is None else {"series": series, "level": level},
-            files=reader.files,
-            notes=tuple(notes),
-            series=series,
-            level=level,
-            stamp=stamp,
+            levels=tuple(tuple(each.shape) for each in chosen.levels),
             is_raw=reader.is_raw,
+            has_mask=mask is not None,
+            unread_missing=mask_problem,
+            **({"metadata": described.metadata} if described else {}),
+            notes=tuple(notes),
+            pick=Pick(path, stamp, series, level),
+            mask=mask,
+            files=tuple(dict.fromkeys(map(str, others))),
         )
 
 
-@lru_cache(maxsize=8)
-def _reader(path: Path, stamp: tuple[int, int], series: int | None, level: int) -> PageReader:
-    try:
-        if _stamp(path) != stamp:
-            raise InputError(f"{path} has changed since it was opened; start again once it is whole")
-        with _parsed(path, as_stack=series is None) as file:
-            chosen = file.series[series or 0]
-            return PageReader(path, chosen.levels[level], _nodata(path, chosen.keyframe))
-    except OSError as error:
-        raise InputError(f"cannot read {path}: {first_line(error)}") from error
-
-
-def _stamp(path: Path) -> tuple[int, int]:
+def stamp_of(path: Path) -> tuple[int, int]:
     status = path.stat()
     return status.st_size, status.st_mtime_ns
 
 
-@contextlib.contextmanager
-def _parsed(path: Path, *, as_stack: bool = False) -> Iterator[Any]:
-    """The open file. Whatever tifffile raises or logs about damage to it becomes an InputError."""
-    complaints: list[str] = []
-    thread = threading.get_ident()
-
-    def intercept(record: logging.LogRecord) -> bool:
-        if record.thread == thread and _DAMAGE.search(record.getMessage()):
-            complaints.append(re.sub(r"<tifffile\.[^>]*> ?", "", record.getMessage()))
-        return record.thread != thread
-
-    logger = logging.getLogger("tifffile")
-    logger.addFilter(intercept)
+@lru_cache(maxsize=256)
+def _reader(pick: Pick, stamp: tuple[int, int]) -> PageReader:
+    path = pick.path
     try:
-        with tifffile.TiffFile(path, is_shaped=False if as_stack else None) as file:
-            file.pages[-1]  # walks the whole chain of directories
-            if complaints:
-                raise damaged(path, complaints[0])
-            yield file
-    except (TilepipeError, PermissionError):
-        raise
-    except Exception as error:
-        raise damaged(path, complaints[0] if complaints else first_line(error)) from error
-    finally:
-        logger.removeFilter(intercept)
-    if complaints:
-        raise damaged(path, complaints[0])
+        if stamp_of(path) != stamp:
+            raise InputError(f"{path} has changed since it was opened; start again once it is whole")
+        with _opened(path, as_stack=pick.series is None) as (file, _):
+            chosen = file.series[pick.series or 0]
+            return PageReader(path, chosen.levels[pick.level], _nodata(path, chosen.keyframe))
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {first_line(error)}") from error
+
+
+@contextlib.contextmanager
+def _opened(path: Path, *, as_stack: bool = False) -> Iterator[tuple[Any, Path | None]]:
+    """The file, and the other one that describes it, if any."""
+    with parsed(path, is_shaped=False if as_stack else None) as file:
+        text, holder = ome.description_of(path, file) if file.is_ome else ("", None)
+        if holder is None:
+            yield file, None
+            return
+    with parsed(path, omexml=text) as file:
+        yield file, holder
 
 
 def _is_written_page_by_page(file: Any) -> bool:
@@ -164,6 +166,30 @@ def _choose_level(path: Path, series: Any, level: int) -> Any:
     return series.levels[level]
 
 
+def _find_mask(
+    path: Path, stamp: tuple[int, int], file: Any, chosen: Any, image: Any
+) -> tuple[Pick | None, str | None]:
+    """The mask in the file or in GDAL's sidecar; or what keeps one that is there from being used."""
+    if chosen.keyframe.is_mask:
+        return None, None
+    masks = [(number, series) for number, series in enumerate(file.series) if series.keyframe.is_mask]
+    sidecar = Path(f"{path}.msk")
+    with contextlib.ExitStack() as stack:
+        if not masks and len(sidecar.name.encode(errors="replace")) < 256 and sidecar.is_file():
+            path, stamp = sidecar, stamp_of(sidecar)
+            masks = list(enumerate(stack.enter_context(parsed(sidecar)).series))
+        plane = image.keyframe.imagelength, image.keyframe.imagewidth
+        fitting = [
+            Pick(path, stamp, number, level)
+            for number, series in masks
+            for level, each in enumerate(series.levels)
+            if each.shape == image.shape or (each.shape == plane and len(image) == 1)
+        ]
+    if len(fitting) == 1:
+        return fitting[0], None
+    return None, "a mask that cannot be matched to this image" if masks else None
+
+
 def _nodata(path: Path, page: Any) -> Number | None:
     # Read as text: tifffile's own reading turns some values near the float32 minimum into 0.
     text = str(page.tags.valueof(_GDAL_NODATA) or "").strip(" \0")
@@ -171,12 +197,3 @@ def _nodata(path: Path, page: Any) -> Number | None:
         return as_number("nodata", text.replace(",", ".")) if text else None
     except RequestError as error:
         raise damaged(path, f"its nodata value, {text!r}, is not a number") from error
-
-
-def _describe(file: Any, page: Any) -> str:
-    pieces = (
-        f"tiles of {page.tilelength} x {page.tilewidth}" if page.is_tiled else f"strips of {page.rowsperstrip} rows"
-    )
-    codec = "uncompressed" if page.compression == 1 else getattr(page.compression, "name", "unknown codec").lower()
-    order = ", big-endian" if file.byteorder == ">" else ""
-    return f"{'BigTIFF' if file.is_bigtiff else 'TIFF'}, {pieces}, {codec}{order}"

@@ -1,14 +1,12 @@
 """Zarr v2 and v3 input: zarr-python reads the metadata, and TensorStore, which is several times faster, the chunks."""
 
-import base64
 import hashlib
 import math
 import os
-import struct
 import uuid
 import warnings
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -19,16 +17,20 @@ import zarr
 from numpy.typing import NDArray
 
 from tilepipe.errors import InputError, RequestError, TilepipeError, first_line
-from tilepipe.geometry.pixels import Number, as_number, native_type
+from tilepipe.geometry.axis_names import role_of
+from tilepipe.geometry.pixels import native_type
 from tilepipe.geometry.regions import Grid, Region, format_shape, round_up
-from tilepipe.io.opening import ZARR_METADATA
-from tilepipe.io.source import Source
+from tilepipe.io.layouts.layout import MASK_FOLDER
+from tilepipe.io.metadata import GEOSPATIAL, OWN_ATTRIBUTE, Metadata
+from tilepipe.io.opening import is_zarr
+from tilepipe.io.source import Source, noting_failure
+from tilepipe.io.zarr import conventions, ome
+from tilepipe.io.zarr.choosing import choose_levels, ome_image_of, open_node
 
 _SPARE_PIXELS = 2**24
-_NODATA_KEYS = ("nodata", "missing_value", "_FillValue")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class ZarrSource(Source):
     array_path: Path
     zarr_format: int
@@ -47,8 +49,15 @@ class ZarrSource(Source):
             pixels[part.relative_to(region.start).slices] = self._read_at_once(part)
         return pixels
 
+    def read_mask(self, region: Region) -> NDArray[np.bool_]:
+        return ~replace(self, array_path=self.array_path / MASK_FOLDER, dtype=np.dtype(bool)).read(region)
+
     def fingerprint(self) -> str:
         digest = hashlib.sha256()
+        # Pixel sizes and coordinates are stored outside the array's folder.
+        digest.update(
+            repr((self.metadata.to_json(self.shape), [each.name for each in self.metadata.coordinates])).encode()
+        )
         for folder, folders, names in os.walk(self.array_path, followlinks=True):
             folders.sort()
             for name in sorted(names):
@@ -69,38 +78,85 @@ class ZarrSource(Source):
         return np.asarray(pixels, self.dtype)
 
 
-def open_zarr(path: Path, level: int, array_name: str | None) -> ZarrSource:
+def open_zarr(path: Path, series: int | None, level: int, array_name: str | None) -> ZarrSource:
     try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")  # about stray files in groups, and codecs outside the specification
-            root = zarr.open(path, mode="r") if _has_metadata(path) else None
-            array, names, is_ome = _choose_array(path, root, level, array_name)
+        # It warns of stray files in groups, and of codecs outside the specification.
+        with warnings.catch_warnings(action="ignore"):
+            levels = choose_levels(path, series, array_name)
+            if not 0 <= level < len(levels):
+                raise RequestError(f"{path} has no level {level}; use --level 0 to {len(levels) - 1}")
+            if not is_zarr(levels[level]):
+                raise InputError(f"{path} lists the array {levels[level]}, which is missing; copy the store again")
+            return _open_array(path, levels[level], tuple(open_node(each).shape for each in levels if is_zarr(each)))
     except TilepipeError:
         raise
     except Exception as error:
         raise InputError(f"the Zarr metadata in {path} cannot be read: {first_line(error)}") from error
-    nodata, unread = _nodata(array, is_ome)
-    dropped = set(array.attrs) - {*_NODATA_KEYS, "_ARRAY_DIMENSIONS", "tilepipe"}
-    notes = [] if array is root else ["the output is a bare array: it will not carry the group's metadata"]
-    notes += [f"the output will not carry the attributes {', '.join(sorted(dropped))}"] if dropped else []
-    version = array.metadata.zarr_format
-    name = f" array {array.path}" if array.path else ""
+
+
+def _open_array(path: Path, folder: Path, levels: tuple[Any, ...]) -> ZarrSource:
+    array, image = open_node(folder), ome_image_of(folder)
+    names = conventions.dimension_names(array)
+    if image is not None and len(stated := ome.axis_names(ome.pyramids_of(open_node(image[0]))[0])) == array.ndim:
+        names = tuple(stated)
+    own = array.attrs.get(OWN_ATTRIBUTE)
+    # A program that cut the array may have copied its attributes.
+    own = own if isinstance(own, dict) and own.get("shape") == list(array.shape) else {}
+    has_mask = bool(own.get("mask")) and is_zarr(folder / MASK_FOLDER)
+    nodata, unread = conventions.declared_nodata(array, image is not None)
+    notes: list[str] = []
+    version, name = array.metadata.zarr_format, "" if folder == path else str(folder.relative_to(path))
     shards = f" in shards of {format_shape(array.shards)}" if array.shards else ""
     return ZarrSource(
         path=path,
         shape=tuple(array.shape),
         dtype=native_type(array.dtype),
-        axis_names=tuple(names) if names and len(names) == array.ndim else (None,) * array.ndim,
+        axis_names=names,
         grain=tuple(map(min, array.chunks, array.shape)),
-        storage=f"Zarr v{version}{name}, chunks of {format_shape(array.chunks)}{shards}",
+        storage=f"Zarr v{version}{name and f' array {name}'}, chunks of {format_shape(array.chunks)}{shards}",
         nodata=nodata,
-        unread_missing=unread,
-        choice={"array": array.path},
+        choice={"array": name},
+        levels=levels,
+        has_mask=has_mask,
+        unread_missing="a mask whose folder is gone" if own.get("mask") and not has_mask else unread,
+        metadata=_metadata(folder, array, own, image, notes),
         notes=tuple(notes),
-        array_path=path / array.path,
+        array_path=folder,
         zarr_format=version,
         opening=uuid.uuid4().hex,
     )
+
+
+def _metadata(
+    folder: Path, array: Any, own: dict[str, Any], image: tuple[Path, int] | None, notes: list[str]
+) -> Metadata:
+    """The conventions that other programs know overrule our own attribute, since those may have edited them."""
+    metadata = Metadata()
+    with noting_failure(f"attribute {OWN_ATTRIBUTE}", notes):
+        metadata = Metadata.from_json(own) if own else metadata
+    with noting_failure("scale and other attributes", notes):
+        stated = conventions.attribute_metadata(array)
+        channels = metadata.channels or stated.channels
+        metadata = replace(metadata, channels=channels, scalings=stated.scalings, attributes=stated.attributes)
+    if image is not None and len(ome.pyramids_of(open_node(image[0]))) > 1:
+        notes.append("the image has several pyramids, of which the first is taken; --array picks any array")
+    with noting_failure("georeference" if image is None else "pixel size and channels", notes):
+        return _on_a_map(metadata, folder, array) if image is None else _in_an_image(metadata, *image)
+    return metadata
+
+
+def _in_an_image(metadata: Metadata, image: Path, level: int) -> Metadata:
+    stated = ome.image_metadata(image, open_node(image), level)
+    domain = metadata.domain or stated.domain
+    return replace(metadata, domain=domain, name=stated.name, spacings=stated.spacings, channels=stated.channels)
+
+
+def _on_a_map(metadata: Metadata, folder: Path, array: Any) -> Metadata:
+    coordinates = conventions.coordinates_of(folder, array)
+    place = conventions.georeference_of(folder, array) or metadata.georeference
+    roles = {role_of(name) for each in coordinates for name in each.dimensions}
+    domain = metadata.domain or (GEOSPATIAL if place is not None or roles >= {"y", "x"} else None)
+    return replace(metadata, domain=domain, georeference=place, coordinates=coordinates)
 
 
 @lru_cache(maxsize=8)
@@ -112,72 +168,3 @@ def _reader(path: Path, zarr_format: int, opening: str) -> Callable[[tuple[slice
         # TensorStore lacks some codecs and filters.
         return zarr.open_array(path, mode="r").__getitem__
     return lambda slices: store[slices].read().result()
-
-
-def _choose_array(path: Path, root: Any, level: int, name: str | None) -> tuple[Any, list[str | None] | None, bool]:
-    """The array, its axis names if anything states them, and whether it is part of an OME-Zarr image."""
-    node = root
-    if name is not None:
-        if ".." in Path(name).parts or not _has_metadata(path / name.strip("/")):
-            raise RequestError(f"{path} holds no array {name!r}; leave out --array to take or list its images")
-        node = zarr.open(path, path=name.strip("/"), mode="r")
-    if node is None:
-        raise InputError(f"{path} is a folder but no Zarr store; give a TIFF file, or the folder of a Zarr store")
-    if isinstance(node, zarr.Group) and not _pyramid(node):
-        images = _images(node)
-        if not images:
-            raise InputError(f"{path} is a Zarr group with no image in it")
-        if len(images) > 1:
-            listed = ", ".join(sorted(image.path for image in images)[:8])
-            raise RequestError(f"{path} holds {len(images)} images; pick one with --array ({listed})")
-        node = images[0]
-    pyramid = _pyramid(node)
-    levels = [node[dataset["path"]] for dataset in pyramid["datasets"]] if pyramid else [node]
-    if not 0 <= level < len(levels):
-        raise RequestError(f"{path} has no level {level}; use --level 0 to {len(levels) - 1}")
-    array = levels[level]
-    names = [axis["name"] if isinstance(axis, dict) else axis for axis in pyramid.get("axes", ())]
-    own_names = getattr(array.metadata, "dimension_names", None) or array.attrs.get("_ARRAY_DIMENSIONS")
-    return array, names or own_names, bool(pyramid) or _is_pyramid_level(path / array.path)
-
-
-def _has_metadata(path: Path) -> bool:
-    return any((path / name).is_file() for name in ZARR_METADATA)
-
-
-def _is_pyramid_level(path: Path) -> bool:
-    return (path.parent / ".zgroup").is_file() and bool(_pyramid(zarr.open_group(path.parent, mode="r")))
-
-
-def _pyramid(node: Any) -> dict[str, Any]:
-    """An OME-Zarr image's description, or nothing."""
-    attributes: Any = node.attrs if isinstance(node, zarr.Group) else {}
-    pyramids = attributes.get("ome", attributes).get("multiscales")
-    return pyramids[0] if isinstance(pyramids, list) and pyramids else {}
-
-
-def _images(group: Any) -> list[Any]:
-    found = [array for _, array in group.arrays() if array.ndim >= 2]
-    for _, child in group.groups():
-        found += [child] if _pyramid(child) else _images(child)
-    return found
-
-
-def _nodata(array: Any, is_ome: bool) -> tuple[Number | None, str | None]:
-    """The declared value, or what is wrong with it.
-
-    Zarr's own fill value stands for unwritten chunks. Only xarray's v2 convention makes it mean "missing"; OME-Zarr
-    borrows xarray's attribute for axis names, but its zeros are real.
-    """
-    attributes = array.attrs.asdict()
-    declared = next((attributes[key] for key in _NODATA_KEYS if key in attributes), None)
-    if declared is None and array.metadata.zarr_format == 2 and "_ARRAY_DIMENSIONS" in attributes and not is_ome:
-        declared = array.fill_value
-    if isinstance(declared, list) and len(declared) == 1:
-        (declared,) = declared
-    try:
-        if isinstance(declared, str) and declared.endswith("="):
-            (declared,) = struct.unpack("<d", base64.b64decode(declared))  # how xarray writes a float in v3
-        return None if declared is None else as_number("nodata", declared), None
-    except (ValueError, struct.error):
-        return None, f"the nodata value {declared!r}"

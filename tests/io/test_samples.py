@@ -1,0 +1,161 @@
+"""Every public sample, from file to file in its own layout, against readers that share no code with tilepipe's."""
+
+import functools
+import time
+
+import numpy as np
+import psutil
+import pytest
+import zarr
+
+import tilepipe
+from tests import oracle
+from tests.helpers import command, median, sample
+from tests.io.readers import assert_valid_ome, gdal_open, main_array
+
+PLAIN = [
+    *("bench_micro_speckles_u16_be", "bigtiff_be_rgb", "bilevel_strips", "caspian_f64_planar_deflate", "gray_12bit"),
+    *("gray_f16_pred3", "gray_i16_zstd", "gray_i8_tile_larger_than_image", "gray_u16_be_deflate", "gray_u8_packbits"),
+    *("miniswhite_1bit", "palette_4bit", "palette_u8_lzw", "rgb_f32_lzw_pred3"),
+    *("rgb_u8_tiled_planar_lzw_pred2", "ycbcr_subsampled_lzw"),
+]
+GEOREFERENCED = [
+    *("bench_dem_lidar_f32_lzw", "cog_bigtiff_rgba_zstd", "cog_f32_nodata0_contains_nan", "cog_u8_gcps"),
+    *("cog_i16_2band_scale_offset", "dem_gospatial_f32_nodata", "geo_f32_nodata_near_fltmin", "geo_naip_webp"),
+    *("geo_rotated_transform", "geo_u16_planar_all_nodata"),
+]
+
+
+@pytest.fixture
+def out(tmp_path):
+    return tmp_path / "out.zarr"
+
+
+@pytest.fixture
+def run(out):
+    def filtered(name, **options):
+        path = sample(name)
+        side = max(tilepipe.open(path, **options).shape)
+        tilepipe.process(path, out, median(3), backend="cpu", tile=max(3, side // 5 - 1), overwrite=True, **options)
+        return main_array(out)
+
+    return filtered
+
+
+def gdal_page(name, page=1):
+    with gdal_open(f"GTIFF_DIR:{page}:{sample(name)}") as image:
+        return image.read()
+
+
+def planes_filtered(image, **options):
+    return oracle.rank_filter(image, (1,) * (image.ndim - 2) + (3, 3), **options)
+
+
+def bands_first(array):
+    pixels = array[...]
+    return np.moveaxis(pixels, -1, -3) if array.metadata.dimension_names[-1] in "sc" else pixels
+
+
+@pytest.mark.parametrize("name", PLAIN)
+def test_plain_tiffs(run, name):
+    expected = planes_filtered(gdal_page(f"{name}.tif"))
+    np.testing.assert_array_equal(bands_first(run(f"{name}.tif")).reshape(expected.shape), expected)
+
+
+@pytest.mark.parametrize("name", GEOREFERENCED)
+def test_geotiffs(run, out, name):
+    import rioxarray  # noqa: F401  # adds `rio`
+    import xarray
+
+    run(f"{name}.tif")
+    with gdal_open(sample(f"{name}.tif")) as given, gdal_open(out) as written:
+        oracle.assert_same_bits(written.read(), planes_filtered(given.read(), nodata=given.nodata))
+        nodata = None if given.nodata is None else np.dtype(given.dtypes[0]).type(given.nodata)
+        assert written.nodata == nodata
+        if given.crs and given.transform.is_rectilinear:
+            assert written.crs == given.crs
+            np.testing.assert_allclose(written.transform, given.transform, 1e-9)
+        data = xarray.open_zarr(out, decode_coords="all", mask_and_scale=False)["data"]
+        assert (data.rio.crs, data.rio.nodata) == (given.crs or given.gcps[1], nodata)
+        if given.gcps[0]:
+            assert [(p.row, p.col, p.x, p.y) for p in data.rio.get_gcps()] == [
+                (p.row, p.col, p.x, p.y) for p in given.gcps[0]
+            ]
+        else:
+            np.testing.assert_allclose(data.rio.transform(), given.transform, 1e-9)
+
+
+def pillow_bands(name):
+    """GDAL's wheels have a JPEG library that upsamples colours in another way."""
+    from PIL import Image
+
+    with Image.open(sample(name)) as image:
+        return np.moveaxis(np.asarray(image.convert("RGB")), -1, 0)
+
+
+def test_jpeg_strips(run):
+    name = "jpeg_ycbcr_strips.tif"
+    oracle.assert_same_bits(bands_first(run(name)), planes_filtered(pillow_bands(name)))
+
+
+def test_a_cog_with_a_mask(run):
+    name = "cog_jpeg_ycbcr_overviews_masks.tif"
+    array = run(name)
+    with gdal_open(sample(name)) as given:
+        mask, pixels = given.read_masks(), pillow_bands(name).astype("i2")
+    np.testing.assert_array_equal(zarr.open_array(array.store_path / "mask", mode="r")[...], mask)
+    expected = planes_filtered(np.where(mask, pixels, -1), nodata=-1)
+    oracle.assert_same_bits(array[...], np.where(mask, expected, 0).astype("u1"))
+
+
+@pytest.mark.parametrize(("name", "pages"), [("imagej_hyperstack_cyx_u16.tif", 3), ("ome_tzyx_i8.ome.tif", 35)])
+def test_microscopy_tiffs(run, out, name, pages):
+    result = run(name)[...]
+    assert_valid_ome(out)
+    planes = np.concatenate([gdal_page(name, page + 1) for page in range(pages)])
+    oracle.assert_same_bits(result.reshape(planes.shape), planes_filtered(planes))
+
+
+def test_tiffs_of_several_pages(run):
+    name = "stack_rgb_tiled_3pages.tif"
+    oracle.assert_same_bits(bands_first(run(name)), planes_filtered(np.stack([gdal_page(name, n) for n in (1, 2, 3)])))
+    name = "multipage_mixed_types.tif"
+    with pytest.raises(tilepipe.RequestError, match=r"5 images.*--series"):
+        run(name)
+    for series in range(5):
+        expected = planes_filtered(gdal_page(name, series + 1))
+        np.testing.assert_array_equal(bands_first(run(name, series=series)).reshape(expected.shape), expected)
+
+
+@pytest.mark.parametrize(
+    ("name", "inner", "options"),
+    [
+        *((name, "", {}) for name in ("v2_blosc_rgb_u8", "v2_blosc_forder", "v2_zstd", "v3_zstd")),
+        ("v3_sharded_in_group", "group/array", {}),
+        ("v2_xarray_tyx", "dataset", {}),
+        ("omezarr05_tczyx.ome", "0", {}),
+        ("omezarr05_tczyx.ome", "1", {"level": 1}),
+        ("omezarr05_bf2raw_layout.ome", "1/0", {"series": 1}),
+    ],
+)
+def test_zarr_stores(run, name, inner, options):
+    pixels = zarr.open_array(sample(f"{name}.zarr") / inner, mode="r")[...]
+    filtered = functools.partial(oracle.rank_filter, size=(3, 3, 1)) if "rgb" in name else planes_filtered
+    oracle.assert_same_bits(run(f"{name}.zarr", **options)[...], filtered(pixels))
+
+
+def test_a_sparse_cog_within_two_gigabytes(out):
+    path = sample("cog_sparse_webp_20480px.tif")
+    options = "--size", 3, "--backend", "cpu", "--tile", 1024, "--memory-limit", "2GB", "--codec", "lz4"
+    running, peak = psutil.Popen(command("median", path, out, *options)), 0
+    while running.poll() is None:
+        peak = max(peak, running.memory_info().rss)
+        time.sleep(0.05)
+    assert (running.returncode, peak < 2e9) == (0, True)
+    with gdal_open(path) as given, gdal_open(out) as written:
+        assert (written.shape, written.crs) == (given.shape, given.crs)
+        for top in range(0, 20480, 1024):
+            # None of its tiles was ever written, so it is flat, and its own median.
+            rows = (top, top + 1024), (0, 20480)
+            assert not given.read(window=rows).any()
+            assert not written.read(window=rows).any()

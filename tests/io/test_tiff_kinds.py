@@ -1,0 +1,214 @@
+"""The codecs, packings and collections of files that TIFF input comes in."""
+
+import os
+import resource
+
+import numpy as np
+import pytest
+import tifffile
+
+import tilepipe
+from tests import oracle
+from tests.helpers import median, noise, run_cli
+from tests.io.readers import gdal_open, main_array, write_geotiff
+from tilepipe import InputError, RequestError
+from tilepipe.io.opening import open_source
+
+
+def read(path, **options):
+    return tilepipe.open(path, **options).compute(scheduler="threads")
+
+
+@pytest.mark.parametrize("interleave", ["pixel", "band"])
+@pytest.mark.parametrize(
+    ("dtype", "options"),
+    [
+        ("u2", {"compress": "lzma"}),
+        ("i4", {"compress": "packbits"}),
+        ("i2", {"compress": "deflate", "predictor": 2, "endianness": "big"}),
+        ("f4", {"compress": "lzw", "predictor": 2}),
+        ("f8", {"compress": "zstd", "predictor": 3, "endianness": "big"}),
+        ("u2", {"compress": "lerc_zstd"}),
+        ("f4", {"compress": "lerc"}),
+        *(("u1" if bits <= 8 else "u2", {"nbits": bits}) for bits in (1, 2, 3, 7, 10, 14)),
+        ("u2", {"nbits": 12, "compress": "deflate", "endianness": "big"}),
+    ],
+    ids=str,
+)
+def test_what_gdal_writes(tmp_path, dtype, options, interleave):
+    image = np.random.default_rng(0).integers(0, 2 ** options.get("nbits", 15), (3, 45, 71)).astype(dtype)
+    if image.dtype.kind == "f":
+        image[:, 5:9, 30:40] = np.nan
+    for blocks in {"tiled": True, "blockxsize": 32, "blockysize": 16}, {"blockysize": 7}:
+        path = write_geotiff(tmp_path / "in.tif", image, interleave=interleave, **blocks, **options)
+        pixels = tilepipe.open(path).rechunk(20).compute(scheduler="threads")
+        np.testing.assert_array_equal(pixels if interleave == "band" else np.moveaxis(pixels, -1, 0), image)
+
+
+@pytest.mark.parametrize("codec", ["jpeg2000", "jpegxl", "png", "webp"])
+def test_lossless_image_codecs(write_tiff, codec):
+    image = noise((45, 70, 3), "u1")
+    oracle.assert_same_bits(read(write_tiff(image, compression=codec, tile=(32, 32))), image)
+
+
+@pytest.mark.parametrize("codec", ["ccittfax3", "ccittfax4"])
+def test_fax_codecs(tmp_path, codec):
+    image = noise((1, 45, 70), "?")
+    path = write_geotiff(tmp_path / "in.tif", image.astype("u1"), nbits=1, compress=codec, blockysize=8)
+    oracle.assert_same_bits(read(path), image[0])
+
+
+def test_ycbcr_outside_jpeg_becomes_rgb(write_tiff):
+    path = write_tiff(noise((40, 50, 3), "u1"), photometric="ycbcr", subsampling=(1, 1), rowsperstrip=8)
+    with gdal_open(path) as image:
+        oracle.assert_same_bits(read(path), np.moveaxis(image.read(), 0, -1))
+
+
+@pytest.mark.parametrize("codec", ["deflate", "lerc"])
+def test_sparse_tiles_are_nodata(tmp_path, codec):
+    image = noise((1, 64, 64), "i2")
+    image[:, :32, 16:] = -5
+    options = {"tiled": True, "blockxsize": 16, "blockysize": 16, "sparse_ok": True, "nodata": -5, "compress": codec}
+    oracle.assert_same_bits(read(write_geotiff(tmp_path / "in.tif", image, **options)), image[0])
+
+
+def write_planes(folder, image, name="plane {}.tif", numbers=None):
+    folder.mkdir(exist_ok=True)
+    for number, plane in zip(numbers or range(len(image)), image, strict=True):
+        tifffile.imwrite(folder / name.format(number), plane, compression="zlib" if number % 2 else None)
+    return folder
+
+
+def test_a_folder_is_a_stack_in_natural_order(tmp_path, filtered):
+    image = noise((12, 20, 30))
+    folder = write_planes(tmp_path / "Größe [1] é", image, "coupe n°{}.TIF")
+    (folder / "notes.txt").write_text("not a plane")
+    (folder / "._coupe n°1.TIF").write_text("a file manager's")
+    oracle.assert_same_bits(filtered(folder, median((3, 3, 3)), tile=(5, 8, 16)), oracle.rank_filter(image, 3))
+    oracle.assert_same_bits(read(folder / "coupe n°1*.tif"), image[[1, 10, 11]])
+
+
+def test_names_that_are_not_one_run_need_a_pattern(tmp_path):
+    image = noise((2, 3, 8, 9))
+    for channel in 0, 1:
+        write_planes(tmp_path / "in", image[channel], f"z{{}}_c{channel}.tif")
+    with pytest.raises(RequestError, match=r"z0_c0.tif and z0_c1.tif.*pattern"):
+        read(tmp_path / "in")
+    oracle.assert_same_bits(read(tmp_path / "in" / "*_c1.tif"), image[1])
+    tifffile.imwrite(tmp_path / "in" / "overview_c1.tif", image[0, 0])
+    with pytest.raises(RequestError, match=r"differ in more than their numbers.*pattern"):
+        read(tmp_path / "in" / "*_c1.tif")
+    with pytest.raises(InputError, match="matches no TIFF"):
+        read(tmp_path / "in" / "*_c7.tif")
+
+
+def test_a_gap_is_named_and_an_odd_plane_refused(tmp_path):
+    folder = write_planes(tmp_path / "in", noise((4, 8, 9)), numbers=[1, 2, 4, 5])
+    assert any("from plane 2.tif to plane 4.tif" in note for note in open_source(folder).notes)
+    before = open_source(folder).fingerprint()
+    tifffile.imwrite(folder / "plane 3.tif", noise((8, 9)))
+    assert open_source(folder).fingerprint() != before
+    tifffile.imwrite(folder / "plane 3.tif", noise((8, 9), "u1"))
+    with pytest.raises(InputError, match=r"plane 3.tif is 8 x 9 uint8"):
+        open_source(folder)
+
+
+def test_a_stack_of_more_files_than_may_be_open(tmp_path):
+    image = noise((150, 4, 5))
+    folder = write_planes(tmp_path / "in", image)
+    limit = lambda: resource.setrlimit(resource.RLIMIT_NOFILE, (100, 100))  # noqa: E731
+    result = run_cli("median", folder, tmp_path / "out.zarr", "--size", 3, "--backend", "cpu", preexec_fn=limit)
+    assert result.returncode == 0, result.stderr
+    oracle.assert_same_bits(main_array(tmp_path / "out.zarr")[...], oracle.rank_filter(image, (1, 3, 3)))
+
+
+def ome_xml(uuid, body):
+    namespace = "http://www.openmicroscopy.org/Schemas/OME/2016-06"
+    return f'<?xml version="1.0" encoding="UTF-8"?><OME xmlns="{namespace}" UUID="urn:uuid:{uuid}">{body}</OME>'
+
+
+def write_spread(folder, image, *, has_companion):
+    """A file for each channel."""
+    count, depth, height, width = image.shape
+    planes = "".join(
+        f'<Channel Name="dye {c}"/><TiffData FirstC="{c}" PlaneCount="{depth}">'
+        f'<UUID FileName="c{c}.ome.tif">urn:uuid:{c}</UUID></TiffData>'
+        for c in range(count)
+    )
+    body = (
+        f'<Image><Pixels DimensionOrder="XYZCT" Type="uint16" SizeX="{width}" SizeY="{height}" SizeC="{count}" '
+        f'SizeZ="{depth}" SizeT="1" PhysicalSizeX="0.25">{planes}</Pixels></Image>'
+    )
+    folder.mkdir()
+    if has_companion:
+        (folder / "all.companion.ome").write_text(ome_xml("all", body))
+        body = '<BinaryOnly MetadataFile="all.companion.ome" UUID="urn:uuid:all"/>'
+    for c in range(count):
+        tifffile.imwrite(folder / f"c{c}.ome.tif", image[c], description=ome_xml(c, body), metadata=None)
+    return folder
+
+
+@pytest.mark.parametrize("has_companion", [False, True])
+def test_an_ome_tiff_over_several_files(tmp_path, has_companion):
+    image = noise((3, 2, 8, 9))
+    folder = write_spread(tmp_path / "in", image, has_companion=has_companion)
+    for path in folder, *folder.iterdir():
+        oracle.assert_same_bits(read(path), image)
+        assert [channel.name for channel in open_source(path).metadata.channels] == ["dye 0", "dye 1", "dye 2"]
+    for name in ["c2.ome.tif", "all.companion.ome"][: 1 + has_companion]:
+        before = open_source(folder / "c1.ome.tif").fingerprint()
+        os.utime(folder / name, (0, 0))
+        assert open_source(folder / "c1.ome.tif").fingerprint() != before
+        kept = (folder / name).rename(tmp_path / name)
+        with pytest.raises(InputError, match=f"companion file {name}, which is missing"):
+            open_source(folder / "c1.ome.tif")
+        kept.rename(folder / name)
+
+
+@pytest.mark.parametrize(
+    "description",
+    [
+        *(
+            ome_xml(
+                0,
+                f'<Image><Pixels DimensionOrder="XYZCT" Type="uint16" SizeC="1" SizeT="1" {sizes}>'
+                "<TiffData/></Pixels></Image>",
+            )
+            for sizes in (
+                'SizeX="9" SizeY="8" SizeZ="4000000000"',
+                'SizeX="9" SizeY="8" SizeZ="3"',
+                'SizeX="2000000000" SizeY="2000000000" SizeZ="2"',
+            )
+        ),
+        ome_xml(0, "<Image><Pixels"),
+        "ImageJ=1.53\nimages=4000000000\nslices=4000000000\n",
+        '{"shape": [4000000000, 8, 9]}',
+    ],
+    ids=lambda text: text[-90:-30] or text,
+)
+def test_a_description_that_claims_more_than_there_is(write_tiff, description):
+    with pytest.raises(InputError, match="damaged"):
+        open_source(write_tiff(noise((2, 8, 9)), description=description, metadata=None))
+
+
+@pytest.mark.parametrize(
+    ("options", "is_staged"), [({}, False), ({"tile": 100}, True), ({"tile": (3, 1500), "batch": 1}, True)]
+)
+def test_each_strip_is_decoded_about_once(write_tiff, tmp_path, monkeypatch, options, is_staged):
+    image = noise((300, 3001))
+    path = write_tiff(image, compression="zlib", rowsperstrip=3)
+    offsets, pread = [], os.pread
+    monkeypatch.setattr(os, "pread", lambda *arguments: offsets.append(arguments[2]) or pread(*arguments))
+    report = tilepipe.process(path, tmp_path / "out.zarr", median(3), backend="cpu", **options)
+    assert ("copied into small chunks" in report["plan"]) == is_staged
+    assert len(set(offsets)) == 100 <= len(offsets) <= 110
+    oracle.assert_same_bits(main_array(tmp_path / "out.zarr")[...], oracle.rank_filter(image, 3))
+    assert sorted(each.name for each in (tmp_path / "out.zarr").iterdir()) == ["c", "zarr.json"]
+
+
+def test_a_damaged_strip_leaves_nothing_staged(write_tiff, tmp_path):
+    path = write_tiff(noise((60, 900)), compression="zlib", rowsperstrip=3)
+    path.write_bytes(path.read_bytes()[:-40000] + bytes(40000))
+    with pytest.raises(InputError, match="tile or strip"):
+        tilepipe.process(path, tmp_path / "out.zarr", median(3), backend="cpu", tile=100)
+    assert not (tmp_path / "out.zarr").exists()

@@ -1,0 +1,49 @@
+"""`tilepipe preview`."""
+
+from typing import Any
+
+import click
+
+from tilepipe.cli.options import debug_option, image_options, quiet_option
+
+
+@click.command()
+@click.argument("path")
+@click.argument("picture")
+@click.option("--region", metavar="Y0:Y1,X0:X1", help="The rows and columns to show.  [default: all]")
+@click.option("--plane", multiple=True, metavar="AXIS=N", help="As in z=10,c=0.  [default: the middle z, the first t]")
+@click.option("--size", type=int, default=1024, metavar="N", help="The longest side of a panel.  [default: 1024]")
+@click.option("--no-input", is_flag=True, help="Show an output alone, not beside its input.")
+@image_options
+@quiet_option
+@debug_option
+def preview(
+    path: str,
+    picture: str,
+    region: str | None,
+    plane: tuple[str, ...],
+    size: int,
+    no_input: bool,
+    axes: str | None,
+    quiet: bool,
+    **choice: Any,
+) -> None:
+    """Draw an image as a PNG, or an output beside its input."""
+    from tilepipe.cli.progress import reporting
+    from tilepipe.inspection.preview import draw_preview
+    from tilepipe.io.opening import local_path
+
+    target = local_path(picture)
+    with reporting(quiet):
+        shown = draw_preview(
+            local_path(path),
+            target,
+            region=region,
+            planes=plane,
+            size=size,
+            with_input=not no_input,
+            axes=axes,
+            choice=choice,
+        )
+    if not quiet:
+        click.echo(f"wrote {target}" + f": {shown}" * bool(shown), err=True)

@@ -1,0 +1,65 @@
+"""Finds the fastest way to cut up a job that fits the memory limit."""
+
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+from tilepipe.backends.cpu.tile_shape import scratch_bytes
+from tilepipe.engine.memory import Schedule, idle_bytes, projected_bytes
+from tilepipe.engine.resources import Resources
+from tilepipe.engine.staging import cell_bytes, decodes_of_a_block, staging_for
+from tilepipe.errors import RequestError
+from tilepipe.expressions.graph import DType
+from tilepipe.filters.chain import Step
+from tilepipe.geometry.axes import WindowAxes
+from tilepipe.geometry.regions import format_bytes
+from tilepipe.io.source import Source
+from tilepipe.io.staging import Staging
+
+
+class Fit(NamedTuple):
+    schedule: Schedule
+    staging: Staging | None
+    memory_bytes: int
+
+
+def fit_memory(
+    schedules: Iterable[Schedule],
+    source: Source,
+    axes: WindowAxes,
+    steps: Sequence[tuple[Step, DType]],
+    result_type: DType,
+    resources: Resources,
+    *,
+    may_stage: bool,
+    is_users_choice: bool,
+) -> Fit:
+    """Each step comes with the type that it is given."""
+    least, idle = math.inf, idle_bytes(resources)
+    itemsize = max(result_type.itemsize, *(dtype.itemsize for _, dtype in steps))
+    staging = staging_for(source, axes, resources.threads, resources.memory_limit - idle)
+    for schedule in schedules:
+        is_staged = may_stage and decodes_of_a_block(source, schedule.tiles.cell) > 1
+        # A thread holds one stored block before and after decoding, and on a CPU the kernels' scratch.
+        fixed = 0 if is_staged else 2 * source.decoded_grain_bytes
+        if resources.backend == "cpu":
+            spatial = axes.pick(schedule.tiles.cell, 1)
+            shape = (math.prod(schedule.tiles.cell) // math.prod(spatial), *spatial)
+            fixed += max(scratch_bytes(step, dtype, shape) for step, dtype in steps)
+        memory = projected_bytes(schedule, resources, itemsize, fixed)
+        if is_staged:
+            staging = replace(staging, at_once=min(staging.at_once, len(staging.cells)))
+            memory = max(memory, idle + staging.at_once * cell_bytes(staging.array))
+        if memory <= resources.memory_limit:
+            return Fit(schedule, staging if is_staged else None, memory)
+        least = min(least, memory)
+    remedy = "use fewer --workers or --streams" if resources.workers else "run on fewer cores"
+    if is_users_choice:
+        remedy = "use a smaller --tile, --chunk or --batch"
+    if idle < resources.memory_limit < idle + 4 * source.decoded_grain_bytes:
+        remedy = f"store it in small tiles: it is compressed in pieces of {format_bytes(source.decoded_grain_bytes)}"
+    raise RequestError(
+        f"filtering {source.path} needs {format_bytes(least)} of memory, but {format_bytes(resources.memory_limit)} "
+        f"is allowed; raise --memory-limit, or {remedy}"
+    )

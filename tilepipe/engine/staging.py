@@ -1,0 +1,47 @@
+"""Decides whether the input is staged, and in what pieces."""
+
+import math
+
+from tilepipe.geometry.axes import WindowAxes
+from tilepipe.geometry.regions import Shape, ceil_div, round_up
+from tilepipe.io.layouts.storage import StoredArray, parse_codec
+from tilepipe.io.source import Source
+from tilepipe.io.staging import STAGING_FOLDER, Staging
+
+_CELL_PIXELS, _CHUNK_PIXELS = 2**22, 2**16
+# As it was read, decoded, gathered and encoded.
+COPIES_OF_A_CELL = 4
+
+
+def decodes_of_a_block(source: Source, tile: Shape) -> int:
+    """About how many tiles read each stored block."""
+    return 1 if source.is_raw else math.prod(map(ceil_div, source.grain, tile))
+
+
+def staging_for(source: Source, axes: WindowAxes, threads: int, memory: int) -> Staging:
+    """As many cells at once as `memory` bytes hold, but at least one."""
+    cell, (y, x) = list(source.grain), axes.order[-2:]
+    for axis in x, y:
+        while (
+            cell[axis] < source.shape[axis] and 2 * math.prod(cell) <= _CELL_PIXELS and cell[axis] < _CELL_PIXELS**0.5
+        ):
+            cell[axis] *= 2
+    chunk = [side if axis > max(y, x) and side <= 4 else 1 for axis, side in enumerate(cell)]
+    for axis, wanted in (y, math.isqrt(_CHUNK_PIXELS)), (x, None):
+        wanted = min(cell[axis], wanted or _CHUNK_PIXELS // chunk[y])
+        if cell[axis] >= source.shape[axis]:
+            chunk[axis] = min(wanted, source.shape[axis])
+            cell[axis] = round_up(source.shape[axis], chunk[axis])
+        else:
+            # The cells must keep to the edges of the blocks, and a shard to whole chunks.
+            divisors = (side for side in range(wanted, wanted // 4, -1) if cell[axis] % side == 0)
+            chunk[axis] = next(divisors, cell[axis])
+    names = tuple(f"axis_{axis}" for axis in range(len(cell)))
+    array = StoredArray(
+        STAGING_FOLDER, source.shape, tuple(cell), tuple(chunk), source.dtype, names, 0, 3, True, parse_codec("lz4")
+    )
+    return Staging(array, max(1, min(threads, memory // cell_bytes(array))))
+
+
+def cell_bytes(array: StoredArray) -> int:
+    return COPIES_OF_A_CELL * math.prod(array.cell) * array.dtype.itemsize

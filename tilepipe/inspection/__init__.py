@@ -1,0 +1,1 @@
+"""Looking at an image or an output: `tilepipe info` and `tilepipe preview`."""

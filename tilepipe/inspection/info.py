@@ -1,0 +1,88 @@
+"""Describes an image, or the state of an output."""
+
+import math
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from tilepipe.geometry.pixels import json_number
+from tilepipe.geometry.regions import format_bytes, format_shape
+from tilepipe.inspection.opened import open_named, record_of
+from tilepipe.io.output import is_unfinished, without_nan
+
+_FORMAT_VERSION = 1
+_MOST_LISTED = 12
+
+
+def describe(path: Path, axes: str | None, choice: dict[str, Any]) -> dict[str, Any]:
+    """As JSON: docs/commands.md lists the keys."""
+    if path.is_dir() and is_unfinished(path):
+        return {"format": _FORMAT_VERSION, "path": str(path), "state": "unfinished"}
+    source, names, metadata, notes = open_named(path, axes, choice)
+    record, place = record_of(path), metadata.georeference
+    described = {
+        "format": _FORMAT_VERSION,
+        "path": str(path),
+        "state": None if record is None else "finished",
+        "shape": source.shape,
+        "axes": names,
+        "dtype": source.dtype.name,
+        "bytes": math.prod(source.shape) * source.dtype.itemsize,
+        "storage": source.storage,
+        "levels": source.levels,
+        "nodata": json_number(source.nodata),
+        "mask": source.has_mask,
+        "spacing": {names[axis]: spacing._asdict() for axis, spacing in sorted(metadata.spacings.items())},
+        "channels": [channel._asdict() for channel in metadata.channels],
+        "colors": metadata.colors,
+        "scaling": [scaling._asdict() for scaling in metadata.scalings],
+        "crs": place and (place.code or place.wkt),
+        "transform": place and place.transform,
+        "control_points": len(place.control_points) if place else 0,
+        "coordinates": [coordinate.name for coordinate in metadata.coordinates],
+        "attributes": metadata.attributes,
+        "record": record,
+        "notes": [*notes, *([f"it has {source.unread_missing}, which is not read"] if source.unread_missing else [])],
+    }
+    return dict(without_nan(described))
+
+
+def rows_of(described: dict[str, Any]) -> Iterator[tuple[str, str]]:
+    """The same for people, without what is empty."""
+    yield "path", described["path"]
+    if described["state"] == "unfinished":
+        yield "state", "unfinished: its job is still running, or must be run again"
+        return
+    crs, transform, spacings = described["crs"], described["transform"], described["spacing"]
+    rows = {
+        "shape": format_shape(described["shape"]),
+        "axes": ", ".join(described["axes"]),
+        "dtype": described["dtype"],
+        "size": f"{format_bytes(described['bytes'])} uncompressed",
+        "storage": described["storage"],
+        "levels": _listed(list(map(format_shape, described["levels"]))) * (len(described["levels"]) > 1),
+        "nodata": ("none" if described["nodata"] is None else str(described["nodata"]))
+        + ", and a mask" * described["mask"],
+        "spacing": _listed(
+            [f"{name} {each['step']:.7g} {each['unit'] or ''}".strip() for name, each in spacings.items()]
+        ),
+        "channels": _listed([each["name"] or "unnamed" for each in described["channels"]]),
+        "colors": described["colors"],
+        "scaling": _listed([f"x {each['scale']:g} + {each['offset']:g}" for each in described["scaling"]]),
+        "crs": crs and (crs.split('"')[1] if '"' in crs else crs),
+        "affine": transform and ", ".join(f"{number:.12g}" for number in transform),
+        "gcps": described["control_points"] and f"{described['control_points']} control points",
+        "coords": _listed(described["coordinates"]),
+    }
+    if not any(each["name"] for each in described["channels"]):
+        del rows["channels"]
+    yield from ((label, text) for label, text in rows.items() if text)
+    if (record := described["record"]) is not None:
+        yield "state", f"finished by tilepipe {record['version']}"
+        yield "input", record["input"]["path"]
+        yield from (("step", ", ".join(f"{key} {value}" for key, value in step.items())) for step in record["steps"])
+    yield from (("note", note) for note in described["notes"])
+
+
+def _listed(items: list[str]) -> str:
+    return ", ".join(items[:_MOST_LISTED] + ["..."] * (len(items) > _MOST_LISTED))

@@ -1,0 +1,139 @@
+"""Draws an image as a PNG; and an output beside the input that it was made from."""
+
+import logging
+import math
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import imagecodecs
+import numpy as np
+from numpy.typing import NDArray
+
+from tilepipe.errors import InputError, RequestError, TilepipeError, first_line
+from tilepipe.geometry.axis_names import role_of
+from tilepipe.inspection import painting, sampling
+from tilepipe.inspection.opened import Opened, open_named, record_of
+from tilepipe.inspection.view import View, channels_of, choose_view
+from tilepipe.io.display import channel_colors
+from tilepipe.io.layouts.carrying import keeps_levels
+from tilepipe.io.masks import with_missing_marked
+from tilepipe.io.opening import open_source
+from tilepipe.io.source import Source
+
+# Up to here a picture comes from the level that was asked for. Lower levels are averaged, which hides noise.
+_QUICK_PIXELS = 2**27
+_log = logging.getLogger("tilepipe")
+
+
+def draw_preview(
+    path: Path,
+    picture: Path,
+    *,
+    region: str | None = None,
+    planes: Sequence[str] = (),
+    size: int = 1024,
+    with_input: bool = True,
+    axes: str | None = None,
+    choice: dict[str, Any] | None = None,
+) -> str:
+    """Returns what the picture shows. `choice` picks the image."""
+    if picture.suffix.lower() != ".png":
+        raise RequestError(f"the picture is a PNG; name it {picture.stem}.png")
+    choice = choice or {}
+    image, record = open_named(path, axes, choice), record_of(path)
+    view = choose_view(image, region, planes, size)
+    values = _sampled(image, choice, view, None if image.source.unread_missing else "auto")
+    ranges = painting.ranges_of(values, are_alike=_is_colour(image, view))
+    panels = [_painted(image, view, values, ranges)]
+    if record is not None and with_input:
+        try:
+            panels.insert(0, _input_panel(record, view, ranges if keeps_levels(record["steps"]) else None))
+        except TilepipeError as error:
+            _log.warning("note: the input is not shown: %s", error)
+    encoded = imagecodecs.png_encode(painting.side_by_side(panels))
+    try:
+        picture.parent.mkdir(parents=True, exist_ok=True)
+        picture.write_bytes(encoded)
+    except OSError as error:
+        raise RequestError(f"cannot write {picture}: {first_line(error)}") from error
+    shown = [
+        f"{image.names[axis]} {span[0]}" + f" to {span[-1]}" * (len(span) > 1)
+        for axis, span in view.planes.items()
+        if image.source.shape[axis] > 1
+    ]
+    stretch = (
+        [f"values from {ranges[0][0]:.5g} to {ranges[0][1]:.5g}"]
+        if len(set(ranges)) == 1 and not image.metadata.palette
+        else []
+    )
+    return ", ".join(["before (left) and after"] * (len(panels) > 1) + shown + stretch)
+
+
+def _input_panel(record: dict[str, Any], view: View, ranges: painting.Ranges | None) -> NDArray[np.uint8]:
+    made_from = record["input"]
+    choice = {key: made_from[key] for key in ("series", "level", "array") if made_from.get(key) not in (None, "")}
+    image = open_named(Path(made_from["path"]), None, choice, tuple(record["axes"]))
+    if image.source.fingerprint() != made_from["fingerprint"]:
+        raise InputError(f"{image.source.path} has changed since it was filtered")
+    planes = {}
+    for axis, span in view.planes.items():
+        group = record["storage"]["axes"][axis]
+        first, last = (
+            np.unravel_index(end, [image.source.shape[each] for each in group]) for end in (span[0], span[-1])
+        )
+        planes.update({each: range(low, high + 1) for each, low, high in zip(group, first, last, strict=True)})
+    own = view._replace(planes=dict(sorted(planes.items())))
+    nodata = record["missing"]["nodata"]
+    values = _sampled(image, choice, own, "auto" if record["missing"].get("mask") else nodata)
+    if ranges is None or len(ranges) != len(values):
+        ranges = painting.ranges_of(values, are_alike=_is_colour(image, own))
+    return _painted(image, own, values, ranges)
+
+
+def _sampled(image: Opened, choice: dict[str, Any], view: View, nodata: object) -> NDArray[np.float64]:
+    axes = image.axis_of("y"), image.axis_of("x")
+
+    def picks_in(source: Source) -> list[sampling.Picks]:
+        start, stop = (
+            tuple(share * source.shape[axis] for share, axis in zip(end, axes, strict=True)) for end in view[:2]
+        )
+        return sampling.picks_for(source, axes, start, stop, view.shape)
+
+    source = image.source
+    for level in range(choice.get("level", 0) + 1, len(source.levels)):
+        if sampling.decoded_pixels(source, axes, picks_in(source)) <= _QUICK_PIXELS:
+            break
+        source = open_source(source.path, **{**choice, "level": level})
+    wanted = picks_in(source)
+    picks = sampling.within_budget(source, axes, wanted)
+    if any(own is not asked for own, asked in zip(picks, wanted, strict=True)):
+        _log.warning(
+            "note: %s is large and has no small level, so it is drawn coarsely; --region shows detail", source.path
+        )
+    # A level may have fewer planes, too.
+    scales = np.divide(source.shape, image.source.shape)
+    planes = {
+        axis: range(first := int(span[0] * scales[axis]), first + len(span)) for axis, span in view.planes.items()
+    }
+    marked, missing = with_missing_marked(source, nodata, "keep")
+    return sampling.sample(marked, axes, picks, planes, missing.nodata)
+
+
+def _is_colour(image: Opened, view: View) -> bool:
+    return len(channels_of(image, view)) == 3 and image.metadata.colors == "rgb"
+
+
+def _painted(image: Opened, view: View, values: NDArray[Any], ranges: painting.Ranges) -> NDArray[np.uint8]:
+    metadata, shown = image.metadata, channels_of(image, view)
+    if metadata.palette:
+        return painting.looked_up(values, metadata.palette)
+    count = math.prod(
+        length for length, name in zip(image.source.shape, image.names, strict=True) if role_of(name) == "c"
+    )
+    colors = [channel_colors(metadata, count)[number] for number in shown]
+    if len(shown) == 1:
+        colors = ["FFFFFF"]
+    elif _is_colour(image, view):
+        colors = ["FF0000", "00FF00", "0000FF"]
+    return painting.blended(values, ranges, colors, is_inverted=metadata.colors == "min-is-white")

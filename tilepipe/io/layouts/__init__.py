@@ -1,0 +1,1 @@
+"""How a result is laid out in Zarr, and what describes it there."""

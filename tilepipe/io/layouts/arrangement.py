@@ -1,0 +1,68 @@
+"""The order of an output's axes, which OME-Zarr and GDAL each prescribe."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from numpy.typing import NDArray
+
+from tilepipe.errors import RequestError
+from tilepipe.geometry.axis_names import Names, role_of
+from tilepipe.geometry.regions import Region, Shape
+
+
+@dataclass(frozen=True)
+class Arrangement:
+    """Each axis of the output is made of one of the input's, or of several, as channels and their samples are."""
+
+    groups: tuple[Shape, ...]
+    names: Names
+
+    @property
+    def inner_axes(self) -> Shape:
+        """The input's axes that a tile must span, if it is to be a box in the output too."""
+        return tuple(axis for group in self.groups for axis in group[1:])
+
+    def axis_of(self, role: str) -> int | None:
+        return next((axis for axis, name in enumerate(self.names) if role_of(name) == role), None)
+
+    def shape(self, shape: Sequence[int]) -> Shape:
+        return tuple(math.prod(shape[axis] for axis in group) for group in self.groups)
+
+    def pixels(self, pixels: NDArray[Any]) -> NDArray[Any]:
+        return pixels.transpose([axis for group in self.groups for axis in group]).reshape(self.shape(pixels.shape))
+
+    def region(self, region: Region) -> Region:
+        start = [region.start[first] * math.prod(region.shape[axis] for axis in inner) for first, *inner in self.groups]
+        return Region.at(start, self.shape(region.shape))
+
+
+def as_given(names: Names) -> Arrangement:
+    return Arrangement(tuple((axis,) for axis in range(len(names))), names)
+
+
+def for_geo(names: Names) -> Arrangement:
+    """Bands and all else come before y and x."""
+    roles = list(map(role_of, names))
+    order = sorted(range(len(names)), key=lambda axis: {"y": 1, "x": 2}.get(roles[axis] or "", 0))
+    is_band = [name in ("c", "s") and roles.count("c") == 1 for name in names]
+    return Arrangement(
+        tuple((axis,) for axis in order), tuple("band" if is_band[axis] else names[axis] for axis in order)
+    )
+
+
+def for_ome(names: Names) -> tuple[Arrangement, list[str]]:
+    """Time, channel and space, with a note on each guess."""
+    groups = {role: [axis for axis, name in enumerate(names) if role_of(name) == role] for role in "tczyx"}
+    unknown = [axis for axis, name in enumerate(names) if role_of(name) is None]
+    free = [role for role in "ztc" if not groups[role]]
+    if len(unknown) > len(free) or len(groups["t"]) > 1:
+        raise RequestError(f"the axes {', '.join(names)} do not fit OME-Zarr's t, c, z, y and x; use --layout array")
+    notes = []
+    for axis, role in zip(reversed(unknown), free, strict=False):
+        groups[role].append(axis)
+        notes.append(f"the axis {names[axis]} becomes {role} in the output; --axes overrules this")
+    groups["c"].sort(key=lambda axis: names[axis] == "s")
+    present = {role: tuple(axes) for role, axes in groups.items() if axes}
+    return Arrangement(tuple(present.values()), tuple(present)), notes

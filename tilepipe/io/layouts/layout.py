@@ -1,0 +1,87 @@
+"""The arrays of an output, and the writing of their tiles. Workers carry this, so it holds no metadata."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import xxhash
+from numpy.typing import NDArray
+
+from tilepipe.geometry.pixels import Number
+from tilepipe.geometry.regions import Grid, Region, Shape, ceil_div
+from tilepipe.io.layouts.arrangement import Arrangement
+from tilepipe.io.layouts.downsampling import halved
+from tilepipe.io.layouts.storage import StoredArray, joined
+
+# Inside the folder of the array that it belongs to, where no other reader takes it for an image.
+MASK_FOLDER = "mask"
+_PRESENT = 255  # as in GDAL's masks
+
+
+class TileRecord(NamedTuple):
+    """A stored tile: its number in the grid, and the XXH3-64 of its little-endian pixels in the output's order."""
+
+    number: int
+    checksum: str
+    pixels: int
+
+
+@dataclass(frozen=True)
+class Layout:
+    """Pixels come and go as the filters hold them: of `held_type`, with `mark` for the missing ones."""
+
+    name: str
+    tiles: Grid  # along the input's axes
+    arrangement: Arrangement
+    levels: tuple[StoredArray, ...]
+    held_type: np.dtype[Any]
+    mark: Number | None
+    is_categorical: bool = False
+
+    @property
+    def has_mask(self) -> bool:
+        return self.held_type != self.levels[0].dtype
+
+    @property
+    def nodata(self) -> Number | None:
+        return None if self.has_mask else self.mark
+
+    def mask_of(self, level: int) -> StoredArray:
+        array = self.levels[level]
+        return replace(array, path=joined(array.path, MASK_FOLDER), dtype=np.dtype("u1"), fill=_PRESENT)
+
+    def write_tile(self, folder: Path, index: Shape, pixels: NDArray[Any]) -> TileRecord:
+        """Atomically and durably. No metadata is written: that comes last, and means "finished"."""
+        region = self.arrangement.region(self.tiles.region(index))
+        return TileRecord(
+            self.tiles.number(index), self.write(folder, 0, region, self.arrangement.pixels(pixels)), pixels.size
+        )
+
+    def write_lower_cell(self, folder: Path, level: int, cell: Region) -> None:
+        """From the level above, a quarter at a time: that is about one tile of it."""
+        axes = [self.arrangement.axis_of(role) or 0 for role in "yx"]
+        factors = [2 if axis in axes else 1 for axis in range(len(cell.shape))]
+        pixels, above = np.empty(cell.shape, self.held_type), Region.whole(self.levels[level - 1].shape)
+        for part in Grid(cell.shape, tuple(map(ceil_div, self.levels[level].cell, factors))):
+            start, shape = np.add(cell.start, part.start) * factors, np.multiply(part.shape, factors)
+            covered = Region.at(start.tolist(), shape.tolist())
+            source = self.read(folder, level - 1, covered.intersect(above))
+            pixels[part.slices] = halved(source, axes, self.mark, is_categorical=self.is_categorical)
+        self.write(folder, level, cell, pixels)
+
+    def write(self, folder: Path, level: int, region: Region, pixels: NDArray[Any]) -> str:
+        """Returns the checksum."""
+        if self.has_mask:
+            is_present = pixels != self.mark
+            self.mask_of(level).write(folder, region, is_present * np.uint8(_PRESENT))
+            pixels = pixels * is_present
+        pixels = np.ascontiguousarray(pixels, self.levels[level].dtype.newbyteorder("<"))
+        self.levels[level].write(folder, region, pixels)
+        return xxhash.xxh3_64_hexdigest(pixels.data)
+
+    def read(self, folder: Path, level: int, region: Region) -> NDArray[Any]:
+        pixels = self.levels[level].read(folder, region).astype(self.held_type, copy=False)
+        if self.has_mask:
+            pixels[self.mask_of(level).read(folder, region) == 0] = self.mark
+        return pixels

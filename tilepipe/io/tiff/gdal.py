@@ -1,0 +1,110 @@
+"""What GDAL, through rasterio, is asked about a TIFF: its place on the map, and pixels that tifffile gets wrong."""
+
+import contextlib
+import threading
+import warnings
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from numpy.typing import NDArray
+
+from tilepipe.errors import first_line
+from tilepipe.geometry.pixels import Number
+from tilepipe.geometry.regions import Region
+from tilepipe.io.metadata import GEOSPATIAL, Channel, ControlPoint, Georeference, Metadata, make_scalings
+from tilepipe.io.tiff.parsing import damaged
+
+# Pixel scale, tie points, transformation, geo keys, GDAL's metadata and RPCs.
+_GEO_TAGS = (33550, 33922, 34264, 34735, 42112, 50844)
+_OLD_JPEG, _JPEG, _LERC, _YCBCR = 6, 7, 34887, 6
+_YCBCR_IN_CODEC = (_JPEG, 33003, 33005, 33007, 34712, 34892)
+
+# Filters of warnings are global, so only one thread may change them at a time.
+_opening = threading.Lock()
+
+
+def sidecars(path: Path) -> list[Path]:
+    """The files beside a TIFF from which GDAL takes its georeference."""
+    names = [path.stem + suffix for suffix in (".tfw", ".tifw", ".tiffw", ".wld", ".tab", ".rpb", "_rpc.txt")]
+    names += [path.stem + name.removeprefix(path.stem).upper() for name in names] + [f"{path.name}.aux.xml"]
+    return [
+        path.with_name(name)
+        for name in names
+        if len(name.encode(errors="replace")) < 256 and path.with_name(name).is_file()
+    ]
+
+
+def has_geo_tags(page: Any) -> bool:
+    return any(tag in page.tags for tag in _GEO_TAGS)
+
+
+def geo_metadata(path: Path, page: Any) -> tuple[Metadata, Number | None]:
+    """With the nodata value, which a sidecar may hold."""
+    with _opened(
+        str(path) if page.offset == page.parent.pages.first.offset else _directory(path, page.offset)
+    ) as image:
+        points, points_crs = image.gcps
+        crs, transform = image.crs or points_crs, None if image.transform.is_identity else image.transform[:6]
+        authority = crs.to_authority(confidence_threshold=100) if crs else None
+        place = Georeference(
+            wkt=crs.to_wkt(version="WKT2_2019") if crs else None,
+            code=":".join(authority) if authority else None,
+            transform=transform,
+            control_points=tuple(ControlPoint(each.row, each.col, each.x, each.y, each.z or 0) for each in points),
+            rpcs=image.rpcs.to_dict() if image.rpcs else None,
+        )
+        units = set(image.units)
+        # Statistics describe the old pixels.
+        attributes = {
+            key: text for key, text in image.tags().items() if not key.startswith(("TIFFTAG_", "STATISTICS_"))
+        }
+        metadata = Metadata(
+            GEOSPATIAL if any(place) else None,
+            channels=tuple(map(Channel, image.descriptions)) if any(image.descriptions) else (),
+            scalings=make_scalings(image.scales, image.offsets),
+            georeference=place if any(place) else None,
+            attributes={**attributes, **({"units": units.pop()} if len(units) == 1 and all(units) else {})},
+        )
+        return metadata, image.nodata
+
+
+def needs_gdal(page: Any) -> bool:
+    """tifffile takes LERC's missing pixels for zeros, and leaves YCbCr unconverted where the codec does."""
+    is_ycbcr = page.photometric == _YCBCR and page.compression not in _YCBCR_IN_CODEC and page.bitspersample == 8
+    return bool(is_ycbcr or page.compression in (_OLD_JPEG, _LERC))
+
+
+def read_directory(path: Path, offset: int, region: Region, out: NDArray[Any]) -> None:
+    """`region` and `out` have the axes of a page. GDAL's datasets serve one thread, and cache blocks until closed."""
+    from rasterio.errors import RasterioError
+
+    bands = [1 + max(plane, sample) for plane, sample in _samples(region)]
+    rows, columns = list(zip(region.start, region.stop, strict=True))[2:4]
+    try:
+        with _opened(_directory(path, offset), GEOREF_SOURCES="NONE") as image:
+            pixels = image.read(bands, window=(rows, columns))
+    except RasterioError as error:
+        raise damaged(path, first_line(error.__cause__ or error)) from error
+    out[...] = pixels.reshape(len(out), -1, 1, *pixels.shape[1:]).transpose(0, 2, 3, 4, 1)
+
+
+def _samples(region: Region) -> Iterator[tuple[int, int]]:
+    for plane in range(region.start[0], region.stop[0]):
+        yield from ((plane, sample) for sample in range(region.start[4], region.stop[4]))
+
+
+def _directory(path: Path, offset: int) -> str:
+    return f"GTIFF_DIR:off:{offset}:{path}"
+
+
+@contextlib.contextmanager
+def _opened(name: str, **options: str) -> Iterator[Any]:
+    import rasterio
+
+    # Without a listing, GDAL asks for each sidecar by name, which is quicker in a folder of thousands.
+    with rasterio.Env(GDAL_DISABLE_READDIR_ON_OPEN="TRUE"):
+        with _opening, warnings.catch_warnings(action="ignore"):
+            image = rasterio.open(name, driver="GTiff", **options)
+        with image:
+            yield image

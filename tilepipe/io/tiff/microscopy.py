@@ -1,0 +1,71 @@
+"""Pixel sizes and channels of the TIFFs that microscopes and their programs write, other than OME-TIFF."""
+
+import re
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from tilepipe.io.metadata import MICROSCOPY, Channel, Metadata, Spacing, make_scalings, make_spacing, make_window
+from tilepipe.io.units import unit_name
+
+_KINDS = ("svs", "ndpi", "scn", "qpi", "bif", "philips", "lsm", "stk", "metaseries", "micromanager", "scanimage")
+_MICROMETERS = {2: 25_400, 3: 10_000, 4: 1000, 5: 1}  # in each ResolutionUnit
+# What programs write when they know nothing.
+_DEFAULT_DOTS_PER_INCH = (1, 72, 96)
+
+
+def microscopy_metadata(file: Any, series: Any) -> Metadata:
+    """A file of no microscopy format still gets the pixel size of its resolution tags."""
+    page, axes = series.keyframe, series.axes
+    if file.is_imagej and file.imagej_metadata:
+        return _imagej(file.imagej_metadata, page, axes, series.shape)
+    sizes: dict[str, Any] = {}
+    channels: tuple[Channel, ...] = ()
+    if page.is_svs and (found := re.search(r"\|\s*MPP\s*=\s*([\d.]+)", page.description)):
+        sizes = dict.fromkeys("YX", found[1])
+    elif file.is_lsm:
+        sizes = {axis: 1e6 * file.lsm_metadata[f"VoxelSize{axis}"] for axis in "ZYX"}
+        names = (file.lsm_metadata.get("ChannelColors") or {}).get("ColorNames", ())
+        channels = tuple(map(Channel, names))
+    elif (unit := _MICROMETERS.get(page.resolutionunit)) and "XResolution" in page.tags:
+        known = (dots for dots in page.resolution if dots and not (unit == 25_400 and dots in _DEFAULT_DOTS_PER_INCH))
+        sizes = {axis: unit / dots for axis, dots in zip("XY", known, strict=False)}
+    spacings = {axis: make_spacing(size, "micrometer") for axis, size in sizes.items()}
+    is_microscopy = any(getattr(page, f"is_{kind}", False) or getattr(file, f"is_{kind}", False) for kind in _KINDS)
+    return Metadata(MICROSCOPY if is_microscopy else None, None, _by_axis(spacings, axes), channels)
+
+
+def _imagej(described: Mapping[str, Any], page: Any, axes: str, shape: tuple[int, ...]) -> Metadata:
+    tagged = {2: "inch", 3: "centimeter"}.get(page.resolutionunit) if "ResolutionUnit" in page.tags else None
+    unit, spacings = unit_name(described.get("unit")) or tagged, {}
+    steps = [1 / dots if dots else None for dots in page.resolution]
+    for axis, step in zip("XYZ", (*steps, described.get("spacing", 1 if unit else None)), strict=True):
+        if step is not None and (unit or step != 1):
+            own_unit = unit_name(described.get(f"{axis.lower()}unit")) or unit
+            spacings[axis] = make_spacing(step, own_unit, 0 - step * described.get(f"{axis.lower()}origin", 0))
+    spacings["T"] = make_spacing(described.get("finterval"), unit_name(described.get("tunit", "s")))
+    # Calibration function 0 is a straight line, by which ImageJ stores signed pixels.
+    scalings = make_scalings([described["c1"]], [described["c0"]]) if described.get("cf") == 0 else ()
+    channels = _imagej_channels(described, shape[axes.index("C")] if "C" in axes else 1) if "S" not in axes else ()
+    return Metadata(MICROSCOPY, None, _by_axis(spacings, axes), channels, scalings=scalings)
+
+
+def _imagej_channels(described: Mapping[str, Any], count: int) -> tuple[Channel, ...]:
+    # There is a label for each plane, and channels vary fastest.
+    labels, tables = described.get("Labels", []), described.get("LUTs", [])
+    labels = [labels] if isinstance(labels, str) else labels if count > 1 else []
+    tables = np.reshape(tables, (-1, 3, 256))
+    ranges = described.get("Ranges") or (described.get("min"), described.get("max"))
+    return tuple(
+        Channel(
+            (labels[number].split("\n")[0] or None) if number < len(labels) else None,
+            bytes(tables[number, :, -1].tolist()).hex().upper() if number < len(tables) else None,
+            make_window(*ranges[2 * number : 2 * number + 2]) if 2 * number + 1 < len(ranges) else None,
+        )
+        for number in range(count)
+    )
+
+
+def _by_axis(spacings: Mapping[str, Spacing | None], axes: str) -> dict[int, Spacing]:
+    return {axes.index(axis): spacing for axis, spacing in spacings.items() if spacing and axis in axes}

@@ -1,0 +1,52 @@
+"""Opens a TIFF with tifffile, and turns what it only logs about damage into errors."""
+
+import contextlib
+import logging
+import re
+import threading
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import tifffile
+
+from tilepipe.errors import InputError, TilepipeError, first_line
+
+# tifffile logs these and goes on with fewer pages or tags, or with zeros.
+_DAMAGE = re.compile(
+    r"invalid (page |value )?offset|invalid circular|corrupted|missing|failed to read|invalid TiffData|out of range",
+    re.IGNORECASE,
+)
+
+
+def damaged(path: Path, cause: str) -> InputError:
+    return InputError(f"{path} is truncated or damaged ({cause}); copy or export it again")
+
+
+@contextlib.contextmanager
+def parsed(path: Path, **options: Any) -> Iterator[Any]:
+    """The open file. The options are tifffile's."""
+    complaints: list[str] = []
+    thread = threading.get_ident()
+
+    def intercept(record: logging.LogRecord) -> bool:
+        if record.thread == thread and _DAMAGE.search(record.getMessage()):
+            complaints.append(re.sub(r"<tifffile\.[^>]*> ?", "", record.getMessage()))
+        return record.thread != thread
+
+    logger = logging.getLogger("tifffile")
+    logger.addFilter(intercept)
+    try:
+        with tifffile.TiffFile(path, **options) as file:
+            file.pages[-1]  # walks the whole chain of directories
+            if complaints:
+                raise damaged(path, complaints[0])
+            yield file
+    except (TilepipeError, PermissionError, FileNotFoundError):
+        raise
+    except Exception as error:
+        raise damaged(path, complaints[0] if complaints else first_line(error)) from error
+    finally:
+        logger.removeFilter(intercept)
+    if complaints:
+        raise damaged(path, complaints[0])

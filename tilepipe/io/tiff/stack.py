@@ -1,0 +1,129 @@
+"""A folder, or a pattern, of numbered TIFF files as one stack."""
+
+import fnmatch
+import hashlib
+import itertools
+import re
+import zlib
+from dataclasses import dataclass, replace
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tilepipe.errors import InputError, RequestError, first_line
+from tilepipe.geometry.regions import Region, format_shape
+from tilepipe.io.source import Source
+from tilepipe.io.tiff.source import Pick, TiffSource, open_tiff, stamp_of
+
+_SUFFIXES = (".tif", ".tiff", ".btf", ".tf8")
+
+
+@dataclass(frozen=True, kw_only=True)
+class StackSource(Source):
+    folder: Path
+    packed_names: bytes  # every task carries them
+    first: Pick
+
+    def read(self, region: Region) -> NDArray[Any]:
+        pixels, within = np.empty(region.shape, self.dtype), Region(region.start[1:], region.stop[1:])
+        for name, plane in zip(_unpacked(self.packed_names)[region.slices[0]], pixels, strict=True):
+            try:
+                reader = replace(self.first, path=self.folder / name, stamp=None).reader()
+            except OSError as error:
+                raise InputError(f"cannot read {self.folder / name}: {first_line(error)}") from error
+            if reader.shape != self.shape[1:]:
+                raise InputError(f"{self.folder / name} has changed since it was opened; start again once it is whole")
+            plane[...] = reader.read(within)
+        return pixels
+
+    def fingerprint(self) -> str:
+        # Listed anew, so that a plane that arrives during a run is noticed.
+        stamps = [(path.name, *stamp_of(path)) for path in sorted(tiff_files(self.path))]
+        return hashlib.sha256(repr(stamps).encode()).hexdigest()
+
+
+def open_stack(path: Path, series: int | None, level: int) -> Source:
+    paths = sorted(tiff_files(path), key=lambda each: _parts(each.name))
+    if not paths:
+        raise InputError(f"{path} does not exist, and as a pattern matches no TIFF file; check the path")
+    first = open_tiff(paths[0], series, level)
+    if len(paths) > 1 and set(map(str, paths)) <= set(first.files):
+        return first  # an OME-TIFF that is spread over them
+    notes = _check_numbering(path, [each.name for each in paths])
+    for other in paths:
+        _check_alike(first, first if other == paths[0] else open_tiff(other, series, level, describes=False))
+    notes.insert(0, f"taking {len(paths):,} files as a stack, from {paths[0].name} to {paths[-1].name}")
+    spacings = {axis + 1: spacing for axis, spacing in first.metadata.spacings.items()}
+    if first.metadata.georeference is not None:
+        notes.append(f"the whole stack gets the georeference of {paths[0].name}")
+    described = first.description(
+        path=path,
+        shape=(len(paths), *first.shape),
+        axis_names=(None, *first.axis_names),
+        grain=(1, *first.grain),
+        storage=f"{len(paths):,} files, each {first.storage}",
+        levels=tuple((len(paths), *shape) for shape in first.levels),
+        has_mask=False,
+        unread_missing="a mask in each file" if first.has_mask else first.unread_missing,
+        metadata=replace(first.metadata, spacings=spacings),
+        notes=(*notes, *first.notes),
+    )
+    names = zlib.compress("/".join(each.name for each in paths).encode(errors="surrogateescape"))
+    return StackSource(**described, folder=paths[0].parent, packed_names=names, first=first.pick)
+
+
+@lru_cache(maxsize=8)
+def _unpacked(names: bytes) -> list[str]:
+    return zlib.decompress(names).decode(errors="surrogateescape").split("/")
+
+
+def tiff_files(path: Path) -> list[Path]:
+    folder, pattern = (path, "*") if path.is_dir() else (path.parent, path.name)
+    found = (each for each in folder.iterdir() if each.suffix.lower() in _SUFFIXES and not each.name.startswith("."))
+    # The suffix may be in either case, whatever the pattern's.
+    spellings = (
+        (each, (each.name, each.stem + each.suffix.lower(), each.stem + each.suffix.upper())) for each in found
+    )
+    return [each for each, names in spellings if any(fnmatch.fnmatchcase(name, pattern) for name in names)]
+
+
+def _parts(name: str) -> tuple[Any, ...]:
+    """Text and numbers in turn, which sort as people count."""
+    pieces = re.split(r"([0-9]+)", Path(name).stem)
+    return tuple(int(piece) if number % 2 else piece for number, piece in enumerate(pieces))
+
+
+def _check_numbering(path: Path, names: list[str]) -> list[str]:
+    """Refuses names that are not one run of planes, and gives a note on a gap."""
+    parts = list(map(_parts, names))
+    remedy = f"pick one stack with a quoted pattern, as in '{path if path.is_dir() else path.parent}/*_c1.tif'"
+    for name, own in zip(names, parts, strict=True):
+        if own[::2] != parts[0][::2]:
+            raise RequestError(f"{names[0]} and {name} in {path} differ in more than their numbers; {remedy}")
+    if len(names) == 1:
+        return []
+    varying = (column for column in zip(*(own[1::2] for own in parts), strict=True) if len(set(column)) > 1)
+    numbers = next(varying, [0] * len(names))
+    steps = [second - first for first, second in itertools.pairwise(numbers)]
+    if 0 in steps:
+        pair = " and ".join(names[steps.index(0) :][:2])
+        raise RequestError(f"the files in {path} are not numbered along one axis, as {pair} show; {remedy}")
+    gap = next((place for place, step in enumerate(steps) if step != min(steps)), None)
+    return [] if gap is None else [f"the numbers jump from {names[gap]} to {names[gap + 1]}; a plane may be missing"]
+
+
+def _check_alike(first: TiffSource, other: TiffSource) -> None:
+    def kind(source: TiffSource) -> str:
+        nodata = "" if (value := source.pick.reader().nodata) is None else f" with nodata {value}"
+        series = "" if source.pick.series == first.pick.series else " in another series"
+        return f"{format_shape(source.shape)} {source.dtype}{nodata}{' with a mask' * source.has_mask}{series}"
+
+    if kind(other) != kind(first):
+        raise InputError(
+            f"{other.path} is {kind(other)}, but {first.path.name} is {kind(first)}; the files of a stack must be alike"
+        )
+    if len({name for name in other.files if Path(name).suffix.lower() in _SUFFIXES}) > 1:
+        raise RequestError(f"{other.path} is part of an OME-TIFF of several files; give that file, not the folder")

@@ -1,0 +1,79 @@
+"""What OME-Zarr 0.4, 0.5 and 0.6 say of an image."""
+
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import zarr
+
+from tilepipe.io.metadata import MICROSCOPY, Channel, Metadata, make_spacing, make_window
+from tilepipe.io.tiff.ome import ome_metadata
+from tilepipe.io.units import unit_name
+
+_NAMES_BY_TYPE = {"time": "t", "channel": "c"}
+
+
+def ome_attributes(node: Any) -> Mapping[str, Any]:
+    attributes: Any = node.attrs.asdict() if isinstance(node, zarr.Group) else {}
+    return attributes["ome"] if isinstance(attributes.get("ome"), dict) else attributes  # type: ignore[no-any-return]
+
+
+def pyramids_of(node: Any) -> list[Any]:
+    """An OME-Zarr image's descriptions; readers take the first. GeoZarr has a mapping under the same key."""
+    pyramids = ome_attributes(node).get("multiscales")
+    return pyramids if isinstance(pyramids, list) else []
+
+
+def axis_names(pyramid: Mapping[str, Any]) -> list[str]:
+    return [_NAMES_BY_TYPE.get(axis.get("type", ""), axis["name"]) for axis in _axes(pyramid)]
+
+
+def image_metadata(folder: Path, group: Any, level: int) -> Metadata:
+    pyramid = pyramids_of(group)[0]
+    axes = _axes(pyramid)
+    steps, origins = np.ones(len(axes)), np.zeros(len(axes))
+    # From 0.6, those of the whole pyramid lead to other coordinate systems, and do not belong to the levels' own.
+    common = [] if "coordinateSystems" in pyramid else pyramid.get("coordinateTransformations") or []
+    for each in _flattened([*pyramid["datasets"][level].get("coordinateTransformations", ()), *common]):
+        if each["type"] == "scale":
+            steps, origins = steps * each["scale"], origins * each["scale"]
+        elif each["type"] == "translation":
+            origins = origins + each["translation"]
+        elif each["type"] != "identity":
+            raise ValueError(f"it has a transformation of the type {each['type']}")
+    spacings = {
+        number: spacing
+        for number, axis in enumerate(axes)
+        if axis.get("type") != "channel"
+        and (spacing := make_spacing(steps[number], unit_name(axis.get("unit")), origins[number]))
+        and spacing != (1, None, 0)
+    }
+    channels = tuple(map(_channel, (ome_attributes(group).get("omero") or {}).get("channels", ())))
+    described = folder.parent / "OME" / "METADATA.ome.xml"
+    if not channels and folder.name.isdecimal() and described.is_file():
+        channels = ome_metadata(described.read_text("utf-8-sig"), int(folder.name), "").channels
+    return Metadata(MICROSCOPY, pyramid.get("name") or None, spacings, channels)
+
+
+def _axes(pyramid: Mapping[str, Any]) -> list[Mapping[str, Any]]:
+    axes = pyramid.get("axes", ())
+    if systems := pyramid.get("coordinateSystems"):
+        output = pyramid["datasets"][0]["coordinateTransformations"][0].get("output")
+        name = output.get("name") if isinstance(output, dict) else output
+        axes = next((system for system in systems if system["name"] == name), systems[0])["axes"]
+    return [axis if isinstance(axis, dict) else {"name": axis} for axis in axes]
+
+
+def _flattened(transformations: list[Any]) -> Iterator[Any]:
+    for each in transformations:
+        yield from _flattened(each["transformations"]) if each["type"] == "sequence" else [each]
+
+
+def _channel(described: Mapping[str, Any]) -> Channel:
+    window, color = described.get("window") or {}, str(described.get("color", "")).removeprefix("#").upper()
+    is_color = len(color) == 6 and set(color) <= set("0123456789ABCDEF")
+    label = described.get("label")
+    return Channel(
+        str(label) if label else None, color if is_color else None, make_window(window.get("start"), window.get("end"))
+    )
