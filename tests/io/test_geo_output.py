@@ -102,6 +102,33 @@ def test_scale_and_offset_are_kept_as_far_as_they_apply(tmp_path, run, step, sca
         np.testing.assert_allclose(xarray_data(out), meant, atol=1e-4)
 
 
+def test_colours_and_rpcs(tmp_path, run, write_tiff):
+    from rasterio.rpc import RPC
+
+    numbers = {f"{name}_{part}": 2.5 for name in ("height", "lat", "long", "line", "samp") for part in ("off", "scale")}
+    terms = {f"{axis}_{part}_coeff": [0.125] * 20 for axis in ("line", "samp") for part in ("num", "den")}
+    source = write_geotiff(tmp_path / "in.tif", noise((3, 9, 9), "u1"), photometric="rgb", rpcs=RPC(**numbers, **terms))
+    with gdal_open(source) as given, gdal_open(run(run(source, name="once.zarr"))) as written:
+        assert written.colorinterp == given.colorinterp
+        assert json.loads(xarray_data(tmp_path / "out.zarr").spatial_ref.rpcs) == given.rpcs.to_dict()
+    palette = noise((3, 256))
+    with gdal_open(run(write_tiff(noise((9, 9), "u1"), colormap=palette), layout="geo")) as written:
+        assert written.colormap(1)[7] == (*palette[:, 7] >> 8, 255)
+
+
+def test_gdals_statistics_change_no_job(tmp_path, run):
+    source = write_geotiff(tmp_path / "in.tif", noise((1, 9, 9)))
+    once = run(source, name="once.zarr")
+    twice = run(once)
+    for path in source, once, twice:
+        with gdal_open(path) as image:
+            image.stats()
+    assert len(list(tmp_path.rglob("*.aux.xml"))) == 3
+    for pair in (source, once), (once, twice):
+        assert tilepipe.process(*pair, median(3), backend="cpu")["status"] == "up to date"
+    run(once, median(5))
+
+
 def test_each_bands_own_scale_is_kept(tmp_path, run):
     source = write_geotiff(tmp_path / "in.tif", noise((2, 9, 9)), described={"scales": [1, 2], "offsets": [3, 4]})
     attributes = main_array(run(run(source, name="once.zarr"))).attrs
@@ -129,6 +156,8 @@ def test_a_rotated_transform_control_points_and_other_layouts(tmp_path, run):
     )
     data = xarray_data(run(bare))
     assert (data.rio.transform(), data.rio.crs.to_epsg()) == (rotated, 32633)
+    with gdal_open(tmp_path / "out.zarr") as written:
+        assert [(p.x, p.y) for p in written.gcps[0]] == [(100, 200), (190, 260), (120, 140), (210, 200)]
     points = [GroundControlPoint(row, column, 10.5 * column, row) for row, column in ((0, 0), (20, 0), (4, 30))]
     once = run(write_geotiff(tmp_path / "in.tif", noise((1, 20, 30)), transform=None, gcps=points), name="once.zarr")
     data = xarray_data(run(once))

@@ -66,6 +66,7 @@ def test_plain_tiffs(run, name):
 def test_geotiffs(run, out, name):
     import rioxarray  # noqa: F401  # adds `rio`
     import xarray
+    from rasterio.transform import from_gcps
 
     run(f"{name}.tif")
     with gdal_open(sample(f"{name}.tif")) as given, gdal_open(out) as written:
@@ -75,6 +76,11 @@ def test_geotiffs(run, out, name):
         if given.crs and given.transform.is_rectilinear:
             assert written.crs == given.crs
             np.testing.assert_allclose(written.transform, given.transform, 1e-9)
+        assert written.descriptions == given.descriptions
+        if given.gcps[0] or not given.transform.is_rectilinear:
+            assert written.gcps[1] == (given.crs or given.gcps[1])
+            fitted = from_gcps(given.gcps[0]) if given.gcps[0] else given.transform
+            np.testing.assert_allclose(from_gcps(written.gcps[0]), fitted, 1e-9)
         data = xarray.open_zarr(out, decode_coords="all", mask_and_scale=False)["data"]
         assert (data.rio.crs, data.rio.nodata) == (given.crs or given.gcps[1], nodata)
         if given.gcps[0]:

@@ -27,10 +27,8 @@ def blended(values: NDArray[Any], ranges: Ranges, colors: Sequence[str], *, is_i
     return _with_alpha(light.clip(0, 255).round(), values)
 
 
-def looked_up(values: NDArray[Any], palette: Sequence[tuple[int, int, int]]) -> NDArray[np.uint8]:
+def looked_up(values: NDArray[Any], palette: Sequence[tuple[int, ...]]) -> NDArray[np.uint8]:
     table = np.array(palette)
-    # Some writers fill the 16-bit entries with 8-bit colours.
-    table = table >> 8 if table.max() > 255 else table
     return _with_alpha(table[np.nan_to_num(values[0]).clip(0, len(table) - 1).astype(int)], values)
 
 

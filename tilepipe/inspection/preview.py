@@ -127,7 +127,7 @@ def _is_colour(image: Opened, view: View) -> bool:
 def _painted(image: Opened, view: View, values: NDArray[Any], ranges: painting.Ranges) -> NDArray[np.uint8]:
     metadata, shown = image.metadata, channels_of(image, view)
     if metadata.palette:
-        return painting.looked_up(values, metadata.palette)
+        return painting.looked_up(values, metadata.eight_bit_palette)
     count = math.prod(
         length for length, name in zip(image.source.shape, image.names, strict=True) if role_of(name) == "c"
     )

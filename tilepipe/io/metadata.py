@@ -102,6 +102,12 @@ class Metadata:
         """It stays with the client: it can be large, and workers have no use for it."""
         return Metadata, ()
 
+    @property
+    def eight_bit_palette(self) -> list[tuple[int, ...]]:
+        # Some writers fill the 16-bit entries with 8-bit colours.
+        shift = 8 if max(map(max, self.palette), default=0) > 255 else 0
+        return [tuple(value >> shift for value in color) for color in self.palette]
+
     def coarser(self, factors: Sequence[float], y: int, x: int) -> "Metadata":
         """For a lower level of a pyramid, whose pixels are larger by a factor for each axis."""
         spacings = {axis: spacing.coarser(factors[axis]) for axis, spacing in self.spacings.items()}

@@ -28,9 +28,9 @@ from tilepipe.io.opening import ZARR_METADATA, is_zarr
 FORMAT_VERSION = 1
 _MARKER = "tilepipe-unfinished.json"
 _RUN_PREFIX = "tilepipe-run-"
-# Metadata, chunks and their folders, a file manager's litter, and our own files.
+# Metadata, chunks and their folders, what file managers and GDAL leave, and our own files.
 _STORE_ENTRY = re.compile(
-    r"(zarr\.json|\.z(array|group|attrs|metadata))(\.part)?|METADATA\.ome\.xml|[c\d][\d.]*|\.DS_Store"
+    r"(zarr\.json|\.z(array|group|attrs|metadata))(\.part|\.aux\.xml)?|METADATA\.ome\.xml|[c\d][\d.]*|\.DS_Store"
     rf"|{_MARKER}|{_RUN_PREFIX}\w+"
 )
 
@@ -232,10 +232,9 @@ def without_nan(content: Any) -> Any:
     return json_number(content) if isinstance(content, float) else content
 
 
-def sync_tree(folder: Path) -> None:
-    for path in folder.rglob("*"):
+def sync_tree(top: Path) -> None:
+    for path in top, *top.rglob("*"):
         _sync(path)
-    _sync(folder)
 
 
 def _sync(folder: Path) -> None:

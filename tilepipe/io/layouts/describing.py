@@ -47,9 +47,12 @@ def losses(layout: Layout, metadata: Metadata) -> list[str]:
         return notes
     if place is None and not metadata.coordinates:
         notes.append("the input has no georeference, so the output has none")
-    elif place is not None and (place.is_rotated or (place.control_points and place.transform is None)):
-        what = "a rotated transform" if place.is_rotated else "control points"
-        notes.append(f"the input has {what}, which rioxarray reads from the output, but GDAL may not")
+    elif place is not None and place.is_rotated:
+        notes.append("the transform is rotated, so GDAL up to 3.12 finds it as four control points")
+    if place is not None and place.rpcs:
+        notes.append("the RPCs are kept in the output's spatial_ref, where GDAL does not look for them")
+    if len(metadata.scalings) > 1:
+        notes.append("the bands differ in scale or offset; GDAL and xarray do not apply the attributes that say so")
     if layout.nodata is None and array.fill is not None and array.dtype.kind != "f":
         notes.append(f"GDAL will take {array.fill} for nodata, as Zarr v3 needs a fill value; --zarr-format 2 does not")
     return notes

@@ -15,6 +15,7 @@ from typing import Any
 import numpy as np
 import zarr
 
+from tilepipe.io.layouts.gdal_sidecar import write_sidecar
 from tilepipe.io.layouts.layout import Layout
 from tilepipe.io.layouts.storage import Documents, group_documents, joined
 from tilepipe.io.metadata import Coordinate, Georeference, Metadata
@@ -36,6 +37,7 @@ def level_documents(
     array, place = layout.levels[level], metadata.georeference or Georeference()
     path = array.path.rpartition("/")[0]
     helpers = _write_coordinates(layout, level, metadata, folder / path)
+    write_sidecar(array, metadata, folder)
     conventions = _geozarr(place, array.axis_names[-2:])
     attributes = {**attributes, **conventions, **_listed(conventions)}
     if any(place):

@@ -24,14 +24,14 @@ class Description(NamedTuple):
     notes: list[str]
 
 
-def describe_image(path: Path, file: Any, series: int, level: int, *, has_sidecars: bool) -> Description:
+def describe_image(path: Path, file: Any, series: int, level: int) -> Description:
     base = file.series[series]
     page, metadata, nodata = base.keyframe, Metadata(), None
     notes: list[str] = []
     with noting_failure("pixel size and channels", notes):
         is_ome = base.kind == "ome"
         metadata = ome_metadata(file.ome_metadata, series, base.axes) if is_ome else microscopy_metadata(file, base)
-    if has_sidecars or gdal.has_geo_tags(page):
+    if gdal.has_geo_tags(page) or gdal.sidecars(path):
         with noting_failure("georeference", notes):
             geo, nodata = gdal.geo_metadata(path, page)
             metadata = replace(

@@ -1,6 +1,7 @@
 """What GDAL, through rasterio, is asked about a TIFF: its place on the map, and pixels that tifffile gets wrong."""
 
 import contextlib
+import re
 import threading
 import warnings
 from collections.abc import Iterator
@@ -17,6 +18,7 @@ from tilepipe.io.tiff.parsing import damaged
 
 # Pixel scale, tie points, transformation, geo keys, GDAL's metadata and RPCs.
 _GEO_TAGS = (33550, 33922, 34264, 34735, 42112, 50844)
+_DESCRIBING = re.compile(rb"<(?:SRS|GeoTransform|GCPList|GCP|NoDataValue|Scale|Offset|Description)\b[^<]*")
 _OLD_JPEG, _JPEG, _LERC, _YCBCR = 6, 7, 34887, 6
 _YCBCR_IN_CODEC = (_JPEG, 33003, 33005, 33007, 34712, 34892)
 
@@ -33,6 +35,12 @@ def sidecars(path: Path) -> list[Path]:
         for name in names
         if len(name.encode(errors="replace")) < 256 and path.with_name(name).is_file()
     ]
+
+
+def sidecar_content(path: Path) -> bytes:
+    """Without the statistics that GDAL adds to its own whenever a user looks at the image."""
+    content = path.read_bytes()
+    return b"".join(_DESCRIBING.findall(content)) if path.suffix == ".xml" else content
 
 
 def has_geo_tags(page: Any) -> bool:

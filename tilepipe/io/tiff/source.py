@@ -64,7 +64,8 @@ class TiffSource(Source):
         with self.path.open("rb") as file:
             header = file.read(65536)
         stamps = [stamp_of(Path(name)) for name in (str(self.path), *self.files)]
-        return hashlib.sha256(repr(stamps).encode() + header).hexdigest()
+        sidecars = b"".join(map(gdal.sidecar_content, gdal.sidecars(self.path)))
+        return hashlib.sha256(repr(stamps).encode() + header + sidecars).hexdigest()
 
 
 def open_tiff(path: Path, series: int | None, level: int, *, describes: bool = True) -> TiffSource:
@@ -79,13 +80,12 @@ def open_tiff(path: Path, series: int | None, level: int, *, describes: bool = T
         chosen = file.series[series or 0]
         image = _choose_level(path, chosen, level)
         reader = PageReader(path, image, _nodata(path, chosen.keyframe))
-        sidecars = gdal.sidecars(path)
         mask, mask_problem = _find_mask(path, stamp, file, chosen, image)
-        described = describe_image(path, file, series or 0, level, has_sidecars=bool(sidecars)) if describes else None
+        described = describe_image(path, file, series or 0, level) if describes else None
         notes = list(described.notes if described else ())
         if series is None:
             notes.append(f"taking its {len(image)} images of one shape as a stack; --series picks one")
-        others = [*reader.files, *sidecars, *([holder] if holder else []), *([mask.path] if mask else [])]
+        others = [*reader.files, *([holder] if holder else []), *([mask.path] if mask else [])]
         return TiffSource(
             path=path,
             shape=tuple(image.shape),
@@ -130,6 +130,9 @@ def _opened(path: Path, *, as_stack: bool = False) -> Iterator[tuple[Any, Path |
     """The file, and the other one that describes it, if any."""
     with parsed(path, is_shaped=False if as_stack else None) as file:
         text, holder = ome.description_of(path, file) if file.is_ome else ("", None)
+        claimed = (file.imagej_metadata or {}).get("images", 1)
+        if claimed > len(file.pages) and file.series[0].kind not in ("imagej", "ome", "mmstack"):
+            raise damaged(path, f"it holds {len(file.pages)} of its {claimed:,} planes")
         if holder is None:
             yield file, None
             return

@@ -92,6 +92,11 @@ def coordinates_of(folder: Path, array: Any) -> tuple[Coordinate, ...]:
     return tuple(found)
 
 
+def mapping_folders(folder: Path, array: Any) -> list[Path]:
+    """That of its grid mapping, if it has one."""
+    return [folder.parent / name] if _is_beside(folder, name := _mapping_name(array)) else []
+
+
 def georeference_of(folder: Path, array: Any) -> Georeference | None:
     group = zarr.open(folder.parent, mode="r").attrs.asdict() if is_zarr(folder.parent) else {}
     attributes: dict[str, Any] = {**group, **array.attrs.asdict()}
@@ -147,14 +152,12 @@ def _mapping_name(array: Any) -> str:
     return str(array.attrs.get("grid_mapping", "spatial_ref"))
 
 
+def _is_beside(folder: Path, name: str) -> bool:
+    return "/" not in name and not name.startswith(".") and is_zarr(folder.parent) and is_zarr(folder.parent / name)
+
+
 def _sibling(folder: Path, name: str | None) -> Any:
-    if (
-        not name
-        or "/" in name
-        or name.startswith(".")
-        or not is_zarr(folder.parent)
-        or not is_zarr(folder.parent / name)
-    ):
+    if not name or not _is_beside(folder, name):
         return None
     node = zarr.open(folder.parent / name, mode="r")
     return node if isinstance(node, zarr.Array) else None

@@ -1,6 +1,7 @@
 """Zarr v2 and v3 input: zarr-python reads the metadata, and TensorStore, which is several times faster, the chunks."""
 
 import hashlib
+import json
 import math
 import os
 import uuid
@@ -33,6 +34,8 @@ _SPARE_PIXELS = 2**24
 @dataclass(frozen=True, kw_only=True)
 class ZarrSource(Source):
     array_path: Path
+    group: Path | None  # whose attributes describe it
+    helpers: tuple[Path, ...]  # its coordinates and grid mapping
     zarr_format: int
     opening: str  # tells this opening from others of the path, whose store may have been replaced since
 
@@ -54,18 +57,20 @@ class ZarrSource(Source):
 
     def fingerprint(self) -> str:
         digest = hashlib.sha256()
-        # Pixel sizes and coordinates are stored outside the array's folder.
-        digest.update(
-            repr((self.metadata.to_json(self.shape), [each.name for each in self.metadata.coordinates])).encode()
-        )
-        for folder, folders, names in os.walk(self.array_path, followlinks=True):
-            folders.sort()
-            for name in sorted(names):
-                path = Path(folder, name)
-                status = path.stat()
-                content = path.read_bytes() if name in ("zarr.json", ".zarray", ".zattrs") else b""
-                entry = str(path.relative_to(self.array_path)), status.st_size, status.st_mtime_ns, content
-                digest.update(repr(entry).encode())
+        for top in self.array_path, *self.helpers:
+            for folder, folders, names in os.walk(top, followlinks=True):
+                folders.sort()
+                # GDAL leaves its statistics in any store that it looks at.
+                for path in (Path(folder, name) for name in sorted(names) if not name.endswith(".aux.xml")):
+                    status = path.stat()
+                    content = path.read_bytes() if path.name in ("zarr.json", ".zarray", ".zattrs") else b""
+                    digest.update(
+                        repr((str(path.relative_to(top)), status.st_size, status.st_mtime_ns, content)).encode()
+                    )
+        for path in [self.group / "zarr.json", self.group / ".zattrs"] if self.group else []:
+            attributes = json.loads(path.read_bytes()) if path.is_file() else {}
+            # Not the rest: consolidating a group's metadata changes no image.
+            digest.update(json.dumps(attributes.get("attributes", attributes), sort_keys=True).encode())
         return digest.hexdigest()
 
     def _read_at_once(self, region: Region) -> NDArray[Any]:
@@ -107,6 +112,8 @@ def _open_array(path: Path, folder: Path, levels: tuple[Any, ...]) -> ZarrSource
     notes: list[str] = []
     version, name = array.metadata.zarr_format, "" if folder == path else str(folder.relative_to(path))
     shards = f" in shards of {format_shape(array.shards)}" if array.shards else ""
+    metadata = _metadata(folder, array, own, image, notes)
+    helpers = [*(each.path for each in metadata.coordinates), *conventions.mapping_folders(folder, array)]
     return ZarrSource(
         path=path,
         shape=tuple(array.shape),
@@ -119,9 +126,11 @@ def _open_array(path: Path, folder: Path, levels: tuple[Any, ...]) -> ZarrSource
         levels=levels,
         has_mask=has_mask,
         unread_missing="a mask whose folder is gone" if own.get("mask") and not has_mask else unread,
-        metadata=_metadata(folder, array, own, image, notes),
+        metadata=metadata,
         notes=tuple(notes),
         array_path=folder,
+        group=image[0] if image else folder.parent if is_zarr(folder.parent) and metadata.georeference else None,
+        helpers=tuple(helpers),
         zarr_format=version,
         opening=uuid.uuid4().hex,
     )
