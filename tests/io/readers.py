@@ -45,3 +45,10 @@ def assert_valid_ome(path):
     levels = ngff_zarr.from_ngff_zarr(path).images
     np.testing.assert_array_equal(levels[0].data.compute(scheduler="threads"), group["0"][...])
     return levels, (group.attrs["ome"] if is_v3 else group.attrs)["omero"]["channels"]
+
+
+def xarray_data(path, **options):
+    import rioxarray  # noqa: F401  # adds `rio`
+    import xarray
+
+    return xarray.open_zarr(path, decode_coords="all", consolidated=False, chunks=None, **options)["data"]

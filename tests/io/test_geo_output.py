@@ -10,35 +10,17 @@ import zarr
 import tilepipe
 from tests import oracle
 from tests.helpers import median, noise
-from tests.io.readers import gdal_open, main_array, write_geotiff
-from tilepipe import RequestError
+from tests.io.readers import gdal_open, main_array, write_geotiff, xarray_data
 from tilepipe.io.opening import open_source
 
 pytestmark = pytest.mark.filterwarnings("ignore::PendingDeprecationWarning", "ignore:Consolidated metadata")
-
-
-def xarray_data(path, **options):
-    import rioxarray  # noqa: F401  # adds `rio`
-    import xarray
-
-    return xarray.open_zarr(path, decode_coords="all", consolidated=False, chunks=None, **options)["data"]
-
-
-@pytest.fixture
-def run(tmp_path):
-    def filtered(source, steps=None, name="out.zarr", **options):
-        options = {"backend": "cpu", "tile": 16, "overwrite": True, **options}
-        tilepipe.process(source, tmp_path / name, steps or median(3), **options)
-        return tmp_path / name
-
-    return filtered
 
 
 @pytest.mark.parametrize("zarr_format", [2, 3])
 @pytest.mark.parametrize(
     ("dtype", "nodata"), [("u1", None), ("f4", None), ("i2", -9999), ("f4", -3.4e38), ("f8", np.nan)]
 )
-def test_place_and_nodata_survive_two_passes(tmp_path, run, dtype, nodata, zarr_format):
+def test_place_and_nodata_survive_two_passes(tmp_path, filter_to, dtype, nodata, zarr_format):
     expected = (noise((2, 40, 50), "u1") // 2).astype(dtype)
     expected[:, :20, :20] = 0
     if nodata is not None:
@@ -47,7 +29,7 @@ def test_place_and_nodata_survive_two_passes(tmp_path, run, dtype, nodata, zarr_
     with gdal_open(source) as given:
         crs, transform = given.crs, given.transform
     for name in "once.zarr", "twice.zarr":
-        source = run(source, name=name, zarr_format=zarr_format)
+        source = filter_to(source, name=name, zarr_format=zarr_format)
         expected = oracle.rank_filter(expected, (1, 3, 3), nodata=nodata)
         is_missing = np.isnan(expected) | (expected == nodata)
         data = xarray_data(source)
@@ -63,10 +45,12 @@ def test_place_and_nodata_survive_two_passes(tmp_path, run, dtype, nodata, zarr_
                 np.testing.assert_array_equal(written.read_masks() == 0, is_missing)
 
 
-def test_a_nodata_near_the_float_minimum_does_not_leak_into_a_mean(tmp_path, run):
+def test_a_nodata_near_the_float_minimum_does_not_leak_into_a_mean(tmp_path, filter_to):
     image = np.full((1, 20, 20), 5, "f4")
     image[0, 8:11, 8:11] = -3.4e38
-    out = run(write_geotiff(tmp_path / "in.tif", image, nodata=-3.4e38), {"filter": "mean", "size": 5}, pyramid=True)
+    out = filter_to(
+        write_geotiff(tmp_path / "in.tif", image, nodata=-3.4e38), {"filter": "mean", "size": 5}, pyramid=True
+    )
     for path, side in (out, 20), (out / "1", 10):
         with gdal_open(path) as written:
             pixels = written.read(1, masked=True)
@@ -87,9 +71,9 @@ def test_a_nodata_near_the_float_minimum_does_not_leak_into_a_mean(tmp_path, run
     ],
     ids=str,
 )
-def test_scale_and_offset_are_kept_as_far_as_they_apply(tmp_path, run, step, scaling):
+def test_scale_and_offset_are_kept_as_far_as_they_apply(tmp_path, filter_to, step, scaling):
     image = noise((1, 20, 30), "u1").astype("i2")
-    out = run(write_geotiff(tmp_path / "in.tif", image, described={"scales": [-0.5], "offsets": [100]}), step)
+    out = filter_to(write_geotiff(tmp_path / "in.tif", image, described={"scales": [-0.5], "offsets": [100]}), step)
     with gdal_open(out) as written:
         assert (*written.scales, *written.offsets) == (scaling or (1, 0))
     if scaling:
@@ -102,70 +86,72 @@ def test_scale_and_offset_are_kept_as_far_as_they_apply(tmp_path, run, step, sca
         np.testing.assert_allclose(xarray_data(out), meant, atol=1e-4)
 
 
-def test_colours_and_rpcs(tmp_path, run, write_tiff):
+def test_colours_and_rpcs(tmp_path, filter_to, write_tiff):
     from rasterio.rpc import RPC
 
     numbers = {f"{name}_{part}": 2.5 for name in ("height", "lat", "long", "line", "samp") for part in ("off", "scale")}
     terms = {f"{axis}_{part}_coeff": [0.125] * 20 for axis in ("line", "samp") for part in ("num", "den")}
     source = write_geotiff(tmp_path / "in.tif", noise((3, 9, 9), "u1"), photometric="rgb", rpcs=RPC(**numbers, **terms))
-    with gdal_open(source) as given, gdal_open(run(run(source, name="once.zarr"))) as written:
+    with gdal_open(source) as given, gdal_open(filter_to(filter_to(source, name="once.zarr"))) as written:
         assert written.colorinterp == given.colorinterp
         assert json.loads(xarray_data(tmp_path / "out.zarr").spatial_ref.rpcs) == given.rpcs.to_dict()
     palette = noise((3, 256))
-    with gdal_open(run(write_tiff(noise((9, 9), "u1"), colormap=palette), layout="geo")) as written:
+    with gdal_open(filter_to(write_tiff(noise((9, 9), "u1"), colormap=palette), layout="geo")) as written:
         assert written.colormap(1)[7] == (*palette[:, 7] >> 8, 255)
 
 
-def test_gdals_statistics_change_no_job(tmp_path, run):
+def test_gdals_statistics_change_no_job(tmp_path, filter_to):
     source = write_geotiff(tmp_path / "in.tif", noise((1, 9, 9)))
-    once = run(source, name="once.zarr")
-    twice = run(once)
+    once = filter_to(source, name="once.zarr")
+    twice = filter_to(once)
     for path in source, once, twice:
         with gdal_open(path) as image:
             image.stats()
     assert len(list(tmp_path.rglob("*.aux.xml"))) == 3
     for pair in (source, once), (once, twice):
         assert tilepipe.process(*pair, median(3), backend="cpu")["status"] == "up to date"
-    run(once, median(5))
+    filter_to(once, median(5))
 
 
-def test_each_bands_own_scale_is_kept(tmp_path, run):
+def test_each_bands_own_scale_is_kept(tmp_path, filter_to):
     source = write_geotiff(tmp_path / "in.tif", noise((2, 9, 9)), described={"scales": [1, 2], "offsets": [3, 4]})
-    attributes = main_array(run(run(source, name="once.zarr"))).attrs
+    attributes = main_array(filter_to(filter_to(source, name="once.zarr"))).attrs
     assert (attributes["scales"], attributes["offsets"]) == ([1, 2], [3, 4])
 
 
-def test_a_world_file_and_a_sidecar(tmp_path, run):
+def test_a_world_file_and_a_sidecar(tmp_path, filter_to):
     tifffile.imwrite(tmp_path / "in.tif", noise((20, 30)))
     before = open_source(tmp_path / "in.tif").fingerprint()
     (tmp_path / "in.tfw").write_text("2\n0\n0\n-2\n101\n199\n")
     assert open_source(tmp_path / "in.tif").fingerprint() != before
     band = '<PAMRasterBand band="1"><NoDataValue>7</NoDataValue></PAMRasterBand>'
     (tmp_path / "in.tif.aux.xml").write_text(f"<PAMDataset><SRS>EPSG:3857</SRS>{band}</PAMDataset>")
-    with gdal_open(run(tmp_path / "in.tif")) as written:
+    with gdal_open(filter_to(tmp_path / "in.tif")) as written:
         assert (written.transform[:6], written.crs.to_epsg(), written.nodata) == ((2, 0, 100, 0, -2, 200), 3857, 7)
 
 
-def test_a_rotated_transform_control_points_and_other_layouts(tmp_path, run):
+def test_a_rotated_transform_control_points_and_other_layouts(tmp_path, filter_to):
     from rasterio import Affine
     from rasterio.control import GroundControlPoint
 
     rotated = Affine(3, 1, 100, 2, -3, 200)
-    bare = run(
+    bare = filter_to(
         write_geotiff(tmp_path / "in.tif", noise((1, 20, 30)), transform=rotated), name="bare.zarr", layout="array"
     )
-    data = xarray_data(run(bare))
+    data = xarray_data(filter_to(bare))
     assert (data.rio.transform(), data.rio.crs.to_epsg()) == (rotated, 32633)
     with gdal_open(tmp_path / "out.zarr") as written:
         assert [(p.x, p.y) for p in written.gcps[0]] == [(100, 200), (190, 260), (120, 140), (210, 200)]
     points = [GroundControlPoint(row, column, 10.5 * column, row) for row, column in ((0, 0), (20, 0), (4, 30))]
-    once = run(write_geotiff(tmp_path / "in.tif", noise((1, 20, 30)), transform=None, gcps=points), name="once.zarr")
-    data = xarray_data(run(once))
+    once = filter_to(
+        write_geotiff(tmp_path / "in.tif", noise((1, 20, 30)), transform=None, gcps=points), name="once.zarr"
+    )
+    data = xarray_data(filter_to(once))
     assert [(p.row, p.col, p.x, p.y) for p in data.rio.get_gcps()] == [(p.row, p.col, p.x, p.y) for p in points]
 
 
 @pytest.mark.parametrize("zarr_format", [2, 3])
-def test_an_xarray_dataset_keeps_its_coordinates(tmp_path, run, zarr_format):
+def test_an_xarray_dataset_keeps_its_coordinates(tmp_path, filter_to, zarr_format):
     import rioxarray  # noqa: F401
     import xarray
 
@@ -174,7 +160,7 @@ def test_an_xarray_dataset_keeps_its_coordinates(tmp_path, run, zarr_format):
     rain = xarray.DataArray(noise((2, 30, 20), "u1") / 2, places, ("time", "lon", "lat"), "rain", {"units": "mm"})
     rain = rain.rio.set_spatial_dims("lon", "lat").rio.write_crs(4326).rio.write_transform()[:, 4:]
     rain.to_zarr(tmp_path / "in.zarr", zarr_format=zarr_format)
-    out = run(tmp_path / "in.zarr")
+    out = filter_to(tmp_path / "in.zarr")
     data = xarray_data(out)
     oracle.assert_same_bits(data.values, oracle.rank_filter(rain.values, (1, 3, 3)).swapaxes(1, 2))
     assert (data.units, data.rio.crs.to_epsg()) == ("mm", 4326)
@@ -184,62 +170,7 @@ def test_an_xarray_dataset_keeps_its_coordinates(tmp_path, run, zarr_format):
     assert main_array(out).attrs["spatial:transform"] == [0.25, 0, 0.875, 0, -1, 50.5]
 
 
-def test_attributes_that_json_cannot_hold(tmp_path, run):
+def test_attributes_that_json_cannot_hold(tmp_path, filter_to):
     zarr.create_array(tmp_path / "in.zarr", data=noise((9, 9)), attributes={"limit": np.nan, "_CRS": 5})
-    stored = json.loads((run(tmp_path / "in.zarr") / "zarr.json").read_text(), parse_constant=pytest.fail)
+    stored = json.loads((filter_to(tmp_path / "in.zarr") / "zarr.json").read_text(), parse_constant=pytest.fail)
     assert stored["attributes"]["limit"] == "NaN"
-
-
-def masked_tiff(folder, dtype, *, is_internal=True, **profile):
-    import rasterio
-
-    image, present = noise((2, 40, 50), dtype), noise((40, 50), "u1") > 60
-    present[10:30, 5:25] = False
-    with rasterio.Env(GDAL_TIFF_INTERNAL_MASK=is_internal):
-        return write_geotiff(folder / "in.tif", image, mask=present, **profile), image, present
-
-
-def read_masked(out):
-    inner = main_array(out)
-    return np.where(zarr.open_array(inner.store_path / "mask", mode="r")[...], inner[...], np.nan)
-
-
-@pytest.mark.parametrize(("dtype", "holes"), [("u1", "keep"), ("i2", "fill"), ("u4", "fill")])
-def test_masked_pixels_are_missing_and_every_value_is_real(tmp_path, placement, dtype, holes):
-    source, image, present = masked_tiff(tmp_path, dtype, is_internal=holes == "keep")
-    expected = np.where(present, image, np.nan)
-    for name, layout in ("geo.zarr", "auto"), ("ome.zarr", "ome"), ("bare.zarr", "array"):
-        steps = median(3, mode="constant", cval=np.nan)
-        tilepipe.process(source, tmp_path / name, steps, holes=holes, tile=16, layout=layout, **placement)
-        source = tmp_path / name
-        expected = oracle.rank_filter(expected, (1, 3, 3), holes=holes, mode="constant", cval=np.nan)
-        assert main_array(source).dtype == dtype
-        np.testing.assert_array_equal(read_masked(source), expected)
-    tilepipe.process(tmp_path / "in.tif", source, median(3), overwrite=True, nodata="none", **placement)
-    oracle.assert_same_bits(main_array(source)[...], oracle.rank_filter(image, (1, 3, 3)))
-
-
-def test_other_filters_and_types_under_a_mask(tmp_path, run):
-    source, image, present = masked_tiff(tmp_path, "u2")
-    floats = np.where(present, image, np.nan)
-    mean = main_array(run(source, {"filter": "mean", "size": 3}))
-    assert mean.dtype == "f4"
-    np.testing.assert_allclose(mean[0], oracle.window_by_window(floats[0], np.nanmean, 3), 1e-6)
-    highest = oracle.rank_filter(floats, (1, 3, 3), rank=-1)
-    np.testing.assert_array_equal(read_masked(run(source, {"filter": "max", "size": 3, "dtype": "uint16"})), highest)
-    np.testing.assert_array_equal(
-        xarray_data(run(source, {"filter": "rank", "rank": -1, "size": 3, "dtype": "i4"})), highest
-    )
-    with gdal_open(run(source)) as written:
-        assert written.dtypes == ("uint16", "uint16")
-    with pytest.raises(RequestError, match="no value to mark the pixels that are masked"):
-        run(source, median(3, dtype="uint8"))
-    with pytest.raises(RequestError, match="does not fit the image's type, uint16"):
-        run(source, median(3, mode="constant", cval=-1))
-
-
-@pytest.mark.parametrize(("dtype", "nodata"), [("f4", None), ("u1", 7)])
-def test_a_mask_becomes_nodata_where_the_type_has_room(tmp_path, run, dtype, nodata):
-    source, image, present = masked_tiff(tmp_path, dtype, nodata=nodata)
-    floats = np.where(present & (image != nodata), image, np.nan)
-    np.testing.assert_array_equal(xarray_data(run(source)), oracle.rank_filter(floats, (1, 3, 3)))

@@ -80,20 +80,21 @@ def test_each_level_is_the_whole_image_above_it_halved(write_tiff, out, placemen
     image[40:140, 300:777] = image[noise(image.shape, "u1") < 30] = 65535
     options = {"zarr_format": zarr_format, "tile": tile, "nodata": nodata, "pyramid": True}
     tilepipe.process(write_tiff(image, photometric="rgb"), out, median(1), **options, **placement)
-    levels, _ = assert_valid_ome(out)
-    assert [level.data.shape[1:] for level in levels] == [(301, 1203), (151, 602), (76, 301), (38, 151)]
+    levels = [array for _, array in sorted(zarr.open_group(out, mode="r").arrays())]
+    assert [level.shape[1:] for level in levels] == [(301, 1203), (151, 602), (76, 301), (38, 151)]
     expected = np.moveaxis(np.where(image == nodata, np.nan, image), -1, 0)
-    for number, level in enumerate(levels):
-        np.testing.assert_array_equal(level.data.compute(scheduler="threads"), np.nan_to_num(expected, nan=65535))
-        assert (level.scale["x"], level.translation["y"]) == (2**number, (2**number - 1) / 2)
+    for level in levels:
+        np.testing.assert_array_equal(level[...], np.nan_to_num(expected, nan=65535))
         expected = halved_by_numpy(expected).round()
 
 
 def test_only_large_ome_output_gets_a_pyramid_unasked(write_tiff, out):
     for width, options, count in (2048, {}, 1), (2049, {}, 5), (2049, {"pyramid": False}, 1):
         path = write_tiff(noise((5, width)), ome=True)
-        tilepipe.process(path, out, median(3), backend="cpu", overwrite=True, **options)
-        assert len(assert_valid_ome(out)[0]) == count
+        for version in 2, 3:
+            tilepipe.process(path, out, median(3), backend="cpu", overwrite=True, zarr_format=version, **options)
+            placed = [(level.scale["x"], level.translation["y"]) for level in assert_valid_ome(out)[0]]
+            assert placed == [(2**number, (2**number - 1) / 2) for number in range(count)]
 
 
 @given(st.sampled_from(TYPES[1:9]), st.integers(0, 2**32), st.booleans())

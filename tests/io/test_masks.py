@@ -1,0 +1,73 @@
+"""Pixels under a file's mask."""
+
+import numpy as np
+import pytest
+import tifffile
+import zarr
+
+import tilepipe
+from tests import oracle
+from tests.helpers import median, noise
+from tests.io.readers import gdal_open, main_array, write_geotiff, xarray_data
+from tilepipe import RequestError
+
+
+def masked_tiff(folder, dtype, *, is_internal=True, **profile):
+    import rasterio
+
+    image, present = noise((2, 40, 50), dtype), noise((40, 50), "u1") > 60
+    present[10:30, 5:25] = False
+    with rasterio.Env(GDAL_TIFF_INTERNAL_MASK=is_internal):
+        return write_geotiff(folder / "in.tif", image, mask=present, **profile), image, present
+
+
+def read_masked(out):
+    inner = main_array(out)
+    return np.where(zarr.open_array(inner.store_path / "mask", mode="r")[...], inner[...], np.nan)
+
+
+@pytest.mark.parametrize(("dtype", "holes"), [("u1", "keep"), ("i2", "fill"), ("u4", "fill")])
+def test_masked_pixels_are_missing_and_every_value_is_real(tmp_path, placement, dtype, holes):
+    source, image, present = tmp_path / "in.tif", noise((2, 40, 50), dtype), noise((40, 50), "u1") > 60
+    present[10:30, 5:25] = False
+    with tifffile.TiffWriter(source) as writer:
+        writer.write(image, planarconfig="separate", metadata=None)
+        writer.write(present, subfiletype=4, photometric="mask", metadata=None)
+    expected = np.where(present, image, np.nan)
+    for name, layout in ("geo.zarr", "geo"), ("ome.zarr", "ome"), ("bare.zarr", "array"):
+        steps = median(3, mode="constant", cval=np.nan)
+        tilepipe.process(source, tmp_path / name, steps, holes=holes, tile=16, layout=layout, **placement)
+        source = tmp_path / name
+        expected = oracle.rank_filter(expected, (1, 3, 3), holes=holes, mode="constant", cval=np.nan)
+        assert main_array(source).dtype == dtype
+        np.testing.assert_array_equal(read_masked(source), expected)
+    tilepipe.process(tmp_path / "in.tif", source, median(3), overwrite=True, nodata="none", **placement)
+    oracle.assert_same_bits(main_array(source)[...], oracle.rank_filter(image, (1, 3, 3)))
+
+
+def test_other_filters_and_types_under_a_mask(tmp_path, filter_to):
+    source, image, present = masked_tiff(tmp_path, "u2")
+    floats = np.where(present, image, np.nan)
+    mean = main_array(filter_to(source, {"filter": "mean", "size": 3}))
+    assert mean.dtype == "f4"
+    np.testing.assert_allclose(mean[0], oracle.window_by_window(floats[0], np.nanmean, 3), 1e-6)
+    highest = oracle.rank_filter(floats, (1, 3, 3), rank=-1)
+    np.testing.assert_array_equal(
+        read_masked(filter_to(source, {"filter": "max", "size": 3, "dtype": "uint16"})), highest
+    )
+    np.testing.assert_array_equal(
+        xarray_data(filter_to(source, {"filter": "rank", "rank": -1, "size": 3, "dtype": "i4"})), highest
+    )
+    with gdal_open(filter_to(source)) as written:
+        assert written.dtypes == ("uint16", "uint16")
+    with pytest.raises(RequestError, match="no value to mark the pixels that are masked"):
+        filter_to(source, median(3, dtype="uint8"))
+    with pytest.raises(RequestError, match="does not fit the image's type, uint16"):
+        filter_to(source, median(3, mode="constant", cval=-1))
+
+
+@pytest.mark.parametrize(("dtype", "nodata"), [("f4", None), ("u1", 7)])
+def test_a_mask_becomes_nodata_where_the_type_has_room(tmp_path, filter_to, dtype, nodata):
+    source, image, present = masked_tiff(tmp_path, dtype, is_internal=not nodata, nodata=nodata)
+    floats = np.where(present & (image != nodata), image, np.nan)
+    np.testing.assert_array_equal(xarray_data(filter_to(source)), oracle.rank_filter(floats, (1, 3, 3)))
