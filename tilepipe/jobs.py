@@ -81,7 +81,8 @@ def process(
     """
     started = time.perf_counter()
     source, destination = open_source(input, series=series, level=level, array=array), local_path(output)
-    check_output_path(destination, source.path)
+    for part in source.parts:
+        check_output_path(destination, part)
     source, missing = with_missing_marked(source, nodata, holes)
     parsed = parse_steps(steps, source.dtype, missing)
     with contextlib.ExitStack() as stack:

@@ -106,7 +106,7 @@ def test_a_large_image_is_drawn_from_a_lower_level(write_tiff, tmp_path, drawn, 
         ({"region": "0,0,5,5"}, "rows and then columns"),
         ({"region": "200:300,:"}, "100 x 120"),
         ({"planes": ["z=1"]}, "only y and x"),
-        ({"size": 0}, "1 to 8192"),
+        ({"size": 0}, "1 to 4096"),
     ],
 )
 def test_bad_requests(small_tiff, drawn, options, message):

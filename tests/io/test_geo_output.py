@@ -11,6 +11,7 @@ import tilepipe
 from tests import oracle
 from tests.helpers import median, noise
 from tests.io.readers import gdal_open, main_array, write_geotiff, xarray_data
+from tilepipe import RequestError
 from tilepipe.io.opening import open_source
 
 pytestmark = pytest.mark.filterwarnings("ignore::PendingDeprecationWarning", "ignore:Consolidated metadata")
@@ -91,7 +92,9 @@ def test_colours_and_rpcs(tmp_path, filter_to, write_tiff):
 
     numbers = {f"{name}_{part}": 2.5 for name in ("height", "lat", "long", "line", "samp") for part in ("off", "scale")}
     terms = {f"{axis}_{part}_coeff": [0.125] * 20 for axis in ("line", "samp") for part in ("num", "den")}
-    source = write_geotiff(tmp_path / "in.tif", noise((3, 9, 9), "u1"), photometric="rgb", rpcs=RPC(**numbers, **terms))
+    source = write_geotiff(
+        tmp_path / "in.tif", noise((4, 9, 9), "u1"), photometric="rgb", alpha="yes", rpcs=RPC(**numbers, **terms)
+    )
     with gdal_open(source) as given, gdal_open(filter_to(filter_to(source, name="once.zarr"))) as written:
         assert written.colorinterp == given.colorinterp
         assert json.loads(xarray_data(tmp_path / "out.zarr").spatial_ref.rpcs) == given.rpcs.to_dict()
@@ -174,3 +177,46 @@ def test_attributes_that_json_cannot_hold(tmp_path, filter_to):
     zarr.create_array(tmp_path / "in.zarr", data=noise((9, 9)), attributes={"limit": np.nan, "_CRS": 5})
     stored = json.loads((filter_to(tmp_path / "in.zarr") / "zarr.json").read_text(), parse_constant=pytest.fail)
     assert stored["attributes"]["limit"] == "NaN"
+
+
+@pytest.mark.parametrize(("given", "written"), [(2, 3), (3, 2)])
+def test_uneven_coordinates_cf_axes_and_classes(tmp_path, filter_to, given, written):
+    import xarray
+
+    classes = np.where(noise((6, 4), "?"), 10, 90).astype("u1")
+    places = {"rlon": ("rlon", np.arange(6.0) ** 2, {"axis": "X"}), "rlat": ("rlat", np.arange(4.0), {"axis": "Y"})}
+    places["height"] = "rlon", [45.5, np.nan, 1, 2, 3, 4]
+    cover = ("rlon", "rlat"), classes, {"flag_values": [10, 90]}
+    dataset = xarray.Dataset({"cover": cover}, places, {"license": "CC0", "crs": "our own grid"})
+    packed = {"dtype": "int16", "scale_factor": 0.5, "_FillValue": -999}
+    dataset.to_zarr(tmp_path / "in.zarr", zarr_format=given, encoding={"height": packed})
+    out = filter_to(tmp_path / "in.zarr", median(1), pyramid=True, zarr_format=written)
+    data, lower = xarray_data(out), xarray_data(out / "1")
+    oracle.assert_same_bits(data.values, classes.T)
+    np.testing.assert_array_equal(data.height, dataset.height)
+    assert (data.x.values.tolist(), lower.x.values.tolist()) == ([0, 1, 4, 9, 16, 25], [0.5, 6.5, 20.5])
+    assert set(lower.values.flat) <= {10, 90}
+    assert zarr.open_group(out).attrs["license"] == "CC0"
+
+
+def test_a_colour_map_that_gdal_added_later(tmp_path, filter_to):
+    with gdal_open(write_geotiff(tmp_path / "in.tif", noise((1, 9, 9), "u1")), "r+") as image:
+        image.write_colormap(1, {10: (1, 2, 3, 255)})
+        image.update_tags(1, wavelength="665")
+    with gdal_open(filter_to(tmp_path / "in.tif")) as written:
+        assert (written.colorinterp[0].name, written.colormap(1)[10]) == ("palette", (1, 2, 3, 255))
+    assert main_array(tmp_path / "out.zarr").attrs["band_metadata"] == [{"wavelength": "665"}]
+
+
+def test_an_infinite_nodata_in_v3(write_tiff, filter_to):
+    out = filter_to(write_tiff(np.array([[1, -np.inf]], "f4")), nodata=-np.inf, layout="geo", zarr_format=3)
+    np.testing.assert_array_equal(xarray_data(out), [[1, np.nan]])
+    assert open_source(out).nodata == -np.inf
+
+
+def test_no_part_of_the_input_is_overwritten(tmp_path, filter_to):
+    source = write_geotiff(tmp_path / "in.tif", noise((1, 9, 9)))
+    for layout, own, other in ("geo", "data", "x"), ("ome", "0", "1"):
+        store = filter_to(source, layout=layout, pyramid=True)
+        with pytest.raises(RequestError, match="the input"):
+            filter_to(store / own, name=f"out.zarr/{other}")

@@ -186,3 +186,11 @@ def test_a_link_does_not_hide_an_output_inside_the_input(tmp_path):
     (tmp_path / "link").symlink_to(tmp_path / "in.zarr")
     with pytest.raises(RequestError, match="inside the input"):
         tilepipe.process(tmp_path / "in.zarr", tmp_path / "link" / "out.zarr", median(3))
+
+
+def test_overwrite_spares_a_folder_that_is_named_like_a_chunks(run, out):
+    run()
+    (out / "2024").mkdir()
+    (out / "2024" / "thesis.txt").write_text("years of work")
+    with pytest.raises(RequestError, match=r"thesis.txt is no part of a Zarr store"):
+        run(overwrite=True)

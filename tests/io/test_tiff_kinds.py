@@ -192,7 +192,13 @@ def test_a_description_that_claims_more_than_there_is(write_tiff, description):
 
 
 @pytest.mark.parametrize(
-    ("options", "is_staged"), [({}, False), ({"tile": 100}, True), ({"tile": (3, 1500), "batch": 1}, True)]
+    ("options", "is_staged"),
+    [
+        ({}, False),
+        ({"tile": 100}, True),
+        ({"tile": (3, 3001), "batch": 1}, True),
+        ({"tile": (3, 1500), "batch": 1}, True),
+    ],
 )
 def test_each_strip_is_decoded_about_once(write_tiff, tmp_path, monkeypatch, options, is_staged):
     image = noise((300, 3001))
@@ -212,3 +218,87 @@ def test_a_damaged_strip_leaves_nothing_staged(write_tiff, tmp_path):
     with pytest.raises(InputError, match="tile or strip"):
         tilepipe.process(path, tmp_path / "out.zarr", median(3), backend="cpu", tile=100)
     assert not (tmp_path / "out.zarr").exists()
+
+
+@pytest.mark.parametrize(
+    "odd", [{"compression": "lzw"}, {"data": noise((8, 9), "f4")}, {"data": noise((5, 9))}], ids=list
+)
+def test_one_odd_page_among_many_is_not_decoded_like_the_rest(tmp_path, odd):
+    with tifffile.TiffWriter(tmp_path / "in.tif") as writer:
+        for page in range(20):
+            writer.write(**{"data": noise((8, 9), seed=page), "metadata": None} | (odd if page == 3 else {}))
+    with pytest.raises(RequestError, match="2 images"):
+        read(tmp_path / "in.tif")
+    oracle.assert_same_bits(read(tmp_path / "in.tif", series=1), odd.get("data", noise((8, 9), seed=3)))
+
+
+def test_files_of_an_ome_tiff_that_differ_in_codec_are_refused(tmp_path):
+    folder = write_spread(tmp_path / "in", noise((2, 2, 8, 9)), has_companion=False)
+    description = tifffile.tiffcomment(folder / "c1.ome.tif")
+    tifffile.imwrite(folder / "c1.ome.tif", noise((2, 8, 9)), description=description, metadata=None, byteorder=">")
+    with pytest.raises(InputError, match="differ in codec, byte order"):
+        read(folder / "c0.ome.tif")
+
+
+@pytest.mark.parametrize("options", [{"photometric": "minisblack"}, {"interleave": "band"}], ids=str)
+def test_jpeg_bands_that_are_not_ycbcr(tmp_path, options):
+    image = np.broadcast_to(np.array([20, 120, 240], "u1")[:, None, None], (3, 32, 48))
+    pixels = read(write_geotiff(tmp_path / "in.tif", image, compress="jpeg", **options))
+    np.testing.assert_allclose(pixels if "interleave" in options else np.moveaxis(pixels, -1, 0), image, atol=1)
+
+
+@pytest.mark.parametrize("description", ["ImageJ=1.53\nimages=7\nslices=7\n", ome_xml(0, "<Image Name='a & b'/>")])
+def test_a_wrong_description_can_be_set_aside(write_tiff, description):
+    path = write_tiff(noise((8, 9)), description=description, metadata=None)
+    with pytest.raises(InputError, match="--series 0"):
+        read(path)
+    oracle.assert_same_bits(read(path, series=0), noise((8, 9)))
+
+
+@pytest.mark.parametrize(
+    ("text", "nodata"), [("-1.#INF", "-inf"), ("1.#QNAN", "nan"), ("-9999,5", "-9999.5"), ("n/a", "None")]
+)
+def test_spellings_of_nodata(write_tiff, text, nodata):
+    source = open_source(write_tiff(noise((8, 9), "f4"), extratags=[(42113, "s", 0, text, True)]))
+    assert (str(source.nodata), source.unread_missing is None) == (nodata, nodata != "None")
+
+
+def test_only_slides_have_pictures_that_are_passed_over(tmp_path):
+    with tifffile.TiffWriter(tmp_path / "in.tif", ome=True) as writer:
+        for name in "cells", "Overview":
+            writer.write(noise((8, 9)), metadata={"Name": name})
+    with pytest.raises(RequestError, match=r"1: 8 x 9 uint16 Overview"):
+        read(tmp_path / "in.tif")
+
+
+@pytest.mark.parametrize(
+    "numbers", [("-1.5", "-1", "0.25", "0.5", "10"), ("2019-12-31", "2020-01-01", "2020-01-17", "2020-02-02T0915")]
+)
+def test_positions_and_dates_order_a_stack(tmp_path, numbers):
+    image = noise((len(numbers), 8, 9))
+    for number, plane in zip(numbers, image, strict=True):
+        tifffile.imwrite(tmp_path / f"at_{number}.tif", plane, ome=True, metadata={"PhysicalSizeZ": 0.25})
+    oracle.assert_same_bits(read(tmp_path), image)
+    assert open_source(tmp_path).metadata.spacings == {0: (0.25, "micrometer", 0)}
+
+
+@pytest.mark.parametrize("other", [{"crs": "EPSG:32634"}, {"described": {"scales": [2]}}], ids=list)
+def test_maps_of_other_places_or_scales_are_no_stack(tmp_path, other):
+    for number, options in enumerate([{}, other]):
+        write_geotiff(tmp_path / f"{number}.tif", noise((1, 8, 9)), **options)
+    with pytest.raises(InputError, match="georeference or scale"):
+        read(tmp_path)
+
+
+def test_overviews_of_any_factor(tmp_path):
+    with gdal_open(write_geotiff(tmp_path / "in.tif", noise((1, 200, 300))), "r+") as image:
+        image.build_overviews([5, 50])
+    with gdal_open(tmp_path / "in.tif", overview_level=1) as image:
+        oracle.assert_same_bits(read(tmp_path / "in.tif", level=2), image.read(1))
+        assert open_source(tmp_path / "in.tif", level=2).metadata.georeference.transform == image.transform[:6]
+
+
+def test_a_link_keeps_the_sidecars_beside_it(write_tiff, tmp_path):
+    (tmp_path / "map.tif").symlink_to(write_tiff(noise((8, 9))))
+    (tmp_path / "map.tfw").write_text("2\n0\n0\n-2\n101\n199\n")
+    assert open_source(tmp_path / "map.tif").metadata.georeference.transform == (2, 0, 100, 0, -2, 200)

@@ -5,6 +5,7 @@ import zarr
 
 import tilepipe
 from tests.helpers import noise, sample
+from tests.io.readers import write_geotiff
 from tests.oracle import assert_same_bits
 from tilepipe import InputError, RequestError
 from tilepipe.geometry.regions import Region
@@ -107,3 +108,49 @@ def test_a_small_region_across_many_chunks(tmp_path, monkeypatch):
     zarr.create_array(tmp_path / "in.zarr", data=image, chunks=(1, 20, 40))
     region = Region((1, 18, 3), (5, 23, 9))
     assert_same_bits(open_source(tmp_path / "in.zarr").read(region), image[region.slices])
+
+
+@pytest.mark.parametrize(
+    ("attributes", "nodata", "unread"),
+    [
+        ({"missing_value": -999, "_FillValue": -9999}, None, "more than one nodata value, [-999, -9999]"),
+        ({"nodata": None, "_FillValue": -9999}, -9999, None),
+        ({"nodata": "NaN", "missing_value": 5}, 5, None),
+    ],
+)
+def test_several_declarations_of_nodata(tmp_path, attributes, nodata, unread):
+    zarr.create_array(tmp_path / "in.zarr", shape=(9, 9), dtype="f4", attributes=attributes)
+    source = open_source(tmp_path / "in.zarr")
+    assert (source.nodata, source.unread_missing) == (nodata, unread)
+
+
+def test_signed_storage_of_unsigned_values(tmp_path):
+    image = noise((9, 9), "u1")
+    zarr.create_array(tmp_path / "in.zarr", data=image.view("i1"), attributes={"_Unsigned": "true", "_FillValue": -1})
+    assert_same_bits(read(tmp_path / "in.zarr"), image)
+    assert open_source(tmp_path / "in.zarr").nodata == 255
+
+
+@pytest.mark.parametrize("nodata", [None, 7])
+@pytest.mark.parametrize("version", [2, 3])
+def test_gdals_own_stores(tmp_path, version, nodata):
+    import rasterio.shutil
+
+    path = write_geotiff(tmp_path / "in.tif", noise((1, 20, 30)), nodata=nodata)
+    rasterio.shutil.copy(path, tmp_path / "in.zarr", driver="Zarr", FORMAT=f"ZARR_V{version}")
+    source = open_source(tmp_path / "in.zarr")
+    assert_same_bits(read(tmp_path / "in.zarr"), noise((20, 30)))
+    assert source.nodata == nodata
+    np.testing.assert_allclose(
+        source.metadata.georeference.transform, open_source(path).metadata.georeference.transform
+    )
+
+
+def test_axes_that_do_not_match_the_array_cost_only_the_metadata(tmp_path, filter_to):
+    scale = {"path": "0", "coordinateTransformations": [{"type": "scale", "scale": [2] * 5}]}
+    group = zarr.create_group(
+        tmp_path / "in.zarr", attributes={"multiscales": [{"axes": list("tczyx"), "datasets": [scale]}]}
+    )
+    group.create_array("0", data=noise((9, 9)))
+    assert "5 axes for an array of 2" in open_source(tmp_path / "in.zarr").notes[0]
+    assert read(filter_to(tmp_path / "in.zarr")).shape == (9, 9)

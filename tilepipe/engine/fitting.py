@@ -8,14 +8,17 @@ from typing import NamedTuple
 from tilepipe.backends.cpu.tile_shape import scratch_bytes
 from tilepipe.engine.memory import Schedule, idle_bytes, projected_bytes
 from tilepipe.engine.resources import Resources
-from tilepipe.engine.staging import cell_bytes, decodes_of_a_block, staging_for
+from tilepipe.engine.staging import MOST_DECODES, cell_bytes, decodes_of_a_block, staging_for
+from tilepipe.engine.tiling import Tiler
 from tilepipe.errors import RequestError
 from tilepipe.expressions.graph import DType
 from tilepipe.filters.chain import Step
-from tilepipe.geometry.axes import WindowAxes
 from tilepipe.geometry.regions import format_bytes
 from tilepipe.io.source import Source
 from tilepipe.io.staging import Staging
+
+# What TensorStore keeps for each chunk that it is writing.
+_BYTES_A_CHUNK = 4000
 
 
 class Fit(NamedTuple):
@@ -27,7 +30,7 @@ class Fit(NamedTuple):
 def fit_memory(
     schedules: Iterable[Schedule],
     source: Source,
-    axes: WindowAxes,
+    tiler: Tiler,
     steps: Sequence[tuple[Step, DType]],
     result_type: DType,
     resources: Resources,
@@ -36,13 +39,14 @@ def fit_memory(
     is_users_choice: bool,
 ) -> Fit:
     """Each step comes with the type that it is given."""
-    least, idle = math.inf, idle_bytes(resources)
+    least, idle, axes = math.inf, idle_bytes(resources), tiler.axes
     itemsize = max(result_type.itemsize, *(dtype.itemsize for _, dtype in steps))
     staging = staging_for(source, axes, resources.threads, resources.memory_limit - idle)
     for schedule in schedules:
-        is_staged = may_stage and decodes_of_a_block(source, schedule.tiles.cell) > 1
+        is_staged = may_stage and decodes_of_a_block(source, schedule) > MOST_DECODES
         # A thread holds one stored block before and after decoding, and on a CPU the kernels' scratch.
         fixed = 0 if is_staged else 2 * source.decoded_grain_bytes
+        fixed += _BYTES_A_CHUNK * math.prod(schedule.tiles.cell) // math.prod(tiler.chunk(schedule.tiles.cell))
         if resources.backend == "cpu":
             spatial = axes.pick(schedule.tiles.cell, 1)
             shape = (math.prod(schedule.tiles.cell) // math.prod(spatial), *spatial)
@@ -56,7 +60,7 @@ def fit_memory(
         least = min(least, memory)
     remedy = "use fewer --workers or --streams" if resources.workers else "run on fewer cores"
     if is_users_choice:
-        remedy = "use a smaller --tile, --chunk or --batch"
+        remedy = "use a smaller --tile or --batch, or another --chunk"
     if idle < resources.memory_limit < idle + 4 * source.decoded_grain_bytes:
         remedy = f"store it in small tiles: it is compressed in pieces of {format_bytes(source.decoded_grain_bytes)}"
     raise RequestError(

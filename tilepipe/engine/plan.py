@@ -12,7 +12,7 @@ from tilepipe.backends.choice import algorithm_for, check_runs_on
 from tilepipe.engine.fitting import fit_memory
 from tilepipe.engine.memory import Schedule
 from tilepipe.engine.resources import Resources, positive
-from tilepipe.engine.staging import decodes_of_a_block
+from tilepipe.engine.staging import MOST_DECODES, decodes_of_a_block
 from tilepipe.engine.tiling import Tiler
 from tilepipe.errors import RequestError
 from tilepipe.filters.chain import Step, halo_of, pixels_after
@@ -149,14 +149,14 @@ def make_plan(
     schedule, staging, memory = fit_memory(
         tiler.schedules(tile, positive("batch", batch), resources.backend, resources.threads),
         source,
-        spatial,
+        tiler,
         [(step, pixels[done][0]) for done, step in enumerate(steps)],
         dtype,
         resources,
         may_stage=math.prod(source.shape) * (source.dtype.itemsize + dtype.itemsize) < free,
         is_users_choice=bool(sizes or batch),
     )
-    is_categorical = metadata.colors == "palette" or marked.true_type(dtype).kind == "b" or _gives_classes(records)
+    is_categorical = carrying.holds_classes(metadata, records) or marked.true_type(dtype).kind == "b"
     layout = choice.layout(schedule.tiles, tiler.chunk(schedule.tiles.cell), dtype, marked, is_categorical)
     notes = [*source.notes, *guesses, *z_guess, *choice.notes, *contradicted, *outdated, *losses(layout, metadata)]
     return Plan(
@@ -174,13 +174,8 @@ def make_plan(
         resources=resources,
         algorithms=tuple(algorithm_for(step, *pixels[done], resources.device) for done, step in enumerate(steps)),
         memory_bytes=memory,
-        notes=(*notes, *_check_storage(source, output, layout, staging, free)),
+        notes=(*notes, *_check_storage(source, output, layout, schedule, staging, free)),
     )
-
-
-def _gives_classes(steps: list[dict[str, Any]]) -> bool:
-    last = max((done for done, step in enumerate(steps) if step["filter"] == "majority"), default=None)
-    return last is not None and carrying.picks_pixels(steps[last:])
 
 
 def _disk_bytes(layout: Layout, staging: Staging | None) -> int:
@@ -188,7 +183,9 @@ def _disk_bytes(layout: Layout, staging: Staging | None) -> int:
     return size + (0 if staging is None else math.prod(staging.array.shape) * staging.array.dtype.itemsize)
 
 
-def _check_storage(source: Source, output: Path, layout: Layout, staging: Staging | None, free: int) -> list[str]:
+def _check_storage(
+    source: Source, output: Path, layout: Layout, schedule: Schedule, staging: Staging | None, free: int
+) -> list[str]:
     """Refuses what cannot be stored, and gives notes on what may be slow or may not fit."""
     array, size, notes = layout.levels[0], _disk_bytes(layout, staging), []
     if math.prod(array.chunk) * array.dtype.itemsize >= 2**31:
@@ -201,11 +198,11 @@ def _check_storage(source: Source, output: Path, layout: Layout, staging: Stagin
         )
     if size > free:
         notes.append(f"the output may not fit: {format_bytes(size)} before compression, {format_bytes(free)} free")
-    repeats, block = decodes_of_a_block(source, layout.tiles.cell), format_shape(source.grain)
+    repeats, block = decodes_of_a_block(source, schedule), format_shape(source.grain)
     if staging is not None:
-        notes.append(f"the input's blocks of {block} are larger than a tile, so it is first copied into small chunks")
-    elif repeats > 1:
         notes.append(
-            f"each block of {block} is decoded about {repeats} times, for want of disk space to stage the input"
+            f"the input's blocks of {block} would each be decoded several times, so it is first copied into small chunks"
         )
+    elif repeats > MOST_DECODES:
+        notes.append(f"each block of {block} is decoded about {repeats:.0f} times, for want of disk space to stage it")
     return notes

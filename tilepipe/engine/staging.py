@@ -2,20 +2,33 @@
 
 import math
 
+from tilepipe.engine.memory import Schedule
 from tilepipe.geometry.axes import WindowAxes
-from tilepipe.geometry.regions import Shape, ceil_div, round_up
+from tilepipe.geometry.regions import ceil_div, round_up
 from tilepipe.io.layouts.storage import StoredArray, parse_codec
 from tilepipe.io.source import Source
 from tilepipe.io.staging import STAGING_FOLDER, Staging
 
+# Past this, staging costs less than the decoding that it saves.
+MOST_DECODES = 1.6
 _CELL_PIXELS, _CHUNK_PIXELS = 2**22, 2**16
 # As it was read, decoded, gathered and encoded.
 COPIES_OF_A_CELL = 4
 
 
-def decodes_of_a_block(source: Source, tile: Shape) -> int:
+def decodes_of_a_block(source: Source, schedule: Schedule) -> float:
     """About how many tiles read each stored block."""
-    return 1 if source.is_raw else math.prod(map(ceil_div, source.grain, tile))
+    if source.is_raw:
+        return 1
+    cell = schedule.tiles.cell
+    decodes = float(math.prod(map(ceil_div, source.grain, cell)))
+    cut = [axis for axis, halo in enumerate(schedule.halo) if halo and source.grain[axis] < source.shape[axis]]
+    if len(cut) == 1 and sum(map(bool, schedule.halo)) == 2:
+        # For its halo, a batch decodes whole strips of its neighbours. Small chunks would not help a tiled input so.
+        (axis,) = cut
+        batches = ceil_div(schedule.tiles.counts[axis], schedule.batch[axis])
+        decodes += 2 * (batches - 1) * round_up(schedule.halo[axis], source.grain[axis]) / source.shape[axis]
+    return decodes
 
 
 def staging_for(source: Source, axes: WindowAxes, threads: int, memory: int) -> Staging:

@@ -187,6 +187,7 @@ def _marked(
         return (value, is_hole), None
     else:
         what = f"nodata ({nodata})" if around.missing.masked_type is None else "masked"
+        name = "the filter" if name == "convert" else name  # a step that the user never named
         raise RequestError(
             f"{name} would give {dtype}, which has no value to mark the pixels that are {what}; "
             "ask for float32 (--dtype, or output= in Python)"

@@ -35,7 +35,7 @@ def name_axes(shape: Shape, stated: Sequence[str | None], override: str | None) 
         raise RequestError(f"cannot tell y and x among the axes {', '.join(names)}; name them, as in --axes cyx")
     for role, axis in zip(reversed(lacking), reversed(unknown), strict=False):
         names[axis] = role
-    if lacking and len(shape) > 2:
+    if lacking and (len(shape) > 2 or any(stated)):
         notes.append(f"taking the axes of {format_shape(shape)} to be {', '.join(names)}; --axes overrules this")
     return tuple(names), tuple(notes)
 

@@ -12,10 +12,13 @@ from tilepipe.errors import RequestError
 Number = int | float
 
 
-def native_type(dtype: np.dtype[Any]) -> np.dtype[Any]:
+def native_type(dtype: np.dtype[Any], holder: str | None = None) -> np.dtype[Any]:
     """`dtype` in this machine's byte order, if tilepipe can filter it."""
     if dtype.kind not in "biuf" or dtype.itemsize > 8:
-        raise RequestError(f"pixels of type {dtype} cannot be filtered; use bool, integers, or floats up to float64")
+        where = "" if holder is None else f", as in {holder},"
+        raise RequestError(
+            f"pixels of type {dtype}{where} cannot be filtered; use bool, integers, or floats up to float64"
+        )
     return np.dtype(f"{dtype.kind}{dtype.itemsize}")
 
 

@@ -46,7 +46,9 @@ def draw_preview(
     values = _sampled(image, choice, view, None if image.source.unread_missing else "auto")
     ranges = painting.ranges_of(values, are_alike=_is_colour(image, view))
     panels = [_painted(image, view, values, ranges)]
-    if record is not None and with_input:
+    del values
+    # Under other names for the axes, the input would not match.
+    if record is not None and with_input and axes is None:
         try:
             panels.insert(0, _input_panel(record, view, ranges if keeps_levels(record["steps"]) else None))
         except TilepipeError as error:
@@ -121,7 +123,7 @@ def _sampled(image: Opened, choice: dict[str, Any], view: View, nodata: object) 
 
 
 def _is_colour(image: Opened, view: View) -> bool:
-    return len(channels_of(image, view)) == 3 and image.metadata.colors == "rgb"
+    return len(channels_of(image, view)) == 3 and image.metadata.is_rgb
 
 
 def _painted(image: Opened, view: View, values: NDArray[Any], ranges: painting.Ranges) -> NDArray[np.uint8]:

@@ -13,7 +13,7 @@ from tilepipe.geometry.regions import Region, Shape, format_shape
 from tilepipe.inspection.opened import Opened
 from tilepipe.io.metadata import GEOSPATIAL
 
-_LEAST_SIDE, _MOST_SIDE = 256, 8192
+_LEAST_SIDE, _MOST_SIDE = 256, 4096
 _MOST_BLENDED = 6
 
 
@@ -60,10 +60,11 @@ def _parse_region(text: str, lengths: Shape) -> Region:
 def _planes(image: Opened, asked: Sequence[str]) -> dict[int, range]:
     shape, roles = image.source.shape, list(map(role_of, image.names))
     others = [axis for axis, role in enumerate(roles) if role not in ("y", "x")]
-    planes = {axis: range(first := shape[axis] // 2 * (roles[axis] in ("z", None)), first + 1) for axis in others}
+    firsts = {axis: shape[axis] // 2 if roles[axis] in ("z", None) else 0 for axis in others}
+    planes = {axis: range(first, first + 1) for axis, first in firsts.items()}
     if channel_axes := [axis for axis in others if roles[axis] == "c"]:
         last, metadata = channel_axes[-1], image.metadata
-        most = 3 if metadata.colors == "rgb" else 1 if metadata.domain == GEOSPATIAL else _MOST_BLENDED
+        most = 3 if metadata.is_rgb else 1 if metadata.domain == GEOSPATIAL else _MOST_BLENDED
         planes[last] = range(min(shape[last], most))
     for text in (part for each in asked for part in each.split(",")):
         name, _, index = (part.strip() for part in text.partition("="))

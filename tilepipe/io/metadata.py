@@ -91,16 +91,28 @@ class Metadata:
     name: str | None = None
     spacings: Mapping[int, Spacing] = field(default_factory=dict)
     channels: tuple[Channel, ...] = ()
-    colors: str | None = None  # "rgb", "palette" or "min-is-white"
+    colors: str | None = None  # "rgb", "rgba", "palette" or "min-is-white"
     palette: tuple[tuple[int, int, int], ...] = ()  # 16 bits each, as in TIFF
     scalings: tuple[Scaling, ...] = ()
     georeference: Georeference | None = None
     coordinates: tuple[Coordinate, ...] = ()
     attributes: Mapping[str, Any] = field(default_factory=dict)
+    group_attributes: Mapping[str, Any] = field(default_factory=dict)
+    plane_step: Spacing | None = None  # what a lone plane says of the stack that it belongs to
 
     def __reduce__(self) -> tuple[Any, ...]:
         """It stays with the client: it can be large, and workers have no use for it."""
         return Metadata, ()
+
+    def __deepcopy__(self, memo: object) -> "Metadata":
+        return self
+
+    def __copy__(self) -> "Metadata":
+        return self
+
+    @property
+    def is_rgb(self) -> bool:
+        return self.colors in ("rgb", "rgba")
 
     @property
     def eight_bit_palette(self) -> list[tuple[int, ...]]:
@@ -153,6 +165,12 @@ def make_spacing(step: Any, unit: str | None, origin: Any = 0.0) -> Spacing | No
     if step is None or not 0 < abs(float(step)) < math.inf or not math.isfinite(float(origin)):
         return None
     return Spacing(float(step), unit, float(origin))
+
+
+def with_spacings(metadata: Metadata, spacings: Mapping[str, Spacing | None], axes: str) -> Metadata:
+    """`spacings` and `axes` name axes by tifffile's capital letters."""
+    by_axis = {axes.index(axis): spacing for axis, spacing in spacings.items() if spacing and axis in axes}
+    return replace(metadata, spacings=by_axis, plane_step=None if "Z" in axes else spacings.get("Z"))
 
 
 def make_window(start: Any, end: Any) -> tuple[float, float] | None:

@@ -31,11 +31,12 @@ def is_zarr(path: Path) -> bool:
 
 def open_source(path: PathLike, *, series: int | None = None, level: int = 0, array: str | None = None) -> Source:
     """The format is told by content, not by suffix."""
-    location = local_path(path)
+    location = _input_path(path)
     try:
         source = _open(location, series, level, array)
     except FileNotFoundError as error:
-        raise InputError(f"{error.filename or location} does not exist; check the path") from error
+        hint = "; only its last part may be a pattern" if re.search(r"[*?]", str(location.parent)) else ""
+        raise InputError(f"{error.filename or location} does not exist; check the path{hint}") from error
     except OSError as error:
         raise InputError(f"cannot read {location}: {first_line(error)}") from error
     if 0 in source.shape:
@@ -46,6 +47,17 @@ def open_source(path: PathLike, *, series: int | None = None, level: int = 0, ar
             "its header may be damaged"
         )
     return source
+
+
+def _input_path(path: PathLike) -> Path:
+    """A link to a file stays one if sidecars lie beside it, or may: they are found by the file's name."""
+    from tilepipe.io.tiff.gdal import sidecars
+
+    resolved, given = local_path(path), Path(os.path.expanduser(path))  # noqa: PTH111
+    if not os.path.isfile(resolved):  # noqa: PTH113  # never raises
+        return resolved
+    link = local_path(given.parent) / given.name
+    return link if link.name != resolved.name or sidecars(link) or os.path.lexists(f"{link}.msk") else resolved
 
 
 def _open(path: Path, series: int | None, level: int, array: str | None) -> Source:
@@ -80,4 +92,6 @@ def _open_file(path: Path, series: int | None, level: int) -> Source:
         return open_tiff(first_file_of(path), series, level)
     if path.name in (*ZARR_METADATA, ".zattrs", ".zmetadata"):
         raise InputError(f"{path} is a file of a Zarr store; give the store's folder, {path.parent}")
+    if start[:2] == b"PK":
+        raise InputError(f"{path} is a zip file; unpack it, and give the Zarr store or TIFF file inside")
     raise InputError(f"{path} is not a TIFF file; tilepipe reads TIFF files, folders of them and Zarr stores")

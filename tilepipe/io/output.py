@@ -200,6 +200,13 @@ def _foreign_entry(store: Path) -> Path | None:
                 return stranger
         elif not _STORE_ENTRY.fullmatch(entry.name) and not (entry.name == MASK_FOLDER and is_zarr(entry)):
             return entry
+        elif entry.is_dir() and not _is_run_folder(entry):
+            # A folder of the user's may have a name like that of a folder of chunks.
+            strangers = (
+                path for path in entry.rglob("*") if not _STORE_ENTRY.fullmatch(path.name.removesuffix(".__lock"))
+            )
+            if (stranger := next(strangers, None)) is not None:
+                return stranger
     return None
 
 

@@ -39,6 +39,11 @@ class Source(ABC):
     def read(self, region: Region) -> NDArray[Any]:
         """The pixels of `region`, which lies inside the image. Several threads may call this at once."""
 
+    @property
+    def parts(self) -> tuple[Path, ...]:
+        """The files and folders that the image is made of, which no output may touch."""
+        return (self.path.resolve(),)
+
     def read_mask(self, region: Region) -> NDArray[np.bool_]:
         """True where the mask hides a pixel. It broadcasts to the region's shape."""
         return np.zeros((), bool)

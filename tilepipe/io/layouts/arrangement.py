@@ -24,8 +24,10 @@ class Arrangement:
         """The input's axes that a tile must span, if it is to be a box in the output too."""
         return tuple(axis for group in self.groups for axis in group[1:])
 
-    def axis_of(self, role: str) -> int | None:
-        return next((axis for axis, name in enumerate(self.names) if role_of(name) == role), None)
+    @property
+    def yx(self) -> tuple[int, int]:
+        roles = list(map(role_of, self.names))
+        return roles.index("y"), roles.index("x")
 
     def shape(self, shape: Sequence[int]) -> Shape:
         return tuple(math.prod(shape[axis] for axis in group) for group in self.groups)

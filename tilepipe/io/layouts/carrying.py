@@ -31,6 +31,13 @@ def keeps_levels(steps: Sequence[StepRecord]) -> bool:
     return all(step["filter"] in _PICK_A_PIXEL + _AVERAGE or math.isclose(step.get("total", 0), 1) for step in steps)
 
 
+def holds_classes(metadata: Metadata, steps: Sequence[StepRecord]) -> bool:
+    """Whether a mean of the result's values has no meaning. `metadata` is the result's."""
+    majorities = [done for done, step in enumerate(steps) if step["filter"] == "majority"]
+    is_declared = metadata.colors == "palette" or not metadata.attributes.keys().isdisjoint(_OF_THE_CLASSES)
+    return is_declared or bool(majorities and picks_pixels(steps[majorities[-1] :]))
+
+
 def named(metadata: Metadata, shape: Shape, stated: Sequence[str | None], names: Names) -> tuple[Metadata, list[str]]:
     """Without what the axes' final names contradict, with a note on each such thing."""
     roles, notes = list(map(role_of, names)), []
@@ -54,7 +61,7 @@ def named(metadata: Metadata, shape: Shape, stated: Sequence[str | None], names:
     if is_moved and metadata.georeference is not None:
         notes.append("y and x are not the input's own, so the output will not carry its georeference")
         metadata = replace(metadata, georeference=None, domain=None)
-    colors = None if metadata.colors == "rgb" and count < 3 else metadata.colors
+    colors = None if metadata.is_rgb and count < 3 else metadata.colors
     if colors is None and stated[-1] is None and roles[-1] == "c" and shape[-1] in (3, 4):
         colors = "rgb"
     return replace(metadata, spacings=spacings, channels=channels, colors=colors), notes

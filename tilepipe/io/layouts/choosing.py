@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -50,10 +51,13 @@ class LayoutChoice:
         shape, cell, chunk = map(arrangement.shape, (tiles.shape, tiles.cell, chunk))
         fill = self.fill_value(stored_type, missing.nodata if stored_type == dtype else None)
         # GDAL reads shards only from 3.13.
-        storage = fill, self.zarr_format, self.zarr_format == 3 and self.name != "geo", self.codec
+        is_sharded = self.zarr_format == 3 and self.name != "geo"
+        stored = partial(StoredArray, dtype=stored_type, axis_names=arrangement.names, fill=fill, codec=self.codec)
         levels = []
         for level in range(self.level_count):
-            levels.append(StoredArray(self._path(level), shape, cell, chunk, stored_type, arrangement.names, *storage))
+            levels.append(
+                stored(self._path(level), shape, cell, chunk, zarr_format=self.zarr_format, is_sharded=is_sharded)
+            )
             is_halved = [role_of(name) in ("y", "x") for name in arrangement.names]
             shape = tuple(ceil_div(length, 1 + halves) for length, halves in zip(shape, is_halved, strict=True))
             chunk = tuple(map(min, chunk, shape))

@@ -6,6 +6,7 @@ from typing import Any
 
 from tilepipe.geometry.pixels import json_number
 from tilepipe.io.layouts import geo, ome
+from tilepipe.io.layouts.carrying import keeps_levels
 from tilepipe.io.layouts.layout import Layout
 from tilepipe.io.layouts.storage import Documents, group_documents
 from tilepipe.io.metadata import OWN_ATTRIBUTE, Metadata
@@ -13,21 +14,23 @@ from tilepipe.io.metadata import OWN_ATTRIBUTE, Metadata
 
 def describe_output(layout: Layout, metadata: Metadata, record: dict[str, Any], folder: Path) -> Documents:
     """`folder` holds all the pixels. Coordinate arrays are written into it."""
-    y, x = (layout.arrangement.axis_of(role) or 0 for role in "yx")
+    y, x = layout.arrangement.yx
     documents: Documents = {}
-    root: dict[str, Any] = {"tilepipe": record}
+    root: dict[str, Any] = {**metadata.group_attributes, "tilepipe": record}
     for level, array in enumerate(layout.levels):
         own = metadata.coarser([2**level if axis in (y, x) else 1 for axis in range(len(array.shape))], y, x)
         attributes = _array_attributes(layout, level, own)
         if layout.name == "geo":
             documents |= geo.level_documents(layout, level, own, attributes, {} if level else root, folder)
         else:
-            documents |= array.documents({**attributes, **(root if layout.name == "array" else {})})
+            documents |= array.documents({**root, **attributes} if layout.name == "array" else attributes)
         if layout.has_mask:
             documents |= layout.mask_of(level).documents({})
     if layout.name == "ome":
         documents |= group_documents(
-            "", layout.levels[0].zarr_format, ome.image_attributes(layout, metadata, folder) | root
+            "",
+            layout.levels[0].zarr_format,
+            ome.image_attributes(layout, metadata, folder, keeps_levels(record["steps"])) | root,
         )
     return documents
 

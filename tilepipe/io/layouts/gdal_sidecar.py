@@ -1,4 +1,4 @@
-"""GDAL's own sidecar, for what it reads from no Zarr attribute: control points, band names and colours."""
+"""GDAL's own sidecar, for what it reads from no Zarr attribute: control points, band names and colour maps."""
 
 from pathlib import Path
 from xml.etree.ElementTree import Element, ElementTree, SubElement
@@ -6,8 +6,6 @@ from xml.etree.ElementTree import Element, ElementTree, SubElement
 from tilepipe.io.layouts.storage import StoredArray
 from tilepipe.io.metadata import ControlPoint, Georeference, Metadata
 from tilepipe.io.output import sync_tree
-
-_RGB = ("Red", "Green", "Blue")
 
 
 def write_sidecar(array: StoredArray, metadata: Metadata, folder: Path) -> None:
@@ -17,14 +15,11 @@ def write_sidecar(array: StoredArray, metadata: Metadata, folder: Path) -> None:
     view = SubElement(root, "DerivedDataset", name=f"AsClassicDataset({ndim - 1},{ndim - 2}) view of /data")
     dataset = SubElement(view, "PAMDataset")
     _add_place(dataset, metadata.georeference or Georeference(), *array.shape[-2:])
-    for number in range(array.shape[0] if array.axis_names[:-2] == ("band",) else ndim == 2):
+    for number in range(band_count(array)):
         band = Element("PAMRasterBand", band=str(number + 1))
         if metadata.channels and (name := metadata.channels[number].name):
             SubElement(band, "Description").text = "".join(filter(str.isprintable, name))
-        if metadata.colors == "rgb" and number < len(_RGB):
-            SubElement(band, "ColorInterp").text = _RGB[number]
         if metadata.palette:
-            SubElement(band, "ColorInterp").text = "Palette"
             table = SubElement(band, "ColorTable")
             for red, green, blue in metadata.eight_bit_palette:
                 SubElement(table, "Entry", c1=str(red), c2=str(green), c3=str(blue), c4="255")
@@ -34,6 +29,13 @@ def write_sidecar(array: StoredArray, metadata: Metadata, folder: Path) -> None:
         path.parent.mkdir(parents=True, exist_ok=True)
         ElementTree(root).write(path, "utf-8")
         sync_tree(path)
+
+
+def band_count(array: StoredArray) -> int:
+    """0 where GDAL's bands are not the channels."""
+    if len(array.shape) == 2:
+        return 1
+    return array.shape[0] if array.axis_names[:-2] == ("band",) else 0
 
 
 def _add_place(dataset: Element, place: Georeference, height: int, width: int) -> None:

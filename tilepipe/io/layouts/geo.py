@@ -4,9 +4,11 @@ GDAL opens a store as an image only if it finds one array of two or more axes. S
 its own, which the consolidated metadata of the root does not list.
 """
 
+import base64
 import itertools
 import json
 import math
+import struct
 import warnings
 from collections.abc import Mapping
 from pathlib import Path
@@ -15,13 +17,17 @@ from typing import Any
 import numpy as np
 import zarr
 
-from tilepipe.io.layouts.gdal_sidecar import write_sidecar
+from tilepipe.geometry.pixels import Number
+from tilepipe.io.layouts.gdal_sidecar import band_count, write_sidecar
 from tilepipe.io.layouts.layout import Layout
 from tilepipe.io.layouts.storage import Documents, group_documents, joined
 from tilepipe.io.metadata import Coordinate, Georeference, Metadata
 from tilepipe.io.output import sync_tree
+from tilepipe.io.zarr.conventions import declared_nodata
+from tilepipe.io.zarr.nodes import open_node
 
 _MAPPING = "spatial_ref"
+_COLOR_ROLES = {"rgb": ("Red", "Green", "Blue"), "rgba": ("Red", "Green", "Blue", "Alpha"), "palette": ("Palette",)}
 # rioxarray knows them only by these names.
 _CONVENTIONS = {
     "proj:": "f17cb550-5864-4468-aeb7-f3180cfb622f",
@@ -49,8 +55,11 @@ def level_documents(
     if any(channel.name for channel in metadata.channels):
         names = [channel.name or "" for channel in metadata.channels]
         attributes["long_name"] = names if len(names) > 1 else names[0]
-    if array.zarr_format == 3 and layout.nodata is not None and math.isfinite(layout.nodata):
-        attributes["missing_value"] = layout.nodata  # xarray does not take v3's fill value for it
+    if (roles := _COLOR_ROLES.get(metadata.colors or "")) and len(roles) <= band_count(array):
+        listed = [*roles, *["Undefined"] * (band_count(array) - len(roles))]
+        attributes["COLOR_INTERPRETATION"] = listed[0] if len(array.shape) == 2 else listed
+    if array.zarr_format == 3:
+        attributes.update(_missing_in_v3(layout.nodata))
     group = {**conventions, **({"multiscales": _multiscales(layout)} if not level and len(layout.levels) > 1 else {})}
     documents = array.documents(attributes) | group_documents(
         path, array.zarr_format, {**group, **_listed(group), **root}
@@ -61,6 +70,15 @@ def level_documents(
             stored[name] = json.loads((folder / path / name).read_bytes())
         documents[joined(path, ".zmetadata")] = {"zarr_consolidated_format": 1, "metadata": stored}
     return documents
+
+
+def _missing_in_v3(nodata: Number | None) -> dict[str, Any]:
+    """xarray does not take v3's fill value for nodata."""
+    if nodata is None or math.isnan(nodata):
+        return {}
+    if math.isinf(nodata):
+        return {"_FillValue": base64.b64encode(struct.pack("<d", nodata)).decode()}
+    return {"missing_value": nodata}
 
 
 def _geozarr(place: Georeference, dimensions: tuple[str, ...]) -> dict[str, Any]:
@@ -100,13 +118,18 @@ def _write_coordinates(layout: Layout, level: int, metadata: Metadata, folder: P
             options["attributes"] = {**attributes, "_ARRAY_DIMENSIONS": dimensions}
         else:
             options.update(attributes=attributes, dimension_names=dimensions)
-        options.update(zarr_format=array.zarr_format, fill_value=None, config={"write_empty_chunks": True})
+        options.setdefault("fill_value", None)
+        options.update(zarr_format=array.zarr_format, config={"write_empty_chunks": True})
         return zarr.create_array(folder / name, **options)
 
     with warnings.catch_warnings(action="ignore"):  # that the specification lacks a type for text
         for each in metadata.coordinates:
-            if each.name not in ("data", _MAPPING) and not (level and {y, x} & set(each.dimensions)):
-                _copy(each, create)
+            if each.name in ("data", _MAPPING):
+                continue
+            if not (level and {y, x} & set(each.dimensions)):
+                _copy(each, array.zarr_format, create)
+            elif place.transform is None and each.name in (y, x):
+                _average(each, 2**level, create)
         for name, axis in (x, "X"), (y, "Y"):
             if name not in written and place.transform is not None and not place.is_rotated:
                 step, edge = place.transform[0:3:2] if axis == "X" else place.transform[4:6]
@@ -119,11 +142,25 @@ def _write_coordinates(layout: Layout, level: int, metadata: Metadata, folder: P
     return written
 
 
-def _copy(coordinate: Coordinate, create: Any) -> None:
-    source = zarr.open_array(coordinate.path, mode="r")
-    skipped = ("_ARRAY_DIMENSIONS", "_FillValue", "bounds")
-    attributes = {key: value for key, value in source.attrs.asdict().items() if key not in skipped}
-    layout = {"shape": source.shape, "chunks": source.chunks, "dtype": source.metadata.dtype}
+def _attributes_of(source: Any) -> dict[str, Any]:
+    skipped = ("_ARRAY_DIMENSIONS", "_FillValue", "missing_value", "bounds")
+    return {key: value for key, value in source.attrs.asdict().items() if key not in skipped}
+
+
+def _average(coordinate: Coordinate, factor: int, create: Any) -> None:
+    source = open_node(coordinate.path)
+    if source.dtype.kind in "iuf":
+        starts = np.arange(0, source.shape[0], factor)
+        means = np.add.reduceat(source[...].astype(float), starts) / np.diff(starts, append=source.shape[0])
+        create(coordinate.name, coordinate.dimensions, _attributes_of(source), data=means)
+
+
+def _copy(coordinate: Coordinate, zarr_format: int, create: Any) -> None:
+    source = open_node(coordinate.path)
+    is_number = source.dtype.kind in "iuf"
+    nodata = declared_nodata(coordinate.path, source, is_ome=False)[0] if is_number else None
+    attributes = {**_attributes_of(source), **(_missing_in_v3(nodata) if zarr_format == 3 else {})}
+    layout = {"shape": source.shape, "chunks": source.chunks, "dtype": source.metadata.dtype, "fill_value": nodata}
     copy = create(coordinate.name, coordinate.dimensions, attributes, **layout)
     for index in np.ndindex(source.cdata_shape[:1]):
         rows = tuple(

@@ -60,7 +60,7 @@ class Layout:
 
     def write_lower_cell(self, folder: Path, level: int, cell: Region) -> None:
         """From the level above, a quarter at a time: that is about one tile of it."""
-        axes = [self.arrangement.axis_of(role) or 0 for role in "yx"]
+        axes = self.arrangement.yx
         factors = [2 if axis in axes else 1 for axis in range(len(cell.shape))]
         pixels, above = np.empty(cell.shape, self.held_type), Region.whole(self.levels[level - 1].shape)
         for part in Grid(cell.shape, tuple(map(ceil_div, self.levels[level].cell, factors))):

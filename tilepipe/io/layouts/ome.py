@@ -17,7 +17,8 @@ _PATCH_SIDE, _MOST_SAMPLED_CHANNELS = 2048, 64
 _MOST_SHOWN_CHANNELS = 6
 
 
-def image_attributes(layout: Layout, metadata: Metadata, folder: Path) -> dict[str, Any]:
+def image_attributes(layout: Layout, metadata: Metadata, folder: Path, is_level: bool) -> dict[str, Any]:
+    """`is_level` says that the result has the input's levels."""
     names = layout.arrangement.names
     spacings = [metadata.spacings.get(axis, Spacing(1.0)) for axis in range(len(names))]
     axes = [
@@ -33,26 +34,26 @@ def image_attributes(layout: Layout, metadata: Metadata, folder: Path) -> dict[s
     pyramid = {"name": metadata.name or "", "axes": axes, "datasets": datasets}
     if len(datasets) > 1:
         pyramid["type"] = "mode" if layout.is_categorical else "mean"
-    rendering = _rendering(layout, metadata, folder)
+    rendering = _rendering(layout, metadata, folder, is_level)
     if layout.levels[0].zarr_format == 2:
         return {"multiscales": [{"version": "0.4", **pyramid}], "omero": {"version": "0.4", **rendering}}
     return {"ome": {"version": "0.5", "multiscales": [pyramid], "omero": rendering}}
 
 
-def _rendering(layout: Layout, metadata: Metadata, folder: Path) -> dict[str, Any]:
+def _rendering(layout: Layout, metadata: Metadata, folder: Path, is_level: bool) -> dict[str, Any]:
     array = layout.levels[0]
     lengths = dict(zip(array.axis_names, array.shape, strict=True))
     count, channels = lengths.get("c", 1), []
     shown = 0.0, 1.0
     for number, color in enumerate(channel_colors(metadata, count)):
         channel = metadata.channels[number] if metadata.channels else Channel()
-        if metadata.colors == "rgb" and array.dtype == np.uint8:
-            shown = 0.0, 255.0
+        if metadata.is_rgb and array.dtype == np.uint8 and is_level:
+            shown = channel.window or (0.0, 255.0)
         elif channel.window is not None or number < _MOST_SAMPLED_CHANNELS:
             shown = channel.window or _sampled_range(layout, number, folder)
         limits = (np.iinfo(array.dtype).min, np.iinfo(array.dtype).max) if array.dtype.kind in "iu" else shown
         start, end = (float(min(max(value, limits[0]), limits[1])) for value in shown)
-        is_alpha = metadata.colors == "rgb" and count == 4 and number == 3
+        is_alpha = metadata.is_rgb and count == 4 and number == 3
         channels.append(
             {
                 **({"label": channel.name} if channel.name else {}),

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from tilepipe.geometry.pixels import Number
+from tilepipe.geometry.regions import Shape
 from tilepipe.io.metadata import Metadata
 from tilepipe.io.source import noting_failure
 from tilepipe.io.tiff import gdal
@@ -24,13 +25,13 @@ class Description(NamedTuple):
     notes: list[str]
 
 
-def describe_image(path: Path, file: Any, series: int, level: int) -> Description:
+def describe_image(path: Path, file: Any, series: int, shape: Shape) -> Description:
+    """For the level that has `shape`."""
     base = file.series[series]
     page, metadata, nodata = base.keyframe, Metadata(), None
     notes: list[str] = []
     with noting_failure("pixel size and channels", notes):
-        is_ome = base.kind == "ome"
-        metadata = ome_metadata(file.ome_metadata, series, base.axes) if is_ome else microscopy_metadata(file, base)
+        metadata = _ome(file, series) if base.kind == "ome" else microscopy_metadata(file, base)
     if gdal.has_geo_tags(page) or gdal.sidecars(path):
         with noting_failure("georeference", notes):
             geo, nodata = gdal.geo_metadata(path, page)
@@ -42,7 +43,10 @@ def describe_image(path: Path, file: Any, series: int, level: int) -> Descriptio
                 channels=geo.channels or metadata.channels,
                 scalings=geo.scalings or metadata.scalings,
             )
-    colors = _COLORS.get(page.photometric)
+    # GDAL may add a colour map and leave the photometric tag as it was.
+    is_mapped = page.photometric == 1 and page.colormap is not None and gdal.has_geo_tags(page)
+    colors = "palette" if is_mapped else _COLORS.get(page.photometric)
+    colors = "rgba" if colors == "rgb" and tuple(page.extrasamples) in ((1,), (2,)) else colors
     has_palette = colors == "palette" and page.colormap is not None
     metadata = replace(
         metadata, colors=colors, palette=tuple(map(tuple, page.colormap.T.tolist())) if has_palette else ()
@@ -50,11 +54,19 @@ def describe_image(path: Path, file: Any, series: int, level: int) -> Descriptio
     notes += [_NOTES[colors]] if colors in _NOTES else []
     if page.tags.valueof("Orientation", 1) != 1:
         notes.append("the file's orientation tag is ignored: rows and columns are taken as they are stored")
-    if level:
-        sides = zip(base.shape, base.levels[level].shape, strict=True)
+    if shape != base.shape:
+        sides = zip(base.shape, shape, strict=True)
         factors = [_factor(whole, part, is_exact=metadata.georeference is not None) for whole, part in sides]
         metadata = metadata.coarser(factors, base.axes.rfind("Y"), base.axes.rfind("X"))
     return Description(metadata, nodata, notes)
+
+
+def _ome(file: Any, series: int) -> Metadata:
+    image = file.series[series]
+    metadata = ome_metadata(file.ome_metadata, series, image.axes)
+    if image.axes.index("X") in metadata.spacings:
+        return metadata
+    return replace(metadata, spacings={**microscopy_metadata(file, image).spacings, **metadata.spacings})
 
 
 def describe_storage(file: Any, page: Any) -> str:

@@ -63,10 +63,9 @@ def geo_metadata(path: Path, page: Any) -> tuple[Metadata, Number | None]:
             rpcs=image.rpcs.to_dict() if image.rpcs else None,
         )
         units = set(image.units)
-        # Statistics describe the old pixels.
-        attributes = {
-            key: text for key, text in image.tags().items() if not key.startswith(("TIFFTAG_", "STATISTICS_"))
-        }
+        attributes, of_bands = _items(image.tags()), [_items(image.tags(band)) for band in image.indexes]
+        if any(of_bands):
+            attributes["band_metadata"] = of_bands
         metadata = Metadata(
             GEOSPATIAL if any(place) else None,
             channels=tuple(map(Channel, image.descriptions)) if any(image.descriptions) else (),
@@ -77,10 +76,16 @@ def geo_metadata(path: Path, page: Any) -> tuple[Metadata, Number | None]:
         return metadata, image.nodata
 
 
+def _items(tags: dict[str, str]) -> dict[str, Any]:
+    """Statistics describe the old pixels."""
+    return {key: text for key, text in tags.items() if not key.startswith(("TIFFTAG_", "STATISTICS_"))}
+
+
 def needs_gdal(page: Any) -> bool:
-    """tifffile takes LERC's missing pixels for zeros, and leaves YCbCr unconverted where the codec does."""
+    """tifffile takes LERC's missing pixels for zeros, any three bands in a JPEG for colours, and YCbCr as it is."""
     is_ycbcr = page.photometric == _YCBCR and page.compression not in _YCBCR_IN_CODEC and page.bitspersample == 8
-    return bool(is_ycbcr or page.compression in (_OLD_JPEG, _LERC))
+    is_bands = page.samplesperpixel > 1 and (page.photometric in (0, 1) or page.planarconfig == 2)
+    return bool(is_ycbcr or (page.compression == _JPEG and is_bands) or page.compression in (_OLD_JPEG, _LERC))
 
 
 def read_directory(path: Path, offset: int, region: Region, out: NDArray[Any]) -> None:

@@ -2,17 +2,27 @@
 
 import re
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from tilepipe.io.metadata import MICROSCOPY, Channel, Metadata, Spacing, make_scalings, make_spacing, make_window
+from tilepipe.io.metadata import (
+    MICROSCOPY,
+    Channel,
+    Metadata,
+    make_scalings,
+    make_spacing,
+    make_window,
+    with_spacings,
+)
 from tilepipe.io.units import unit_name
 
 _KINDS = ("svs", "ndpi", "scn", "qpi", "bif", "philips", "lsm", "stk", "metaseries", "micromanager", "scanimage")
-_MICROMETERS = {2: 25_400, 3: 10_000, 4: 1000, 5: 1}  # in each ResolutionUnit
-# What programs write when they know nothing.
-_DEFAULT_DOTS_PER_INCH = (1, 72, 96)
+_INCH = 25_400
+_MICROMETERS = {2: _INCH, 3: 10_000, 4: 1000, 5: 1}  # in each ResolutionUnit
+# Programs that know no size write up to this many dots an inch.
+_SCREEN_DOTS = 96
 
 
 def microscopy_metadata(file: Any, series: Any) -> Metadata:
@@ -20,27 +30,32 @@ def microscopy_metadata(file: Any, series: Any) -> Metadata:
     page, axes = series.keyframe, series.axes
     if file.is_imagej and file.imagej_metadata:
         return _imagej(file.imagej_metadata, page, axes, series.shape)
-    sizes: dict[str, Any] = {}
-    channels: tuple[Channel, ...] = ()
-    if page.is_svs and (found := re.search(r"\|\s*MPP\s*=\s*([\d.]+)", page.description)):
-        sizes = dict.fromkeys("YX", found[1])
+    if file.is_shaped and "unit" in (shaped := file.shaped_metadata[0]):
+        return replace(_imagej(shaped, page, axes, series.shape), domain=None)  # ImageJ's keys, in tifffile's own form
+    sizes, channels = _tagged_sizes(page), tuple[Channel, ...]()
+    if page.is_svs and (found := re.search(r"\|\s*MPP\s*=\s*([\d.,]+)", page.description)):
+        sizes = dict.fromkeys("YX", float(found[1].replace(",", ".")))
     elif file.is_lsm:
         sizes = {axis: 1e6 * file.lsm_metadata[f"VoxelSize{axis}"] for axis in "ZYX"}
-        names = (file.lsm_metadata.get("ChannelColors") or {}).get("ColorNames", ())
-        channels = tuple(map(Channel, names))
-    elif (unit := _MICROMETERS.get(page.resolutionunit)) and "XResolution" in page.tags:
-        known = (dots for dots in page.resolution if dots and not (unit == 25_400 and dots in _DEFAULT_DOTS_PER_INCH))
-        sizes = {axis: unit / dots for axis, dots in zip("XY", known, strict=False)}
-    spacings = {axis: make_spacing(size, "micrometer") for axis, size in sizes.items()}
+        channels = tuple(map(Channel, (file.lsm_metadata.get("ChannelColors") or {}).get("ColorNames", ())))
     is_microscopy = any(getattr(page, f"is_{kind}", False) or getattr(file, f"is_{kind}", False) for kind in _KINDS)
-    return Metadata(MICROSCOPY if is_microscopy else None, None, _by_axis(spacings, axes), channels)
+    spacings = {axis: make_spacing(size, "micrometer") for axis, size in sizes.items()}
+    return with_spacings(Metadata(MICROSCOPY if is_microscopy else None, channels=channels), spacings, axes)
+
+
+def _tagged_sizes(page: Any) -> dict[str, float]:
+    """In micrometers."""
+    unit = _MICROMETERS.get(page.resolutionunit)
+    if unit is None or "XResolution" not in page.tags or min(page.resolution) <= (_SCREEN_DOTS if unit == _INCH else 0):
+        return {}
+    return {axis: unit / dots for axis, dots in zip("XY", page.resolution, strict=True)}
 
 
 def _imagej(described: Mapping[str, Any], page: Any, axes: str, shape: tuple[int, ...]) -> Metadata:
     tagged = {2: "inch", 3: "centimeter"}.get(page.resolutionunit) if "ResolutionUnit" in page.tags else None
     unit, spacings = unit_name(described.get("unit")) or tagged, {}
     steps = [1 / dots if dots else None for dots in page.resolution]
-    for axis, step in zip("XYZ", (*steps, described.get("spacing", 1 if unit else None)), strict=True):
+    for axis, step in zip("XYZ", (*steps, described.get("spacing", 1 if unit and "Z" in axes else None)), strict=True):
         if step is not None and (unit or step != 1):
             own_unit = unit_name(described.get(f"{axis.lower()}unit")) or unit
             spacings[axis] = make_spacing(step, own_unit, 0 - step * described.get(f"{axis.lower()}origin", 0))
@@ -48,7 +63,7 @@ def _imagej(described: Mapping[str, Any], page: Any, axes: str, shape: tuple[int
     # Calibration function 0 is a straight line, by which ImageJ stores signed pixels.
     scalings = make_scalings([described["c1"]], [described["c0"]]) if described.get("cf") == 0 else ()
     channels = _imagej_channels(described, shape[axes.index("C")] if "C" in axes else 1) if "S" not in axes else ()
-    return Metadata(MICROSCOPY, None, _by_axis(spacings, axes), channels, scalings=scalings)
+    return with_spacings(Metadata(MICROSCOPY, channels=channels, scalings=scalings), spacings, axes)
 
 
 def _imagej_channels(described: Mapping[str, Any], count: int) -> tuple[Channel, ...]:
@@ -65,7 +80,3 @@ def _imagej_channels(described: Mapping[str, Any], count: int) -> tuple[Channel,
         )
         for number in range(count)
     )
-
-
-def _by_axis(spacings: Mapping[str, Spacing | None], axes: str) -> dict[int, Spacing]:
-    return {axes.index(axis): spacing for axis, spacing in spacings.items() if spacing and axis in axes}

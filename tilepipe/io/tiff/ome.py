@@ -6,7 +6,7 @@ from typing import Any
 from xml.etree import ElementTree
 
 from tilepipe.errors import InputError, first_line
-from tilepipe.io.metadata import MICROSCOPY, Channel, Metadata, make_spacing
+from tilepipe.io.metadata import MICROSCOPY, Channel, Metadata, make_spacing, with_spacings
 from tilepipe.io.tiff.parsing import damaged, parsed
 from tilepipe.io.units import unit_name
 
@@ -37,6 +37,14 @@ def description_of(path: Path, file: Any) -> tuple[str, Path | None]:
     return text, holder
 
 
+def syntax_problem(text: str) -> str | None:
+    try:
+        ElementTree.fromstring(text)
+    except ElementTree.ParseError as error:
+        return f"its OME-XML does not parse: {first_line(error)}"
+    return None
+
+
 def first_file_of(companion: Path) -> Path:
     """A TIFF that the OME-XML file `companion` describes."""
     named = _parse(companion, _read_description(companion)).find(".//{*}TiffData/{*}UUID")
@@ -52,17 +60,15 @@ def ome_metadata(text: str, series: int, axes: str) -> Metadata:
     (pixels,) = image.findall("{*}Pixels")
     keys = {**{axis: (f"PhysicalSize{axis}", "um") for axis in "XYZ"}, "T": ("TimeIncrement", "s")}
     spacings = {
-        axes.index(axis): make_spacing(pixels.get(key), unit_name(pixels.get(f"{key}Unit", unit)))
+        axis: make_spacing(pixels.get(key), unit_name(pixels.get(f"{key}Unit", unit)))
         for axis, (key, unit) in keys.items()
-        if axis in axes
     }
     channels = []
     for channel in pixels.iterfind("{*}Channel"):
         name, rgba, samples = channel.get("Name") or channel.get("Fluor"), channel.get("Color"), _samples(channel)
         color = None if rgba is None else f"{int(rgba) >> 8 & 0xFFFFFF:06X}"
         channels += [Channel(name, color)] if samples == 1 else [Channel(name)] * samples
-    present = {axis: spacing for axis, spacing in spacings.items() if spacing}
-    return Metadata(MICROSCOPY, image.get("Name"), present, tuple(channels))
+    return with_spacings(Metadata(MICROSCOPY, image.get("Name"), channels=tuple(channels)), spacings, axes)
 
 
 def _samples(channel: ElementTree.Element) -> int:
@@ -88,4 +94,4 @@ def _parse(path: Path, text: str) -> ElementTree.Element:
     try:
         return ElementTree.fromstring(text)
     except ElementTree.ParseError as error:
-        raise damaged(path, f"its OME-XML does not parse: {first_line(error)}") from error
+        raise damaged(path, str(syntax_problem(text))) from error

@@ -88,6 +88,8 @@ class PageReader:
         key, count = image.keyframe, math.prod(self._leading)
         if any(page is None for page in image):
             raise damaged(self.path, "some of its planes, or the files that hold them, are missing")
+        if len({page.keyframe.hash for page in image}) > 1:
+            raise InputError(f"the planes of {self.path} differ in codec, byte order or tiling; export it again")
         pages = [
             _Page(
                 page.parent.filehandle.path,

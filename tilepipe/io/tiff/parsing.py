@@ -37,7 +37,8 @@ def parsed(path: Path, **options: Any) -> Iterator[Any]:
     logger = logging.getLogger("tifffile")
     logger.addFilter(intercept)
     try:
-        with tifffile.TiffFile(path, **options) as file:
+        # Otherwise tifffile compares a few pages, and decodes all the others like the first.
+        with tifffile.TiffFile(path, is_uniform=False, **options) as file:
             file.pages[-1]  # walks the whole chain of directories
             if complaints:
                 raise damaged(path, complaints[0])

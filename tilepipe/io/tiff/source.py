@@ -2,8 +2,8 @@
 
 import contextlib
 import hashlib
+import re
 import threading
-from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
@@ -14,15 +14,15 @@ from numpy.typing import NDArray
 
 from tilepipe.errors import InputError, RequestError, first_line
 from tilepipe.geometry.pixels import Number, as_number, native_type
-from tilepipe.geometry.regions import Region, format_shape
+from tilepipe.geometry.regions import Region
 from tilepipe.io.source import Source
-from tilepipe.io.tiff import gdal, ome
+from tilepipe.io.tiff import gdal
 from tilepipe.io.tiff.describing import describe_image, describe_storage
 from tilepipe.io.tiff.pages import PageReader
-from tilepipe.io.tiff.parsing import damaged, parsed
+from tilepipe.io.tiff.parsing import parsed
+from tilepipe.io.tiff.series import choose_series, is_written_page_by_page, levels_of, opened
 
-_GDAL_NODATA = 42113
-_SLIDE_EXTRAS = ("thumbnail", "label", "macro", "overview", "map")
+_GDAL_METADATA, _GDAL_NODATA = 42112, 42113
 
 _opening = threading.Lock()
 
@@ -72,33 +72,38 @@ def open_tiff(path: Path, series: int | None, level: int, *, describes: bool = T
     """Without `describes`, the metadata is left unread."""
     stamp = stamp_of(path)
     with _opening, contextlib.ExitStack() as stack:
-        file, holder = stack.enter_context(_opened(path))
-        if series is None and _is_written_page_by_page(file):
-            file, _ = stack.enter_context(_opened(path, as_stack=True))
+        file, holder, problem = stack.enter_context(opened(path, is_lenient=series is not None))
+        if series is None and is_written_page_by_page(file):
+            file = stack.enter_context(opened(path, as_stack=True)).file
         else:
-            series = _choose_series(path, file, series)
-        chosen = file.series[series or 0]
-        image = _choose_level(path, chosen, level)
-        reader = PageReader(path, image, _nodata(path, chosen.keyframe))
+            series = choose_series(path, file, series)
+        chosen, levels = file.series[series or 0], levels_of(file, series or 0)
+        if not 0 <= level < len(levels):
+            raise RequestError(f"{path} has no level {level}; use --level 0 to {len(levels) - 1}")
+        image = levels[level]
+        nodata, nodata_problem = _nodata(chosen.keyframe)
+        reader = PageReader(path, image, nodata)
         mask, mask_problem = _find_mask(path, stamp, file, chosen, image)
-        described = describe_image(path, file, series or 0, level) if describes else None
+        described = describe_image(path, file, series or 0, image.shape) if describes else None
         notes = list(described.notes if described else ())
+        if problem is not None:
+            notes.append(f"the file's description is ignored: {problem}")
         if series is None:
             notes.append(f"taking its {len(image)} images of one shape as a stack; --series picks one")
         others = [*reader.files, *([holder] if holder else []), *([mask.path] if mask else [])]
         return TiffSource(
             path=path,
             shape=tuple(image.shape),
-            dtype=native_type(reader.dtype),
+            dtype=native_type(reader.dtype, str(path)),
             axis_names=tuple(letter.lower() if letter in "TCZYXS" else None for letter in image.axes),
             grain=reader.grain,
             storage=describe_storage(file, image.keyframe),
             nodata=described.nodata if reader.nodata is None and described else reader.nodata,
             choice={"level": level} if series is None else {"series": series, "level": level},
-            levels=tuple(tuple(each.shape) for each in chosen.levels),
+            levels=tuple(tuple(each.shape) for each in levels),
             is_raw=reader.is_raw,
             has_mask=mask is not None,
-            unread_missing=mask_problem,
+            unread_missing=mask_problem or nodata_problem,
             **({"metadata": described.metadata} if described else {}),
             notes=tuple(notes),
             pick=Pick(path, stamp, series, level),
@@ -118,55 +123,11 @@ def _reader(pick: Pick, stamp: tuple[int, int]) -> PageReader:
     try:
         if stamp_of(path) != stamp:
             raise InputError(f"{path} has changed since it was opened; start again once it is whole")
-        with _opened(path, as_stack=pick.series is None) as (file, _):
-            chosen = file.series[pick.series or 0]
-            return PageReader(path, chosen.levels[pick.level], _nodata(path, chosen.keyframe))
+        with opened(path, as_stack=pick.series is None) as (file, _, _):
+            levels = levels_of(file, pick.series or 0)
+            return PageReader(path, levels[pick.level], _nodata(levels[0].keyframe)[0])
     except OSError as error:
         raise InputError(f"cannot read {path}: {first_line(error)}") from error
-
-
-@contextlib.contextmanager
-def _opened(path: Path, *, as_stack: bool = False) -> Iterator[tuple[Any, Path | None]]:
-    """The file, and the other one that describes it, if any."""
-    with parsed(path, is_shaped=False if as_stack else None) as file:
-        text, holder = ome.description_of(path, file) if file.is_ome else ("", None)
-        claimed = (file.imagej_metadata or {}).get("images", 1)
-        if claimed > len(file.pages) and file.series[0].kind not in ("imagej", "ome", "mmstack"):
-            raise damaged(path, f"it holds {len(file.pages)} of its {claimed:,} planes")
-        if holder is None:
-            yield file, None
-            return
-    with parsed(path, omexml=text) as file:
-        yield file, holder
-
-
-def _is_written_page_by_page(file: Any) -> bool:
-    """Calling tifffile's writer in a loop makes each plane of a stack an image of its own."""
-    is_one_kind = len({series.keyframe.hash for series in file.series}) == 1
-    return bool(file.is_shaped and is_one_kind and 1 < len(file.series) == len(file.pages))
-
-
-def _choose_series(path: Path, file: Any, wanted: int | None) -> int:
-    if wanted is not None:
-        if not 0 <= wanted < len(file.series):
-            raise RequestError(f"{path} has no series {wanted}; use --series 0 to {len(file.series) - 1}")
-        return wanted
-    images = [
-        number
-        for number, series in enumerate(file.series)
-        if not (series.keyframe.is_mask or series.keyframe.is_reduced or str(series.name).lower() in _SLIDE_EXTRAS)
-    ]
-    if len(images) > 1:
-        listed = "; ".join(f"{n}: {format_shape(file.series[n].shape)} {file.series[n].dtype}" for n in images[:6])
-        more = "; ..." if len(images) > 6 else ""
-        raise RequestError(f"{path} holds {len(images)} images; pick one with --series ({listed}{more})")
-    return images[0] if images else 0
-
-
-def _choose_level(path: Path, series: Any, level: int) -> Any:
-    if not 0 <= level < len(series.levels):
-        raise RequestError(f"{path} has no level {level}; use --level 0 to {len(series.levels) - 1}")
-    return series.levels[level]
 
 
 def _find_mask(
@@ -193,10 +154,15 @@ def _find_mask(
     return None, "a mask that cannot be matched to this image" if masks else None
 
 
-def _nodata(path: Path, page: Any) -> Number | None:
+def _nodata(page: Any) -> tuple[Number | None, str | None]:
+    """The declared value, or what is wrong with it."""
+    if 'name="NODATA_VALUES"' in str(page.tags.valueof(_GDAL_METADATA)):
+        return None, "a nodata colour"
     # Read as text: tifffile's own reading turns some values near the float32 minimum into 0.
     text = str(page.tags.valueof(_GDAL_NODATA) or "").strip(" \0")
+    # As old C libraries on Windows print them.
+    number = re.sub(r"1\.#INF.*", "inf", re.sub(r".*1\.#(QNAN|SNAN|IND).*", "nan", text.replace(",", ".")))
     try:
-        return as_number("nodata", text.replace(",", ".")) if text else None
-    except RequestError as error:
-        raise damaged(path, f"its nodata value, {text!r}, is not a number") from error
+        return as_number("nodata", number) if text else None, None
+    except RequestError:
+        return None, f"the nodata value {text!r}"

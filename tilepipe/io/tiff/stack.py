@@ -19,6 +19,9 @@ from tilepipe.io.source import Source
 from tilepipe.io.tiff.source import Pick, TiffSource, open_tiff, stamp_of
 
 _SUFFIXES = (".tif", ".tiff", ".btf", ".tf8")
+_DATE = r"(?:19|20)\d\d[-_.][01]\d[-_.][0-3]\d(?:[T_ -][0-2]\d[-_.:]?[0-5]\d(?:[-_.:]?[0-5]\d)?)?(?!\d)"
+# A hyphen is a minus sign only after another separator.
+_NUMBER = re.compile(rf"({_DATE}|(?:(?<=[_= ])-)?\d+(?:\.\d+)?)", re.ASCII)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -53,12 +56,13 @@ def open_stack(path: Path, series: int | None, level: int) -> Source:
     if len(paths) > 1 and set(map(str, paths)) <= set(first.files):
         return first  # an OME-TIFF that is spread over them
     notes = _check_numbering(path, [each.name for each in paths])
+    is_mapped = bool(first.metadata.georeference or first.metadata.scalings)
     for other in paths:
-        _check_alike(first, first if other == paths[0] else open_tiff(other, series, level, describes=False))
-    notes.insert(0, f"taking {len(paths):,} files as a stack, from {paths[0].name} to {paths[-1].name}")
+        _check_alike(first, first if other == paths[0] else open_tiff(other, series, level, describes=is_mapped))
+    notes.insert(0, f"taking the files from {paths[0].name} to {paths[-1].name} as a stack of {len(paths):,}")
     spacings = {axis + 1: spacing for axis, spacing in first.metadata.spacings.items()}
-    if first.metadata.georeference is not None:
-        notes.append(f"the whole stack gets the georeference of {paths[0].name}")
+    if first.metadata.plane_step is not None:
+        spacings[0] = first.metadata.plane_step
     described = first.description(
         path=path,
         shape=(len(paths), *first.shape),
@@ -91,9 +95,15 @@ def tiff_files(path: Path) -> list[Path]:
 
 
 def _parts(name: str) -> tuple[Any, ...]:
-    """Text and numbers in turn, which sort as people count."""
-    pieces = re.split(r"([0-9]+)", Path(name).stem)
-    return tuple(int(piece) if number % 2 else piece for number, piece in enumerate(pieces))
+    """Text and numbers in turn, which sort as people count. A date, with its time, is one number."""
+    pieces = _NUMBER.split(Path(name).stem)
+    return tuple(_value(piece) if place % 2 else piece for place, piece in enumerate(pieces))
+
+
+def _value(text: str) -> int | float:
+    if re.fullmatch(_DATE, text):
+        return float(re.sub(r"\D", "", text).ljust(14, "0"))
+    return float(text) if "." in text else int(text)
 
 
 def _check_numbering(path: Path, names: list[str]) -> list[str]:
@@ -111,6 +121,8 @@ def _check_numbering(path: Path, names: list[str]) -> list[str]:
     if 0 in steps:
         pair = " and ".join(names[steps.index(0) :][:2])
         raise RequestError(f"the files in {path} are not numbered along one axis, as {pair} show; {remedy}")
+    if not all(isinstance(number, int) for number in numbers):
+        return []  # dates and positions need not be evenly spaced
     gap = next((place for place, step in enumerate(steps) if step != min(steps)), None)
     return [] if gap is None else [f"the numbers jump from {names[gap]} to {names[gap + 1]}; a plane may be missing"]
 
@@ -125,5 +137,8 @@ def _check_alike(first: TiffSource, other: TiffSource) -> None:
         raise InputError(
             f"{other.path} is {kind(other)}, but {first.path.name} is {kind(first)}; the files of a stack must be alike"
         )
+    own, wanted = ((each.metadata.georeference, each.metadata.scalings) for each in (other, first))
+    if own != wanted:
+        raise InputError(f"{other.path} and {first.path.name} differ in georeference or scale, so they are no stack")
     if len({name for name in other.files if Path(name).suffix.lower() in _SUFFIXES}) > 1:
         raise RequestError(f"{other.path} is part of an OME-TIFF of several files; give that file, not the folder")

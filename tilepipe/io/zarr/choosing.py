@@ -8,6 +8,7 @@ import zarr
 from tilepipe.errors import InputError, RequestError
 from tilepipe.io.opening import is_zarr
 from tilepipe.io.zarr.conventions import helper_names
+from tilepipe.io.zarr.nodes import children_of, open_node
 from tilepipe.io.zarr.ome import ome_attributes, pyramids_of
 
 # Some writers leave out the metadata of the groups above an array.
@@ -44,10 +45,6 @@ def ome_image_of(array: Path) -> tuple[Path, int] | None:
     return None
 
 
-def open_node(folder: Path) -> Any:
-    return zarr.open(folder, mode="r")
-
-
 def _images_under(folder: Path, depth: int) -> dict[Path, list[Path]]:
     if is_zarr(folder):
         return _images(folder, open_node(folder))
@@ -62,7 +59,8 @@ def _images(folder: Path, node: Any) -> dict[Path, list[Path]]:
         return {folder: [folder]}
     if pyramids := pyramids_of(node):
         return {folder: [folder / dataset["path"] for dataset in pyramids[0]["datasets"]]}
-    arrays = dict(node.arrays())
+    children = children_of(folder)
+    arrays = {name: child for name, child in children.items() if isinstance(child, zarr.Array)}
     helpers = {name for array in arrays.values() for name in helper_names(array)}
     found = {
         folder / name: [folder / name] for name, array in arrays.items() if array.ndim >= 2 and name not in helpers
@@ -73,8 +71,8 @@ def _images(folder: Path, node: Any) -> dict[Path, list[Path]]:
         # Each level is a group, with an array for each variable.
         names = [image.name for image in _images(levels[0], first)]
         return {levels[0] / name: [level / name for level in levels if is_zarr(level / name)] for name in names}
-    for name, child in node.groups():
-        found.update(_images(folder / name, child))
+    for name in children.keys() - arrays.keys():
+        found.update(_images(folder / name, children[name]))
     return found
 
 

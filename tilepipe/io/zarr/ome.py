@@ -57,7 +57,7 @@ def image_metadata(folder: Path, group: Any, level: int) -> Metadata:
 
 
 def _axes(pyramid: Mapping[str, Any]) -> list[Mapping[str, Any]]:
-    axes = pyramid.get("axes", ())
+    axes = pyramid.get("axes", "tczyx")  # which versions before 0.3 leave unsaid
     if systems := pyramid.get("coordinateSystems"):
         output = pyramid["datasets"][0]["coordinateTransformations"][0].get("output")
         name = output.get("name") if isinstance(output, dict) else output

@@ -14,7 +14,6 @@ from typing import Any
 
 import numpy as np
 import tensorstore
-import zarr
 from numpy.typing import NDArray
 
 from tilepipe.errors import InputError, RequestError, TilepipeError, first_line
@@ -26,7 +25,9 @@ from tilepipe.io.metadata import GEOSPATIAL, OWN_ATTRIBUTE, Metadata
 from tilepipe.io.opening import is_zarr
 from tilepipe.io.source import Source, noting_failure
 from tilepipe.io.zarr import conventions, ome
-from tilepipe.io.zarr.choosing import choose_levels, ome_image_of, open_node
+from tilepipe.io.zarr.choosing import choose_levels, ome_image_of
+from tilepipe.io.zarr.georeference import georeference_of
+from tilepipe.io.zarr.nodes import mended_metadata, open_node, sibling
 
 _SPARE_PIXELS = 2**24
 
@@ -51,6 +52,11 @@ class ZarrSource(Source):
             part = chunks.region(index).intersect(region)
             pixels[part.relative_to(region.start).slices] = self._read_at_once(part)
         return pixels
+
+    @property
+    def parts(self) -> tuple[Path, ...]:
+        is_image = self.group is not None and bool(ome.pyramids_of(open_node(self.group)))
+        return self.path, *self.helpers, *([self.group] if self.group and is_image else [])
 
     def read_mask(self, region: Region) -> NDArray[np.bool_]:
         return ~replace(self, array_path=self.array_path / MASK_FOLDER, dtype=np.dtype(bool)).read(region)
@@ -101,23 +107,26 @@ def open_zarr(path: Path, series: int | None, level: int, array_name: str | None
 
 def _open_array(path: Path, folder: Path, levels: tuple[Any, ...]) -> ZarrSource:
     array, image = open_node(folder), ome_image_of(folder)
-    names = conventions.dimension_names(array)
-    if image is not None and len(stated := ome.axis_names(ome.pyramids_of(open_node(image[0]))[0])) == array.ndim:
+    native_type(array.dtype, str(folder))
+    names, notes = conventions.axis_names(folder, array), list[str]()
+    stated = [] if image is None else ome.axis_names(ome.pyramids_of(open_node(image[0]))[0])
+    if len(stated) == array.ndim:
         names = tuple(stated)
     own = array.attrs.get(OWN_ATTRIBUTE)
     # A program that cut the array may have copied its attributes.
     own = own if isinstance(own, dict) and own.get("shape") == list(array.shape) else {}
     has_mask = bool(own.get("mask")) and is_zarr(folder / MASK_FOLDER)
-    nodata, unread = conventions.declared_nodata(array, image is not None)
-    notes: list[str] = []
+    nodata, unread = conventions.declared_nodata(folder, array, image is not None)
     version, name = array.metadata.zarr_format, "" if folder == path else str(folder.relative_to(path))
     shards = f" in shards of {format_shape(array.shards)}" if array.shards else ""
     metadata = _metadata(folder, array, own, image, notes)
-    helpers = [*(each.path for each in metadata.coordinates), *conventions.mapping_folders(folder, array)]
+    helpers = [each.path for each in metadata.coordinates]
+    if sibling(folder, mapping := conventions.mapping_name(array)) is not None:
+        helpers.append(folder.parent / mapping)
     return ZarrSource(
         path=path,
         shape=tuple(array.shape),
-        dtype=native_type(array.dtype),
+        dtype=conventions.pixel_type(array),
         axis_names=names,
         grain=tuple(map(min, array.chunks, array.shape)),
         storage=f"Zarr v{version}{name and f' array {name}'}, chunks of {format_shape(array.chunks)}{shards}",
@@ -144,25 +153,30 @@ def _metadata(
     with noting_failure(f"attribute {OWN_ATTRIBUTE}", notes):
         metadata = Metadata.from_json(own) if own else metadata
     with noting_failure("scale and other attributes", notes):
-        stated = conventions.attribute_metadata(array)
+        stated = conventions.attribute_metadata(folder, array)
         channels = metadata.channels or stated.channels
         metadata = replace(metadata, channels=channels, scalings=stated.scalings, attributes=stated.attributes)
+        metadata = replace(metadata, group_attributes=stated.group_attributes)
     if image is not None and len(ome.pyramids_of(open_node(image[0]))) > 1:
         notes.append("the image has several pyramids, of which the first is taken; --array picks any array")
+    if image is not None and is_zarr(image[0] / "labels"):
+        notes.append("the image's labels are not copied to the output")
     with noting_failure("georeference" if image is None else "pixel size and channels", notes):
-        return _on_a_map(metadata, folder, array) if image is None else _in_an_image(metadata, *image)
+        return _on_a_map(metadata, folder, array, notes) if image is None else _in_an_image(metadata, array, *image)
     return metadata
 
 
-def _in_an_image(metadata: Metadata, image: Path, level: int) -> Metadata:
+def _in_an_image(metadata: Metadata, array: Any, image: Path, level: int) -> Metadata:
+    if (count := len(ome.axis_names(ome.pyramids_of(open_node(image))[0]))) != array.ndim:
+        raise ValueError(f"it names {count} axes for an array of {array.ndim}")
     stated = ome.image_metadata(image, open_node(image), level)
     domain = metadata.domain or stated.domain
     return replace(metadata, domain=domain, name=stated.name, spacings=stated.spacings, channels=stated.channels)
 
 
-def _on_a_map(metadata: Metadata, folder: Path, array: Any) -> Metadata:
+def _on_a_map(metadata: Metadata, folder: Path, array: Any, notes: list[str]) -> Metadata:
     coordinates = conventions.coordinates_of(folder, array)
-    place = conventions.georeference_of(folder, array) or metadata.georeference
+    place = georeference_of(folder, array, coordinates, notes) or metadata.georeference
     roles = {role_of(name) for each in coordinates for name in each.dimensions}
     domain = metadata.domain or (GEOSPATIAL if place is not None or roles >= {"y", "x"} else None)
     return replace(metadata, domain=domain, georeference=place, coordinates=coordinates)
@@ -172,8 +186,12 @@ def _on_a_map(metadata: Metadata, folder: Path, array: Any) -> Metadata:
 def _reader(path: Path, zarr_format: int, opening: str) -> Callable[[tuple[slice, ...]], Any]:
     spec = {"driver": "zarr3" if zarr_format == 3 else "zarr", "kvstore": {"driver": "file", "path": f"{path}/"}}
     try:
-        store = tensorstore.open(spec, read=True).result()
+        mended = mended_metadata(path)
+        opened = tensorstore.open(
+            {**spec, **({"metadata": mended} if mended else {})}, read=True, open=True, assume_metadata=bool(mended)
+        )
+        store = opened.result()
     except ValueError:
         # TensorStore lacks some codecs and filters.
-        return zarr.open_array(path, mode="r").__getitem__
+        return open_node(path).__getitem__  # type: ignore[no-any-return]
     return lambda slices: store[slices].read().result()
