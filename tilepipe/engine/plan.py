@@ -201,7 +201,7 @@ def _check_storage(
     repeats, block = decodes_of_a_block(source, schedule), format_shape(source.grain)
     if staging is not None:
         notes.append(
-            f"the input's blocks of {block} would each be decoded several times, so it is first copied into small chunks"
+            f"the input's blocks of {block} would be decoded repeatedly, so it is first copied into small chunks"
         )
     elif repeats > MOST_DECODES:
         notes.append(f"each block of {block} is decoded about {repeats:.0f} times, for want of disk space to stage it")
