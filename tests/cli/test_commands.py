@@ -113,6 +113,13 @@ def test_a_held_output_and_a_signal(backend, tmp_path, number, workers):
     assert "unfinished" in run_cli("info", out).stdout
 
 
+def test_a_signal_that_lands_in_a_finaliser_still_stops_the_run(small_tiff, tmp_path):
+    code = "import signal, time\ntype('A', (), {'__del__': lambda self: signal.raise_signal(15)})()\ntime.sleep(20)"
+    (tmp_path / "slow.py").write_text(code)
+    result = run_cli("filter", f"{tmp_path}/slow.py:f", small_tiff, tmp_path / "out.zarr", "--size", 3)
+    assert (result.returncode, result.stderr) == (143, "tilepipe: stopped by SIGTERM\n")
+
+
 def test_demo(backend, tmp_path):
     result = run_cli("demo", "--backend", backend, cwd=tmp_path)
     assert (result.returncode, "equal NumPy" in result.stdout) == (0, True), result.stderr

@@ -3,9 +3,10 @@
 import logging
 import signal
 import sys
+import threading
 import traceback
 from types import FrameType
-from typing import NoReturn
+from typing import Any, NoReturn
 
 import click
 
@@ -16,6 +17,8 @@ from tilepipe.cli.options import debug_option
 from tilepipe.cli.preview import preview
 from tilepipe.errors import TilepipeError, first_line
 from tilepipe.version import __version__
+
+_RESEND_SECONDS = 0.1
 
 
 class _Stopped(BaseException):
@@ -37,6 +40,7 @@ def cli() -> None:
 def main() -> NoReturn:
     for number in signal.SIGINT, signal.SIGTERM:
         signal.signal(number, _stop)
+    sys.unraisablehook = _stop_again
     try:
         sys.exit(cli.main(prog_name="tilepipe", standalone_mode=False))
     except click.exceptions.NoArgsIsHelpError as error:
@@ -59,6 +63,17 @@ def _stop(number: int, frame: FrameType | None) -> NoReturn:
     for each in signal.SIGINT, signal.SIGTERM:
         signal.signal(each, signal.SIG_DFL)
     raise _Stopped(number)
+
+
+def _stop_again(unraisable: Any) -> None:
+    """Python drops an exception that a signal raises in a finaliser or a callback of the garbage collector."""
+    if not isinstance(stopped := unraisable.exc_value, _Stopped):
+        sys.__unraisablehook__(unraisable)
+        return
+    signal.signal(stopped.number, _stop)
+    timer = threading.Timer(_RESEND_SECONDS, signal.pthread_kill, (threading.get_ident(), stopped.number))
+    timer.daemon = True
+    timer.start()
 
 
 def _fail(message: str, status: int) -> NoReturn:
