@@ -3,10 +3,12 @@
 import os
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import numpy as np
 import pytest
+import tifffile
 import zarr
 
 ROOT = Path(__file__).parent.parent
@@ -60,3 +62,28 @@ def run_cli(*arguments, **options):
 
 def median(size, **more):
     return {"filter": "median", "size": size, **more}
+
+
+class InterruptionError(Exception):
+    pass
+
+
+def stop_after(share):
+    """A `progress` callback that ends a run, once it has done some pixels and this share of all."""
+
+    def progress(done, total):
+        if done and done >= share * total:
+            raise InterruptionError
+
+    return progress
+
+
+def files_in(folder):
+    return {str(path.relative_to(folder)): path.read_bytes() for path in sorted(folder.rglob("*")) if path.is_file()}
+
+
+def write_settled(path, image, **options):
+    """A TIFF that seems to have been written an hour ago."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    tifffile.imwrite(path, image, **options)
+    os.utime(path, (time.time() - 3600,) * 2)

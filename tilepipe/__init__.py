@@ -9,6 +9,8 @@ from tilepipe.version import __version__
 if TYPE_CHECKING:
     from tilepipe.arrays import median_filter, percentile_filter, rank_filter, window_filter
     from tilepipe.jobs import open, process
+    from tilepipe.pipeline.running import run_pipeline
+    from tilepipe.verification.verifying import verify
 
 __all__ = [
     "InputError",
@@ -22,6 +24,8 @@ __all__ = [
     "percentile_filter",
     "process",
     "rank_filter",
+    "run_pipeline",
+    "verify",
     "window_filter",
 ]
 
@@ -33,6 +37,8 @@ _HOMES = {
     "window_filter": "arrays",
     "open": "jobs",
     "process": "jobs",
+    "run_pipeline": "pipeline.running",
+    "verify": "verification.verifying",
 }
 
 

@@ -1,12 +1,16 @@
 """The errors that tilepipe raises on purpose, each with its exit status."""
 
+import difflib
 from collections.abc import Collection
+from typing import Any
 
 
 class TilepipeError(Exception):
     """Base of every error whose message is meant for the user as it stands."""
 
     exit_status = 1
+    # What `process` or `run_pipeline` would have returned, where there is something to tell.
+    report: dict[str, Any] | None = None
 
 
 class RunError(TilepipeError, RuntimeError):
@@ -25,6 +29,10 @@ class InputError(TilepipeError):
     exit_status = 2
 
 
+class InputChangedError(InputError):
+    """The input is still being written, or changed while a job read it."""
+
+
 class OutputBusyError(TilepipeError):
     """Another run holds the output."""
 
@@ -33,8 +41,21 @@ class OutputBusyError(TilepipeError):
 
 def require_choice(name: str, value: object, choices: Collection[str]) -> str:
     if not isinstance(value, str) or value not in choices:
-        raise RequestError(f"{name} {value!r} is unknown; use one of: {', '.join(choices)}")
+        raise RequestError(f"{name} {value!r} is unknown; {suggestion(value, choices)}use one of: {', '.join(choices)}")
     return value
+
+
+def suggestion(word: object, choices: Collection[str]) -> str:
+    """Names the nearest of `choices`, ahead of the rest of a message; or is empty."""
+    nearest = difflib.get_close_matches(str(word).lower(), list(choices), n=1)
+    return f"did you mean {nearest[0]!r}? Otherwise " if nearest else ""
+
+
+def message_of(error: BaseException) -> str:
+    """For the user, of any error."""
+    if isinstance(error, TilepipeError) or not isinstance(error, Exception):
+        return str(error) or type(error).__name__
+    return f"unexpected {type(error).__name__}: {first_line(error)}; --debug shows where"
 
 
 def first_line(error: BaseException) -> str:

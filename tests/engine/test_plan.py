@@ -7,23 +7,19 @@ import zarr
 import tilepipe
 from tests.helpers import median
 from tilepipe import RequestError
+from tilepipe.engine.dispatch import dispatch
 from tilepipe.engine.executors import Executor
+from tilepipe.engine.graph import tile_graphs
+from tilepipe.engine.job import JobOptions, make_job
 from tilepipe.engine.plan import make_plan
 from tilepipe.engine.resources import Resources
-from tilepipe.engine.run import run_plan
-from tilepipe.filters.missing import MissingPolicy
-from tilepipe.filters.steps import parse_steps
-from tilepipe.io.layouts.choosing import StorageOptions
-from tilepipe.io.opening import open_source
+from tilepipe.filters.recipes import Recipe
+from tilepipe.io.unfinished import Progress, TileGrid
 
 
-def plan_for(path, size=15, memory=10**10, **options):
-    source = open_source(path)
-    defaults = {"missing": MissingPolicy(), "axes": None, "storage": StorageOptions(), "tile": None, "batch": None}
-    resources = Resources("cpu", "", None, 0, 8, memory)
-    return make_plan(
-        source, path.with_name("out.zarr"), parse_steps(median(size), source.dtype), resources, **defaults | options
-    )
+def plan_for(path, size=15, memory=10**10, earlier=None, **options):
+    job = make_job(path, path.with_name("out.zarr"), Recipe(median(size)), JobOptions(**options))
+    return make_plan(job, Resources("cpu", "", None, 0, 8, memory), earlier)
 
 
 @pytest.fixture
@@ -77,6 +73,14 @@ def test_the_projection_counts_what_a_deep_window_sorts(empty_zarr):
     assert plan_for(path, (2, 1025, 127)).memory_bytes > plan_for(path, (1, 1025, 127)).memory_bytes + 15 * 10**7
 
 
+def test_a_smaller_machine_takes_over_large_tiles_a_few_at_a_time(empty_zarr):
+    path, earlier = empty_zarr((10**5, 10**5), (256, 256)), Progress(TileGrid((8192, 8192), (512, 512)), 169, 1)
+    plan = plan_for(path, memory=2 * 10**9, earlier=earlier, tile=256)
+    assert (plan.grid, plan.schedule.tiles_in_flight) == (earlier.grid, 2)
+    with pytest.raises(RequestError, match="begun in tiles of 8192 x 8192"):
+        plan_for(path, memory=5 * 10**8, earlier=earlier)
+
+
 def test_a_dry_run_writes_nothing(small_tiff, tmp_path):
     report = tilepipe.process(small_tiff, tmp_path / "new" / "out.zarr", median(51), backend="cpu", dry_run=True)
     assert (report["status"], "tile sort" in report["plan"]) == ("planned", True)
@@ -95,12 +99,10 @@ def test_batches_are_overlap_graphs_and_few_are_under_way(empty_zarr, tmp_path):
             for record in dask.compute(*tiles, scheduler="synchronous"):
                 listener(record)
 
-        def check(self):
-            pytest.fail("nothing is waited for")
-
         def close(self):
             pytest.fail("the caller owns the executor")
 
     (tmp_path / "out.zarr").mkdir()
-    run_plan(plan, tmp_path / "out.zarr", Watcher(), finished.append)
+    graphs = tile_graphs(plan, tmp_path / "out.zarr", lambda number: True)
+    dispatch(Watcher(lambda: None), graphs, plan.schedule.tiles_in_flight, tmp_path, finished.append)
     assert sorted(record.number for record in finished) == list(range(400))

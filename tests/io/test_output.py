@@ -9,20 +9,11 @@ import zarr
 
 import tilepipe
 from tests import oracle
-from tests.helpers import median, noise, read_zarr
+from tests.helpers import InterruptionError, median, noise, read_zarr, stop_after
 from tilepipe import InputError, OutputBusyError, RequestError
 from tilepipe.filters.missing import MissingPolicy
 from tilepipe.geometry.regions import Grid
 from tilepipe.io.layouts.choosing import StorageOptions, choose_layout
-
-
-class InterruptionError(Exception):
-    pass
-
-
-def interrupt(done, total):
-    if done:
-        raise InterruptionError
 
 
 @pytest.fixture
@@ -54,14 +45,14 @@ def test_the_output_is_sharded_compressed_and_says_what_made_it(run, out, small_
     record = array.attrs["tilepipe"]
     assert (record["format"], record["version"]) == (1, tilepipe.__version__)
     assert (record["input"]["path"], record["steps"][0]["size"]) == (str(small_tiff), [1, 3, 3])
-    assert sorted(path.name for path in out.iterdir()) == ["c", "zarr.json"]
+    assert sorted(path.name for path in out.iterdir()) == ["c", "tilepipe-manifest.json", "zarr.json"]
     assert list(out.parent.iterdir()) == [out]
 
 
 def test_a_write_returns_its_tile_and_checksum(tmp_path):
     layout = bare_layout(Grid((10, 20), (8, 8)), (4, 4))
     pixels = noise((2, 8))
-    assert layout.write_tile(tmp_path, (1, 1), pixels) == (4, xxhash.xxh3_64_hexdigest(pixels.tobytes()), 16)
+    assert layout.write_tile(tmp_path, (1, 1), pixels)[:3] == (0, 4, xxhash.xxh3_64_hexdigest(pixels.tobytes()))
 
 
 @pytest.mark.parametrize(("value", "nodata"), [(-0.0, None), (-np.nan, np.nan)])
@@ -88,7 +79,7 @@ def test_the_same_job_does_nothing_and_another_needs_overwrite(run, out, write_t
 
 def test_an_unfinished_output_is_no_image_and_a_rerun_finishes_it(run, out):
     with pytest.raises(InterruptionError):
-        run(progress=interrupt)
+        run(progress=stop_after(0))
     with pytest.raises(FileNotFoundError):
         zarr.open_array(out, mode="r")
     zarr.open(out)  # leaves an empty group, as a careless look does
@@ -103,7 +94,7 @@ def test_an_unfinished_output_is_no_image_and_a_rerun_finishes_it(run, out):
 def test_the_old_result_outlives_a_failed_overwrite(run, out):
     run()
     with pytest.raises(InterruptionError):
-        run(5, overwrite=True, progress=interrupt)
+        run(5, overwrite=True, progress=stop_after(0))
     oracle.assert_same_bits(read_zarr(out), expected(3))
 
 
@@ -160,7 +151,7 @@ def test_overwrite_spares_a_folder_that_a_careless_look_made_a_group(run, out):
 
 def test_a_worker_that_outlives_its_run_cannot_touch_the_next_result(run, out):
     with pytest.raises(InterruptionError):
-        run(5, progress=interrupt)
+        run(5, progress=stop_after(0))
     (stale,) = out.glob("tilepipe-run-*")
     run(overwrite=True)
     layout = bare_layout(Grid((100, 120), (32, 32)), (32, 32))

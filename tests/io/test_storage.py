@@ -1,10 +1,8 @@
 """Formats, codecs, chunks and pyramids."""
 
-import shutil
 import warnings
 from collections import Counter
 from fractions import Fraction
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -118,34 +116,3 @@ def test_a_palette_is_kept_and_its_levels_hold_only_its_indices(write_tiff, out,
     assert zarr.open_array(out / "1")[...].ravel().tolist() == [Counter(each).most_common(1)[0][0] for each in blocks]
     tilepipe.process(once, out, {"filter": "mean", "size": 3}, backend="cpu", overwrite=True)
     assert not open_source(out).metadata.palette
-
-
-@pytest.mark.parametrize(("layout", "zarr_format"), [("ome", 3), ("geo", 2), ("array", 2)])
-def test_a_run_that_dies_while_finishing_is_redone(small_tiff, out, monkeypatch, layout, zarr_format):
-    class Death(BaseException):
-        pass
-
-    def run():
-        options = {"layout": layout, "zarr_format": zarr_format, "pyramid": layout != "array"}
-        return tilepipe.process(small_tiff, out, median(3), backend="cpu", **options)["status"]
-
-    def dying(own):
-        return lambda *arguments: own(*arguments) if lives.pop() else (_ for _ in ()).throw(Death())
-
-    expected = oracle.rank_filter(noise((100, 120)), 3)
-    for moves in range(100):
-        lives = [False] + [True] * moves
-        with monkeypatch.context() as patch:
-            patch.setattr(Path, "rename", dying(Path.rename))
-            patch.setattr("tilepipe.io.output._sync", dying(lambda folder: None))
-            try:
-                run()
-            except Death:
-                pass
-            else:
-                break
-        run()
-        oracle.assert_same_bits(main_array(out)[...], expected)
-        assert not list(out.rglob("*.part"))
-        shutil.rmtree(out)
-    assert 3 < moves < 99

@@ -209,7 +209,11 @@ def test_each_strip_is_decoded_about_once(write_tiff, tmp_path, monkeypatch, opt
     assert ("copied into small chunks" in report["plan"]) == is_staged
     assert len(set(offsets)) == 100 <= len(offsets) <= 110
     oracle.assert_same_bits(main_array(tmp_path / "out.zarr")[...], oracle.rank_filter(image, 3))
-    assert sorted(each.name for each in (tmp_path / "out.zarr").iterdir()) == ["c", "zarr.json"]
+    assert sorted(each.name for each in (tmp_path / "out.zarr").iterdir()) == [
+        "c",
+        "tilepipe-manifest.json",
+        "zarr.json",
+    ]
 
 
 def test_a_damaged_strip_leaves_nothing_staged(write_tiff, tmp_path):

@@ -4,7 +4,17 @@ from typing import Any
 
 import click
 
-from tilepipe.cli.options import backend_option, debug_option, image_options, options, quiet_option, whole_numbers
+from tilepipe.cli.options import (
+    image_options,
+    missing_options,
+    options,
+    placement_options,
+    storage_options,
+    whole_numbers,
+    writing_options,
+)
+from tilepipe.cli.reports import report_kept
+from tilepipe.errors import RequestError
 
 _STEP_KEYS = ("size", "footprint", "origin", "anchor", "mode", "cval", "even", "percentile", "rank", "dtype")
 
@@ -21,40 +31,13 @@ _job_options = options(
         help="Beyond the edge: reflect (default), mirror, nearest, wrap, constant or interior.",
     ),
     click.option("--cval", metavar="VALUE", help="The value for constant and interior.  [default: 0]"),
-    click.option("--nodata", default="auto", metavar="auto|none|VALUE", help="Left out of windows, as NaN always is."),
-    click.option("--holes", default="keep", metavar="keep|fill", help="Whether missing pixels stay missing (default)."),
     click.option("--even", metavar="upper|mean", help="The median of an even count.  [default: upper]"),
     click.option("--dtype", metavar="TYPE", help="The output's type, as in uint16; results round and saturate."),
+    missing_options,
     image_options,
-    click.option(
-        "--layout",
-        default="auto",
-        metavar="auto|array|ome|geo",
-        help="A bare array, OME-Zarr, or a georeferenced group.",
-    ),
-    click.option("--zarr-format", type=int, metavar="2|3", help="2 makes OME-Zarr 0.4.  [default: 3; for geo, 2]"),
-    click.option("--codec", metavar="NAME[:LEVEL]", help="blosc-zstd (default), blosc-lz4, zstd, gzip or none."),
-    click.option(
-        "--chunk", type=whole_numbers, metavar="N|Y,X|Z,Y,X", help="The output's chunks.  [default: about 512]"
-    ),
-    click.option(
-        "--pyramid/--no-pyramid", default=None, help="Add halved levels.  [default: for OME-Zarr past 2048 pixels]"
-    ),
-    backend_option,
-    click.option(
-        "--tile", type=whole_numbers, metavar="N|Y,X|Z,Y,X", help="What one task filters.  [default: planned]"
-    ),
-    click.option(
-        "--batch", type=int, metavar="N", help="Tiles along each side of one map_overlap.  [default: planned]"
-    ),
-    click.option("--workers", type=int, metavar="N", help="Worker processes: any number on CPUs, or one a GPU."),
-    click.option("--streams", type=int, metavar="N", help="Threads, each with its CUDA stream, for each GPU."),
-    click.option("--memory-limit", metavar="SIZE", help="Host memory for each machine, as in 4GB.  [default: 60%]"),
-    click.option("--scheduler", metavar="ADDRESS", help="Use a Dask cluster that is already running."),
-    click.option("--overwrite", is_flag=True, help="Replace a Zarr store or an unfinished output."),
-    click.option("--dry-run", is_flag=True, help="Print the plan and write nothing."),
-    quiet_option,
-    debug_option,
+    storage_options,
+    placement_options,
+    writing_options,
 )
 
 
@@ -82,27 +65,31 @@ def filter_command(**arguments: Any) -> None:
     _run(**arguments)
 
 
-def _run(name: str, input: str, output: str, quiet: bool, arg: tuple[str, ...] = (), **arguments: Any) -> None:
+def _run(name: str, input: str, output: str, report: str | None, quiet: bool, **arguments: Any) -> None:
     from tilepipe.cli.progress import reporting, summary
-    from tilepipe.filters.arguments import parse_arguments
-    from tilepipe.filters.catalogue import BUILT_IN, SIZED_BY_PARAMETER
+    from tilepipe.engine.attempt import Attempt
     from tilepipe.jobs import process
 
-    given = {key: arguments.pop(key, None) for key in _STEP_KEYS}
-    if (
-        given["size"] is None
-        and given["footprint"] in (None, "box", "disk")
-        and name in BUILT_IN
-        and name not in SIZED_BY_PARAMETER
-    ):
-        raise click.UsageError("The window needs a size, as in --size 15.", click.get_current_context())
-    if given["cval"] is not None and given["mode"] not in ("constant", "grid-constant", "interior"):
-        raise click.UsageError("--cval needs --mode constant or interior.", click.get_current_context())
-    step = {"filter": name, "args": parse_arguments(arg)}
-    step.update({key: value for key, value in given.items() if value is not None})
-    with reporting(quiet) as progress:
-        report = process(input, output, step, progress=progress, **arguments)
+    with report_kept(report, Attempt(input, output).report) as keep, reporting(quiet) as progress:
+        step = _step(name, arguments.pop("arg", ()), {key: arguments.pop(key, None) for key in _STEP_KEYS})
+        keep(result := process(input, output, step, progress=progress, **arguments))
     if arguments["dry_run"]:
-        click.echo(report["plan"])
-    if not quiet and report["status"] != "planned":
-        click.echo(summary(report), err=True)
+        click.echo(result["plan"])
+    if not quiet and result["status"] != "planned":
+        click.echo(summary(result), err=True)
+
+
+def _step(name: str, arg: tuple[str, ...], given: dict[str, Any]) -> dict[str, Any]:
+    from tilepipe.filters.arguments import parse_arguments
+    from tilepipe.filters.catalogue import BUILT_IN, SIZED_BY_PARAMETER
+
+    is_sized = given["size"] is not None or given["footprint"] not in (None, "box", "disk")
+    if not is_sized and name in BUILT_IN and name not in SIZED_BY_PARAMETER:
+        raise RequestError("the window needs a size, as in --size 15")
+    if given["cval"] is not None and given["mode"] not in ("constant", "grid-constant", "interior"):
+        raise RequestError("--cval needs --mode constant or interior")
+    return {
+        "filter": name,
+        "args": parse_arguments(arg),
+        **{key: each for key, each in given.items() if each is not None},
+    }

@@ -18,7 +18,7 @@ _LINE_SECONDS = 10
 def reporting(quiet: bool) -> Iterator[Callable[[int, int], None] | None]:
     """Shows the library's messages, and gives the `progress` callback for a job."""
     logger = logging.getLogger("tilepipe")
-    handler = logging.NullHandler() if quiet else logging.StreamHandler()
+    handler = _Handler(logging.ERROR if quiet else logging.NOTSET)
     logger.addHandler(handler)
     logger.propagate = False
     if logger.level != logging.DEBUG:
@@ -37,25 +37,35 @@ def summary(report: dict[str, Any]) -> str:
     return f"wrote {report['output']}: {_pixels(report['pixels'])} in {report['seconds']:.1f} s"
 
 
+class _Handler(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        # Looked up each time: while a bar is shown, rich has put its own in place.
+        with contextlib.suppress(OSError):
+            print(self.format(record), file=sys.stderr, flush=True)
+
+
 class _Meter:
     def __init__(self) -> None:
         self._bar: Progress | None = None
         self._started = self._printed = 0.0
+        self._first: int | None = None
 
     def update(self, done: int, total: int) -> None:
         now = time.monotonic()
-        if not done:
+        if self._first is None or done < self._first:
             self._started = self._printed = now
-            if sys.stderr.isatty():
+            self._first = done
+            if sys.stderr.isatty() and self._bar is None:
                 self._bar = Progress(BarColumn(), TextColumn("{task.description}"), console=Console(stderr=True))
-                self._bar.add_task("starting", total=total)
+                self._bar.add_task("starting", total=total, completed=done)
                 self._bar.start()
+        if done == self._first:
             return
-        rate = done / max(now - self._started, 1e-6)
+        rate = (done - self._first) / max(now - self._started, 1e-6)
         left = datetime.timedelta(seconds=round((total - done) / rate))
         text = f"{100 * done // total:3d}%  {_pixels(rate)}/s  {left} left"
         if self._bar is not None:
-            self._bar.update(self._bar.task_ids[0], completed=done, description=text)
+            self._bar.update(self._bar.task_ids[0], completed=done, total=total, description=text)
         elif done == total or now - self._printed >= _LINE_SECONDS:
             self._printed = now
             print(text, file=sys.stderr, flush=True)

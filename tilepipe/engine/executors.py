@@ -1,28 +1,29 @@
-"""Hands batches to Dask: to its threaded scheduler in this process, or to a cluster."""
+"""Hands one job's graphs to Dask: to its threaded scheduler in this process, or to a cluster."""
 
-import time
+import concurrent.futures
+import itertools
+import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
 from typing import Any
 
 import dask
 
-from tilepipe.errors import RunError
-
 Listener = Callable[[Any], None]
 
-_WORKERLESS_SECONDS = 60
+_submissions = itertools.count()
 
 
 class Executor(ABC):
-    @abstractmethod
-    def submit(self, tiles: list[Any], listener: Listener) -> None:
-        """Start on delayed tiles. `listener` is told, from any thread, of each one's result or of what went wrong."""
+    """`check` raises if the work that was submitted can never finish, or is no longer wanted."""
+
+    def __init__(self, check: Callable[[], None]) -> None:
+        self.check = check
 
     @abstractmethod
-    def check(self) -> None:
-        """Raise if the work that was submitted can never finish."""
+    def submit(self, tasks: list[Any], listener: Listener) -> None:
+        """Start on delayed tasks. `listener` is told, from any thread, of each one's result or of what went wrong."""
 
     @abstractmethod
     def close(self) -> None:
@@ -30,13 +31,14 @@ class Executor(ABC):
 
 
 class ThreadExecutor(Executor):
-    def __init__(self, threads: int, batches_at_once: int) -> None:
-        self._workers = ThreadPoolExecutor(threads, "tilepipe-worker")
-        # Dask's local scheduler blocks, so each batch under way needs a thread to wait in.
-        self._waiters = ThreadPoolExecutor(batches_at_once, "tilepipe-batch")
+    """Dask's local scheduler blocks, so each graph under way needs one of `waiters`. Other jobs share both pools."""
 
-    def submit(self, tiles: list[Any], listener: Listener) -> None:
-        keys = {tile.key for tile in tiles}
+    def __init__(self, check: Callable[[], None], workers: ThreadPoolExecutor, waiters: ThreadPoolExecutor) -> None:
+        super().__init__(check)
+        self._workers, self._waiters = _Share(workers), _Share(waiters)
+
+    def submit(self, tasks: list[Any], listener: Listener) -> None:
+        keys = {task.key for task in tasks}
 
         def after_task(key: object, result: Any, *_: object) -> None:
             if key in keys:
@@ -45,30 +47,50 @@ class ThreadExecutor(Executor):
         def compute() -> None:
             try:
                 callbacks = [(None, None, None, after_task, None)]
-                dask.compute(*tiles, scheduler="threads", pool=self._workers, callbacks=callbacks, optimize_graph=False)
+                dask.compute(*tasks, scheduler="threads", pool=self._workers, callbacks=callbacks, optimize_graph=False)
             except BaseException as error:
                 listener(error)
 
         self._waiters.submit(compute)
 
-    def check(self) -> None:
-        """Threads do not go away."""
-
     def close(self) -> None:
-        self._workers.shutdown(cancel_futures=True)
-        self._waiters.shutdown(cancel_futures=True)
+        """Also waits for the tasks that are running."""
+        self._workers.shutdown()
+        self._waiters.shutdown()
+
+
+class _Share(concurrent.futures.Executor):
+    """One job's use of a pool."""
+
+    def __init__(self, pool: ThreadPoolExecutor) -> None:
+        self._pool, self._max_workers = pool, pool._max_workers  # Dask reads that
+        self._futures: set[Future[Any]] = set()
+        self._lock, self._is_shut = threading.Lock(), False
+
+    def submit(self, function: Callable[..., Any], /, *arguments: Any, **keywords: Any) -> Future[Any]:
+        with self._lock:
+            if self._is_shut:
+                raise CancelledError
+            future = self._pool.submit(function, *arguments, **keywords)
+            self._futures.add(future)
+        future.add_done_callback(self._futures.discard)
+        return future
+
+    def shutdown(self, wait: bool = True, *, cancel_futures: bool = True) -> None:
+        with self._lock:
+            self._is_shut = True
+        concurrent.futures.wait([future for future in self._futures.copy() if not future.cancel()])
 
 
 class ClusterExecutor(Executor):
-    """Uses a client and leaves it open."""
+    """Uses a client and leaves it open. The scheduler itself gives a lost worker's tasks to others."""
 
-    def __init__(self, client: Any) -> None:
+    def __init__(self, check: Callable[[], None], client: Any) -> None:
+        super().__init__(check)
         self._client = client
         self._pending: set[Any] = set()
-        self._submitted = 0
-        self._last_seen_workers = time.monotonic()
 
-    def submit(self, tiles: list[Any], listener: Listener) -> None:
+    def submit(self, tasks: list[Any], listener: Listener) -> None:
         def on_done(future: Any) -> None:
             try:
                 listener(future.result())
@@ -77,17 +99,10 @@ class ClusterExecutor(Executor):
             self._pending.discard(future)
 
         # Earlier batches go first, so that their blocks leave memory before later ones are read.
-        self._submitted += 1
-        for future in self._client.compute(tiles, priority=-self._submitted, optimize_graph=False):
+        for future in self._client.compute(tasks, priority=-next(_submissions), optimize_graph=False):
             self._pending.add(future)
             future.add_done_callback(on_done)
 
-    def check(self) -> None:
-        if self._client.nthreads():
-            self._last_seen_workers = time.monotonic()
-        elif time.monotonic() - self._last_seen_workers > _WORKERLESS_SECONDS:
-            raise RunError(f"the cluster has had no workers for {_WORKERLESS_SECONDS} s; start some and run again")
-
     def close(self) -> None:
-        if self._pending and self._client.status == "running":
-            self._client.cancel(list(self._pending))
+        if (pending := list(self._pending.copy())) and self._client.status == "running":
+            self._client.cancel(pending)

@@ -36,9 +36,9 @@ def fit_memory(
     resources: Resources,
     *,
     may_stage: bool,
-    is_users_choice: bool,
+    remedy: str,
 ) -> Fit:
-    """Each step comes with the type that it is given."""
+    """Each step comes with the type that it is given. `remedy` is for tiles that were not the planner's choice."""
     least, idle, axes = math.inf, idle_bytes(resources), tiler.axes
     itemsize = max(result_type.itemsize, *(dtype.itemsize for _, dtype in steps))
     staging = staging_for(source, axes, resources.threads, resources.memory_limit - idle)
@@ -58,9 +58,7 @@ def fit_memory(
         if memory <= resources.memory_limit:
             return Fit(schedule, staging if is_staged else None, memory)
         least = min(least, memory)
-    remedy = "use fewer --workers or --streams" if resources.workers else "run on fewer cores"
-    if is_users_choice:
-        remedy = "use a smaller --tile or --batch, or another --chunk"
+    remedy = remedy or ("use fewer --workers or --streams" if resources.workers else "run on fewer cores")
     if idle < resources.memory_limit < idle + 4 * source.decoded_grain_bytes:
         remedy = f"store it in small tiles: it is compressed in pieces of {format_bytes(source.decoded_grain_bytes)}"
     raise RequestError(

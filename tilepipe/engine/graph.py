@@ -13,7 +13,7 @@ The last block is never thinner than the halo, however ragged the image, so Dask
 
 import itertools
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -25,20 +25,31 @@ from numpy.typing import NDArray
 
 from tilepipe.backends.choice import load_backend
 from tilepipe.engine.allocator import keep_freed_memory
+from tilepipe.engine.dispatch import as_graphs
 from tilepipe.engine.plan import Plan
 from tilepipe.filters.chain import plan_passes
 from tilepipe.geometry.edges import read_extended
 from tilepipe.geometry.regions import Grid, Region, Shape
-from tilepipe.io.layouts.layout import TileRecord
+from tilepipe.io.layouts.cells import CellRecord
+from tilepipe.io.retrying import retried
 
 
-def batches(plan: Plan) -> Iterator[Region]:
-    """Regions of the grid of tiles."""
-    return iter(Grid(plan.schedule.tiles.counts, plan.schedule.batch))
+def tile_graphs(plan: Plan, folder: Path, is_wanted: Callable[[int], bool]) -> Iterator[list[Any]]:
+    """Lists of delayed `CellRecord`s, for the tiles whose cell numbers are wanted.
+
+    A tile that is alone, or whose batch is wanted only in part, is one task that reads its own halo.
+    """
+    for batch in Grid(plan.schedule.tiles.counts, plan.schedule.batch):
+        indices = itertools.product(*map(range, batch.start, batch.stop))
+        wanted = [index for index in indices if is_wanted(plan.layout.cell_number(index))]
+        if len(wanted) == batch.size > 1:
+            yield _batch_graph(_tasks_of(plan, folder, batch), batch)
+        else:
+            lone = (_tasks_of(plan, folder, Region.at(index, [1] * len(index))) for index in wanted)
+            yield from as_graphs("tile", (tasks.whole_tile for tasks in lone))
 
 
-def batch_graph(plan: Plan, folder: Path, batch: Region) -> list[Any]:
-    """A delayed `TileRecord` for each tile of `batch`."""
+def _tasks_of(plan: Plan, folder: Path, batch: Region) -> "_Tasks":
     schedule = plan.schedule
     edges = []
     for first, stop, side, length, halo in zip(
@@ -46,8 +57,11 @@ def batch_graph(plan: Plan, folder: Path, batch: Region) -> list[Any]:
     ):
         inner = range((first + 1) * side, stop * side, side)
         edges.append((first * side - halo, *inner, min(stop * side, length) + halo))
-    tasks = _Tasks(plan, folder, batch.start, tuple(edges))
-    token = uuid.uuid4().hex
+    return _Tasks(plan, folder, batch.start, tuple(edges))
+
+
+def _batch_graph(tasks: "_Tasks", batch: Region) -> list[Any]:
+    plan, schedule, edges, token = tasks.plan, tasks.plan.schedule, tasks.edges, uuid.uuid4().hex
     blocks = dask.array.map_blocks(
         tasks.read,
         name=f"read-{token}",
@@ -76,6 +90,10 @@ class _Tasks:
     first_tile: Shape
     edges: tuple[Shape, ...]
 
+    def whole_tile(self) -> CellRecord:
+        first = (0,) * len(self.edges)
+        return self.filter_and_write(self.read(first), first)
+
     def read(self, block_id: Shape) -> NDArray[Any]:
         keep_freed_memory()
         source, step = self.plan.source, self.plan.steps[0]
@@ -83,9 +101,10 @@ class _Tasks:
             *(axis[index : index + 2] for axis, index in zip(self.edges, block_id, strict=True)), strict=True
         )
         read = source.read if self.plan.staging is None else partial(self.plan.staging.read, self.folder)
-        return read_extended(read, source.shape, Region(start, stop), step.mode, source.dtype.type(step.cval))
+        cval = source.dtype.type(step.cval)
+        return retried(partial(read_extended, read, source.shape, Region(start, stop), step.mode, cval))
 
-    def filter_and_write(self, block: NDArray[Any], block_id: Shape) -> TileRecord:
+    def filter_and_write(self, block: NDArray[Any], block_id: Shape) -> CellRecord:
         """One task, so that the result goes to storage straight from the thread's own buffer."""
         plan, axes = self.plan, self.plan.axes
         index = tuple(first + offset for first, offset in zip(self.first_tile, block_id, strict=True))

@@ -19,11 +19,12 @@ class Schedule:
     halo: Shape
     batch: Shape  # in tiles
     threads: int
+    is_throttled: bool = False  # there are more threads than these, and memory for no more tiles
 
     @property
     def tiles_in_flight(self) -> int:
         """Enough that the next batch is being read while every thread finishes a tile."""
-        return min(len(self.tiles), self.threads + 2 * math.prod(self.batch))
+        return min(len(self.tiles), self.threads + (0 if self.is_throttled else 2 * math.prod(self.batch)))
 
 
 def projected_bytes(schedule: Schedule, resources: Resources, itemsize: int, fixed_bytes: int) -> int:

@@ -1,35 +1,30 @@
 """A job's plan: every decision and every refusal, made before anything is written."""
 
-import hashlib
-import json
 import math
 import shutil
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from tilepipe.backends.choice import algorithm_for, check_runs_on
 from tilepipe.engine.fitting import fit_memory
+from tilepipe.engine.job import Job
 from tilepipe.engine.memory import Schedule
 from tilepipe.engine.resources import Resources, positive
 from tilepipe.engine.staging import MOST_DECODES, decodes_of_a_block
-from tilepipe.engine.tiling import Tiler
 from tilepipe.errors import RequestError
-from tilepipe.filters.chain import Step, halo_of, pixels_after
+from tilepipe.filters.chain import Step, pixels_after
 from tilepipe.filters.missing import MissingPolicy
 from tilepipe.geometry.axes import WindowAxes
-from tilepipe.geometry.axis_names import Names, name_axes, role_of, window_axes
+from tilepipe.geometry.axis_names import Names
 from tilepipe.geometry.regions import format_bytes, format_shape
-from tilepipe.geometry.windows import whole_numbers
 from tilepipe.io.layouts import carrying
-from tilepipe.io.layouts.choosing import StorageOptions, choose_layout
+from tilepipe.io.layouts.cells import Level
 from tilepipe.io.layouts.describing import losses
 from tilepipe.io.layouts.layout import Layout
-from tilepipe.io.metadata import Metadata
-from tilepipe.io.output import FORMAT_VERSION, nearest_folder
+from tilepipe.io.output import nearest_folder
 from tilepipe.io.source import Source
 from tilepipe.io.staging import Staging
-from tilepipe.version import __version__
+from tilepipe.io.unfinished import Progress, TileGrid
 
 
 @dataclass(frozen=True)
@@ -41,8 +36,8 @@ class Plan:
     axes: WindowAxes
     axis_names: Names  # the input's
     layout: Layout
-    asked_chunk: bool
-    metadata: Metadata  # the result's
+    grid: TileGrid
+    tiles_done: int  # by earlier runs
     staging: Staging | None
     schedule: Schedule
     resources: Resources
@@ -54,32 +49,11 @@ class Plan:
     def pixels(self) -> int:
         return math.prod(self.source.shape)
 
-    def record(self, fingerprint: str) -> dict[str, Any]:
-        """The output's `tilepipe` attribute. `job` covers what decides the result, and not where or how it is run."""
-        array = self.layout.levels[0]
-        identity = {
-            "steps": [step.to_json() for step in self.steps],
-            "missing": self.missing.to_json(),
-            "axes": list(self.axis_names),
-            "dtype": array.dtype.name,
-            "layout": self.layout.name,
-            "storage": {
-                "axes": self.layout.arrangement.groups,
-                "zarr_format": array.zarr_format,
-                "codec": str(array.codec),
-                "levels": len(self.layout.levels),
-                **({"chunk": array.chunk} if self.asked_chunk else {}),
-            },
-        }
-        return {
-            "format": FORMAT_VERSION,
-            "version": __version__,
-            "job": hashlib.sha256(
-                json.dumps([fingerprint, self.source.choice, identity], sort_keys=True).encode()
-            ).hexdigest(),
-            "input": {"path": str(self.source.path), **self.source.choice, "fingerprint": fingerprint},
-            **identity,
-        }
+    @property
+    def levels(self) -> list[Level]:
+        """All that is stored, if only for a while."""
+        staged = [] if self.staging is None else [self.staging.level]
+        return [*staged, *map(self.layout.level, range(len(self.layout.levels)))]
 
     def __str__(self) -> str:
         source, schedule, resources = self.source, self.schedule, self.resources
@@ -95,12 +69,13 @@ class Plan:
             str(array.codec) if array.codec.level else "uncompressed",
         ]
         levels = f", {len(self.layout.levels)} levels" * (len(self.layout.levels) > 1)
+        done = f"; {self.tiles_done:,} are done" * bool(self.tiles_done)
         rows = [
             ("input", f"{source.path} ({source.storage})"),
             ("image", f"{format_shape(source.shape)} ({', '.join(self.axis_names)}), {dtype}"),
             *(("step", f"{step}; by {algorithm}") for step, algorithm in zip(self.steps, self.algorithms, strict=True)),
             ("missing", f"{absent}; holes: {self.missing.holes}" if absent else "none"),
-            ("tiles", f"{len(schedule.tiles):,} of {format_shape(schedule.tiles.cell)}"),
+            ("tiles", f"{len(schedule.tiles):,} of {format_shape(schedule.tiles.cell)}{done}"),
             ("halo", format_shape(schedule.halo)),
             ("batches", f"of {format_shape(schedule.batch)} tiles"),
             ("back end", f"{resources.backend} ({resources.reason})"),
@@ -114,67 +89,53 @@ class Plan:
         return "\n".join(f"{label:<9} {text}" for label, text in rows)
 
 
-def make_plan(
-    source: Source,
-    output: Path,
-    steps: tuple[Step, ...],
-    resources: Resources,
-    *,
-    missing: MissingPolicy,
-    axes: str | None,
-    storage: StorageOptions,
-    tile: object,
-    batch: object,
-) -> Plan:
+def make_plan(job: Job, resources: Resources, earlier: Progress | None = None, *, jobs: int = 1) -> Plan:
+    """Adopts the grid of an `earlier` run. `jobs` counts those that will share the workers."""
+    source, steps, options, tiler, output = job.source, job.steps, job.options, job.tiler, job.output.path
     for step in steps:
         check_runs_on(resources.backend, resources.reason, step)
     # What each step is given, and then what the last one gives.
-    pixels = [pixels_after(steps[:done], source.dtype, missing) for done in range(len(steps) + 1)]
+    pixels = [pixels_after(steps[:done], source.dtype, job.missing) for done in range(len(steps) + 1)]
     dtype, marked = pixels[-1]
-    names, guesses = name_axes(source.shape, source.axis_names, axes)
-    sizes = [
-        whole_numbers(name, sides) for name, sides in (("tile", tile), ("chunk", storage.chunk)) if sides is not None
-    ]
-    spatial, z_guess = window_axes(names, any(step.window.shape[0] > 1 for step in steps) or 3 in map(len, sizes))
-    metadata, contradicted = carrying.named(source.metadata, source.shape, source.axis_names, names)
-    choice = choose_layout(storage, metadata.domain, source.shape, names)
-    records = [step.to_json() for step in steps]
-    metadata, outdated = carrying.of_result(metadata, records, source.axis_names, choice.arrangement)
-
-    # Viewers fetch one channel at one time.
-    apart = tuple(axis for axis, name in enumerate(names) if role_of(name) in ("t", "c") and choice.name != "array")
-    halo = spatial.spread(halo_of(steps), 0)
-    tiler = Tiler(source.shape, source.grain, halo, spatial, storage.chunk, choice.arrangement.inner_axes, apart)
-    free = shutil.disk_usage(nearest_folder(output)).free
+    free, batch = shutil.disk_usage(nearest_folder(output)).free, positive("batch", options.batch)
+    if earlier is None:
+        schedules = tiler.schedules(options.tile, batch, resources.backend, resources.threads, jobs)
+        remedy = "use a smaller --tile or --batch, or another --chunk" if options.tile or options.chunk or batch else ""
+    else:
+        schedules = tiler.schedules_on(earlier.grid.tile, batch, resources.threads)
+        remedy = f"delete {output}, which was begun in tiles of {format_shape(earlier.grid.tile)}"
     schedule, staging, memory = fit_memory(
-        tiler.schedules(tile, positive("batch", batch), resources.backend, resources.threads),
+        schedules,
         source,
         tiler,
         [(step, pixels[done][0]) for done, step in enumerate(steps)],
         dtype,
         resources,
-        may_stage=math.prod(source.shape) * (source.dtype.itemsize + dtype.itemsize) < free,
-        is_users_choice=bool(sizes or batch),
+        may_stage=job.pixels * (source.dtype.itemsize + dtype.itemsize) < free,
+        remedy=remedy,
     )
-    is_categorical = carrying.holds_classes(metadata, records) or marked.true_type(dtype).kind == "b"
-    layout = choice.layout(schedule.tiles, tiler.chunk(schedule.tiles.cell), dtype, marked, is_categorical)
-    notes = [*source.notes, *guesses, *z_guess, *choice.notes, *contradicted, *outdated, *losses(layout, metadata)]
+    grid = earlier.grid if earlier else TileGrid(schedule.tiles.cell, tiler.chunk(schedule.tiles.cell))
+    is_bool = marked.true_type(dtype).kind == "b"
+    is_categorical = is_bool or carrying.holds_classes(job.metadata, job.output.record["steps"])
+    layout = job.choice.layout(schedule.tiles, grid.chunk, dtype, marked, is_categorical)
+    tiles_done = earlier.tiles_done if earlier else 0
+    storage_notes = _check_storage(source, output, layout, schedule, staging, free, tiles_done)
     return Plan(
         source=source,
         output=output,
         steps=steps,
-        missing=missing,
-        axes=spatial,
-        axis_names=names,
+        missing=job.missing,
+        axes=tiler.axes,
+        axis_names=job.axis_names,
         layout=layout,
-        asked_chunk=storage.chunk is not None,
-        metadata=metadata,
+        grid=grid,
+        tiles_done=tiles_done,
         staging=staging,
         schedule=schedule,
         resources=resources,
         algorithms=tuple(algorithm_for(step, *pixels[done], resources.device) for done, step in enumerate(steps)),
         memory_bytes=memory,
-        notes=(*notes, *_check_storage(source, output, layout, schedule, staging, free)),
+        notes=(*job.notes, *losses(layout, job.metadata), *storage_notes),
     )
 
 
@@ -184,15 +145,17 @@ def _disk_bytes(layout: Layout, staging: Staging | None) -> int:
 
 
 def _check_storage(
-    source: Source, output: Path, layout: Layout, schedule: Schedule, staging: Staging | None, free: int
+    source: Source, output: Path, layout: Layout, schedule: Schedule, staging: Staging | None, free: int, done: int
 ) -> list[str]:
     """Refuses what cannot be stored, and gives notes on what may be slow or may not fit."""
-    array, size, notes = layout.levels[0], _disk_bytes(layout, staging), []
+    array, notes = layout.levels[0], []
+    stored = _disk_bytes(layout, None) * done // len(schedule.tiles)
+    size = _disk_bytes(layout, staging) - stored
     if math.prod(array.chunk) * array.dtype.itemsize >= 2**31:
         raise RequestError(
             f"chunks of {format_shape(array.chunk)} pass the codecs' limit of 2 GB; give a smaller --chunk"
         )
-    if array.codec.name == "none" and (own := _disk_bytes(layout, None)) > free:
+    if array.codec.name == "none" and (own := _disk_bytes(layout, None) - stored) > free:
         raise RequestError(
             f"{output} would take {format_bytes(own)} uncompressed, but {format_bytes(free)} is free; compress it"
         )

@@ -39,7 +39,7 @@ class Resources:
 def local_resources(backend: object, workers: object, streams: object, memory_limit: object) -> Resources:
     name, reason = choose_backend(backend)
     processes, lanes = positive("workers", workers), positive("streams", streams)
-    limit = _parse_limit(memory_limit) or int(_machine_memory() * _DEFAULT_MEMORY_SHARE)
+    limit = parse_limit(memory_limit) or int(_machine_memory() * _DEFAULT_MEMORY_SHARE)
     if name == "cpu":
         threads = CPU_COUNT if processes is None else processes * max(1, CPU_COUNT // processes)
         return Resources(name, reason, None, processes or 0, threads, limit)
@@ -66,7 +66,7 @@ def cluster_resources(client: Any, backend: object, memory_limit: object) -> Res
         raise RequestError(f"the cuda back end cannot run: {problems[0]}; or use --backend cpu")
     device = None if problems else next(iter(replies.values()))[0]
     reason = problems[0] if problems else device.name if device else "as asked"
-    limit = _parse_limit(memory_limit) or int(min(memory for _, memory in replies.values()) * _DEFAULT_MEMORY_SHARE)
+    limit = parse_limit(memory_limit) or int(min(memory for _, memory in replies.values()) * _DEFAULT_MEMORY_SHARE)
     machines = len({re.sub(r"[:/]\d+(/\d+)?$", "", worker) for worker in threads})
     return Resources(
         "cuda" if device else "cpu", reason, device, len(threads), sum(threads.values()), limit, machines, address
@@ -95,7 +95,7 @@ def _machine_memory() -> int:
     return int(memory_limit())
 
 
-def _parse_limit(limit: object) -> int | None:
+def parse_limit(limit: object) -> int | None:
     if limit is None:
         return None
     try:

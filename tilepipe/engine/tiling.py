@@ -30,13 +30,25 @@ class Tiler:
     spanned: Shape = ()  # axes that no tile may cut
     apart: Shape = ()  # axes along which a chunk is one pixel long
 
-    def schedules(self, tile: object, batch: int | None, backend: str, threads: int) -> Iterator[Schedule]:
-        """Ways to run the job that keep to the user's `tile` and `batch`, from the fastest to the most frugal."""
-        cells = [self._asked_tile(tile)] if tile is not None else self._default_tiles(backend, threads)
-        for cell in cells:
-            tiles = Grid(self.shape, self._whole_chunks(cell))
-            for side in [batch] if batch else [None, 2, 1]:
-                yield Schedule(tiles, self.halo, self._batch(tiles, side), threads)
+    def schedules(self, tile: object, batch: int | None, backend: str, threads: int, jobs: int) -> Iterator[Schedule]:
+        """Ways to run the job that keep to the user's `tile` and `batch`, from the fastest to the most frugal.
+
+        The threads have this many `jobs` to keep them busy.
+        """
+        least_tiles = ceil_div(_TILES_PER_THREAD * threads, jobs)
+        for cell in [self._asked_tile(tile)] if tile is not None else self._default_tiles(backend, least_tiles):
+            yield from self._batched(Grid(self.shape, self._whole_chunks(cell)), batch, threads)
+
+    def schedules_on(self, cell: Shape, batch: int | None, threads: int) -> Iterator[Schedule]:
+        """Likewise for tiles that an earlier run has settled, perhaps on a larger machine."""
+        tiles = Grid(self.shape, cell)
+        yield from self._batched(tiles, batch, threads)
+        while threads := threads // 2:
+            yield Schedule(tiles, self.halo, self._batch(tiles, 1), threads, is_throttled=True)
+
+    def _batched(self, tiles: Grid, batch: int | None, threads: int) -> Iterator[Schedule]:
+        for side in [batch] if batch else [None, 2, 1]:
+            yield Schedule(tiles, self.halo, self._batch(tiles, side), threads)
 
     def chunk(self, cell: Shape) -> Shape:
         """Near the size that viewers like, and dividing the tile, as Zarr's shards demand."""
@@ -75,9 +87,9 @@ class Tiler:
             others[axis] = side
         return tuple(others)
 
-    def _default_tiles(self, backend: str, threads: int) -> Iterator[Shape]:
+    def _default_tiles(self, backend: str, least_tiles: int) -> Iterator[Shape]:
         """Multiples of the input's own blocks, so that none is decoded twice; then of ever smaller parts of them."""
-        share = math.prod(self.shape) // (_TILES_PER_THREAD * threads)
+        share = math.prod(self.shape) // least_tiles
         pixels = max(_LEAST_TILE_PIXELS, min(_TILE_PIXELS[backend], share))
         while pixels >= _LEAST_TILE_PIXELS and math.prod(self.grain) <= _MOST_GRAIN_PIXELS:
             yield self._grown(self.grain, pixels)

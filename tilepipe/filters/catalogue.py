@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from tilepipe.errors import RequestError
+from tilepipe.errors import RequestError, suggestion
 from tilepipe.filters.formula import Definition
 from tilepipe.filters.functions import PythonFunction, load_function
 from tilepipe.filters.rank import RANK_FILTERS
@@ -56,7 +56,8 @@ def define(function: object, arguments: Mapping[str, Any]) -> Definition:
         return load_function(name, arguments)
     if not isinstance(name, str) or name not in BUILT_IN:
         raise RequestError(
-            f"filter {name!r} is unknown; use file.py:function, file.cu:function or one of: {', '.join(BUILT_IN)}"
+            f"filter {name!r} is unknown; {suggestion(name, BUILT_IN)}use file.py:function, file.cu:function "
+            f"or one of: {', '.join(BUILT_IN)}"
         )
     parameter = parameter_of(name, arguments)
     return Statistic(name) if name in STATISTICS else _WITH_PARAMETER[name](parameter)

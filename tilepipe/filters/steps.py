@@ -32,6 +32,7 @@ _DEFAULTS: dict[str, Any] = {
     "dtype": None,
     "args": {},
 }
+STEP_KEYS = tuple(_DEFAULTS)
 
 
 def parse_steps(
@@ -54,7 +55,7 @@ def _parse_step(spec: StepSpec, dtype: np.dtype[Any], missing: MissingPolicy) ->
     function, arguments = given.get("filter"), _arguments(given)
     wanted = None if given["dtype"] is None else parse_type("dtype", given["dtype"])
     size, origin = (_lone_or_several(key, given[key]) for key in ("size", "origin"))
-    options = WindowOptions(size, _load_footprint(given["footprint"]), origin, given["anchor"])
+    options = WindowOptions(size, load_footprint(given["footprint"]), origin, given["anchor"])
     edges = {"mode": given["mode"], "cval": _cval(given["cval"], given["mode"], wanted, missing)}
     if not is_rank_filter(function):
         definition = define(function, arguments)
@@ -111,7 +112,7 @@ def _lone_or_several(name: str, value: object) -> int | tuple[int, ...] | None:
     return numbers[0] if len(numbers) == 1 else numbers
 
 
-def _load_footprint(footprint: Any) -> Any:
+def load_footprint(footprint: Any) -> Any:
     if not isinstance(footprint, str | os.PathLike) or footprint in ("box", "disk"):
         return footprint
     return read_npy("footprint", footprint, "'box', 'disk' or ")

@@ -112,6 +112,16 @@ class Grid:
             number = number * count + position
         return number
 
+    def number_at(self, position: Sequence[int]) -> int:
+        return self.number([each // side for each, side in zip(position, self.cell, strict=True)])
+
+    def numbered(self, number: int) -> Region:
+        index = []
+        for count in reversed(self.counts):
+            number, position = divmod(number, count)
+            index.append(position)
+        return self.region(index[::-1])
+
     def touched_by(self, region: Region) -> Iterator[Shape]:
         spans = zip(region.start, region.stop, self.cell, strict=True)
         return itertools.product(*(range(start // cell, ceil_div(stop, cell)) for start, stop, cell in spans))

@@ -8,7 +8,9 @@ from typing import Any
 from tilepipe.geometry.pixels import json_number
 from tilepipe.geometry.regions import format_bytes, format_shape
 from tilepipe.inspection.opened import open_named, record_of
-from tilepipe.io.output import is_unfinished, without_nan
+from tilepipe.io.durable import without_nan
+from tilepipe.io.output import is_unfinished
+from tilepipe.io.unfinished import progress_in
 
 _FORMAT_VERSION = 1
 _MOST_LISTED = 12
@@ -17,7 +19,9 @@ _MOST_LISTED = 12
 def describe(path: Path, axes: str | None, choice: dict[str, Any]) -> dict[str, Any]:
     """As JSON: docs/commands.md lists the keys."""
     if path.is_dir() and is_unfinished(path):
-        return {"format": _FORMAT_VERSION, "path": str(path), "state": "unfinished"}
+        earlier = progress_in(path)
+        tiles = {"tiles": earlier and earlier.tiles, "tiles_done": earlier.tiles_done if earlier else 0}
+        return {"format": _FORMAT_VERSION, "path": str(path), "state": "unfinished", **tiles}
     source, names, metadata, notes = open_named(path, axes, choice)
     record, place = record_of(path), metadata.georeference
     described = {
@@ -52,6 +56,8 @@ def rows_of(described: dict[str, Any]) -> Iterator[tuple[str, str]]:
     yield "path", described["path"]
     if described["state"] == "unfinished":
         yield "state", "unfinished: its job is still running, or must be run again"
+        if described["tiles"]:
+            yield "tiles", f"{described['tiles_done']:,} of {described['tiles']:,} are done"
         return
     crs, transform, spacings = described["crs"], described["transform"], described["spacing"]
     rows = {

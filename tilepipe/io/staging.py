@@ -1,13 +1,16 @@
 """A copy of the input in small chunks, for when its own blocks are so large that many tiles would decode each."""
 
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from numpy.typing import NDArray
 
 from tilepipe.geometry.regions import Grid, Region
+from tilepipe.io.layouts.cells import STAGED_LEVEL, CellRecord, Level
 from tilepipe.io.layouts.storage import StoredArray
+from tilepipe.io.retrying import retried
 from tilepipe.io.source import Source
 
 STAGING_FOLDER = "staged"
@@ -22,10 +25,14 @@ class Staging:
 
     @property
     def cells(self) -> Grid:
-        return Grid(self.array.shape, self.array.cell)
+        return self.array.cells
 
-    def copy(self, source: Source, folder: Path, cell: Region) -> None:
-        self.array.write(folder, cell, source.read(cell))
+    @property
+    def level(self) -> Level:
+        return Level(STAGED_LEVEL, (self.array,))
+
+    def copy(self, source: Source, folder: Path, cell: Region) -> CellRecord:
+        return self.level.write(folder, cell, [retried(partial(source.read, cell))])
 
     def read(self, folder: Path, region: Region) -> NDArray[Any]:
         return self.array.read(folder, region)

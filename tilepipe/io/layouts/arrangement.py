@@ -39,6 +39,14 @@ class Arrangement:
         start = [region.start[first] * math.prod(region.shape[axis] for axis in inner) for first, *inner in self.groups]
         return Region.at(start, self.shape(region.shape))
 
+    def input_position(self, position: Sequence[int], input_shape: Shape) -> Shape:
+        """Where a pixel of the output lies in the input."""
+        found = [0] * len(input_shape)
+        for group, along in zip(self.groups, position, strict=True):
+            for axis in reversed(group):
+                along, found[axis] = divmod(along, input_shape[axis])
+        return tuple(found)
+
 
 def as_given(names: Names) -> Arrangement:
     return Arrangement(tuple((axis,) for axis in range(len(names))), names)

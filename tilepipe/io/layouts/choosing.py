@@ -56,7 +56,14 @@ class LayoutChoice:
         levels = []
         for level in range(self.level_count):
             levels.append(
-                stored(self._path(level), shape, cell, chunk, zarr_format=self.zarr_format, is_sharded=is_sharded)
+                stored(
+                    level_path(self.name, level),
+                    shape,
+                    cell,
+                    chunk,
+                    zarr_format=self.zarr_format,
+                    is_sharded=is_sharded,
+                )
             )
             is_halved = [role_of(name) in ("y", "x") for name in arrangement.names]
             shape = tuple(ceil_div(length, 1 + halves) for length, halves in zip(shape, is_halved, strict=True))
@@ -74,8 +81,9 @@ class LayoutChoice:
             return 0
         return math.nan if dtype.kind == "f" else int(np.iinfo(dtype).max if dtype.kind == "u" else np.iinfo(dtype).min)
 
-    def _path(self, level: int) -> str:
-        return {"array": "", "ome": str(level), "geo": f"{level}/data" if level else "data"}[self.name]
+
+def level_path(layout: str, level: int) -> str:
+    return {"array": "", "ome": str(level), "geo": f"{level}/data" if level else "data"}[layout]
 
 
 def choose_layout(options: StorageOptions, domain: str | None, shape: Shape, names: Names) -> LayoutChoice:

@@ -12,8 +12,8 @@ from tilepipe.io.layouts.storage import Documents, group_documents
 from tilepipe.io.metadata import OWN_ATTRIBUTE, Metadata
 
 
-def describe_output(layout: Layout, metadata: Metadata, record: dict[str, Any], folder: Path) -> Documents:
-    """`folder` holds all the pixels. Coordinate arrays are written into it."""
+def describe_output(layout: Layout, metadata: Metadata, record: dict[str, Any], folder: Path, into: Path) -> Documents:
+    """`folder` holds all the pixels. Coordinate arrays and GDAL's sidecars are written under `into`."""
     y, x = layout.arrangement.yx
     documents: Documents = {}
     root: dict[str, Any] = {**metadata.group_attributes, "tilepipe": record}
@@ -21,7 +21,7 @@ def describe_output(layout: Layout, metadata: Metadata, record: dict[str, Any], 
         own = metadata.coarser([2**level if axis in (y, x) else 1 for axis in range(len(array.shape))], y, x)
         attributes = _array_attributes(layout, level, own)
         if layout.name == "geo":
-            documents |= geo.level_documents(layout, level, own, attributes, {} if level else root, folder)
+            documents |= geo.level_documents(layout, level, own, attributes, {} if level else root, into)
         else:
             documents |= array.documents({**root, **attributes} if layout.name == "array" else attributes)
         if layout.has_mask:

@@ -3,9 +3,9 @@
 from pathlib import Path
 from xml.etree.ElementTree import Element, ElementTree, SubElement
 
+from tilepipe.io.durable import sync_tree
 from tilepipe.io.layouts.storage import StoredArray
 from tilepipe.io.metadata import ControlPoint, Georeference, Metadata
-from tilepipe.io.output import sync_tree
 
 
 def write_sidecar(array: StoredArray, metadata: Metadata, folder: Path) -> None:

@@ -18,11 +18,11 @@ import numpy as np
 import zarr
 
 from tilepipe.geometry.pixels import Number
+from tilepipe.io.durable import sync_tree
 from tilepipe.io.layouts.gdal_sidecar import band_count, write_sidecar
 from tilepipe.io.layouts.layout import Layout
 from tilepipe.io.layouts.storage import Documents, group_documents, joined
 from tilepipe.io.metadata import Coordinate, Georeference, Metadata
-from tilepipe.io.output import sync_tree
 from tilepipe.io.zarr.conventions import declared_nodata
 from tilepipe.io.zarr.nodes import open_node
 

@@ -2,29 +2,21 @@
 
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
-import xxhash
 from numpy.typing import NDArray
 
 from tilepipe.geometry.pixels import Number
 from tilepipe.geometry.regions import Grid, Region, Shape, ceil_div
 from tilepipe.io.layouts.arrangement import Arrangement
+from tilepipe.io.layouts.cells import CellRecord, Level
 from tilepipe.io.layouts.downsampling import halved
 from tilepipe.io.layouts.storage import StoredArray, joined
 
 # Inside the folder of the array that it belongs to, where no other reader takes it for an image.
 MASK_FOLDER = "mask"
 _PRESENT = 255  # as in GDAL's masks
-
-
-class TileRecord(NamedTuple):
-    """A stored tile: its number in the grid, and the XXH3-64 of its little-endian pixels in the output's order."""
-
-    number: int
-    checksum: str
-    pixels: int
 
 
 @dataclass(frozen=True)
@@ -51,15 +43,19 @@ class Layout:
         array = self.levels[level]
         return replace(array, path=joined(array.path, MASK_FOLDER), dtype=np.dtype("u1"), fill=_PRESENT)
 
-    def write_tile(self, folder: Path, index: Shape, pixels: NDArray[Any]) -> TileRecord:
-        """Atomically and durably. No metadata is written: that comes last, and means "finished"."""
-        region = self.arrangement.region(self.tiles.region(index))
-        return TileRecord(
-            self.tiles.number(index), self.write(folder, 0, region, self.arrangement.pixels(pixels)), pixels.size
-        )
+    def level(self, number: int) -> Level:
+        return Level(number, (self.levels[number], *[self.mask_of(number)] * self.has_mask))
 
-    def write_lower_cell(self, folder: Path, level: int, cell: Region) -> None:
-        """From the level above, a quarter at a time: that is about one tile of it."""
+    def cell_number(self, index: Shape) -> int:
+        """Of the tile at `index`, among the cells of the finest level."""
+        return self.levels[0].cells.number_at(self.arrangement.region(self.tiles.region(index)).start)
+
+    def write_tile(self, folder: Path, index: Shape, pixels: NDArray[Any]) -> CellRecord:
+        """Atomically and durably. No metadata is written: that comes last, and means "finished"."""
+        return self.write(folder, 0, self.arrangement.region(self.tiles.region(index)), self.arrangement.pixels(pixels))
+
+    def write_lower_cell(self, folder: Path, into: Path, level: int, cell: Region) -> CellRecord:
+        """From the level above in `folder`, a quarter at a time: that is about one tile of it."""
         axes = self.arrangement.yx
         factors = [2 if axis in axes else 1 for axis in range(len(cell.shape))]
         pixels, above = np.empty(cell.shape, self.held_type), Region.whole(self.levels[level - 1].shape)
@@ -68,17 +64,13 @@ class Layout:
             covered = Region.at(start.tolist(), shape.tolist())
             source = self.read(folder, level - 1, covered.intersect(above))
             pixels[part.slices] = halved(source, axes, self.mark, is_categorical=self.is_categorical)
-        self.write(folder, level, cell, pixels)
+        return self.write(into, level, cell, pixels)
 
-    def write(self, folder: Path, level: int, region: Region, pixels: NDArray[Any]) -> str:
-        """Returns the checksum."""
-        if self.has_mask:
-            is_present = pixels != self.mark
-            self.mask_of(level).write(folder, region, is_present * np.uint8(_PRESENT))
-            pixels = pixels * is_present
-        pixels = np.ascontiguousarray(pixels, self.levels[level].dtype.newbyteorder("<"))
-        self.levels[level].write(folder, region, pixels)
-        return xxhash.xxh3_64_hexdigest(pixels.data)
+    def write(self, folder: Path, level: int, cell: Region, pixels: NDArray[Any]) -> CellRecord:
+        if not self.has_mask:
+            return self.level(level).write(folder, cell, [pixels])
+        is_present = pixels != self.mark
+        return self.level(level).write(folder, cell, [pixels * is_present, is_present * np.uint8(_PRESENT)])
 
     def read(self, folder: Path, level: int, region: Region) -> NDArray[Any]:
         pixels = self.levels[level].read(folder, region).astype(self.held_type, copy=False)

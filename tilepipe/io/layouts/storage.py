@@ -1,5 +1,7 @@
 """One Zarr array of an output. Its chunks are written without its metadata, which comes last."""
 
+import errno
+import os
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,7 +13,8 @@ from numpy.typing import NDArray
 
 from tilepipe.errors import RequestError, RunError, first_line, require_choice
 from tilepipe.geometry.pixels import Number, json_number
-from tilepipe.geometry.regions import Region, Shape
+from tilepipe.geometry.regions import Grid, Region, Shape
+from tilepipe.io.retrying import error_number, retried
 
 # Each with its default and its highest level.
 _CODECS = {"blosc-zstd": (1, 9), "blosc-lz4": (5, 9), "zstd": (1, 22), "gzip": (5, 9), "none": (0, 0)}
@@ -68,6 +71,23 @@ class StoredArray:
     is_sharded: bool
     codec: Codec
 
+    @property
+    def cells(self) -> Grid:
+        return Grid(self.shape, self.cell)
+
+    def keys(self, region: Region) -> list[str]:
+        """The paths in the store of the files that hold `region`."""
+        return [joined(self._key_prefix, *map(str, index)) for index in self._files.touched_by(region)]
+
+    def cell_of(self, key: str) -> int | None:
+        """The number of the cell that a file belongs to, if it is this array's."""
+        parts, count = key.split("/"), len(self.shape)
+        if len(parts) < count or "/".join(parts[:-count]) != self._key_prefix:
+            return None
+        if not all(part.isdecimal() for part in parts[-count:]):
+            return None
+        return self.cells.number_at(self._files.region(list(map(int, parts[-count:]))).start)
+
     def documents(self, attributes: Mapping[str, Any]) -> Documents:
         if self.zarr_format == 3:
             return {joined(self.path, "zarr.json"): {**self._metadata(), "attributes": attributes}}
@@ -78,16 +98,31 @@ class StoredArray:
         """`region` is made of whole cells. Each file is replaced atomically and durably."""
         if not folder.is_dir():
             raise RunError(f"{folder} is not there; every worker must see the output under that path")
-        try:
+
+        def store() -> None:
             self._opened(folder)[region.slices].write(pixels, can_reference_source_data_indefinitely=True).result()
+
+        try:
+            retried(store)
         except (ValueError, OSError) as error:
-            raise RunError(f"cannot write to {folder}: {first_line(error)}") from error
+            number = error_number(error)
+            cause = first_line(error) if number is None else os.strerror(number)
+            remedy = "make room, and run again" if number in (errno.ENOSPC, errno.EDQUOT) else "run again"
+            raise RunError(f"cannot write to {folder.parent}: {cause}; {remedy} to resume") from error
 
     def read(self, folder: Path, region: Region) -> NDArray[Any]:
         try:
-            return np.asarray(self._opened(folder)[region.slices].read().result())
+            return np.asarray(retried(lambda: self._opened(folder)[region.slices].read().result()))
         except (ValueError, OSError) as error:
             raise RunError(f"cannot read back {folder / self.path}: {first_line(error)}") from error
+
+    @property
+    def _files(self) -> Grid:
+        return Grid(self.shape, self.cell if self.is_sharded else self.chunk)
+
+    @property
+    def _key_prefix(self) -> str:
+        return joined(self.path, "c" * (self.zarr_format == 3))
 
     def _opened(self, folder: Path) -> Any:
         spec = {

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tilepipe.errors import InputError, RequestError, first_line
+from tilepipe.errors import InputChangedError, InputError, RequestError, first_line
 from tilepipe.geometry.pixels import Number, as_number, native_type
 from tilepipe.geometry.regions import Region
 from tilepipe.io.source import Source
@@ -40,6 +40,14 @@ class Pick:
         with _opening:
             return _reader(self, self.stamp or stamp_of(self.path))
 
+    def check_unchanged(self) -> None:
+        """Pixels from another version must not reach a tile, which would count again if this one came back."""
+        try:
+            if self.stamp not in (None, stamp_of(self.path)):
+                raise _changed(self.path)
+        except OSError as error:
+            raise InputError(f"cannot read {self.path}: {first_line(error)}") from error
+
 
 @dataclass(frozen=True, kw_only=True)
 class TiffSource(Source):
@@ -48,7 +56,13 @@ class TiffSource(Source):
     files: tuple[str, ...]  # with other planes, its mask or its description
 
     def read(self, region: Region) -> NDArray[Any]:
-        return self.pick.reader().read(region)
+        pixels = self.pick.reader().read(region)
+        self.pick.check_unchanged()
+        return pixels
+
+    @property
+    def parts(self) -> tuple[Path, ...]:
+        return tuple(dict.fromkeys(Path(name).resolve() for name in (str(self.path), *self.files)))
 
     def read_mask(self, region: Region) -> NDArray[np.bool_]:
         assert self.mask is not None
@@ -117,12 +131,16 @@ def stamp_of(path: Path) -> tuple[int, int]:
     return status.st_size, status.st_mtime_ns
 
 
+def _changed(path: Path) -> InputChangedError:
+    return InputChangedError(f"{path} has changed since it was opened; start again once it is whole")
+
+
 @lru_cache(maxsize=256)
 def _reader(pick: Pick, stamp: tuple[int, int]) -> PageReader:
     path = pick.path
     try:
         if stamp_of(path) != stamp:
-            raise InputError(f"{path} has changed since it was opened; start again once it is whole")
+            raise _changed(path)
         with opened(path, as_stack=pick.series is None) as (file, _, _):
             levels = levels_of(file, pick.series or 0)
             return PageReader(path, levels[pick.level], _nodata(levels[0].keyframe)[0])

@@ -105,6 +105,20 @@ def open_zarr(path: Path, series: int | None, level: int, array_name: str | None
         raise InputError(f"the Zarr metadata in {path} cannot be read: {first_line(error)}") from error
 
 
+def open_array(folder: Path) -> ZarrSource:
+    """Just its pixels, whatever its attributes and its group say."""
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            array = open_node(folder)
+            shape, names, grain = tuple(array.shape), (None,) * array.ndim, tuple(map(min, array.chunks, array.shape))
+            dtype, version = native_type(array.dtype), array.metadata.zarr_format
+    except Exception as error:
+        raise InputError(f"the Zarr metadata in {folder} cannot be read: {first_line(error)}") from error
+    plain: dict[str, Any] = {"storage": "", "nodata": None, "choice": {}, "levels": (), "group": None, "helpers": ()}
+    own = {"array_path": folder, "zarr_format": version, "opening": uuid.uuid4().hex}
+    return ZarrSource(path=folder, shape=shape, dtype=dtype, axis_names=names, grain=grain, **plain | own)
+
+
 def _open_array(path: Path, folder: Path, levels: tuple[Any, ...]) -> ZarrSource:
     array, image = open_node(folder), ome_image_of(folder)
     native_type(array.dtype, str(folder))

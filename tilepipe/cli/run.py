@@ -1,0 +1,58 @@
+"""`tilepipe run`."""
+
+from typing import Any
+
+import click
+from click.core import ParameterSource
+
+from tilepipe.cli.options import image_options, missing_options, placement_options, storage_options, writing_options
+from tilepipe.cli.reports import report_kept
+
+_EXIT_STATUSES = {"failed": 1, "busy": 75}
+_WORDS = {"finished": "written", "busy": "held by another run", "deferred": "left for the next run"}
+
+
+@click.command()
+@click.argument("pipeline")
+@click.option("--input", "inputs", multiple=True, metavar="PATH|PATTERN", help="In place of the file's; may repeat.")
+@click.option("--output", metavar="TEMPLATE", help="In place of the file's, as in 'clean/{stem}.zarr'.")
+@click.option("--settle", type=float, metavar="SECONDS", help="How long an input must have rested.  [default: 2]")
+@missing_options
+@image_options
+@storage_options
+@placement_options
+@writing_options
+@click.pass_context
+def run(context: click.Context, /, pipeline: str, report: str | None, quiet: bool, **arguments: Any) -> int:
+    """Run the steps of a pipeline file on each of its inputs. Options override the file's settings.
+
+    Finished outputs are skipped and unfinished ones resumed, so it is always right to run it again.
+    """
+    from tilepipe.cli.progress import reporting
+
+    given = {
+        key: each for key, each in arguments.items() if context.get_parameter_source(key) != ParameterSource.DEFAULT
+    }
+    blank: dict[str, Any] = {
+        "format": 1,
+        "status": None,
+        "pipeline": pipeline,
+        "files": [],
+        "counts": {},
+        "seconds": 0.0,
+        "error": None,
+    }
+    with report_kept(report, blank) as keep, reporting(quiet) as progress:
+        from tilepipe.pipeline.running import run_pipeline
+
+        keep(result := run_pipeline(pipeline, progress=progress, **given))
+    if arguments["dry_run"]:
+        for each in result["files"]:
+            click.echo(f"{each['status']:<10} {each['input']} -> {each['output']}")
+        for plan in [each["plan"] for each in result["files"] if each["status"] == "planned"][:1]:
+            click.echo(f"\n{plan}")
+    status = _EXIT_STATUSES.get(result["status"], 0)
+    if status or not quiet:
+        counts = ", ".join(f"{count:,} {_WORDS.get(word, word)}" for word, count in result["counts"].items())
+        click.echo(f"{'tilepipe: ' * bool(status)}{counts or 'nothing to do'}, in {result['seconds']:.1f} s", err=True)
+    return status

@@ -1,0 +1,94 @@
+"""The threads or the cluster that jobs run on. Several jobs may share them."""
+
+import contextlib
+import threading
+import time
+from collections.abc import Iterator
+from concurrent.futures import CancelledError, ThreadPoolExecutor
+from typing import Any, NamedTuple
+
+from tilepipe.engine.executors import ClusterExecutor, Executor, ThreadExecutor
+from tilepipe.engine.resources import Resources, cluster_resources, local_resources
+from tilepipe.errors import RequestError, RunError
+
+_WORKERLESS_SECONDS = 60
+_SURVEY_SECONDS = 2
+# Threads are made only as they are needed, and the plans bound the graphs under way.
+_MOST_WAITERS = 10_000
+
+
+class Placement(NamedTuple):
+    """As the user gave it."""
+
+    backend: Any = "auto"
+    workers: Any = None
+    streams: Any = None
+    memory_limit: Any = None
+    scheduler: Any = None
+
+
+class Workers:
+    """A local cluster takes seconds to start, so that waits until there is work."""
+
+    def __init__(self, resources: Resources, client: Any, stack: contextlib.ExitStack) -> None:
+        self.resources, self._client, self._stack = resources, client, stack
+        self._pools: list[ThreadPoolExecutor] = []
+        self._stopping = threading.Event()
+        self._surveyed = self._last_seen = time.monotonic()
+
+    def start(self) -> None:
+        """The first call must come from the thread that opened them."""
+        if self._client is not None or self._pools:
+            return
+        if self.resources.workers:
+            from tilepipe.engine.cluster import start_cluster
+
+            self._client = self._stack.enter_context(start_cluster(self.resources))
+            self._last_seen = time.monotonic()
+        else:
+            for count, name in (self.resources.threads, "tilepipe-worker"), (_MOST_WAITERS, "tilepipe-graph"):
+                self._pools.append(self._stack.enter_context(ThreadPoolExecutor(count, name)))
+
+    @contextlib.contextmanager
+    def executor(self) -> Iterator[Executor]:
+        """For one job."""
+        self.start()
+        executor = (
+            ThreadExecutor(self._check, *self._pools) if self._pools else ClusterExecutor(self._check, self._client)
+        )
+        with contextlib.closing(executor):
+            yield executor
+
+    def stop_jobs(self) -> None:
+        """Jobs in other threads end with a CancelledError."""
+        self._stopping.set()
+
+    def _check(self) -> None:
+        if self._stopping.is_set():
+            raise CancelledError
+        if self._client is None or (now := time.monotonic()) - self._surveyed < _SURVEY_SECONDS:
+            return
+        try:
+            has_workers = self._client.status == "running" and bool(self._client.nthreads())
+        except (OSError, CancelledError):
+            has_workers = False
+        if has_workers:
+            self._last_seen = now
+        elif now - self._last_seen > _WORKERLESS_SECONDS:
+            raise RunError(f"the cluster has had no workers for {_WORKERLESS_SECONDS} s; start some and run again")
+        self._surveyed = now
+
+
+@contextlib.contextmanager
+def open_workers(placement: Placement) -> Iterator[Workers]:
+    backend, workers, streams, memory_limit, scheduler = placement
+    with contextlib.ExitStack() as stack:
+        if scheduler is None:
+            yield Workers(local_resources(backend, workers, streams, memory_limit), None, stack)
+            return
+        if workers is not None or streams is not None:
+            raise RequestError("--workers and --streams shape a local cluster; leave them out with --scheduler")
+        from tilepipe.engine.cluster import join_cluster
+
+        client = stack.enter_context(join_cluster(scheduler))
+        yield Workers(cluster_resources(client, backend, memory_limit), client, stack)

@@ -1,0 +1,66 @@
+"""What a finished output should hold, and how to compute it again. Only `verify` reads it."""
+
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import xxhash
+
+from tilepipe.io.layouts.layout import Layout
+from tilepipe.io.layouts.storage import Documents, joined
+
+# It lies in the folder of the finest level, since zarr-python warns of any stray file in a group.
+MANIFEST = "tilepipe-manifest.json"
+FORMAT_VERSION = 1
+
+
+def manifest_document(
+    job: str,
+    layout: Layout,
+    checksums: Sequence[Sequence[str]],
+    documents: Documents,
+    folder: Path,
+    recipe: Mapping[str, Any],
+) -> Documents:
+    """`folder` holds the cells and the coordinates. `checksums` has a list for each level."""
+    levels = [
+        {
+            "arrays": [array.path for array in layout.level(number).arrays],
+            "shape": level.shape,
+            "dtype": level.dtype.name,
+            "cell": level.cell,
+            "checksums": checksums[number],
+        }
+        for number, level in enumerate(layout.levels)
+    ]
+    files = {**dict.fromkeys(documents), **_other_files(layout, folder)}
+    content = {
+        "format": FORMAT_VERSION,
+        "job": job,
+        "recipe": recipe,
+        "files": dict(sorted(files.items())),
+        "levels": levels,
+    }
+    return {joined(layout.levels[0].path, MANIFEST): content}
+
+
+def file_checksum(path: Path) -> str:
+    return xxhash.xxh3_64_hexdigest(path.read_bytes())
+
+
+def _other_files(layout: Layout, folder: Path) -> dict[str, str | None]:
+    """Those of a geo layout. Metadata gets no checksum, since people and GDAL may add to it."""
+    if layout.name != "geo":
+        return {}
+    images, paths = {folder / level.path for level in layout.levels}, list[Path]()
+    for parent, folders, names in os.walk(folder):
+        is_image = Path(parent) in images
+        if is_image:
+            folders.clear()
+        if Path(parent) != folder:
+            paths += [Path(parent, name) for name in names if not is_image or name.endswith(".aux.xml")]
+    return {
+        str(path.relative_to(folder)): None if path.name.startswith((".z", "zarr.json")) else file_checksum(path)
+        for path in paths
+    }

@@ -1,0 +1,1 @@
+"""Pipeline files, and the running of one over many inputs."""

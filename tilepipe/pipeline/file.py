@@ -1,0 +1,176 @@
+"""Reads a pipeline file, and finds every mistake that shows without an image."""
+
+import contextlib
+import os
+import re
+from collections.abc import Collection, Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tilepipe.errors import RequestError, suggestion
+from tilepipe.filters.arguments import read_npy
+from tilepipe.filters.catalogue import BUILT_IN, PARAMETERS
+from tilepipe.filters.steps import STEP_KEYS, parse_steps
+from tilepipe.io.opening import PathLike, local_path
+from tilepipe.pipeline.naming import Template
+from tilepipe.pipeline.settings import SETTINGS, numbers, text
+from tilepipe.pipeline.yaml_tree import Item, MistakeError, read_tree
+
+FORMAT_VERSION = 1
+_MAIN_KEYS = ("version", "inputs", "output", "steps")
+_SECTIONS = tuple(filter(None, SETTINGS))
+
+
+class Pipeline(NamedTuple):
+    """The steps' paths are absolute. `inputs` and `output` are relative to `folder`."""
+
+    path: Path
+    folder: Path
+    inputs: tuple[str, ...]
+    output: Template | None
+    steps: list[dict[str, Any]]
+    settings: dict[str, Any]
+
+
+def load_pipeline(path: PathLike) -> Pipeline:
+    """This runs the code of any Python file that a step names."""
+    resolved = local_path(path)
+    # A link to a shared pipeline serves the folder that it lies in.
+    folder = local_path(Path(os.path.expanduser(path)).parent)  # noqa: PTH111  # Path's own raises on odd names
+    try:
+        return _pipeline(read_tree(resolved), resolved, folder)
+    except MistakeError as error:
+        raise RequestError(f"{os.fspath(path)}, line {error.line}: {error}") from error
+
+
+def _pipeline(tree: Item, path: Path, folder: Path) -> Pipeline:
+    if not isinstance(tree.value, dict):
+        raise MistakeError(tree.line, f"a pipeline is a mapping with the keys {', '.join(_MAIN_KEYS)}")
+    version = tree.value.get("version")
+    if version is not None and version.text != str(FORMAT_VERSION):
+        raise MistakeError(
+            version.line, f"version {version.plain()!r} is unknown; this tilepipe reads version {FORMAT_VERSION}"
+        )
+    top = _known(tree, "a pipeline", (*_MAIN_KEYS, *SETTINGS[None], *_SECTIONS))
+    if version is None:
+        raise MistakeError(tree.line, f"the version is missing; begin with the line 'version: {FORMAT_VERSION}'")
+    settings = {}
+    for section, readers in SETTINGS.items():
+        items = top if section is None else _known(top[section], section, readers) if section in top else {}
+        for key in readers.keys() & items.keys():
+            with _at(items[key].line):
+                settings[key] = readers[key](key, items[key])
+    inputs, output = [], None
+    for item in _listed(top.get("inputs")):
+        with _at(item.line):
+            inputs.append(text("an input", item))
+    if "output" in top:
+        with _at(top["output"].line):
+            output = Template(text("output", top["output"]))
+    steps = _steps(top.get("steps", Item([], tree.line)), folder)
+    return Pipeline(path, folder, tuple(inputs), output, steps, settings)
+
+
+def _steps(listed: Item, folder: Path) -> list[dict[str, Any]]:
+    if not listed.value:
+        raise MistakeError(listed.line, "steps are missing; list at least one, as in '- {filter: median, size: 15}'")
+    steps = [_step(item, folder) for item in _listed(listed)]
+    for item, step in zip(_listed(listed), steps, strict=True):
+        if (step.get("mode") in ("wrap", "grid-wrap")) != (steps[0].get("mode") in ("wrap", "grid-wrap")):
+            raise MistakeError(item.line, "mode 'wrap' must apply to every step or to none")
+    return steps
+
+
+def _step(item: Item, folder: Path) -> dict[str, Any]:
+    given = item.value.get("filter") if isinstance(item.value, dict) else None
+    parameters = [name for filter, (name, _) in PARAMETERS.items() if given is None or given.text == filter]
+    is_known = given is None or given.text in BUILT_IN or ":" in (given.text or "")
+    keys = ("filter", *STEP_KEYS, *(parameters if is_known else (name for name, _ in PARAMETERS.values())))
+    items = _known(item, f"a {given.text} step" if given and given.text in BUILT_IN else "a step", keys)
+    if "filter" not in items:
+        raise MistakeError(item.line, "the step names no filter; add one, as in 'filter: median'")
+    step = {}
+    for key, each in items.items():
+        with _at(each.line):
+            step[key] = _step_value(key, each, folder)
+    if "cval" in step and step.get("mode") in (None, "reflect", "mirror", "nearest", "wrap"):
+        raise MistakeError(items["cval"].line, "cval needs mode constant or interior")
+    try:
+        parse_steps(step, np.dtype(np.float64))  # which holds any cval
+    except RequestError as error:
+        word = re.match(r"(?:the )?(\w*)", str(error))
+        line = items.get(word[1] if word else "", item).line
+        raise MistakeError(
+            line, re.sub(r"--(?:arg )?(percentile|rank|threshold|weights|sigma)[ =]", r"\1: ", str(error))
+        ) from error
+    return step
+
+
+def _step_value(key: str, item: Item, folder: Path) -> Any:
+    if key in ("size", "origin"):
+        return numbers(key, item)
+    if key == "filter":
+        name = text(key, item)
+        return _beside(folder, name) if ":" in name or name.endswith((".py", ".cu")) else name
+    if key == "args" and isinstance(item.value, dict):
+        return {name: _array_or_plain(name, each, folder) for name, each in item.value.items()}
+    if key == "footprint" and isinstance(item.value, str) and item.value not in ("box", "disk"):
+        if not item.value.endswith(".npy"):
+            hint = suggestion(item.value, ("box", "disk"))
+            raise RequestError(f"footprint {item.value!r} is unknown; {hint}use box, disk, FILE.npy or a list of rows")
+    elif key == "footprint" and isinstance(item.value, list):
+        try:
+            return np.array(item.plain())
+        except ValueError:
+            raise RequestError("the footprint's rows differ in length") from None
+    elif key in ("dtype", "mode", "anchor", "even"):
+        return text(key, item)
+    return _array_or_plain(key, item, folder)
+
+
+def _array_or_plain(name: str, item: Item, folder: Path) -> Any:
+    is_file = isinstance(item.value, str) and item.value.endswith(".npy")
+    return read_npy(name, _beside(folder, item.value)) if is_file else item.plain()
+
+
+def _beside(folder: Path, name: str) -> str:
+    return str(folder / os.path.expanduser(name))  # noqa: PTH111
+
+
+def _known(item: Item, what: str, keys: Collection[str]) -> dict[str, Item]:
+    """A mapping's items, but for those left empty. A key may be spelled with hyphens, as its flag is."""
+    if item.value is None:
+        return {}
+    if not isinstance(item.value, dict):
+        raise MistakeError(item.line, f"{what} must be a mapping with keys among: {', '.join(keys)}")
+    items: dict[str, Item] = {}
+    for spelled, each in item.value.items():
+        if (key := spelled.replace("-", "_")) in items:
+            raise MistakeError(each.line, f"{key} is given twice")
+        if key not in keys:
+            raise MistakeError(each.line, f"{what} has no key {spelled!r}; {_hint(key, keys)}")
+        items[key] = each
+    return {key: each for key, each in items.items() if each.value is not None}
+
+
+def _hint(key: str, keys: Collection[str]) -> str:
+    for section, readers in SETTINGS.items():
+        if key in readers:
+            return f"it belongs under '{section}:'" if section else "it belongs at the top level"
+    if key == "overwrite":
+        return "that is only a flag, and 'update: true' under 'storage:' replaces outdated outputs"
+    return f"{suggestion(key, keys)}use one of: {', '.join(keys)}"
+
+
+def _listed(item: Item | None) -> list[Item]:
+    return [] if item is None else item.value if isinstance(item.value, list) else [item]
+
+
+@contextlib.contextmanager
+def _at(line: int) -> Iterator[None]:
+    try:
+        yield
+    except RequestError as error:
+        raise MistakeError(line, str(error)) from error

@@ -1,0 +1,92 @@
+"""`run_pipeline`."""
+
+import collections
+import logging
+import os
+import time
+from collections.abc import Sequence
+from dataclasses import fields
+from pathlib import Path
+from typing import Any
+
+from tilepipe.engine.attempt import REPORT_VERSION, Progress
+from tilepipe.engine.job import JobOptions
+from tilepipe.engine.workers import Placement, open_workers
+from tilepipe.errors import InputError, RequestError, suggestion
+from tilepipe.filters.recipes import Recipe
+from tilepipe.io.opening import PathLike
+from tilepipe.pipeline.batch import Batch
+from tilepipe.pipeline.file import Pipeline, load_pipeline
+from tilepipe.pipeline.finding import find_inputs
+from tilepipe.pipeline.naming import Pair, Template, pair_up
+from tilepipe.pipeline.settings import check_overrides, seconds
+from tilepipe.pipeline.settling import DEFAULT_SECONDS, Settling
+
+_JOB_KEYS = tuple(field.name for field in fields(JobOptions))
+_KEYS = (*_JOB_KEYS, *Placement._fields, "settle", "allow_empty")
+
+
+def run_pipeline(
+    path: PathLike,
+    *,
+    inputs: PathLike | Sequence[PathLike] | None = None,
+    output: PathLike | None = None,
+    dry_run: bool = False,
+    progress: Progress | None = None,
+    **settings: Any,
+) -> dict[str, Any]:
+    """Run the pipeline file at `path` over its inputs, and return a report. A step may name Python code, which runs.
+
+    `inputs`, `output` and `settings` override the file's; the settings are the keywords of `process`, `settle` and
+    `allow_empty`. An error with one input does not raise: the report's `status` is then "failed".
+    """
+    started, pipeline = time.perf_counter(), load_pipeline(path)
+    settings = _merged(pipeline.settings, settings)
+    settling = Settling(seconds("settle", settings.get("settle", DEFAULT_SECONDS)))
+    pairs = _pairs(pipeline, inputs, output, allows_empty=settings.get("allow_empty", False))
+    options = JobOptions(**{key: settings[key] for key in _JOB_KEYS if key in settings})
+    batch = Batch(pairs, Recipe(pipeline.steps), options, progress)
+    report = {"format": REPORT_VERSION, "status": "stopped", "pipeline": str(pipeline.path), "files": batch.reports}
+    try:
+        if pairs:
+            with open_workers(
+                Placement(**{key: settings[key] for key in Placement._fields if key in settings})
+            ) as pool:
+                batch.run(pool, settling, dry_run=dry_run)
+    except BaseException as error:
+        vars(error)["report"] = report
+        raise
+    finally:
+        counts = collections.Counter(each["status"] for each in batch.reports)
+        report.update(counts=dict(counts), seconds=time.perf_counter() - started, error=None)
+    report["status"] = next((each for each in ("failed", "busy", "planned", "finished") if counts[each]), "up to date")
+    return report
+
+
+def _merged(own: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]:
+    for key in given.keys() - _KEYS:
+        raise RequestError(f"a pipeline has no setting {key!r}; {suggestion(key, _KEYS)}use one of: {', '.join(_KEYS)}")
+    given = {key: value for key, value in given.items() if value is not None}
+    check_overrides(given)
+    # A local cluster and a running one exclude each other, and the caller's choice counts.
+    local = {"workers", "streams"}
+    dropped = local if "scheduler" in given else {"scheduler"} if local & given.keys() else set()
+    return {**{key: value for key, value in own.items() if key not in dropped}, **given}
+
+
+def _pairs(pipeline: Pipeline, inputs: Any, output: PathLike | None, *, allows_empty: bool) -> list[Pair]:
+    entries, folder = pipeline.inputs, pipeline.folder
+    if inputs:
+        listed = [inputs] if isinstance(inputs, str | os.PathLike) else inputs
+        entries, folder = tuple(os.fsdecode(each) for each in listed), Path.cwd()
+    template = pipeline.output if output is None else Template(os.fspath(output))
+    if not entries or template is None:
+        key, flag = ("output", "--output") if entries else ("inputs", "--input")
+        raise RequestError(f"{pipeline.path} names no {key}; add the key '{key}', or give {flag}")
+    found = {entry: find_inputs(entry, folder) for entry in entries}
+    if not any(found.values()) and not allows_empty:
+        raise InputError(f"nothing in {folder} matches {' or '.join(entries)}; check that, or set 'allow_empty: true'")
+    for entry in (entry for entry, matches in found.items() if not matches):
+        logging.getLogger("tilepipe").warning("note: nothing matches %s", entry)
+    matches = (each for listed in found.values() for each in listed)
+    return pair_up(matches, template, pipeline.folder if output is None else Path.cwd())

@@ -1,0 +1,137 @@
+"""YAML as plain values that know their lines. Only PyYAML's parser is used, so no tag can build an object."""
+
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import yaml
+
+from tilepipe.errors import RequestError, first_line
+
+_MOST_BYTES = 10**6
+_MOST_LEVELS = 16
+# With every alias written out.
+_MOST_VALUES = 200_000
+# YAML 1.2's words and numbers. PyYAML follows 1.1, in which 010 is eight, 1e3 is text and a folder called no is false.
+_WORDS = {"": None, "~": None, "null": None, "true": True, "false": False}
+_INTEGER = re.compile(r"[-+]?\d{1,30}", re.ASCII)
+_FLOAT = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?|[-+]?\.inf|\.nan", re.ASCII | re.IGNORECASE)
+
+
+class Item(NamedTuple):
+    """`value` is a scalar, a list of items, or a dict of them. A scalar also has the `text` that spelled it.
+
+    In a dict, an item's line is that of its key.
+    """
+
+    value: Any
+    line: int
+    text: str | None = None
+    size: int = 1
+    levels: int = 0
+
+    def plain(self) -> Any:
+        if isinstance(self.value, dict):
+            return {key: item.plain() for key, item in self.value.items()}
+        return [item.plain() for item in self.value] if isinstance(self.value, list) else self.value
+
+
+class MistakeError(RequestError):
+    """Becomes a message with the file's name."""
+
+    def __init__(self, line: int, message: str) -> None:
+        super().__init__(message)
+        self.line = line
+
+
+def read_tree(path: Path) -> Item:
+    try:
+        with path.open("rb") as file:
+            content = file.read(_MOST_BYTES + 1)
+    except OSError as error:
+        raise RequestError(f"cannot read the pipeline {path}: {first_line(error)}") from error
+    if len(content) > _MOST_BYTES:
+        raise RequestError(f"{path} is past a pipeline file's limit of {_MOST_BYTES:,} bytes; use patterns for inputs")
+    try:
+        events = (event for event in yaml.parse(content, yaml.SafeLoader) if _is_content(event))
+        if (first := next(events, None)) is None:
+            return Item(None, 1)
+        tree = _item(first, events, {}, 0)
+        if (extra := next(events, None)) is not None and getattr(extra, "value", None) != "":
+            raise MistakeError(_line(extra), "a second document begins; a pipeline file holds one")
+        return tree
+    except yaml.reader.ReaderError as error:
+        line = content[: error.position].count(b"\n") + 1
+        raise MistakeError(line, f"the file is not plain text ({error.reason}); save it as UTF-8") from error
+    except yaml.MarkedYAMLError as error:
+        raise _syntax_mistake(error, content) from error
+
+
+def _syntax_mistake(error: yaml.MarkedYAMLError, content: bytes) -> MistakeError:
+    line = error.problem_mark.line + 1 if error.problem_mark else 1
+    text = b"".join(content.splitlines()[line - 1 : line])
+    # An unclosed bracket or quote is noticed only further down.
+    if error.context_mark and re.search("flow|quoted|simple key", error.context or ""):
+        line = error.context_mark.line + 1
+    hint = "; put a value that starts with * or { in quotes" if re.search(rb"[-:\[,] *[*{]", text) else ""
+    hint = "; indent with spaces" if b"\t" in text else hint
+    return MistakeError(
+        line, f"this is not valid YAML ({', '.join(filter(None, [error.context, error.problem]))}){hint}"
+    )
+
+
+def _is_content(event: yaml.Event) -> bool:
+    return isinstance(event, yaml.NodeEvent | yaml.CollectionEndEvent)
+
+
+def _line(event: Any) -> int:
+    return int(event.start_mark.line) + 1
+
+
+def _item(event: Any, events: Iterator[Any], anchors: dict[str, Item], depth: int) -> Item:
+    line = _line(event)
+    if isinstance(event, yaml.AliasEvent):
+        if event.anchor not in anchors:
+            raise MistakeError(line, f"*{event.anchor} names no anchor; put a pattern that starts with * in quotes")
+        return anchors[event.anchor]
+    if event.tag is not None:
+        raise MistakeError(line, f"the tag {event.tag} is not allowed; write plain values")
+    if isinstance(event, yaml.ScalarEvent):
+        item = Item(event.value if event.style else _scalar(event.value), line, event.value)
+    else:
+        children, size, levels = [], 1, 1
+        while depth < _MOST_LEVELS and not isinstance(child := next(events), yaml.CollectionEndEvent):
+            children.append(_item(child, events, anchors, depth + 1))
+            size, levels = size + children[-1].size, max(levels, children[-1].levels + 1)
+        if depth + levels > _MOST_LEVELS:
+            raise MistakeError(line, f"values are nested past the limit of {_MOST_LEVELS} levels")
+        if size > _MOST_VALUES:
+            raise MistakeError(line, f"this holds more than the limit of {_MOST_VALUES:,} values")
+        is_list = isinstance(event, yaml.SequenceStartEvent)
+        item = Item(children if is_list else _mapping(children), line, None, size, levels)
+    if event.anchor is not None:
+        anchors[event.anchor] = item
+    return item
+
+
+def _mapping(children: list[Item]) -> dict[str, Item]:
+    own: dict[str, Item] = {}
+    for key, item in zip(children[::2], children[1::2], strict=True):
+        if key.text is None:
+            raise MistakeError(key.line, "a key must be a word; put a value that starts with { in quotes")
+        if key.text in own:
+            raise MistakeError(key.line, f"{key.text} is given twice, here and on line {own[key.text].line}")
+        own[key.text] = item._replace(line=key.line)
+    shared = own.pop("<<", None)
+    if shared is not None and not isinstance(shared.value, dict):
+        raise MistakeError(shared.line, "<< takes one mapping, as in <<: *defaults")
+    return own if shared is None else {**shared.value, **own}
+
+
+def _scalar(text: str) -> Any:
+    if text.lower() in _WORDS:
+        return _WORDS[text.lower()]
+    if _INTEGER.fullmatch(text):
+        return int(text)
+    return float(re.sub(r"\.(?=[inIN])", "", text)) if _FLOAT.fullmatch(text) else text

@@ -1,0 +1,1 @@
+"""Checks a finished output, and repairs it."""

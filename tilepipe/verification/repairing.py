@@ -1,0 +1,99 @@
+"""Computes the damaged parts of a finished output again. Each is built aside, and then takes its file's place."""
+
+import contextlib
+from collections.abc import Callable, Collection, Iterable, Iterator
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from tilepipe.engine.dispatch import as_graphs, dispatch
+from tilepipe.engine.graph import tile_graphs
+from tilepipe.engine.job import Job
+from tilepipe.engine.plan import Plan, make_plan
+from tilepipe.engine.workers import Workers
+from tilepipe.errors import InputChangedError, RunError, first_line
+from tilepipe.geometry.regions import Region
+from tilepipe.io import unfinished
+from tilepipe.io.durable import sync, write_json
+from tilepipe.io.layouts.cells import CellRecord
+from tilepipe.io.layouts.describing import describe_output
+from tilepipe.io.layouts.layout import Layout
+from tilepipe.io.manifest import file_checksum
+from tilepipe.verification.stored import Damage, Manifest
+
+
+def repair(job: Job, record: dict[str, Any], manifest: Manifest, damage: Damage, workers: Workers) -> None:
+    """The caller holds the output. The manifest changes last, so that a repair that is cut short can be repeated."""
+    output, recipe = job.output.path, manifest.content["recipe"]
+    grid, tiles = unfinished.TileGrid(tuple(recipe["tile"]), tuple(recipe["chunk"])), len(manifest.grids[0])
+    intact = tiles - sum(not level for level, _ in damage.cells)
+    plan = replace(make_plan(job, workers.resources, unfinished.Progress(grid, tiles, intact)), staging=None)
+    with _scratch(output) as scratch:
+        changed: set[int] = set()
+        for level in range(len(plan.layout.levels)):
+            wanted = {number for own, number in damage.cells if own == level} | _made_from(plan.layout, level, changed)
+            records = _compute(plan, scratch, level, wanted, workers) if wanted else []
+            if wanted and not level and job.has_input_changed():
+                raise InputChangedError(f"{job.source.path} changed while it was read, so nothing is repaired")
+            checksums, stored = manifest.content["levels"][level]["checksums"], plan.layout.level(level)
+            changed = {each.number for each in records if each.checksum != checksums[each.number]}
+            for each in records:
+                _move(stored.keys(stored.cells.numbered(each.number)), scratch, output)
+                checksums[each.number] = each.checksum
+        if damage.files:
+            documents = describe_output(plan.layout, job.metadata, record, output, scratch)
+            for name in damage.files:
+                if name in documents:
+                    write_json(output / name, documents[name])
+                elif (scratch / name).is_file():
+                    if manifest.content["files"][name] is not None:
+                        manifest.content["files"][name] = file_checksum(scratch / name)
+                    _move([name], scratch, output)
+        write_json(manifest.path, manifest.content)
+
+
+@contextlib.contextmanager
+def _scratch(output: Path) -> Iterator[Path]:
+    try:
+        unfinished.tidy(output)
+        (folder := unfinished.new_run_folder(output)).mkdir()
+        try:
+            yield folder
+        finally:
+            unfinished.remove_run(folder)
+    except OSError as error:
+        raise RunError(f"cannot repair {output}: {first_line(error)}") from error
+
+
+def _compute(plan: Plan, scratch: Path, level: int, wanted: Collection[int], workers: Workers) -> list[CellRecord]:
+    records: list[CellRecord] = []
+    graphs, at_once = tile_graphs(plan, scratch, wanted.__contains__), plan.schedule.tiles_in_flight
+    if level:
+        task: Callable[[Region], CellRecord] = partial(plan.layout.write_lower_cell, plan.output, scratch, level)
+        cells = map(plan.layout.levels[level].cells.numbered, sorted(wanted))
+        graphs, at_once = as_graphs("downsample", (partial(task, cell) for cell in cells)), plan.schedule.threads
+    with workers.executor() as executor:
+        dispatch(executor, graphs, at_once, plan.source.path, records.append)
+    return records
+
+
+def _made_from(layout: Layout, level: int, above: Iterable[int]) -> set[int]:
+    """A sum may round otherwise on another back end, and then the levels below it are out of date."""
+    cells, numbers = layout.levels[level].cells, set[int]()
+    for region in (layout.levels[level - 1].cells.numbered(number) for number in above):
+        halved = [axis in layout.arrangement.yx for axis in range(len(region.start))]
+        start = tuple(each >> halves for each, halves in zip(region.start, halved, strict=True))
+        stop = tuple((each + halves) >> halves for each, halves in zip(region.stop, halved, strict=True))
+        numbers.update(map(cells.number, cells.touched_by(Region(start, stop))))
+    return numbers
+
+
+def _move(keys: Iterable[str], scratch: Path, output: Path) -> None:
+    for key in keys:
+        if (scratch / key).exists():
+            (output / key).parent.mkdir(parents=True, exist_ok=True)
+            (scratch / key).replace(output / key)
+            sync((output / key).parent)
+        else:
+            (output / key).unlink(missing_ok=True)

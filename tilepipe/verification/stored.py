@@ -1,0 +1,146 @@
+"""Reads an output back through its own metadata, as any program would, and compares it with its manifest."""
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from numpy.typing import NDArray
+
+from tilepipe.engine.dispatch import as_graphs, dispatch
+from tilepipe.engine.workers import Workers
+from tilepipe.errors import InputError, RequestError, TilepipeError, first_line
+from tilepipe.geometry.regions import Grid, Region, format_shape
+from tilepipe.io.durable import read_json
+from tilepipe.io.layouts.cells import checksum_of
+from tilepipe.io.layouts.choosing import level_path
+from tilepipe.io.manifest import FORMAT_VERSION, MANIFEST, file_checksum
+from tilepipe.io.retrying import retried
+from tilepipe.io.source import Source
+from tilepipe.io.zarr.source import open_array
+
+# As it is stored, decoded and gathered.
+_COPIES_OF_A_CELL = 3
+
+
+class Manifest(NamedTuple):
+    path: Path
+    content: dict[str, Any]
+    grids: list[Grid]
+
+
+@dataclass
+class Damage:
+    """Each entry has the words that describe it."""
+
+    files: dict[str, str] = field(default_factory=dict)
+    cells: dict[tuple[int, int], str] = field(default_factory=dict)  # by level and number
+    unread_levels: int = 0
+
+    @property
+    def problems(self) -> list[str]:
+        return [*self.files.values(), *(self.cells[key] for key in sorted(self.cells))]
+
+
+def read_manifest(output: Path, record: dict[str, Any]) -> Manifest | None:
+    """None if it is gone or damaged."""
+    try:
+        path = output / level_path(record["layout"], 0) / MANIFEST
+        content = read_json(path)
+        if content["format"] > FORMAT_VERSION:
+            raise RequestError(f"{output} was written by a newer tilepipe; verify it with that")
+        grids = [Grid(tuple(level["shape"]), tuple(level["cell"])) for level in content["levels"]]
+        names = [*content["files"], *(name for level in content["levels"] for name in level["arrays"])]
+        is_whole = (
+            content["job"] == record["job"]
+            and len(grids) == record["storage"]["levels"]
+            and [len(level["checksums"]) for level in content["levels"]] == list(map(len, grids))
+            and not any(Path(name).is_absolute() or ".." in Path(name).parts for name in names)
+        )
+    except (KeyError, TypeError, ZeroDivisionError):
+        return None
+    return Manifest(path, content, grids) if is_whole else None
+
+
+def find_damage(output: Path, manifest: Manifest, workers: Workers, progress: Callable[[int, int], None]) -> Damage:
+    damage = Damage()
+    for name, checksum in manifest.content["files"].items():
+        if (problem := _file_problem(output / name, checksum)) is not None:
+            damage.files[name] = f"{name} {problem}"
+    levels: dict[int, list[Source]] = {}
+    for number, level in enumerate(manifest.content["levels"]):
+        try:
+            levels[number] = open_level(output, level)
+        except TilepipeError as error:
+            damage.unread_levels += 1
+            for name in manifest.content["files"]:
+                if name.rpartition("/")[0] in level["arrays"] and name.endswith(("zarr.json", ".zarray")):
+                    damage.files.setdefault(name, f"{name} does not describe the stored pixels ({error})")
+    done, total = 0, sum(math.prod(manifest.grids[level].shape) for level in levels)
+
+    def keep(result: tuple[int, int, str | None]) -> None:
+        nonlocal done
+        level, number, problem = result
+        done += manifest.grids[level].numbered(number).size
+        progress(done, total)
+        if problem is not None:
+            damage.cells[level, number] = f"{describe_cell(manifest.grids[level], level, number)} {problem}"
+
+    def tasks() -> Iterator[Callable[[], Any]]:
+        for level, arrays in levels.items():
+            for number, checksum in enumerate(manifest.content["levels"][level]["checksums"]):
+                yield partial(_check_cell, arrays, level, number, manifest.grids[level].numbered(number), checksum)
+
+    resources = workers.resources
+    cell_bytes = _COPIES_OF_A_CELL * 8 * math.prod(manifest.grids[0].cell)
+    at_once = max(1, min(2 * resources.threads, resources.memory_limit // cell_bytes))
+    progress(0, total)
+    with workers.executor() as executor:
+        dispatch(executor, as_graphs("check", tasks()), at_once, output, keep)
+    return damage
+
+
+def open_level(output: Path, level: dict[str, Any]) -> list[Source]:
+    """Its pixels, and their mask if it has one."""
+    arrays: list[Source] = [open_array(output / name) for name in level["arrays"]]
+    if any(list(array.shape) != level["shape"] for array in arrays) or arrays[0].dtype.name != level["dtype"]:
+        raise InputError(f"they are {format_shape(level['shape'])} {level['dtype']}")
+    return arrays
+
+
+def read_parts(arrays: list[Source], region: Region) -> list[NDArray[Any]]:
+    return [retried(partial(array.read, region)) for array in arrays]
+
+
+def describe_cell(grid: Grid, level: int, number: int) -> str:
+    region = grid.numbered(number)
+    spans = ", ".join(f"{start}:{stop}" for start, stop in zip(region.start, region.stop, strict=True))
+    return f"the tile [{spans}]" + f" of level {level}" * bool(level)
+
+
+def _check_cell(
+    arrays: list[Source], level: int, number: int, cell: Region, checksum: str
+) -> tuple[int, int, str | None]:
+    try:
+        parts = read_parts(arrays, cell)
+    except InputError as error:
+        return level, number, f"cannot be read: {first_line(error.__cause__ or error)[:120]}"
+    if checksum_of(parts) == checksum:
+        return level, number, None
+    is_blank = parts[0].tobytes() == parts[0].flat[:1].tobytes() * parts[0].size
+    return level, number, "is missing: it reads as one value" if is_blank else "does not match its checksum"
+
+
+def _file_problem(path: Path, checksum: str | None) -> str | None:
+    try:
+        if checksum is not None:
+            return None if retried(partial(file_checksum, path)) == checksum else "does not match its checksum"
+        content = retried(path.read_bytes)
+    except FileNotFoundError:
+        return "is missing"
+    except OSError as error:
+        return f"cannot be read: {first_line(error)}"
+    is_whole = content.strip() == b"{}" or read_json(path) or (path.suffix == ".xml" and content)
+    return None if is_whole else "is damaged"

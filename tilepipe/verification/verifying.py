@@ -1,0 +1,159 @@
+"""`verify`."""
+
+import contextlib
+import os
+import time
+import zlib
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from tilepipe.engine.attempt import REPORT_VERSION, Progress
+from tilepipe.engine.job import Job, JobOptions, make_job
+from tilepipe.engine.workers import Placement, open_workers
+from tilepipe.errors import InputError, RequestError, first_line
+from tilepipe.filters.recipes import Function, Recipe, from_stored
+from tilepipe.io.opening import PathLike, local_path
+from tilepipe.io.output import FORMAT_VERSION, finished_record, held, is_unfinished
+from tilepipe.io.unfinished import progress_in
+from tilepipe.verification import repairing
+from tilepipe.verification.sampling import compare_samples
+from tilepipe.verification.stored import Damage, Manifest, find_damage, open_level, read_manifest
+
+# Mending the metadata may be what lets the pixels be read at all.
+_MOST_REPAIRS = 2
+
+
+def blank_report(output: object) -> dict[str, Any]:
+    """docs/resuming.md lists the keys."""
+    counts = {"tiles": 0, "windows": 0, "windows_undecided": 0, "unchecked": None}
+    told: dict[str, Any] = {"problems": [], "repaired": [], "summary": None, "seconds": 0.0, "error": None}
+    return {"format": REPORT_VERSION, "status": None, "output": str(output), **counts, **told}
+
+
+def verify(
+    output: PathLike,
+    *,
+    repair: bool = False,
+    samples: int | None = None,
+    input: PathLike | None = None,
+    functions: Function | Sequence[Function] = (),
+    backend: str = "auto",
+    workers: int | None = None,
+    streams: int | None = None,
+    memory_limit: int | str | None = None,
+    scheduler: Any = None,
+    progress: Progress | None = None,
+) -> dict[str, Any]:
+    """Check an output's tiles against their checksums and sampled windows against its input, and return a report.
+
+    Its `status` is "verified", "intact" (no window could be recomputed), "repaired", "damaged" or "unfinished".
+    `functions` are the files or callables of any steps that are the user's own, since a store cannot name code to run.
+    """
+    started, path = time.perf_counter(), local_path(output)
+    if samples is not None and (not isinstance(samples, int) or samples < 0):
+        raise RequestError(f"samples {samples!r} must be a whole number, 0 or more")
+    own = [functions] if isinstance(functions, str | os.PathLike) or callable(functions) else list(functions)
+    placement, report = Placement(backend, workers, streams, memory_limit, scheduler), blank_report(path)
+    try:
+        with held(path) if repair and path.is_dir() else contextlib.nullcontext():
+            _Verification(path, report, samples, input, own, placement, progress or (lambda *_: None)).run(repair)
+    except OSError as error:
+        raise InputError(f"cannot read {error.filename or path}: {first_line(error)}") from error
+    return report | {"seconds": time.perf_counter() - started}
+
+
+@dataclass
+class _Verification:
+    path: Path
+    report: dict[str, Any]
+    samples: int | None
+    input: PathLike | None
+    functions: list[Function]
+    placement: Placement
+    progress: Progress
+
+    def run(self, repairs: bool) -> None:
+        if is_unfinished(self.path):
+            earlier = progress_in(self.path)
+            done = f", with {earlier.tiles_done:,} of {earlier.tiles:,} tiles done" if earlier else ""
+            return self._conclude("unfinished", f"is unfinished{done}; run the command that was making it again")
+        if (record := finished_record(self.path)) is None:
+            self.path.stat()
+            raise InputError(f"{self.path} is no output of tilepipe, or its root's metadata is lost")
+        if record.get("format") != FORMAT_VERSION:
+            raise RequestError(f"{self.path} was written by a newer tilepipe; verify it with that")
+        if (manifest := read_manifest(self.path, record)) is None:
+            self.report["problems"] = ["its manifest, which holds the checksums, is missing or damaged"]
+            return self._conclude("damaged", "cannot be checked or repaired; run its command again with --overwrite")
+        self.report["tiles"] = len(manifest.grids[0])
+        damage = self._examine(record, manifest)
+        for _ in range(_MOST_REPAIRS * repairs):
+            if damage.problems:
+                job, _ = self._job(record, manifest)
+                with open_workers(self.placement) as workers:
+                    repairing.repair(job, record, manifest, damage, workers)
+                before, damage = damage.problems, self._examine(record, manifest)
+                self.report["repaired"] += [each for each in before if each not in damage.problems]
+        self.report["problems"] = damage.problems
+        return self._sum_up(repairs)
+
+    def _examine(self, record: dict[str, Any], manifest: Manifest) -> Damage:
+        # Reading needs no GPU, and no cluster unless one is running.
+        reading = Placement("cpu", None, None, self.placement.memory_limit, self.placement.scheduler)
+        with open_workers(reading) as workers:
+            damage = find_damage(self.path, manifest, workers, self.progress)
+        if self.samples == 0 or damage.unread_levels:
+            return damage
+        try:
+            job, recipe = self._job(record, manifest)
+            stored = open_level(self.path, manifest.content["levels"][0])
+            sampled = compare_samples(job, recipe.specs, stored, manifest.grids[0], self.samples, damage)
+        except (InputError, RequestError) as error:
+            is_cuda = any(step.get("language") == "cuda" for step in record["steps"])
+            if (self.samples or self.input or (self.functions and not is_cuda)) and not damage.problems:
+                raise type(error)(
+                    f"the checksums of {self.path} match, but no window is recomputed: {error}"
+                ) from error
+            self.report["unchecked"] = str(error)
+        else:
+            self.report.update(windows=sampled.compared, windows_undecided=sampled.undecided)
+        return damage
+
+    def _job(self, record: dict[str, Any], manifest: Manifest) -> tuple[Job, Recipe]:
+        """The job that made the output, if all that went into it is still as it was."""
+        try:
+            stored, made_from = manifest.content["recipe"], record["input"]
+            recipe = Recipe.restored(stored["steps"], self.functions)
+            options = JobOptions(**{key: from_stored(value) for key, value in stored["options"].items()})
+        except (KeyError, TypeError, AttributeError, EOFError, zlib.error) as error:
+            raise InputError(f"the recipe in {manifest.path} is damaged") from error
+        try:
+            job = make_job(self.input or made_from["path"], self.path, recipe, options)
+        except InputError as error:
+            raise InputError(f"{error}{'; --input names its new place' * (self.input is None)}") from error
+        if job.output.record["input"]["fingerprint"] != made_from["fingerprint"]:
+            raise InputError(f"{job.source.path} is not the input as it was read: its size, time or header differs")
+        if job.output.record["job"] != record["job"]:
+            raise RequestError("the steps are not those that made it; a function, or what it reads, has changed since")
+        return job, recipe
+
+    def _sum_up(self, repairs: bool) -> None:
+        report = self.report
+        if report["problems"]:
+            remedy = "run its command again with --overwrite" if repairs else "--repair computes that again"
+            return self._conclude("damaged", f"is damaged in {len(report['problems']):,} of its parts; {remedy}")
+        tiles = f"all {report['tiles']:,} tiles match their checksums"
+        if report["windows"]:
+            status, windows = "verified", f"and {report['windows']:,} sampled windows equal their recomputation"
+        else:
+            reason = report["unchecked"] or (
+                "as asked" if self.samples == 0 else "rounding decides all that were tried"
+            )
+            status, windows = "intact", f"but no window was recomputed: {reason}"
+        status = "repaired" if report["repaired"] else status
+        return self._conclude(status, f"is {status}: {tiles}, {windows}")
+
+    def _conclude(self, status: str, words: str) -> None:
+        self.report.update(status=status, summary=f"{self.path} {words}")
