@@ -1,11 +1,12 @@
 """Real processes that are killed, crowded out or left without a disk."""
 
 import json
-import os
 import shlex
+import shutil
 import signal
 import subprocess
 import time
+from pathlib import Path
 
 import psutil
 import pytest
@@ -47,7 +48,7 @@ def test_a_full_disk(write_tiff, tmp_path):
     disk.mkdir()
     private = ["unshare", "--user", "--map-root-user", "--mount", "sh", "-c"]
     mount = "mount -t tmpfs -o size=300k none disk"
-    if not os.path.exists("/usr/bin/unshare") or subprocess.run([*private, mount], cwd=tmp_path).returncode:  # noqa: PTH110
+    if not shutil.which("unshare") or subprocess.run([*private, mount], cwd=tmp_path).returncode:
         pytest.skip("no small file system can be mounted here")
     arguments = "median", write_tiff(image), "disk/out.zarr", "--size", 3, "--tile", 64, "--backend", "cpu", "-q"
     run = shlex.join(command(*arguments))
@@ -67,7 +68,8 @@ def test_of_two_runs_started_at_once_one_exits_75(write_tiff, tmp_path):
     while not any(out.glob("*/c")):
         assert None in [run.poll() for run in runs]
         time.sleep(0.005)
-    (holder,) = [run for run in runs if any("-lock" in file.path for file in psutil.Process(run.pid).open_files())][:1]
+    locks = [line.split() for line in Path("/proc/locks").read_text().splitlines()]
+    (holder,) = [run for run in runs if any(str(run.pid) in lock and "FLOCK" in lock for lock in locks)]
     holder.send_signal(signal.SIGSTOP)
     try:
         assert next(run for run in runs if run is not holder).wait(60) == 75

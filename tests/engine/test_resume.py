@@ -92,7 +92,7 @@ def test_a_copy_on_another_machine_resumes_by_checksums(interrupted, out, small_
 @pytest.mark.parametrize("options", [{}, {"zarr_format": 2, "chunk": 8, "codec": "none"}, {"pyramid": True}], ids=str)
 def test_truncated_missing_and_altered_files_are_redone(run, interrupted, out, options):
     folder = interrupted(1, **options)
-    files = sorted(path for path in folder.rglob("*") if path.name.isdecimal() and path.is_file())
+    files = sorted(path for path in folder.rglob("[0-9]*") if path.is_file() and "staged" not in path.parts)
     first, middle, last = files[0], files[len(files) // 2], files[-1]  # the last lies at the image's edge
     first.unlink()
     time.sleep(0.02)

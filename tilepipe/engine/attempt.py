@@ -61,6 +61,7 @@ class Attempt(Watcher):
         if is_done:
             report["status"] = "up to date"
         if is_done and not dry_run:
+            output.drop_dead_lock()
             return None
         plan = make_plan(job, resources, None if is_done else output.progress(), jobs=jobs)
         report.update(tiles=len(plan.schedule.tiles), plan=str(plan), notes=list(plan.notes))

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from tilepipe.errors import OutputBusyError, RequestError, first_line
+from tilepipe.errors import OutputBusyError, RequestError, TilepipeError, first_line
 from tilepipe.io import unfinished
 from tilepipe.io.durable import read_json, sync
 from tilepipe.io.journal import Journal
@@ -114,6 +114,12 @@ class Output:
         """Does what such a run had left to do. Gives whether that ended this very job."""
         with held(self.path), _refusing(f"cannot write {self.path} or beside it"):
             return self._settle()
+
+    def drop_dead_lock(self) -> None:
+        """A run may die between finishing and letting go."""
+        if _beside(self.path, "lock").exists():
+            with contextlib.suppress(TilepipeError), held(self.path):
+                pass
 
     def progress(self) -> Progress | None:
         """Of an earlier run of this job, if that has stored any tile."""

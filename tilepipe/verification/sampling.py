@@ -1,6 +1,6 @@
 """Picks pixels of an output, most of them at its seams and edges, and has the reference judge them."""
 
-import itertools
+import math
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -45,7 +45,7 @@ def compare_samples(
     arrangement, nodata = job.choice.arrangement, pixels_after(job.steps, job.source.dtype, job.missing)[1]
     compared = undecided = 0
     seed, known = int(job.output.record["job"][:16], 16), set(damage.cells)
-    for position in dict.fromkeys(itertools.islice(_positions(cells, seed), count)):
+    for position in _distinct(_positions(cells, seed), min(count, math.prod(cells.shape))):
         number = cells.number_at(position)
         if (0, number) in known:
             continue
@@ -72,6 +72,14 @@ def _positions(cells: Grid, seed: int) -> Iterator[Shape]:
         across = np.arange(len(last)) == axis
         for position in corner, corner - 1, seam, seam - across, random.integers(0, cells.shape):
             yield tuple(np.clip(position, 0, last).tolist())
+
+
+def _distinct(positions: Iterator[Shape], count: int) -> list[Shape]:
+    """In order, so that those of one block are read one after another."""
+    found: set[Shape] = set()
+    while len(found) < count:
+        found.add(next(positions))
+    return sorted(found)
 
 
 def _shown(pixel: Any) -> str:
