@@ -27,6 +27,8 @@ from tilepipe.pipeline.settling import Settling
 # A small job spends much of its time on its metadata, so the threads need more of them than they can run at once.
 _TILES_A_THREAD = 3
 _MOST_JOBS = 128
+# The system may hand a signal to another thread, and then Python notices it only when this one wakes.
+_WAKE_SECONDS = 0.25
 _log = logging.getLogger("tilepipe")
 
 
@@ -94,7 +96,7 @@ class Batch:
             self._wait()
 
     def _wait(self) -> None:
-        for future in concurrent.futures.wait(self._running, return_when=concurrent.futures.FIRST_COMPLETED).done:
+        for future in concurrent.futures.wait(self._running, _WAKE_SECONDS, concurrent.futures.FIRST_COMPLETED).done:
             del self._running[future]
             future.result()
 
