@@ -1,8 +1,12 @@
 """The images that the benchmarks filter."""
 
 import argparse
+import itertools
+import math
+from pathlib import Path
 from typing import Any
 
+import imagecodecs
 import numpy as np
 import tifffile
 
@@ -47,3 +51,26 @@ def tile_up(content: Any, dtype: str, shape: tuple[int, ...], random: Any, xp: A
 def _mirrored(start: int, count: int, length: int) -> Any:
     positions = np.arange(start, start + count) % (2 * length)
     return np.minimum(positions, 2 * length - 1 - positions)
+
+
+def write_large_tiff(path: Path, micrograph: Path, shape: tuple[int, ...], *, kind: str = "zstd") -> None:
+    """uint16, as `zstd` tiles, `raw` tiles or zstd `strips`. Blocks are encoded once, and repeat every few thousand pixels."""
+    content, (height, width) = tifffile.imread(micrograph).astype("f4"), shape[-2:]
+    block = (16, width) if kind == "strips" else (512, 512)
+    rows, columns = (8, 1) if kind == "strips" else (8, 8)
+    patch = tile_up(content, "uint16", (rows * block[0], columns * block[1]), np.random.default_rng(0))
+    blocks = [[each.tobytes() for each in np.hsplit(band, columns)] for band in np.vsplit(patch, rows)]
+    if kind != "raw":
+        blocks = [[imagecodecs.zstd_encode(each, level=1) for each in band] for band in blocks]
+    places = itertools.product(range(math.prod(shape[:-2])), range(height // block[0]), range(width // block[1]))
+    assert not height % block[0] and not width % block[1], f"{shape} is not made of whole blocks of {block}"
+    tifffile.imwrite(
+        path,
+        (blocks[(y + layer) % rows][x % columns] for layer, y, x in places),
+        shape=shape,
+        dtype="u2",
+        bigtiff=True,
+        compression=None if kind == "raw" else "zstd",
+        metadata={"axes": "ZYX"[-len(shape) :]},
+        **({"rowsperstrip": block[0]} if kind == "strips" else {"tile": block}),
+    )

@@ -4,11 +4,11 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-import dask.array
 import numpy as np
 
 from tilepipe.engine.attempt import Attempt, Progress
 from tilepipe.engine.job import JobOptions, make_job
+from tilepipe.engine.profile import open_trace
 from tilepipe.engine.workers import Placement, open_workers
 from tilepipe.filters.recipes import Recipe
 from tilepipe.filters.steps import StepSpec
@@ -22,6 +22,8 @@ def open(path: PathLike, *, series: int | None = None, level: int = 0, array: st
 
     `series` (TIFF), `array` (Zarr group) and `level` (pyramid) choose among the images of one file.
     """
+    import dask.array
+
     source = open_source(path, series=series, level=level, array=array)
     limit = max(2**25, math.prod(source.grain) * source.dtype.itemsize)
     chunks = dask.array.core.normalize_chunks("auto", source.shape, limit, source.dtype, previous_chunks=source.grain)
@@ -48,6 +50,7 @@ def process(
     backend: str = "auto",
     tile: int | Sequence[int] | None = None,
     batch: int | None = None,
+    devices: int | Sequence[int] | None = None,
     workers: int | None = None,
     streams: int | None = None,
     memory_limit: int | str | None = None,
@@ -55,21 +58,24 @@ def process(
     overwrite: bool = False,
     update: bool = False,
     dry_run: bool = False,
+    trace: PathLike | None = None,
     progress: Progress | None = None,
 ) -> dict[str, Any]:
     """Filter the image at `input` into a Zarr store at `output`, and return a report.
 
     `steps` is a mapping such as `{"filter": "median", "size": 15}`, or a list of them to apply in turn. A filter is
     a built-in's name, a function of a window, or "file.py:function". The keywords are the command line's options.
-    `scheduler` is the address of a running Dask cluster or a `Client` of one, which is left open. `progress` is called
-    with the pixels done and the pixels in all. An unfinished output of the same job is resumed.
+    `scheduler` is the address or scheduler file of a running Dask cluster, or a `Client`, which is left open.
+    `progress` is called with the pixels done and the pixels in all. An unfinished output of the job is resumed.
     """
     image, storage = (axes, series, level, array), (layout, zarr_format, codec, chunk, pyramid)
     options = JobOptions(nodata, holes, *image, *storage, tile, batch, overwrite, update)
-    attempt = Attempt(input, output, progress)
-    with attempt.recorded():
+    with (
+        open_trace(None if dry_run else trace) as timeline,
+        (attempt := Attempt(input, output, progress, timeline)).recorded(),
+    ):
         job = make_job(input, output, Recipe(steps), options)
-        with open_workers(Placement(backend, workers, streams, memory_limit, scheduler)) as pool:
+        with open_workers(Placement(backend, workers, streams, memory_limit, scheduler, devices)) as pool:
             if (plan := attempt.prepare(job, pool.resources, dry_run=dry_run)) is not None:
                 attempt.run(job, plan, pool)
     return attempt.report

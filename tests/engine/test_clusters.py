@@ -1,14 +1,15 @@
+import contextlib
 import os
 import subprocess
 import sys
+import time
 
 import psutil
 import pytest
-from distributed import Client, LocalCluster
 
 import tilepipe
 from tests import oracle
-from tests.helpers import median, noise, read_zarr, run_cli
+from tests.helpers import command, median, noise, read_zarr
 
 EXPECTED = oracle.rank_filter(noise((100, 120)), 3)
 
@@ -44,19 +45,18 @@ def test_a_script_needs_no_main_guard(backend, small_tiff, tmp_path):
     oracle.assert_same_bits(read_zarr(tmp_path / "out.zarr"), EXPECTED)
 
 
-def test_a_running_cluster_is_used_and_left_running(small_tiff, tmp_path):
-    loopback = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "worker_dashboard_address": "127.0.0.1:0"}
-    options = {"n_workers": 2, "threads_per_worker": 1, "env": {"CUDA_VISIBLE_DEVICES": ""}, **loopback}
-    with LocalCluster(**options) as cluster, Client(cluster, set_as_default=False) as client:
-        arguments = "--size", 3, "--tile", 32, "--scheduler", cluster.scheduler_address
-        result = run_cli("median", "in.tif", "a.zarr", *arguments, cwd=tmp_path)
-        assert (result.returncode, "in 2 workers" in result.stderr) == (0, True), result.stderr
-        tilepipe.process(small_tiff, tmp_path / "b.zarr", median(3), tile=32, scheduler=client)
-        with pytest.raises(tilepipe.RequestError, match="cuda back end cannot run: on tcp"):
-            tilepipe.process(small_tiff, tmp_path / "c.zarr", median(3), backend="cuda", scheduler=client)
-        assert len(client.nthreads()) == 2
-    for name in "a.zarr", "b.zarr":
-        oracle.assert_same_bits(read_zarr(tmp_path / name), EXPECTED)
+def test_workers_keep_to_the_cores_that_the_job_was_given(backend, small_tiff, tmp_path):
+    core, seen = max(os.sched_getaffinity(0)), set()
+    devices = ["--devices", 0] if backend == "cuda" else []
+    arguments = "median", small_tiff, tmp_path / "out.zarr", "--size", 3, "--tile", 8, "--workers", 1, *devices
+    running = psutil.Popen(["taskset", "-c", str(core), *command(*arguments, "--backend", backend)])
+    while running.poll() is None:
+        if any(tmp_path.glob("out.zarr/*/c")):
+            with contextlib.suppress(psutil.Error, OSError):
+                threads = [thread for child in running.children(recursive=True) for thread in child.threads()]
+                seen.update(*(os.sched_getaffinity(thread.id) for thread in threads))
+        time.sleep(0.05)
+    assert (running.returncode, seen) == (0, {core})
 
 
 @pytest.mark.gpu

@@ -7,6 +7,7 @@ import zarr
 import tilepipe
 from tests.helpers import median
 from tilepipe import RequestError
+from tilepipe.backends.cuda.device import Device
 from tilepipe.engine.dispatch import dispatch
 from tilepipe.engine.executors import Executor
 from tilepipe.engine.graph import tile_graphs
@@ -53,7 +54,7 @@ def test_default_tiles_follow_the_input_and_hold_whole_chunks(empty_zarr, shape,
 
 def test_a_memory_limit_shrinks_the_plan_or_refuses_it(empty_zarr):
     path = empty_zarr((10**5, 10**5), (256, 256))
-    assert plan_for(path, memory=45 * 10**7).memory_bytes <= 45 * 10**7 < plan_for(path).memory_bytes
+    assert plan_for(path, memory=45 * 10**7).memory.host <= 45 * 10**7 < plan_for(path).memory.host
     with pytest.raises(RequestError, match=r"needs .* but 100 MB is allowed"):
         plan_for(path, memory=10**8)
     with pytest.raises(RequestError, match="smaller --tile"):
@@ -70,7 +71,7 @@ def test_large_stored_blocks_are_split_no_more_than_memory_demands(empty_zarr):
 
 def test_the_projection_counts_what_a_deep_window_sorts(empty_zarr):
     path = empty_zarr((12, 512, 570), (12, 512, 570))
-    assert plan_for(path, (2, 1025, 127)).memory_bytes > plan_for(path, (1, 1025, 127)).memory_bytes + 15 * 10**7
+    assert plan_for(path, (2, 1025, 127)).memory.host > plan_for(path, (1, 1025, 127)).memory.host + 15 * 10**7
 
 
 def test_a_smaller_machine_takes_over_large_tiles_a_few_at_a_time(empty_zarr):
@@ -79,6 +80,18 @@ def test_a_smaller_machine_takes_over_large_tiles_a_few_at_a_time(empty_zarr):
     assert (plan.grid, plan.schedule.tiles_in_flight) == (earlier.grid, 2)
     with pytest.raises(RequestError, match="begun in tiles of 8192 x 8192"):
         plan_for(path, memory=5 * 10**8, earlier=earlier)
+
+
+def test_tiles_shrink_to_fit_a_small_gpu(empty_zarr):
+    def plan_on(memory_bytes, **options):
+        job = make_job(path, path.with_name("out.zarr"), Recipe(median(3)), JobOptions(**options))
+        return make_plan(job, Resources("cuda", "", Device("small", 75, 2**16, 40, memory_bytes), 1, 16, 10**11))
+
+    path = empty_zarr((10**5, 10**5), (256, 256))
+    assert plan_on(10**9).memory.device <= 8 * 10**8 < plan_on(10**11).memory.device
+    assert "of it pinned" in str(plan_on(10**9))
+    with pytest.raises(RequestError, match="on each GPU, but 800 MB may be used"):
+        plan_on(10**9, tile=4096)
 
 
 def test_a_dry_run_writes_nothing(small_tiff, tmp_path):
@@ -92,12 +105,14 @@ def test_batches_are_overlap_graphs_and_few_are_under_way(empty_zarr, tmp_path):
     submitted, finished = [], []
 
     class Watcher(Executor):
-        def submit(self, tiles, listener):
-            submitted.extend(tiles)
+        def submit(self, graph, listener):
+            submitted.extend(graph.results)
             assert len(submitted) - len(finished) <= plan.schedule.tiles_in_flight < 100
-            assert any("overlap" in str(key) for key in tiles[0].dask)
-            for record in dask.compute(*tiles, scheduler="synchronous"):
-                listener(record)
+            # A read and a filter for each tile, and the inner ones take their halos from eight neighbours.
+            assert len(graph.tasks) == 2 * len(graph.results) == 32
+            assert max(len(task.dependencies) for task in graph.tasks.values()) == 9
+            for result in dask.get(graph.tasks, graph.results):
+                listener(result.record)
 
         def close(self):
             pytest.fail("the caller owns the executor")

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from tilepipe.arrays.request import ArrayRequest
 from tilepipe.backends.choice import check_runs_on, choose_backend, load_backend
+from tilepipe.backends.splitting import whole_or_in_halves
 from tilepipe.errors import RequestError
 from tilepipe.geometry.edges import read_extended
 from tilepipe.geometry.regions import Grid, Region, Shape, ceil_div
@@ -19,6 +20,10 @@ from tilepipe.geometry.regions import Grid, Region, Shape, ceil_div
 _MOST_PIECE_PIXELS = 2**25
 # Pixels times window side below which handing a piece to another thread costs more than it gains.
 _LEAST_PIECE_WORK = 2**22
+# The first upload and the last download overlap with nothing, so the pieces must be many; but each costs a launch.
+_PIECES_A_STREAM, _LEAST_STREAMED_PIXELS = 8, 2**22
+# Three keep both copy engines and the kernels busy. Pageable memory needs more, for its copies on the host.
+_MOST_STREAMS = 8
 
 
 def is_cupy(array: object) -> bool:
@@ -74,12 +79,12 @@ def filter_numpy(array: NDArray[Any], request: ArrayRequest, backend: str, out: 
     )
     result = out.reshape(source.shape) if is_direct else np.empty(source.shape, request.result_type)
     threads = threads or _thread_count()
-    pieces = _pieces(source.shape, request.step.window.shape, threads if name == "cpu" else 1)
+    pieces = _pieces(source.shape, request.step.window.shape, threads, name)
     if name == "cpu" and pieces.cell == source.shape:
         load_backend(name).run_passes(source, request.passes, request.missing, result)
     else:
         filter_piece = partial(_filter_on_cpu if name == "cpu" else _filter_through_lane, source, result, request)
-        _run_all(filter_piece, list(pieces), threads, name)
+        _run_all(partial(whole_or_in_halves, filter_piece), list(pieces), threads, name)
     return out if is_direct else axes.from_planes(result, array.shape).astype(dtype, order="C", copy=False)
 
 
@@ -90,9 +95,12 @@ def _thread_count() -> int:
     return int(dask.config.get("num_workers", None) or dask.system.CPU_COUNT)
 
 
-def _pieces(shape: Shape, window: Shape, threads: int) -> Grid:
-    pixels = math.prod(shape)
-    share = max(ceil_div(pixels, 2 * threads), _LEAST_PIECE_WORK // max(window)) if threads > 1 else pixels
+def _pieces(shape: Shape, window: Shape, threads: int, backend: str) -> Grid:
+    pixels = share = math.prod(shape)
+    if threads > 1 and backend == "cpu":
+        share = max(ceil_div(pixels, 2 * threads), _LEAST_PIECE_WORK // max(window))
+    elif threads > 1:
+        share = max(ceil_div(pixels, _PIECES_A_STREAM * min(threads, _MOST_STREAMS)), _LEAST_STREAMED_PIXELS)
     wanted = min(_MOST_PIECE_PIXELS, share)
     cell = list(shape)
     for axis, side in enumerate((1, *window)):
@@ -114,7 +122,7 @@ def _run_all(function: Callable[[Region], None], pieces: list[Region], threads: 
     if backend == "cuda":
         from tilepipe.backends.cuda.arrays import on_current_device
 
-        function, threads = on_current_device(function), min(threads, 4)
+        function, threads = on_current_device(function), min(threads, _MOST_STREAMS)
     graph = {f"piece-{number}": (partial(function, piece),) for number, piece in enumerate(pieces)}
     dask.threaded.get(graph, list(graph), num_workers=threads)
 
@@ -133,7 +141,10 @@ def _filter_through_lane(source: NDArray[Any], result: NDArray[Any], request: Ar
         for own, whole, reach in zip(piece.shape, source.shape, (0, *step.window.reach), strict=True)
     ]
     held = piece.grow(halo, halo)
+    if step.mode != "wrap":
+        # So it does at the image's edge, and the block stays a view, which may be pinned.
+        held = held.intersect(Region.whole(source.shape))
     block = read_extended(lambda part: source[part.slices], source.shape, held, step.mode, source.dtype.type(step.cval))
     spatial = [Region(region.start[1:], region.stop[1:]) for region in (held, piece)]
     passes = request.passes_between(*spatial)
-    result[piece.slices] = load_backend("cuda").filter_block(block, passes, request.missing)
+    load_backend("cuda").filter_block(block, passes, request.missing, result[piece.slices])

@@ -19,8 +19,10 @@ class Backend(ProgramRunner):
     """Arrays have the axes (plane, z, y, x), native byte order and adjacent pixels along x."""
 
     @abstractmethod
-    def filter_block(self, block: NDArray[Any], passes: Sequence[Pass], missing: MissingPolicy) -> NDArray[Any]:
-        """Filter a block in host memory, of any strides. The thread's next call may reuse the result's memory."""
+    def filter_block(
+        self, block: NDArray[Any], passes: Sequence[Pass], missing: MissingPolicy, out: Any = None
+    ) -> NDArray[Any]:
+        """Filter a block in host memory, of any strides. Without `out`, the thread's next call may reuse the result."""
 
     def run_passes(self, source: Any, passes: Sequence[Pass], missing: MissingPolicy, out: Any = None) -> Any:
         """Filter an array in the back end's own memory. `out` must not overlap `source`."""

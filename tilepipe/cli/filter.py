@@ -15,6 +15,7 @@ from tilepipe.cli.options import (
 )
 from tilepipe.cli.reports import report_kept
 from tilepipe.errors import RequestError
+from tilepipe.preloading import preload_workers
 
 _STEP_KEYS = ("size", "footprint", "origin", "anchor", "mode", "cval", "even", "percentile", "rank", "dtype")
 
@@ -66,6 +67,8 @@ def filter_command(**arguments: Any) -> None:
 
 
 def _run(name: str, input: str, output: str, report: str | None, quiet: bool, **arguments: Any) -> None:
+    if not arguments["dry_run"]:
+        preload_workers(arguments["backend"], arguments["workers"], arguments["scheduler"])
     from tilepipe.cli.progress import reporting, summary
     from tilepipe.engine.attempt import Attempt
     from tilepipe.jobs import process

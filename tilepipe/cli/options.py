@@ -65,10 +65,11 @@ storage_options = options(
 )
 cluster_options = options(
     backend_option,
+    click.option("--devices", type=whole_numbers, metavar="N,N", help="Which of the visible GPUs.  [default: all]"),
     click.option("--workers", type=int, metavar="N", help="Worker processes: any number on CPUs, or one a GPU."),
     click.option("--streams", type=int, metavar="N", help="Threads, each with its CUDA stream, for each GPU."),
     click.option("--memory-limit", metavar="SIZE", help="Host memory for each machine, as in 4GB.  [default: 60%]"),
-    click.option("--scheduler", metavar="ADDRESS", help="Use a Dask cluster that is already running."),
+    click.option("--scheduler", metavar="ADDRESS|FILE", help="Use a Dask cluster that is already running."),
 )
 placement_options = options(
     cluster_options,
@@ -85,6 +86,7 @@ writing_options = options(
     click.option("--update", is_flag=True, help="Replace an output only if another input or other steps made it."),
     click.option("--dry-run", is_flag=True, help="Print the plan and write nothing."),
     report_option,
+    click.option("--trace", metavar="FILE.json", help="Write a timeline of each lane's work, for Perfetto."),
     quiet_option,
     debug_option,
 )

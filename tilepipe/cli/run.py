@@ -7,6 +7,7 @@ from click.core import ParameterSource
 
 from tilepipe.cli.options import image_options, missing_options, placement_options, storage_options, writing_options
 from tilepipe.cli.reports import report_kept
+from tilepipe.preloading import preload_workers
 
 _EXIT_STATUSES = {"failed": 1, "busy": 75}
 _WORDS = {"finished": "written", "busy": "held by another run", "deferred": "left for the next run"}
@@ -28,6 +29,8 @@ def run(context: click.Context, /, pipeline: str, report: str | None, quiet: boo
 
     Finished outputs are skipped and unfinished ones resumed, so it is always right to run it again.
     """
+    if not arguments["dry_run"]:
+        preload_workers(arguments["backend"], arguments["workers"], arguments["scheduler"])
     from tilepipe.cli.progress import reporting
 
     given = {

@@ -4,12 +4,15 @@ import contextlib
 import logging
 import time
 from collections.abc import Callable, Iterator
+from pathlib import Path
 from typing import Any
 
 from tilepipe.engine.job import Job
 from tilepipe.engine.plan import Plan, make_plan
+from tilepipe.engine.profile import StageSums, Trace
 from tilepipe.engine.resources import Resources
 from tilepipe.engine.run import Watcher, run_job
+from tilepipe.engine.tasks import TileResult
 from tilepipe.engine.workers import Workers
 from tilepipe.errors import OutputBusyError, message_of
 
@@ -20,8 +23,10 @@ Progress = Callable[[int, int], None]
 
 
 class Attempt(Watcher):
-    def __init__(self, input: object, output: object, progress: Progress | None = None) -> None:
-        self._progress = progress
+    def __init__(
+        self, input: object, output: object, progress: Progress | None = None, trace: Trace | None = None
+    ) -> None:
+        self._progress, self._trace, self._sums = progress, trace, StageSums()
         # docs/pipelines.md lists the keys. What is not known stays None.
         self.report: dict[str, Any] = {
             "format": REPORT_VERSION,
@@ -34,6 +39,10 @@ class Attempt(Watcher):
             "tiles_kept": 0,
             "tiles_computed": 0,
             "seconds": 0.0,
+            "startup_seconds": None,
+            "steady_seconds": None,
+            "stages": None,
+            "bottleneck": None,
             "plan": None,
             "notes": [],
             "error": None,
@@ -70,7 +79,10 @@ class Attempt(Watcher):
         return None if dry_run else plan
 
     def run(self, job: Job, plan: Plan, workers: Workers, *, checks_kernels: bool = True) -> None:
-        has_run = run_job(job, plan, workers, self, checks_kernels=checks_kernels)
+        try:
+            has_run = run_job(job, plan, workers, self, checks_kernels=checks_kernels)
+        finally:
+            self.report.update(self._sums.summary(plan.schedule.threads))
         self.report["status"] = "finished" if has_run else "up to date"
 
     def started(self, plan: Plan) -> None:
@@ -83,6 +95,11 @@ class Attempt(Watcher):
 
     def counted(self, kept: int, computed: int) -> None:
         self.report.update(tiles_kept=kept, tiles_computed=computed)
+
+    def timed(self, result: TileResult) -> None:
+        self._sums.add(result)
+        if self._trace is not None:
+            self._trace.add(result, Path(self.report["input"]))
 
     def advanced(self, done: int, total: int) -> None:
         if self._progress is not None:

@@ -3,20 +3,22 @@
 import contextlib
 import logging
 import os
-import signal
 import sys
 import tempfile
-import threading
+import time
 from collections.abc import Iterator
 from importlib.machinery import ModuleSpec
+from pathlib import Path
 from typing import Any
 
 import dask
-from distributed import Client, LocalCluster
+from distributed import Client, LocalCluster, WorkerPlugin
 
 from tilepipe.engine.allocator import TRIM_VARIABLE
 from tilepipe.engine.resources import Resources
 from tilepipe.errors import RequestError, RunError, first_line
+from tilepipe.io.durable import read_json
+from tilepipe.preloading import interrupts_held, start_method
 
 _CONNECT_SECONDS = 10
 _WORKER_WAIT_SECONDS = 60
@@ -25,14 +27,16 @@ _LOOPBACK = "127.0.0.1"
 
 @contextlib.contextmanager
 def join_cluster(scheduler: Any) -> Iterator[Any]:
-    """A client of a cluster that has workers. `scheduler` is an address, or a client, which stays open."""
+    """A client of a cluster that has workers. `scheduler` is an address, a file or a client, which stays open."""
     with contextlib.ExitStack() as stack:
         client = scheduler
         if not isinstance(scheduler, Client):
+            address = _address_of(scheduler)
             try:
-                client = stack.enter_context(Client(scheduler, timeout=_CONNECT_SECONDS, set_as_default=False))
+                client = stack.enter_context(Client(address, timeout=_CONNECT_SECONDS, set_as_default=False))
             except (OSError, ValueError, TypeError, RuntimeError) as error:
-                raise RequestError(f"no Dask scheduler answers at {scheduler}: {first_line(error)}") from error
+                hint = "; check Dask's distributed.comm.tls settings" * str(address).startswith("tls:")
+                raise RequestError(f"no Dask scheduler answers at {address}: {first_line(error)}{hint}") from error
         try:
             client.wait_for_workers(1, timeout=_WORKER_WAIT_SECONDS)
         except TimeoutError as error:
@@ -40,11 +44,24 @@ def join_cluster(scheduler: Any) -> Iterator[Any]:
         yield client
 
 
+def _address_of(scheduler: Any) -> Any:
+    """A job script may get here before its scheduler has written the file."""
+    if not isinstance(scheduler, os.PathLike) and (not isinstance(scheduler, str) or ":" in scheduler):
+        return scheduler
+    path, deadline = Path(scheduler).expanduser(), time.monotonic() + _CONNECT_SECONDS
+    while not isinstance(address := read_json(path).get("address"), str):
+        if time.monotonic() > deadline:
+            raise RequestError(f"{path} is no scheduler file, and no address like tcp://host:8786")
+        time.sleep(0.1)
+    return address
+
+
 @contextlib.contextmanager
 def start_cluster(resources: Resources) -> Iterator[Any]:
     """A client of new worker processes on this machine, which listen on loopback only."""
     settings = {
         f"distributed.nanny.pre-spawn-environ.{TRIM_VARIABLE}": None,
+        "distributed.worker.multiprocessing-method": start_method(),
         "distributed.worker.profile.enabled": False,
         "distributed.admin.system-monitor.gil.enabled": False,
     }
@@ -67,22 +84,39 @@ def start_cluster(resources: Resources) -> Iterator[Any]:
             "silence_logs": logging.INFO if logging.getLogger("tilepipe").level == logging.DEBUG else logging.CRITICAL,
         }
         try:
-            with _interrupts_held():
-                cluster = stack.enter_context(_cuda_cluster(options) if resources.device else LocalCluster(**options))
+            with interrupts_held():
+                cluster = stack.enter_context(
+                    _cuda_cluster(resources, options) if resources.device else LocalCluster(**options)
+                )
             client = stack.enter_context(Client(cluster, set_as_default=False))
+            if resources.device:
+                client.register_plugin(KeepToCores(os.sched_getaffinity(0), resources.workers))
         except (OSError, RuntimeError, ValueError) as error:
             raise RunError(f"the workers did not start: {first_line(error)}; --debug shows their log") from error
         yield client
 
 
-def _cuda_cluster(options: dict[str, Any]) -> Any:
+class KeepToCores(WorkerPlugin):  # type: ignore[misc]
+    """dask-cuda moves each worker to the cores near its GPU, whether or not the job was given those."""
+
+    def __init__(self, allowed: set[int], workers: int) -> None:
+        self._allowed, self._share = allowed, max(1, len(allowed) // workers)
+
+    def setup(self, worker: Any) -> None:
+        near = os.sched_getaffinity(0) & self._allowed
+        for thread in Path("/proc/self/task").iterdir():
+            with contextlib.suppress(OSError):
+                os.sched_setaffinity(int(thread.name), near if len(near) >= self._share else self._allowed)
+
+
+def _cuda_cluster(resources: Resources, options: dict[str, Any]) -> Any:
     try:
         from dask_cuda import LocalCUDACluster
     except ImportError as error:
         raise RequestError(
             f"dask-cuda does not load ({first_line(error)}); install the cuda12 or cuda13 extra, or use --backend cpu"
         ) from error
-    return LocalCUDACluster(device_memory_limit=None, **options)
+    return LocalCUDACluster(",".join(resources.visible or ()) or None, device_memory_limit=None, **options)
 
 
 @contextlib.contextmanager
@@ -106,19 +140,3 @@ def _main_hidden() -> Iterator[None]:
         yield
     finally:
         main.__spec__ = spec
-
-
-@contextlib.contextmanager
-def _interrupts_held() -> Iterator[None]:
-    """Workers inherit a blocked SIGINT, so Ctrl-C reaches only this process, which then stops them in order."""
-    if threading.current_thread() is not threading.main_thread():
-        yield
-        return
-    from multiprocessing import resource_tracker
-
-    resource_tracker.ensure_running()  # starting it later would unblock the signals
-    before = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
-    try:
-        yield
-    finally:
-        signal.pthread_sigmask(signal.SIG_SETMASK, before)

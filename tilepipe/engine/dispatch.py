@@ -7,23 +7,24 @@ from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-import dask
+from dask.task_spec import Task
 
-from tilepipe.engine.executors import Executor
+from tilepipe.engine.executors import Executor, Graph
 from tilepipe.errors import RunError, TilepipeError, first_line
 
 _CHECK_SECONDS = 0.25
 
 
-def as_graphs(name: str, tasks: Iterable[Callable[[], Any]]) -> Iterator[list[Any]]:
+def as_graphs(name: str, tasks: Iterable[Callable[[], Any]]) -> Iterator[Graph]:
     """One for each task."""
     for task in tasks:
-        yield [dask.delayed(task, name=name, traverse=False)(dask_key_name=f"{name}-{uuid.uuid4().hex}")]
+        key = f"{name}-{uuid.uuid4().hex}"
+        yield Graph({key: Task(key, task)}, [key])
 
 
 def dispatch(
     executor: Executor,
-    graphs: Iterable[list[Any]],
+    graphs: Iterable[Graph],
     at_once: int,
     subject: Path,
     keep: Callable[[Any], None],
@@ -41,10 +42,10 @@ def dispatch(
 
     try:
         for graph in graphs:
-            while under_way and (under_way + len(graph) > at_once or not events.empty()):
+            while under_way and (under_way + len(graph.results) > at_once or not events.empty()):
                 take()
             executor.submit(graph, events.put)
-            under_way += len(graph)
+            under_way += len(graph.results)
         while under_way:
             take()
     except BaseException:

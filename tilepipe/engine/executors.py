@@ -2,17 +2,24 @@
 
 import concurrent.futures
 import itertools
+import queue
 import threading
 from abc import ABC, abstractmethod
+from collections import Counter
 from collections.abc import Callable
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
-from typing import Any
+from typing import Any, NamedTuple
 
-import dask
+import dask.threaded
 
 Listener = Callable[[Any], None]
 
 _submissions = itertools.count()
+
+
+class Graph(NamedTuple):
+    tasks: dict[Any, Any]
+    results: list[Any]  # the keys of those that are told of
 
 
 class Executor(ABC):
@@ -22,8 +29,8 @@ class Executor(ABC):
         self.check = check
 
     @abstractmethod
-    def submit(self, tasks: list[Any], listener: Listener) -> None:
-        """Start on delayed tasks. `listener` is told, from any thread, of each one's result or of what went wrong."""
+    def submit(self, graph: Graph, listener: Listener) -> None:
+        """`listener` is told, from any thread, of each result or of what went wrong."""
 
     @abstractmethod
     def close(self) -> None:
@@ -37,8 +44,8 @@ class ThreadExecutor(Executor):
         super().__init__(check)
         self._workers, self._waiters = _Share(workers), _Share(waiters)
 
-    def submit(self, tasks: list[Any], listener: Listener) -> None:
-        keys = {task.key for task in tasks}
+    def submit(self, graph: Graph, listener: Listener) -> None:
+        keys = set(graph.results)
 
         def after_task(key: object, result: Any, *_: object) -> None:
             if key in keys:
@@ -47,7 +54,7 @@ class ThreadExecutor(Executor):
         def compute() -> None:
             try:
                 callbacks = [(None, None, None, after_task, None)]
-                dask.compute(*tasks, scheduler="threads", pool=self._workers, callbacks=callbacks, optimize_graph=False)
+                dask.threaded.get(graph.tasks, graph.results, pool=self._workers, callbacks=callbacks)
             except BaseException as error:
                 listener(error)
 
@@ -85,24 +92,69 @@ class _Share(concurrent.futures.Executor):
 class ClusterExecutor(Executor):
     """Uses a client and leaves it open. The scheduler itself gives a lost worker's tasks to others."""
 
-    def __init__(self, check: Callable[[], None], client: Any) -> None:
+    def __init__(self, check: Callable[[], None], client: Any, loads: "Loads") -> None:
         super().__init__(check)
-        self._client = client
-        self._pending: set[Any] = set()
+        self._client, self._loads = client, loads
+        self._pending: dict[Any, tuple[Listener, str | None]] = {}
+        self._done = queue.SimpleQueue[Any]()
+        threading.Thread(target=self._collect, name="tilepipe-results", daemon=True).start()
 
-    def submit(self, tasks: list[Any], listener: Listener) -> None:
-        def on_done(future: Any) -> None:
-            try:
-                listener(future.result())
-            except BaseException as error:
-                listener(error)
-            self._pending.discard(future)
-
+    def submit(self, graph: Graph, listener: Listener) -> None:
+        # Tasks that share halos go to one worker, unless that is lost or others run dry.
+        worker = self._loads.take(len(graph.results)) if len(graph.tasks) > 1 else None
+        place = {} if worker is None else {"workers": [worker], "allow_other_workers": True}
         # Earlier batches go first, so that their blocks leave memory before later ones are read.
-        for future in self._client.compute(tasks, priority=-next(_submissions), optimize_graph=False):
-            self._pending.add(future)
-            future.add_done_callback(on_done)
+        for future in self._client.get(graph.tasks, graph.results, sync=False, priority=-next(_submissions), **place):
+            self._pending[future] = listener, worker
+            future.add_done_callback(self._done.put)
 
     def close(self) -> None:
+        self._done.put(None)
         if (pending := list(self._pending.copy())) and self._client.status == "running":
             self._client.cancel(pending)
+        for future in pending:
+            self._tell(future, CancelledError())
+
+    def _collect(self) -> None:
+        """Fetches together all the results that are ready, since each fetch is a round trip."""
+        while None not in (futures := [self._done.get(), *(self._done.get() for _ in range(self._done.qsize()))]):
+            try:
+                results = self._client.gather(futures)
+            except BaseException:
+                results = list(map(_outcome, futures))
+            for future, result in zip(futures, results, strict=True):
+                self._tell(future, result)
+
+    def _tell(self, future: Any, outcome: Any) -> None:
+        if (entry := self._pending.pop(future, None)) is not None:
+            self._loads.release(entry[1])
+            entry[0](outcome)
+
+
+def _outcome(future: Any) -> Any:
+    try:
+        return future.result()
+    except BaseException as error:
+        return error
+
+
+class Loads:
+    """The tiles that each worker of a cluster has been given and has not finished."""
+
+    def __init__(self) -> None:
+        self.threads: dict[str, int] = {}  # of the workers that there are now
+        self._tiles, self._lock = Counter[str](), threading.Lock()
+
+    def take(self, tiles: int) -> str | None:
+        """The worker with the least to do; None if there is no choice."""
+        with self._lock:
+            if len(threads := self.threads) < 2:
+                return None
+            worker = min(threads, key=lambda each: (self._tiles[each] + tiles) / threads[each])
+            self._tiles[worker] += tiles
+            return worker
+
+    def release(self, worker: str | None) -> None:
+        if worker is not None:
+            with self._lock:
+                self._tiles[worker] -= 1

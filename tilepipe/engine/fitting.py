@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from tilepipe.backends.cpu.tile_shape import scratch_bytes
-from tilepipe.engine.memory import Schedule, idle_bytes, projected_bytes
+from tilepipe.engine.memory import DEVICE_SHARE, Projection, Schedule, idle_bytes, project
 from tilepipe.engine.resources import Resources
 from tilepipe.engine.staging import MOST_DECODES, cell_bytes, decodes_of_a_block, staging_for
 from tilepipe.engine.tiling import Tiler
@@ -24,7 +24,7 @@ _BYTES_A_CHUNK = 4000
 class Fit(NamedTuple):
     schedule: Schedule
     staging: Staging | None
-    memory_bytes: int
+    memory: Projection
 
 
 def fit_memory(
@@ -39,7 +39,8 @@ def fit_memory(
     remedy: str,
 ) -> Fit:
     """Each step comes with the type that it is given. `remedy` is for tiles that were not the planner's choice."""
-    least, idle, axes = math.inf, idle_bytes(resources), tiler.axes
+    least, least_on_device, idle, axes = math.inf, math.inf, idle_bytes(resources), tiler.axes
+    device_limit = DEVICE_SHARE * resources.device.memory_bytes if resources.device else 0
     itemsize = max(result_type.itemsize, *(dtype.itemsize for _, dtype in steps))
     staging = staging_for(source, axes, resources.threads, resources.memory_limit - idle)
     for schedule in schedules:
@@ -51,13 +52,18 @@ def fit_memory(
             spatial = axes.pick(schedule.tiles.cell, 1)
             shape = (math.prod(schedule.tiles.cell) // math.prod(spatial), *spatial)
             fixed += max(scratch_bytes(step, dtype, shape) for step, dtype in steps)
-        memory = projected_bytes(schedule, resources, itemsize, fixed)
+        memory = project(schedule, resources, itemsize, fixed)
         if is_staged:
             staging = replace(staging, at_once=min(staging.at_once, len(staging.cells)))
-            memory = max(memory, idle + staging.at_once * cell_bytes(staging.array))
-        if memory <= resources.memory_limit:
+            memory = memory._replace(host=max(memory.host, idle + staging.at_once * cell_bytes(staging.array)))
+        if memory.host <= resources.memory_limit and memory.device <= device_limit:
             return Fit(schedule, staging if is_staged else None, memory)
-        least = min(least, memory)
+        least, least_on_device = min(least, memory.host), min(least_on_device, memory.device)
+    if least <= resources.memory_limit:
+        raise RequestError(
+            f"filtering {source.path} needs {format_bytes(least_on_device)} on each GPU, but "
+            f"{format_bytes(device_limit)} may be used; use fewer --streams" + f", or {remedy}" * bool(remedy)
+        )
     remedy = remedy or ("use fewer --workers or --streams" if resources.workers else "run on fewer cores")
     if idle < resources.memory_limit < idle + 4 * source.decoded_grain_bytes:
         remedy = f"store it in small tiles: it is compressed in pieces of {format_bytes(source.decoded_grain_bytes)}"

@@ -11,108 +11,88 @@ theirs from their neighbours through `map_overlap`, so every block reaches the f
 The last block is never thinner than the halo, however ragged the image, so Dask has no cause to move a block's edges.
 """
 
+import contextlib
 import itertools
-import uuid
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
-from functools import partial
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-import dask.array
 import numpy as np
-from numpy.typing import NDArray
+from dask.task_spec import Alias, GraphNode, List, Task, TaskRef
 
-from tilepipe.backends.choice import load_backend
-from tilepipe.engine.allocator import keep_freed_memory
 from tilepipe.engine.dispatch import as_graphs
+from tilepipe.engine.executors import Graph
 from tilepipe.engine.plan import Plan
-from tilepipe.filters.chain import plan_passes
-from tilepipe.geometry.edges import read_extended
-from tilepipe.geometry.regions import Grid, Region, Shape
-from tilepipe.io.layouts.cells import CellRecord
-from tilepipe.io.retrying import retried
+from tilepipe.engine.tasks import BatchTasks, Work
+from tilepipe.geometry.regions import Grid, Region
 
 
-def tile_graphs(plan: Plan, folder: Path, is_wanted: Callable[[int], bool]) -> Iterator[list[Any]]:
-    """Lists of delayed `CellRecord`s, for the tiles whose cell numbers are wanted.
+def tile_graphs(plan: Plan, folder: Path, is_wanted: Callable[[int], bool]) -> Iterator[Graph]:
+    """They give a `TileResult` for each tile whose cell number is wanted.
 
     A tile that is alone, or whose batch is wanted only in part, is one task that reads its own halo.
     """
+    work = Work(plan, folder)
     for batch in Grid(plan.schedule.tiles.counts, plan.schedule.batch):
         indices = itertools.product(*map(range, batch.start, batch.stop))
         wanted = [index for index in indices if is_wanted(plan.layout.cell_number(index))]
         if len(wanted) == batch.size > 1:
-            yield _batch_graph(_tasks_of(plan, folder, batch), batch)
+            yield _batch_graph(BatchTasks.of(work, batch), batch)
         else:
-            lone = (_tasks_of(plan, folder, Region.at(index, [1] * len(index))) for index in wanted)
-            yield from as_graphs("tile", (tasks.whole_tile for tasks in lone))
+            lone = (BatchTasks.of(work, Region.at(index, [1] * len(index))) for index in wanted)
+            yield from as_graphs("tile", (tasks.lone_tile for tasks in lone))
 
 
-def _tasks_of(plan: Plan, folder: Path, batch: Region) -> "_Tasks":
-    schedule = plan.schedule
-    edges = []
-    for first, stop, side, length, halo in zip(
-        batch.start, batch.stop, schedule.tiles.cell, plan.source.shape, schedule.halo, strict=True
-    ):
-        inner = range((first + 1) * side, stop * side, side)
-        edges.append((first * side - halo, *inner, min(stop * side, length) + halo))
-    return _Tasks(plan, folder, batch.start, tuple(edges))
+def _batch_graph(tasks: BatchTasks, batch: Region) -> Graph:
+    import dask.array  # half a second, which a run of single tiles is spared
 
-
-def _batch_graph(tasks: "_Tasks", batch: Region) -> list[Any]:
-    plan, schedule, edges, token = tasks.plan, tasks.plan.schedule, tasks.edges, uuid.uuid4().hex
+    plan, edges = tasks.work.plan, tasks.edges
     blocks = dask.array.map_blocks(
         tasks.read,
-        name=f"read-{token}",
+        name=f"read-{tasks.token}",
         chunks=tuple(tuple(stop - start for start, stop in itertools.pairwise(axis)) for axis in edges),
         meta=np.empty((0,) * len(edges), plan.source.dtype),
     )
-    records = dask.array.map_overlap(
+    results = dask.array.map_overlap(
         tasks.filter_and_write,
         blocks,
-        depth=tuple(halo if count > 1 else 0 for halo, count in zip(schedule.halo, batch.shape, strict=True)),
+        depth=tuple(halo if count > 1 else 0 for halo, count in zip(plan.schedule.halo, batch.shape, strict=True)),
         boundary="none",
         trim=False,
         allow_rechunk=False,
         align_arrays=False,
-        name=f"filter-{token}",
+        name=f"filter-{tasks.token}",
         chunks=(1,) * len(edges),
         meta=np.empty((0,) * len(edges), object),
     )
-    return list(records.to_delayed().flat)
+    reads, tiles = ([(array.name, *index) for index in np.ndindex(batch.shape)] for array in (blocks, results))
+    return Graph(_fused(dict(results.dask), [*reads, *tiles]), tiles)
 
 
-@dataclass(frozen=True)
-class _Tasks:
-    plan: Plan
-    folder: Path
-    first_tile: Shape
-    edges: tuple[Shape, ...]
+def _fused(graph: Mapping[Any, Any], kept: list[Any]) -> dict[Any, GraphNode]:
+    """Each of the `kept` tasks takes in those between it and the others.
 
-    def whole_tile(self) -> CellRecord:
-        first = (0,) * len(self.edges)
-        return self.filter_and_write(self.read(first), first)
+    `map_overlap` slices and joins in ten tasks a tile, or 28 in three dimensions, and a cluster's scheduler spends
+    longer on each than a worker does. Dask's own fusion leaves them apart.
+    """
+    own = set(kept)
 
-    def read(self, block_id: Shape) -> NDArray[Any]:
-        keep_freed_memory()
-        source, step = self.plan.source, self.plan.steps[0]
-        start, stop = zip(
-            *(axis[index : index + 2] for axis, index in zip(self.edges, block_id, strict=True)), strict=True
-        )
-        read = source.read if self.plan.staging is None else partial(self.plan.staging.read, self.folder)
-        cval = source.dtype.type(step.cval)
-        return retried(partial(read_extended, read, source.shape, Region(start, stop), step.mode, cval))
+    def gathered(key: Any) -> Iterator[GraphNode]:
+        yield (node := _node(key, graph))
+        for dependency in node.dependencies - own:
+            yield from gathered(dependency)
 
-    def filter_and_write(self, block: NDArray[Any], block_id: Shape) -> CellRecord:
-        """One task, so that the result goes to storage straight from the thread's own buffer."""
-        plan, axes = self.plan, self.plan.axes
-        index = tuple(first + offset for first, offset in zip(self.first_tile, block_id, strict=True))
-        tile = plan.schedule.tiles.region(index)
-        held = tile.grow(plan.schedule.halo, plan.schedule.halo)
-        assert block.shape == held.shape, f"Dask handed tile {index} a block of {block.shape}, not {held.shape}"
-        passes = plan_passes(
-            plan.steps, axes.pick(plan.source.shape, 1), axes.pick_region(held), axes.pick_region(tile)
-        )
-        result = load_backend(plan.resources.backend).filter_block(axes.to_planes(block), passes, plan.missing)
-        return plan.layout.write_tile(self.folder, index, axes.from_planes(result, tile.shape))
+    return {key: Task.fuse(*gathered(key), key=key) for key in kept}
+
+
+def _node(key: Any, graph: Mapping[Any, Any]) -> GraphNode:
+    """`map_overlap` writes its tasks as plain tuples."""
+
+    def argument(value: Any) -> Any:
+        with contextlib.suppress(TypeError):  # what has no hash is no key
+            return TaskRef(value) if value in graph else value
+        return List(*map(argument, value)) if isinstance(value, list) else value
+
+    if isinstance(task := graph[key], GraphNode):
+        return task
+    return Task(key, task[0], *map(argument, task[1:])) if callable(task[0]) else Alias(key, task)

@@ -1,14 +1,18 @@
-"""How much host memory a job will take on each machine."""
+"""How much memory a job will take: on each machine, pinned, and on each GPU."""
 
 import math
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from tilepipe.engine.resources import Resources
 from tilepipe.geometry.regions import Grid, Shape, ceil_div
 
 # Resident size with the libraries loaded and kernels compiled.
-_CLIENT_BYTES = 200 * 10**6
+_CLIENT_BYTES = {"cpu": 350 * 10**6, "cuda": 500 * 10**6}
 _WORKER_BYTES = {"cpu": 350 * 10**6, "cuda": 700 * 10**6}
+# A stream holds a step's source and result; and a third array for an even median, or between a program's kernels.
+_DEVICE_BLOCKS = 3
+DEVICE_SHARE = 0.8
 
 
 @dataclass(frozen=True)
@@ -19,16 +23,28 @@ class Schedule:
     halo: Shape
     batch: Shape  # in tiles
     threads: int
+    workers: int = 1
     is_throttled: bool = False  # there are more threads than these, and memory for no more tiles
 
     @property
     def tiles_in_flight(self) -> int:
-        """Enough that the next batch is being read while every thread finishes a tile."""
-        return min(len(self.tiles), self.threads + (0 if self.is_throttled else 2 * math.prod(self.batch)))
+        """Enough that each worker is reading its next batch while every thread finishes a tile."""
+        batch = math.prod(self.batch)
+        # A single tile that waits holds no memory, and spares its thread the wait for the scheduler.
+        ahead = 0 if self.is_throttled else self.threads if batch == 1 else (self.workers + 1) * batch
+        return min(len(self.tiles), self.threads + ahead)
 
 
-def projected_bytes(schedule: Schedule, resources: Resources, itemsize: int, fixed_bytes: int) -> int:
-    """`fixed_bytes` is what a thread needs whatever the tile."""
+class Projection(NamedTuple):
+    """In bytes. `host` includes `pinned`."""
+
+    host: int
+    pinned: int
+    device: int
+
+
+def project(schedule: Schedule, resources: Resources, itemsize: int, fixed_bytes: int) -> Projection:
+    """`fixed_bytes` is what a thread needs on the host whatever the tile."""
     tile = math.prod(schedule.tiles.cell) * itemsize
     block = math.prod(side + 2 * halo for side, halo in zip(schedule.tiles.cell, schedule.halo, strict=True)) * itemsize
     # A thread holds its joined block and a staged copy; the result, a reordered copy and its encoded form.
@@ -36,9 +52,13 @@ def projected_bytes(schedule: Schedule, resources: Resources, itemsize: int, fix
     busy = min(schedule.threads, len(schedule.tiles))
     # A block that has been read waits for its neighbours, unless it is a batch by itself.
     waiting = schedule.tiles_in_flight * block if math.prod(schedule.batch) > 1 else 0
-    return idle_bytes(resources) + ceil_div(busy * thread + waiting, resources.machines)
+    host = idle_bytes(resources) + ceil_div(busy * thread + waiting, resources.machines)
+    if resources.device is None:
+        return Projection(host, 0, 0)
+    streams = min(busy, ceil_div(resources.threads, resources.gpus))
+    return Projection(host, ceil_div(busy * (block + tile), resources.machines), streams * _DEVICE_BLOCKS * block)
 
 
 def idle_bytes(resources: Resources) -> int:
     processes = max(1, resources.workers) * _WORKER_BYTES[resources.backend]
-    return (_CLIENT_BYTES if resources.workers else 0) + ceil_div(processes, resources.machines)
+    return (_CLIENT_BYTES[resources.backend] if resources.workers else 0) + ceil_div(processes, resources.machines)

@@ -8,7 +8,7 @@ from pathlib import Path
 from tilepipe.backends.choice import algorithm_for, check_runs_on
 from tilepipe.engine.fitting import fit_memory
 from tilepipe.engine.job import Job
-from tilepipe.engine.memory import Schedule
+from tilepipe.engine.memory import Projection, Schedule
 from tilepipe.engine.resources import Resources, positive
 from tilepipe.engine.staging import MOST_DECODES, decodes_of_a_block
 from tilepipe.errors import RequestError
@@ -42,7 +42,7 @@ class Plan:
     schedule: Schedule
     resources: Resources
     algorithms: tuple[str, ...]
-    memory_bytes: int
+    memory: Projection
     notes: tuple[str, ...]
 
     @property
@@ -70,6 +70,8 @@ class Plan:
         ]
         levels = f", {len(self.layout.levels)} levels" * (len(self.layout.levels) > 1)
         done = f"; {self.tiles_done:,} are done" * bool(self.tiles_done)
+        host, pinned, device = map(format_bytes, self.memory)
+        on_gpus = f", {pinned} of it pinned; {device} on each GPU" * (resources.device is not None)
         rows = [
             ("input", f"{source.path} ({source.storage})"),
             ("image", f"{format_shape(source.shape)} ({', '.join(self.axis_names)}), {dtype}"),
@@ -80,7 +82,7 @@ class Plan:
             ("batches", f"of {format_shape(schedule.batch)} tiles"),
             ("back end", f"{resources.backend} ({resources.reason})"),
             ("workers", str(resources)),
-            ("memory", f"up to {format_bytes(self.memory_bytes)} of {format_bytes(resources.memory_limit)} allowed"),
+            ("memory", f"up to {host} of {format_bytes(resources.memory_limit)} allowed{on_gpus}"),
             ("output", f"{self.output} ({', '.join(stored)})"),
             ("layout", f"{kind[self.layout.name]} ({', '.join(array.axis_names)}), {array.dtype}{levels}"),
             ("disk", f"{format_bytes(_disk_bytes(self.layout, self.staging))} before compression"),
@@ -99,10 +101,10 @@ def make_plan(job: Job, resources: Resources, earlier: Progress | None = None, *
     dtype, marked = pixels[-1]
     free, batch = shutil.disk_usage(nearest_folder(output)).free, positive("batch", options.batch)
     if earlier is None:
-        schedules = tiler.schedules(options.tile, batch, resources.backend, resources.threads, jobs)
+        schedules = tiler.schedules(options.tile, batch, resources, jobs)
         remedy = "use a smaller --tile or --batch, or another --chunk" if options.tile or options.chunk or batch else ""
     else:
-        schedules = tiler.schedules_on(earlier.grid.tile, batch, resources.threads)
+        schedules = tiler.schedules_on(earlier.grid.tile, batch, resources)
         remedy = f"delete {output}, which was begun in tiles of {format_shape(earlier.grid.tile)}"
     schedule, staging, memory = fit_memory(
         schedules,
@@ -134,7 +136,7 @@ def make_plan(job: Job, resources: Resources, earlier: Progress | None = None, *
         schedule=schedule,
         resources=resources,
         algorithms=tuple(algorithm_for(step, *pixels[done], resources.device) for done, step in enumerate(steps)),
-        memory_bytes=memory,
+        memory=memory,
         notes=(*job.notes, *losses(layout, job.metadata), *storage_notes),
     )
 

@@ -1,6 +1,6 @@
 """Where a job runs: the back end, and the workers that there are or will be."""
 
-import re
+import os
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,7 +9,9 @@ from dask.utils import parse_bytes
 
 from tilepipe.backends.choice import BACKENDS, choose_backend
 from tilepipe.backends.cuda.device import Device, visible_devices
+from tilepipe.engine.survey import check_backend, machine_memory, survey_workers
 from tilepipe.errors import RequestError, require_choice
+from tilepipe.geometry.regions import Shape
 from tilepipe.geometry.windows import whole_numbers
 
 # Beyond this, one process's threads wait for each other more than they gain.
@@ -27,6 +29,8 @@ class Resources:
     memory_limit: int  # of each machine
     machines: int = 1
     scheduler: str | None = None
+    gpus: int = 1
+    visible: tuple[str, ...] | None = None  # the chosen GPUs, as CUDA_VISIBLE_DEVICES names them
 
     def __str__(self) -> str:
         threads = _counted(self.threads, "stream" if self.backend == "cuda" else "thread")
@@ -36,41 +40,56 @@ class Resources:
         return f"{threads} in {workers}" + (f" of {self.scheduler}" if self.scheduler else "")
 
 
-def local_resources(backend: object, workers: object, streams: object, memory_limit: object) -> Resources:
-    name, reason = choose_backend(backend)
+def local_resources(
+    backend: object, workers: object, streams: object, memory_limit: object, devices: object = None
+) -> Resources:
+    if devices is not None and require_choice("backend", backend, BACKENDS) == "cpu":
+        raise RequestError("--devices chooses GPUs; leave it out with --backend cpu")
+    name, reason = choose_backend(backend if devices is None else "cuda")
     processes, lanes = positive("workers", workers), positive("streams", streams)
-    limit = parse_limit(memory_limit) or int(_machine_memory() * _DEFAULT_MEMORY_SHARE)
+    limit = parse_limit(memory_limit) or int(machine_memory() * _DEFAULT_MEMORY_SHARE)
     if name == "cpu":
         threads = CPU_COUNT if processes is None else processes * max(1, CPU_COUNT // processes)
         return Resources(name, reason, None, processes or 0, threads, limit)
-    devices = visible_devices()
-    processes = processes or len(devices)
-    if processes > len(devices):
+    found = visible_devices()
+    chosen = choose_devices(devices, len(found), processes)
+    names = os.environ.get("CUDA_VISIBLE_DEVICES", ",".join(map(str, range(len(found))))).split(",")
+    smallest = min((found[number] for number in chosen), key=lambda device: device.memory_bytes)
+    lanes = lanes or min(_MOST_STREAMS, max(2, CPU_COUNT // len(chosen)))
+    count, visible = len(chosen), tuple(names[number].strip() for number in chosen)
+    return Resources(name, smallest.name, smallest, count, count * lanes, limit, gpus=count, visible=visible)
+
+
+def choose_devices(asked: object, count: int, workers: int | None) -> Shape:
+    """Places among the `count` visible GPUs."""
+    chosen = tuple(range(count)) if asked is None else whole_numbers("devices", asked)
+    if not chosen or len(set(chosen)) < len(chosen) or not all(0 <= number < count for number in chosen):
+        listed = ",".join(map(str, chosen))
+        raise RequestError(f"devices {listed} must be different numbers from 0 to {count - 1}, of the visible GPUs")
+    if workers is not None and workers > len(chosen):
         raise RequestError(
-            f"--workers {processes} needs as many GPUs, but there are {len(devices)}; use fewer, or --backend cpu"
+            f"--workers {workers} needs as many GPUs, but there are {len(chosen)}; use fewer, or --backend cpu"
         )
-    lanes = lanes or min(_MOST_STREAMS, max(2, CPU_COUNT // processes))
-    return Resources(name, reason, devices[0], processes, processes * lanes, limit)
+    return chosen[:workers]
 
 
 def cluster_resources(client: Any, backend: object, memory_limit: object) -> Resources:
     """What a running cluster offers. `auto` takes CUDA only if it works on every worker."""
     wanted = require_choice("backend", backend, BACKENDS)
     address, threads = client.scheduler.address, client.nthreads()
-    replies = client.run(_survey_worker, wanted != "cpu", on_error="return")
-    for worker, reply in replies.items():
-        if isinstance(reply, BaseException):
-            raise RequestError(f"the worker {worker} cannot run tilepipe ({reply}); install it there")
-    problems = [f"on {worker}, {found}" for worker, (found, _) in replies.items() if isinstance(found, str)]
+    surveys = survey_workers(client, wants_device=wanted != "cpu")
+    problems = [f"on {worker}, {each.device}" for worker, each in surveys.items() if isinstance(each.device, str)]
     if problems and wanted == "cuda":
         raise RequestError(f"the cuda back end cannot run: {problems[0]}; or use --backend cpu")
-    device = None if problems else next(iter(replies.values()))[0]
-    reason = problems[0] if problems else device.name if device else "as asked"
-    limit = parse_limit(memory_limit) or int(min(memory for _, memory in replies.values()) * _DEFAULT_MEMORY_SHARE)
-    machines = len({re.sub(r"[:/]\d+(/\d+)?$", "", worker) for worker in threads})
-    return Resources(
-        "cuda" if device else "cpu", reason, device, len(threads), sum(threads.values()), limit, machines, address
-    )
+    devices = [] if problems else [each.device for each in surveys.values() if isinstance(each.device, Device)]
+    device = min(devices, key=lambda each: each.memory_bytes, default=None)
+    name, reason = ("cuda", device.name) if device else ("cpu", problems[0] if problems else "as asked")
+    check_backend(client, name)
+    least_memory = min(each.memory_bytes for each in surveys.values())
+    limit = parse_limit(memory_limit) or int(least_memory * _DEFAULT_MEMORY_SHARE)
+    machines = len({each.machine for each in surveys.values()})
+    gpus = len({(each.machine, each.gpu) for each in surveys.values()})
+    return Resources(name, reason, device, len(threads), sum(threads.values()), limit, machines, address, gpus)
 
 
 def positive(name: str, value: object) -> int | None:
@@ -80,19 +99,6 @@ def positive(name: str, value: object) -> int | None:
     if number < 1:
         raise RequestError(f"{name} {number} is too few; give 1 or more")
     return number
-
-
-def _survey_worker(wants_device: bool) -> tuple[Device | str | None, int]:
-    try:
-        return visible_devices()[0] if wants_device else None, _machine_memory()
-    except RequestError as error:
-        return str(error), _machine_memory()
-
-
-def _machine_memory() -> int:
-    from distributed.system import memory_limit  # knows cgroups
-
-    return int(memory_limit())
 
 
 def parse_limit(limit: object) -> int | None:

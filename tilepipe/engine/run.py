@@ -6,15 +6,15 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Container, Iterator
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 from tilepipe.engine.dispatch import as_graphs, dispatch
-from tilepipe.engine.executors import Executor
+from tilepipe.engine.executors import Executor, Graph
 from tilepipe.engine.graph import tile_graphs
 from tilepipe.engine.job import Job
 from tilepipe.engine.plan import Plan
 from tilepipe.engine.resuming import take_stock
 from tilepipe.engine.spot_check import Sample, compare, steps_to_check, take_samples
+from tilepipe.engine.tasks import TileResult
 from tilepipe.engine.workers import Workers
 from tilepipe.errors import InputChangedError, InputError, RunError, TilepipeError, first_line
 from tilepipe.geometry.regions import Region
@@ -40,6 +40,9 @@ class Watcher(ABC):
         """The tiles of earlier runs, and of this one so far."""
 
     @abstractmethod
+    def timed(self, result: TileResult) -> None: ...
+
+    @abstractmethod
     def advanced(self, done: int, total: int) -> None:
         """In pixels. The first call tells what earlier runs have done."""
 
@@ -49,6 +52,7 @@ def run_job(job: Job, plan: Plan, workers: Workers, watcher: Watcher, *, checks_
     with job.output.claim(plan.grid, len(plan.schedule.tiles)) as journal:
         if journal is None:
             return False
+        workers.check_sight(plan.source.path, journal.folder)
         watcher.started(plan)
         try:
             with _input_watched(job, journal), workers.executor() as executor:
@@ -98,13 +102,14 @@ def _write_cells(plan: Plan, journal: Journal, executor: Executor, watcher: Watc
     if kept:
         watcher.note(f"resuming, with {len(kept):,} of {len(tiles):,} tiles done")
 
-    def keep(record: CellRecord) -> None:
-        journal.add(record)
+    def keep(result: TileResult) -> None:
+        journal.add(result.record)
         watcher.counted(len(kept), len(journal.levels[0]) - len(kept))
 
-    def tell(record: CellRecord) -> None:
+    def tell(result: TileResult) -> None:
         nonlocal done
-        done += tiles.numbered(record.number).size
+        done += tiles.numbered(result.record.number).size
+        watcher.timed(result)
         watcher.advanced(done, plan.pixels)
 
     def fill(level: Level, name: str, task: Callable[[Region], CellRecord], at_once: int) -> None:
@@ -130,7 +135,7 @@ def _write_cells(plan: Plan, journal: Journal, executor: Executor, watcher: Watc
 
 def _cell_graphs(
     level: Level, name: str, task: Callable[[Region], CellRecord], done: Container[int]
-) -> Iterator[list[Any]]:
+) -> Iterator[Graph]:
     return as_graphs(name, (partial(task, cell) for number, cell in enumerate(level.cells) if number not in done))
 
 

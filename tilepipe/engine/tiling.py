@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from tilepipe.engine.memory import Schedule
+from tilepipe.engine.resources import Resources
 from tilepipe.errors import RequestError
 from tilepipe.geometry.axes import WindowAxes
 from tilepipe.geometry.regions import Grid, Shape, ceil_div, round_up
@@ -30,25 +31,31 @@ class Tiler:
     spanned: Shape = ()  # axes that no tile may cut
     apart: Shape = ()  # axes along which a chunk is one pixel long
 
-    def schedules(self, tile: object, batch: int | None, backend: str, threads: int, jobs: int) -> Iterator[Schedule]:
+    def schedules(self, tile: object, batch: int | None, resources: Resources, jobs: int) -> Iterator[Schedule]:
         """Ways to run the job that keep to the user's `tile` and `batch`, from the fastest to the most frugal.
 
         The threads have this many `jobs` to keep them busy.
         """
-        least_tiles = ceil_div(_TILES_PER_THREAD * threads, jobs)
-        for cell in [self._asked_tile(tile)] if tile is not None else self._default_tiles(backend, least_tiles):
-            yield from self._batched(Grid(self.shape, self._whole_chunks(cell)), batch, threads)
+        least_tiles = ceil_div(_TILES_PER_THREAD * resources.threads, jobs)
+        for cell in (
+            [self._asked_tile(tile)] if tile is not None else self._default_tiles(resources.backend, least_tiles)
+        ):
+            yield from self._batched(Grid(self.shape, self._whole_chunks(cell)), batch, resources)
 
-    def schedules_on(self, cell: Shape, batch: int | None, threads: int) -> Iterator[Schedule]:
+    def schedules_on(self, cell: Shape, batch: int | None, resources: Resources) -> Iterator[Schedule]:
         """Likewise for tiles that an earlier run has settled, perhaps on a larger machine."""
-        tiles = Grid(self.shape, cell)
-        yield from self._batched(tiles, batch, threads)
+        tiles, threads = Grid(self.shape, cell), resources.threads
+        yield from self._batched(tiles, batch, resources)
         while threads := threads // 2:
             yield Schedule(tiles, self.halo, self._batch(tiles, 1), threads, is_throttled=True)
 
-    def _batched(self, tiles: Grid, batch: int | None, threads: int) -> Iterator[Schedule]:
+    def _batched(self, tiles: Grid, batch: int | None, resources: Resources) -> Iterator[Schedule]:
+        workers = max(1, resources.workers)
         for side in [batch] if batch else [None, 2, 1]:
-            yield Schedule(tiles, self.halo, self._batch(tiles, side), threads)
+            shape = self._batch(tiles, side)
+            # A batch stays on one worker, so there must be enough to go round.
+            if batch or side == 1 or workers == 1 or len(Grid(tiles.counts, shape)) >= 2 * workers:
+                yield Schedule(tiles, self.halo, shape, resources.threads, workers)
 
     def chunk(self, cell: Shape) -> Shape:
         """Near the size that viewers like, and dividing the tile, as Zarr's shards demand."""

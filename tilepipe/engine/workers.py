@@ -1,14 +1,17 @@
 """The threads or the cluster that jobs run on. Several jobs may share them."""
 
 import contextlib
+import math
 import threading
 import time
 from collections.abc import Iterator
 from concurrent.futures import CancelledError, ThreadPoolExecutor
+from pathlib import Path
 from typing import Any, NamedTuple
 
-from tilepipe.engine.executors import ClusterExecutor, Executor, ThreadExecutor
+from tilepipe.engine.executors import ClusterExecutor, Executor, Loads, ThreadExecutor
 from tilepipe.engine.resources import Resources, cluster_resources, local_resources
+from tilepipe.engine.survey import check_sight
 from tilepipe.errors import RequestError, RunError
 
 _WORKERLESS_SECONDS = 60
@@ -25,6 +28,7 @@ class Placement(NamedTuple):
     streams: Any = None
     memory_limit: Any = None
     scheduler: Any = None
+    devices: Any = None
 
 
 class Workers:
@@ -33,8 +37,9 @@ class Workers:
     def __init__(self, resources: Resources, client: Any, stack: contextlib.ExitStack) -> None:
         self.resources, self._client, self._stack = resources, client, stack
         self._pools: list[ThreadPoolExecutor] = []
-        self._stopping = threading.Event()
-        self._surveyed = self._last_seen = time.monotonic()
+        self._stopping, self._loads = threading.Event(), Loads()
+        self._surveyed, self._last_seen = -math.inf, time.monotonic()
+        self._seen: set[tuple[Path, Path]] = set()
 
     def start(self) -> None:
         """The first call must come from the thread that opened them."""
@@ -53,11 +58,20 @@ class Workers:
     def executor(self) -> Iterator[Executor]:
         """For one job."""
         self.start()
-        executor = (
-            ThreadExecutor(self._check, *self._pools) if self._pools else ClusterExecutor(self._check, self._client)
-        )
+        self._check()
+        executor: Executor
+        if self._pools:
+            executor = ThreadExecutor(self._check, *self._pools)
+        else:
+            executor = ClusterExecutor(self._check, self._client, self._loads)
         with contextlib.closing(executor):
             yield executor
+
+    def check_sight(self, input: Path, folder: Path) -> None:
+        """That a user's cluster sees the input and the run folder; in a batch, once for each pair of folders."""
+        if self.resources.scheduler is not None and (places := (input.parent, folder.parents[1])) not in self._seen:
+            check_sight(self._client, input, folder)
+            self._seen.add(places)
 
     def stop_jobs(self) -> None:
         """Jobs in other threads end with a CancelledError."""
@@ -69,10 +83,10 @@ class Workers:
         if self._client is None or (now := time.monotonic()) - self._surveyed < _SURVEY_SECONDS:
             return
         try:
-            has_workers = self._client.status == "running" and bool(self._client.nthreads())
+            self._loads.threads = self._client.nthreads() if self._client.status == "running" else {}
         except (OSError, CancelledError):
-            has_workers = False
-        if has_workers:
+            self._loads.threads = {}
+        if self._loads.threads:
             self._last_seen = now
         elif now - self._last_seen > _WORKERLESS_SECONDS:
             raise RunError(f"the cluster has had no workers for {_WORKERLESS_SECONDS} s; start some and run again")
@@ -81,13 +95,15 @@ class Workers:
 
 @contextlib.contextmanager
 def open_workers(placement: Placement) -> Iterator[Workers]:
-    backend, workers, streams, memory_limit, scheduler = placement
+    backend, workers, streams, memory_limit, scheduler, devices = placement
     with contextlib.ExitStack() as stack:
         if scheduler is None:
-            yield Workers(local_resources(backend, workers, streams, memory_limit), None, stack)
+            yield Workers(local_resources(backend, workers, streams, memory_limit, devices), None, stack)
             return
-        if workers is not None or streams is not None:
-            raise RequestError("--workers and --streams shape a local cluster; leave them out with --scheduler")
+        if (workers, streams, devices) != (None, None, None):
+            raise RequestError(
+                "--devices, --workers and --streams shape a local cluster; leave them out with --scheduler"
+            )
         from tilepipe.engine.cluster import join_cluster
 
         client = stack.enter_context(join_cluster(scheduler))

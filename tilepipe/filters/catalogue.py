@@ -45,19 +45,26 @@ def parameter_of(name: str, arguments: Mapping[str, Any]) -> Any:
     return None if parameter is None else arguments[parameter]
 
 
+def check_name(function: object) -> str:
+    """A built-in's name or a reference to a file; empty for a callable."""
+    name = "" if callable(function) else os.fspath(function) if isinstance(function, os.PathLike) else function
+    if isinstance(name, str) and (
+        callable(function) or name in BUILT_IN or ":" in name or name.endswith((".py", ".cu"))
+    ):
+        return name
+    raise RequestError(
+        f"filter {name!r} is unknown; {suggestion(name, BUILT_IN)}use file.py:function, file.cu:function "
+        f"or one of: {', '.join(BUILT_IN)}"
+    )
+
+
 def define(function: object, arguments: Mapping[str, Any]) -> Definition:
     """Any filter but the rank filters, which have kernels of their own."""
     if callable(function):
         return PythonFunction(
             WindowFunction(function, getattr(function, "__name__", type(function).__name__), arguments)
         )
-    name = os.fspath(function) if isinstance(function, os.PathLike) else function
-    if isinstance(name, str) and (":" in name or name.endswith((".py", ".cu"))):
+    if (name := check_name(function)) not in BUILT_IN:
         return load_function(name, arguments)
-    if not isinstance(name, str) or name not in BUILT_IN:
-        raise RequestError(
-            f"filter {name!r} is unknown; {suggestion(name, BUILT_IN)}use file.py:function, file.cu:function "
-            f"or one of: {', '.join(BUILT_IN)}"
-        )
     parameter = parameter_of(name, arguments)
     return Statistic(name) if name in STATISTICS else _WITH_PARAMETER[name](parameter)

@@ -9,7 +9,7 @@ import numpy as np
 
 from tilepipe.errors import RequestError
 from tilepipe.filters.arguments import read_npy
-from tilepipe.filters.catalogue import PARAMETERS, define, is_rank_filter, parameter_of
+from tilepipe.filters.catalogue import PARAMETERS, check_name, define, is_rank_filter, parameter_of
 from tilepipe.filters.chain import Step, pixels_after
 from tilepipe.filters.converting import rank_steps
 from tilepipe.filters.formula import Neighbourhood, WindowOptions, make_program_filter
@@ -84,6 +84,7 @@ def _arguments(given: StepSpec) -> dict[str, Any]:
     function, arguments = given.get("filter"), given["args"]
     if not isinstance(arguments, Mapping) or not all(isinstance(key, str) for key in arguments):
         raise RequestError(f"args {arguments!r} must be a mapping from names to values")
+    check_name(function)
     own = PARAMETERS.get(function, ())[:1] if isinstance(function, str) else ()
     known = [*own, *_DEFAULTS]
     for key in given:

@@ -29,6 +29,22 @@ def is_zarr(path: Path) -> bool:
     return any((path / name).is_file() for name in ZARR_METADATA)
 
 
+def json_path(what: str, name: PathLike) -> Path:
+    """For a report or a trace. Only JSON is written over, so that a slip cannot cost an input or a pipeline file."""
+    path = local_path(name)
+    try:
+        if path.suffix.lower() != ".json" or path.name in ZARR_METADATA or path.is_dir():
+            raise RequestError(f"the {what} {name} must be a file whose name ends in .json")
+        if is_zarr(path.parent) or path.parent.suffix == ".zarr" or any(path.parent.glob("tilepipe-run-*/")):
+            raise RequestError(f"the {what} {name} would lie inside a Zarr store; put it beside that")
+        folder = next(parent for parent in path.parents if parent.exists())
+    except OSError as error:
+        raise RequestError(f"cannot write the {what} {name}: {first_line(error)}") from error
+    if not folder.is_dir() or not os.access(folder, os.W_OK):
+        raise RequestError(f"cannot write the {what} {name}: {folder} is no folder that may be written to")
+    return path
+
+
 def open_source(path: PathLike, *, series: int | None = None, level: int = 0, array: str | None = None) -> Source:
     """The format is told by content, not by suffix."""
     location = _input_path(path)

@@ -16,6 +16,7 @@ from tilepipe.engine.attempt import Attempt, Progress
 from tilepipe.engine.job import Job, JobOptions, make_job
 from tilepipe.engine.memory import idle_bytes
 from tilepipe.engine.plan import Plan
+from tilepipe.engine.profile import Trace
 from tilepipe.engine.run import check_kernels
 from tilepipe.engine.spot_check import steps_to_check
 from tilepipe.engine.workers import Workers
@@ -33,10 +34,12 @@ _log = logging.getLogger("tilepipe")
 
 
 class Batch:
-    def __init__(self, pairs: Sequence[Pair], recipe: Recipe, options: JobOptions, progress: Progress | None) -> None:
+    def __init__(
+        self, pairs: Sequence[Pair], recipe: Recipe, options: JobOptions, progress: Progress | None, trace: Trace | None
+    ) -> None:
         self._recipe, self._options, self._pairs = recipe, options, pairs
         self._tally = _Tally(len(pairs), progress)
-        self._attempts = [_FileAttempt(pair, self._tally) for pair in pairs]
+        self._attempts = [_FileAttempt(pair, self._tally, trace) for pair in pairs]
         self._running: dict[Future[None], Plan] = {}
         self._checked: list[Any] = []
 
@@ -89,7 +92,7 @@ class Batch:
         resources, idle = plan.resources, idle_bytes(plan.resources)
         while self._running:
             others = self._running.values()
-            memory = idle + sum(each.memory_bytes - idle for each in (plan, *others))
+            memory = idle + sum(each.memory.host - idle for each in (plan, *others))
             tiles = sum(each.schedule.tiles_in_flight for each in others)
             if memory <= resources.memory_limit and tiles < min(_MOST_JOBS, _TILES_A_THREAD * resources.threads):
                 return
@@ -135,8 +138,8 @@ class _Tally:
 
 
 class _FileAttempt(Attempt):
-    def __init__(self, pair: Pair, tally: _Tally) -> None:
-        super().__init__(*pair)
+    def __init__(self, pair: Pair, tally: _Tally, trace: Trace | None) -> None:
+        super().__init__(*pair, trace=trace)
         self._name, self._tally = pair.input.name, tally
 
     @contextlib.contextmanager

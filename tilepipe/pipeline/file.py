@@ -62,6 +62,8 @@ def _pipeline(tree: Item, path: Path, folder: Path) -> Pipeline:
         for key in readers.keys() & items.keys():
             with _at(items[key].line):
                 settings[key] = readers[key](key, items[key])
+    if ":" not in settings.get("scheduler", ":"):
+        settings["scheduler"] = Path(_beside(folder, settings["scheduler"]))
     inputs, output = [], None
     for item in _listed(top.get("inputs")):
         with _at(item.line):

@@ -11,6 +11,7 @@ from typing import Any
 
 from tilepipe.engine.attempt import REPORT_VERSION, Progress
 from tilepipe.engine.job import JobOptions
+from tilepipe.engine.profile import open_trace
 from tilepipe.engine.workers import Placement, open_workers
 from tilepipe.errors import InputError, RequestError, suggestion
 from tilepipe.filters.recipes import Recipe
@@ -32,6 +33,7 @@ def run_pipeline(
     inputs: PathLike | Sequence[PathLike] | None = None,
     output: PathLike | None = None,
     dry_run: bool = False,
+    trace: PathLike | None = None,
     progress: Progress | None = None,
     **settings: Any,
 ) -> dict[str, Any]:
@@ -45,20 +47,20 @@ def run_pipeline(
     settling = Settling(seconds("settle", settings.get("settle", DEFAULT_SECONDS)))
     pairs = _pairs(pipeline, inputs, output, allows_empty=settings.get("allow_empty", False))
     options = JobOptions(**{key: settings[key] for key in _JOB_KEYS if key in settings})
-    batch = Batch(pairs, Recipe(pipeline.steps), options, progress)
-    report = {"format": REPORT_VERSION, "status": "stopped", "pipeline": str(pipeline.path), "files": batch.reports}
-    try:
-        if pairs:
-            with open_workers(
-                Placement(**{key: settings[key] for key in Placement._fields if key in settings})
-            ) as pool:
-                batch.run(pool, settling, dry_run=dry_run)
-    except BaseException as error:
-        vars(error)["report"] = report
-        raise
-    finally:
-        counts = collections.Counter(each["status"] for each in batch.reports)
-        report.update(counts=dict(counts), seconds=time.perf_counter() - started, error=None)
+    placement = Placement(**{key: settings[key] for key in Placement._fields if key in settings})
+    with open_trace(None if dry_run else trace) as timeline:
+        batch = Batch(pairs, Recipe(pipeline.steps), options, progress, timeline)
+        report = {"format": REPORT_VERSION, "status": "stopped", "pipeline": str(pipeline.path), "files": batch.reports}
+        try:
+            if pairs:
+                with open_workers(placement) as workers:
+                    batch.run(workers, settling, dry_run=dry_run)
+        except BaseException as error:
+            vars(error)["report"] = report
+            raise
+        finally:
+            counts = collections.Counter(each["status"] for each in batch.reports)
+            report.update(counts=dict(counts), seconds=time.perf_counter() - started, error=None)
     report["status"] = next((each for each in ("failed", "busy", "planned", "finished") if counts[each]), "up to date")
     return report
 
@@ -69,8 +71,10 @@ def _merged(own: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]:
     given = {key: value for key, value in given.items() if value is not None}
     check_overrides(given)
     # A local cluster and a running one exclude each other, and the caller's choice counts.
-    local = {"workers", "streams"}
+    local = {"devices", "workers", "streams"}
     dropped = local if "scheduler" in given else {"scheduler"} if local & given.keys() else set()
+    if given.get("backend") == "cpu":
+        dropped = dropped | {"devices"}
     return {**{key: value for key, value in own.items() if key not in dropped}, **given}
 
 

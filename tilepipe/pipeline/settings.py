@@ -107,6 +107,7 @@ SETTINGS: dict[str | None, dict[str, Reader]] = {
     },
     "cluster": {
         "backend": partial(_choice, BACKENDS),
+        "devices": numbers,
         "workers": _count,
         "streams": _count,
         "memory_limit": partial(_checked, parse_limit),

@@ -67,15 +67,15 @@ def _scratch(output: Path) -> Iterator[Path]:
 
 
 def _compute(plan: Plan, scratch: Path, level: int, wanted: Collection[int], workers: Workers) -> list[CellRecord]:
-    records: list[CellRecord] = []
+    results: list[Any] = []
     graphs, at_once = tile_graphs(plan, scratch, wanted.__contains__), plan.schedule.tiles_in_flight
     if level:
         task: Callable[[Region], CellRecord] = partial(plan.layout.write_lower_cell, plan.output, scratch, level)
         cells = map(plan.layout.levels[level].cells.numbered, sorted(wanted))
         graphs, at_once = as_graphs("downsample", (partial(task, cell) for cell in cells)), plan.schedule.threads
     with workers.executor() as executor:
-        dispatch(executor, graphs, at_once, plan.source.path, records.append)
-    return records
+        dispatch(executor, graphs, at_once, plan.source.path, results.append)
+    return results if level else [each.record for each in results]
 
 
 def _made_from(layout: Layout, level: int, above: Iterable[int]) -> set[int]:

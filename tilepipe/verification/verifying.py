@@ -40,6 +40,7 @@ def verify(
     input: PathLike | None = None,
     functions: Function | Sequence[Function] = (),
     backend: str = "auto",
+    devices: int | Sequence[int] | None = None,
     workers: int | None = None,
     streams: int | None = None,
     memory_limit: int | str | None = None,
@@ -55,7 +56,7 @@ def verify(
     if samples is not None and (not isinstance(samples, int) or samples < 0):
         raise RequestError(f"samples {samples!r} must be a whole number, 0 or more")
     own = [functions] if isinstance(functions, str | os.PathLike) or callable(functions) else list(functions)
-    placement, report = Placement(backend, workers, streams, memory_limit, scheduler), blank_report(path)
+    placement, report = Placement(backend, workers, streams, memory_limit, scheduler, devices), blank_report(path)
     try:
         with held(path) if repair and path.is_dir() else contextlib.nullcontext():
             _Verification(path, report, samples, input, own, placement, progress or (lambda *_: None)).run(repair)

@@ -19,6 +19,7 @@ from tilepipe.backends.cpu.tile_sort import run_tile_sort
 from tilepipe.backends.keys import bits_type
 from tilepipe.backends.programs.runner import Reading
 from tilepipe.backends.programs.stages import Scan, Stages, Stencil
+from tilepipe.backends.timeline import timed
 from tilepipe.filters.chain import Pass
 from tilepipe.filters.missing import MissingPolicy
 from tilepipe.filters.rank import LOWER_MIDDLE, RankFilter, RankRule
@@ -35,10 +36,13 @@ _GENERAL_KERNELS = {
 class CpuBackend(Backend):
     name = "cpu"
 
-    def filter_block(self, block: NDArray[Any], passes: Sequence[Pass], missing: MissingPolicy) -> NDArray[Any]:
+    def filter_block(
+        self, block: NDArray[Any], passes: Sequence[Pass], missing: MissingPolicy, out: Any = None
+    ) -> NDArray[Any]:
         if block.strides[-1] != block.itemsize:
             block = np.ascontiguousarray(block)
-        result: NDArray[Any] = self.run_passes(block, passes, missing)
+        with timed("kernel"):
+            result: NDArray[Any] = self.run_passes(block, passes, missing, out)
         return result
 
     def _empty(self, shape: Shape, dtype: np.dtype[Any]) -> Any:

@@ -39,10 +39,16 @@ class CudaBackend(Backend):
     def __init__(self, device: Device | None = None) -> None:
         self._pretended = device
 
-    def filter_block(self, block: NDArray[Any], passes: Sequence[Pass], missing: MissingPolicy) -> NDArray[Any]:
+    def filter_block(
+        self, block: NDArray[Any], passes: Sequence[Pass], missing: MissingPolicy, out: Any = None
+    ) -> NDArray[Any]:
         lane = current_lane()
         with lane.stream:
-            return lane.download(self.run_passes(lane.upload(block), passes, missing))
+            try:
+                return lane.download(self.run_passes(lane.upload(block), passes, missing), out)
+            except MemoryError:
+                lane.stream.synchronize()  # a copy may still be reading the lane's buffer
+                raise
 
     def _empty(self, shape: Shape, dtype: np.dtype[Any]) -> Any:
         forgo_recording()

@@ -2,6 +2,7 @@
 
 import math
 import threading
+import time
 import weakref
 from typing import Any
 
@@ -9,9 +10,11 @@ import cupy
 import numpy as np
 from numpy.typing import NDArray
 
+from tilepipe.backends.timeline import add_span, is_recording, timed
 from tilepipe.geometry.regions import Shape
 
 _threads = threading.local()
+_OUT_OF_MEMORY = 2  # cudaErrorMemoryAllocation
 
 
 class Lane:
@@ -19,25 +22,45 @@ class Lane:
 
     def __init__(self) -> None:
         self.stream = cupy.cuda.Stream(non_blocking=True)
+        self._begun, self._uploaded, self._computed = (cupy.cuda.Event() for _ in range(3))
         # A blocking event lets a waiting thread sleep; its core is needed for decoding and encoding.
-        self._finished = cupy.cuda.Event(block=True, disable_timing=True)
+        self._finished = cupy.cuda.Event(block=True)
+        self._begun_at = 0.0
         self._inbound, self._outbound = _PinnedBuffer(), _PinnedBuffer()
         weakref.finalize(self, cupy.get_default_memory_pool().free_all_blocks, self.stream).atexit = False
 
     def upload(self, block: NDArray[Any]) -> Any:
-        staged = self._inbound.array(block.shape, block.dtype)
-        staged[...] = block
-        uploaded = cupy.empty(block.shape, block.dtype)
+        uploaded, staged = cupy.empty(block.shape, block.dtype), block
+        if not _is_pinned(block):
+            with timed("copy"):
+                staged = self._inbound.array(block.shape, block.dtype)
+                staged[...] = block
+        self._begun_at = time.time()  # the stream is idle, so the event passes at once
+        self._begun.record(self.stream)
         uploaded.data.copy_from_host_async(staged.ctypes.data, staged.nbytes, self.stream)
+        self._uploaded.record(self.stream)
         return uploaded
 
-    def download(self, result: Any) -> NDArray[Any]:
-        """Waits for the stream. The array is the lane's own, until its next download."""
-        staged = self._outbound.array(result.shape, result.dtype)
+    def download(self, result: Any, out: NDArray[Any] | None = None) -> NDArray[Any]:
+        """Waits for the stream. Without `out`, the array is the lane's own until its next download."""
+        staged = out if out is not None and _is_pinned(out) else self._outbound.array(result.shape, result.dtype)
+        self._computed.record(self.stream)
         result.data.copy_to_host_async(staged.ctypes.data, staged.nbytes, self.stream)
         self._finished.record(self.stream)
         self._finished.synchronize()
-        return staged
+        if is_recording():
+            self._add_spans()
+        if out is None or staged is out:
+            return staged
+        out[...] = staged
+        return out
+
+    def _add_spans(self) -> None:
+        start = self._begun_at
+        for stage, event in ("upload", self._uploaded), ("kernel", self._computed), ("download", self._finished):
+            stop = self._begun_at + cupy.cuda.get_elapsed_time(self._begun, event) / 1000
+            add_span(stage, start, stop)
+            start = stop
 
 
 def current_lane() -> Lane:
@@ -46,6 +69,14 @@ def current_lane() -> Lane:
     if device not in lanes:
         lanes[device] = Lane()
     return lanes[device]
+
+
+def _is_pinned(array: NDArray[Any]) -> bool:
+    """Whether the copy engines can reach it as it is."""
+    runtime, ends = cupy.cuda.runtime, (array.ctypes.data, array.ctypes.data + array.nbytes - 1)
+    return array.flags.c_contiguous and all(
+        runtime.pointerGetAttributes(end).type == runtime.memoryTypeHost for end in ends
+    )
 
 
 class _PinnedBuffer:
@@ -57,6 +88,12 @@ class _PinnedBuffer:
     def array(self, shape: Shape, dtype: np.dtype[Any]) -> NDArray[Any]:
         size = math.prod(shape) * dtype.itemsize
         if size > len(self._bytes):
-            memory = cupy.cuda.PinnedMemoryPointer(cupy.cuda.PinnedMemory(size), 0)
+            self._bytes = np.empty(0, np.uint8)  # the old one goes first
+            try:
+                memory = cupy.cuda.PinnedMemoryPointer(cupy.cuda.PinnedMemory(size), 0)
+            except cupy.cuda.runtime.CUDARuntimeError as error:
+                if error.status != _OUT_OF_MEMORY:
+                    raise
+                raise MemoryError(f"{size:,} bytes of pinned memory cannot be had") from error
             self._bytes = np.frombuffer(memory, np.uint8, size)
         return self._bytes[:size].view(dtype).reshape(shape)

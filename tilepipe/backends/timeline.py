@@ -1,0 +1,47 @@
+"""When each stage of a tile began and ended."""
+
+import contextlib
+import threading
+import time
+from collections.abc import Iterator
+from typing import NamedTuple
+
+# In a tile's order. `copy` is into pinned memory; a CPU has only `read`, `kernel` and `write`.
+STAGES = ("read", "copy", "upload", "kernel", "download", "write")
+
+_threads = threading.local()
+
+
+class Span(NamedTuple):
+    """In seconds of the wall clock, which is all that machines have in common. A lane is known by its thread."""
+
+    stage: str
+    lane: int
+    start: float
+    stop: float
+
+
+@contextlib.contextmanager
+def recording() -> Iterator[list[Span]]:
+    """Of this thread."""
+    spans = _threads.spans = list[Span]()
+    try:
+        yield spans
+    finally:
+        _threads.spans = None
+
+
+def is_recording() -> bool:
+    return getattr(_threads, "spans", None) is not None
+
+
+def add_span(stage: str, start: float, stop: float) -> None:
+    if is_recording():
+        _threads.spans.append(Span(stage, threading.get_native_id(), start, stop))
+
+
+@contextlib.contextmanager
+def timed(stage: str) -> Iterator[None]:
+    start = time.time()
+    yield
+    add_span(stage, start, time.time())

@@ -1,0 +1,133 @@
+"""What a worker does for the tiles of one batch."""
+
+import os
+import pickle
+import socket
+import threading
+import uuid
+from dataclasses import dataclass, field
+from functools import cached_property, lru_cache, partial
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tilepipe.backends.choice import load_backend
+from tilepipe.backends.splitting import in_halves
+from tilepipe.backends.timeline import Span, recording, timed
+from tilepipe.engine.allocator import keep_freed_memory
+from tilepipe.engine.plan import Plan
+from tilepipe.filters.chain import plan_passes
+from tilepipe.geometry.edges import read_extended
+from tilepipe.geometry.regions import Region, Shape
+from tilepipe.io.layouts.cells import CellRecord
+from tilepipe.io.retrying import retried
+
+# The spans of reads, by batch, until one of its tiles takes them to the client. A read's own result is just its pixels.
+_unreported: dict[str, list[Span]] = {}
+_unreported_lock = threading.Lock()
+_MOST_UNREPORTED = 1000
+
+
+class TileResult(NamedTuple):
+    record: CellRecord
+    worker: str
+    spans: list[Span]
+
+
+@dataclass(frozen=True)
+class Work:
+    """Every task carries this, so it is pickled once for the job, and unpickled once on each worker."""
+
+    plan: Plan
+    folder: Path
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _unpickled, (self._pickled,)
+
+    @cached_property
+    def _pickled(self) -> bytes:
+        return pickle.dumps((self.plan, self.folder))
+
+
+@lru_cache(maxsize=16)
+def _unpickled(pickled: bytes) -> Work:
+    work = Work(*pickle.loads(pickled))
+    vars(work)["_pickled"] = pickled
+    return work
+
+
+@dataclass(frozen=True)
+class BatchTasks:
+    """`edges` are those of the blocks that are read, along each axis."""
+
+    work: Work
+    first_tile: Shape
+    edges: tuple[Shape, ...]
+    token: str = field(default_factory=lambda: uuid.uuid4().hex)
+
+    @classmethod
+    def of(cls, work: Work, batch: Region) -> "BatchTasks":
+        schedule, edges = work.plan.schedule, []
+        for first, stop, side, length, halo in zip(
+            batch.start, batch.stop, schedule.tiles.cell, work.plan.source.shape, schedule.halo, strict=True
+        ):
+            inner = range((first + 1) * side, stop * side, side)
+            edges.append((first * side - halo, *inner, min(stop * side, length) + halo))
+        return cls(work, batch.start, tuple(edges))
+
+    def lone_tile(self) -> TileResult:
+        first = (0,) * len(self.edges)
+        return self.filter_and_write(self.read(first), first)
+
+    def read(self, block_id: Shape) -> NDArray[Any]:
+        keep_freed_memory()
+        plan = self.work.plan
+        source, step = plan.source, plan.steps[0]
+        spans = (axis[index : index + 2] for axis, index in zip(self.edges, block_id, strict=True))
+        region, cval = Region(*zip(*spans, strict=True)), source.dtype.type(step.cval)
+        read = source.read if plan.staging is None else partial(plan.staging.read, self.work.folder)
+        with recording() as taken, timed("read"):
+            block = retried(partial(read_extended, read, source.shape, region, step.mode, cval))
+        with _unreported_lock:
+            _unreported.setdefault(self.token, []).extend(taken)
+            if len(_unreported) > _MOST_UNREPORTED:
+                del _unreported[next(iter(_unreported))]
+        return block
+
+    def filter_and_write(self, block: NDArray[Any], block_id: Shape) -> TileResult:
+        """One task, so that the result goes to storage straight from the thread's own buffer."""
+        plan = self.work.plan
+        index = tuple(first + offset for first, offset in zip(self.first_tile, block_id, strict=True))
+        with recording() as spans:
+            pixels = _filtered(plan, block, plan.schedule.tiles.region(index))
+            with timed("write"):
+                record = plan.layout.write_tile(self.work.folder, index, pixels)
+        with _unreported_lock:
+            spans += _unreported.pop(self.token, [])
+        return TileResult(record, f"{socket.gethostname()}, process {os.getpid()}", spans)
+
+
+def _filtered(plan: Plan, block: NDArray[Any], tile: Region) -> NDArray[Any]:
+    axes, halo = plan.axes, plan.schedule.halo
+    held = tile.grow(halo, halo)
+    assert block.shape == held.shape, f"Dask handed the tile at {tile.start} a block of {block.shape}, not {held.shape}"
+
+    def compute(part: Region) -> Any:
+        needed = part.grow(halo, halo)
+        planes = axes.to_planes(block[needed.relative_to(held.start).slices])
+        passes = plan_passes(plan.steps, axes.pick(plan.source.shape, 1), *map(axes.pick_region, (needed, part)))
+        result = load_backend(plan.resources.backend).filter_block(planes, passes, plan.missing)
+        return axes.from_planes(result, part.shape)
+
+    def fill(part: Region) -> None:
+        pixels[part.relative_to(tile.start).slices] = compute(part)
+
+    try:
+        return np.asarray(compute(tile))
+    except MemoryError:
+        pass
+    pixels = np.empty(tile.shape, plan.layout.held_type)
+    in_halves(fill, tile)
+    return pixels

@@ -1,0 +1,55 @@
+"""Has the workers' libraries loaded while the command is still loading its own.
+
+A spawned worker would begin its imports only when the cluster starts, seconds later. Python's fork server can make them
+at once, and the workers then fork from it. Importing CuPy does not initialise CUDA, which would not survive the fork.
+"""
+
+import contextlib
+import os
+import signal
+import threading
+from collections.abc import Iterator
+from importlib.util import find_spec
+from pathlib import Path
+
+_MODULES = ("distributed", "dask.array", "tilepipe.engine.tasks", "tilepipe.io.tiff.source", "tilepipe.io.zarr.source")
+# Dask's nanny would set these, but too late for a process that is forked.
+_ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
+
+_started = False
+
+
+def preload_workers(backend: object, workers: object, scheduler: object) -> None:
+    """If a local cluster is likely. For the command line only: a process has just one fork server."""
+    global _started
+    has_gpu = backend != "cpu" and Path("/dev/nvidiactl").exists() and find_spec("cupy") is not None
+    if _started or scheduler is not None or not (has_gpu or workers):
+        return
+    from multiprocessing import forkserver
+
+    forkserver.set_forkserver_preload([*_MODULES, f"tilepipe.backends.{'cuda' if has_gpu else 'cpu'}.backend"])
+    for name, value in _ONE_THREAD.items():
+        os.environ.setdefault(name, value)
+    with contextlib.suppress(OSError), interrupts_held():
+        forkserver.ensure_running()
+        _started = True
+
+
+def start_method() -> str:
+    return "forkserver" if _started else "spawn"
+
+
+@contextlib.contextmanager
+def interrupts_held() -> Iterator[None]:
+    """Workers inherit a blocked SIGINT, so Ctrl-C reaches only this process, which then stops them in order."""
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    from multiprocessing import resource_tracker
+
+    resource_tracker.ensure_running()  # starting it later would unblock the signals
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)
