@@ -54,7 +54,7 @@ def _mirrored(start: int, count: int, length: int) -> Any:
 
 
 def write_large_tiff(path: Path, micrograph: Path, shape: tuple[int, ...], *, kind: str = "zstd") -> None:
-    """uint16, as `zstd` tiles, `raw` tiles or zstd `strips`. Blocks are encoded once, and repeat every few thousand pixels."""
+    """uint16, as `zstd` tiles, `raw` tiles or zstd `strips`. A few blocks are encoded, and then repeated."""
     content, (height, width) = tifffile.imread(micrograph).astype("f4"), shape[-2:]
     block = (16, width) if kind == "strips" else (512, 512)
     rows, columns = (8, 1) if kind == "strips" else (8, 8)

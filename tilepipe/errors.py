@@ -17,6 +17,13 @@ class RunError(TilepipeError, RuntimeError):
     """A valid job started and could not finish."""
 
 
+class ClusterLostError(RunError):
+    """No job can go on."""
+
+    def __init__(self, message: str = "the scheduler went away, or dropped the work; run again to resume") -> None:
+        super().__init__(message)
+
+
 class RequestError(TilepipeError, ValueError):
     """An argument is wrong, or asks for something that cannot be done."""
 

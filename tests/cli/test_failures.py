@@ -79,20 +79,25 @@ def test_of_two_runs_started_at_once_one_exits_75(write_tiff, tmp_path):
     oracle.assert_same_bits(read_zarr(out), oracle.rank_filter(image, 3))
 
 
-def test_a_signal_does_not_wait_for_a_slow_tile_and_is_reported(small_tiff, tmp_path):
-    stuck = "tilepipe.io.tiff.source.TiffSource.read = lambda *_: (open('begun', 'w'), time.sleep(600))"
-    (tmp_path / "stuck.py").write_text(f"import time, tilepipe.io.tiff.source\n{stuck}\nf = lambda w: w.max()")
-    arguments = "filter", "stuck.py:f", small_tiff, "out.zarr", "--size", 3, "--backend", "cpu", "--report", "r.json"
-    running = subprocess.Popen(command(*arguments, "-q"), cwd=tmp_path, stderr=subprocess.PIPE, text=True)
+def test_a_doubled_signal_does_not_wait_for_a_slow_tile_and_is_reported(small_tiff, tmp_path):
+    stuck = "tilepipe.io.layouts.layout.Layout.write_tile = lambda *_: (open('begun', 'w'), time.sleep(600))"
+    (tmp_path / "stuck.py").write_text(f"import time, tilepipe.io.layouts.layout\n{stuck}\nf = lambda w: w.max()")
+    steps = "steps: {filter: 'stuck.py:f', size: 3}"
+    (tmp_path / "p.yaml").write_text(f"version: 1\ninputs: [absent.tif, in.tif]\noutput: '{{stem}}.zarr'\n{steps}")
+    arguments = "run", "p.yaml", "--backend", "cpu", "--report", "r.json", "-q"
+    running = subprocess.Popen(command(*arguments), cwd=tmp_path, stderr=subprocess.PIPE, text=True)
     try:
         while not (tmp_path / "begun").exists():
             assert running.poll() is None
             time.sleep(0.05)
-        running.terminate()
-        assert running.communicate(timeout=60)[1] == "tilepipe: stopped by SIGTERM\n"
+        for _ in range(2):
+            running.terminate()
+            time.sleep(0.1)
+        assert running.communicate(timeout=60)[1].splitlines()[1:] == ["tilepipe: stopped by SIGTERM"]
     finally:
         running.kill()
-    assert (running.returncode, json.loads((tmp_path / "r.json").read_text())["status"]) == (143, "stopped")
+    report = json.loads((tmp_path / "r.json").read_text())
+    assert (running.returncode, report["status"], report["counts"]) == (143, "stopped", {"failed": 1, "stopped": 1})
 
 
 def test_a_report_replaces_the_last_one_on_failure_and_never_another_file(small_tiff, tmp_path):

@@ -274,3 +274,33 @@ def test_a_tile_of_fill_values_needs_no_file_to_count(write_tiff, out):
         tilepipe.process(path, out, median(3), progress=stop_after(0.5), **options)
     assert tilepipe.process(path, out, median(3), **options)["tiles_kept"] >= 24
     assert not read_zarr(out).any()
+
+
+def test_half_of_an_old_result_never_comes_back(run, out, monkeypatch):
+    def half(path):
+        next(path.glob("c/*/*")).unlink()
+        raise KeyboardInterrupt
+
+    run(5)
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        own = shutil.rmtree
+        patch.setattr(shutil, "rmtree", lambda path, **how: half(path) if path.name[0] == "." else own(path, **how))
+        run(5, overwrite=True)
+    out.rename(out.parent.parent / "archived.zarr")
+    assert run(5, overwrite=True)["tiles_computed"] == 56
+    assert list(out.parent.iterdir()) == [out]
+
+
+def test_a_file_that_is_added_during_an_overwrite_is_spared(run, out):
+    run(5)
+    with pytest.raises(RequestError, match=r"notes\.txt is no part"):
+        run(overwrite=True, progress=lambda *counts: (out / "notes.txt").write_text("mine"))
+    (out / "notes.txt").unlink()
+    assert run(overwrite=True)["tiles_computed"] == 0
+    oracle.assert_same_bits(read_zarr(out), EXPECTED)
+
+
+def test_update_spares_the_result_of_another_file(run, out, write_tiff):
+    run()
+    with pytest.raises(RequestError, match=r"another input, .*in\.tif"):
+        tilepipe.process(write_tiff(IMAGE[::2], "other.tif"), out, median(3), backend="cpu", update=True)

@@ -1,5 +1,6 @@
 import json
 import os
+import shutil
 import threading
 import time
 
@@ -118,6 +119,9 @@ def test_folders_are_mirrored_and_own_outputs_are_no_inputs(pipeline):
     path = pipeline(inputs="[raw/**/*.zarr, raw/*.tif, raw/a1.tif]", output="raw/{folders}/{stem}-clean.zarr")
     assert [run(path, settle=0)["counts"] for _ in range(2)] == [{"finished": 4}, {"up to date": 4}]
     assert (pipeline.folder / "raw" / "day 1" / "b-clean.zarr" / "zarr.json").exists()
+    assert run(path, inputs=pipeline.folder / "raw" / "day 1" / "b.zarr", settle=0)["counts"] == {"up to date": 1}
+    shutil.rmtree(pipeline.folder / "raw" / "day 1" / "b.zarr")
+    assert run(path, settle=0)["counts"] == {"up to date": 3}
 
 
 def test_no_match_is_an_error_unless_it_is_allowed(pipeline):
@@ -173,3 +177,26 @@ def test_a_dry_run_lists_the_files_and_writes_nothing(pipeline):
     result = run_cli("run", path, "--dry-run", "--backend", "cpu")
     assert [line.split()[0] for line in result.stdout.splitlines()[:3]] == ["planned"] * 3, result.stderr
     assert ("halo" in result.stdout, times_in(pipeline.folder)) == (True, before)
+
+
+def test_a_folder_that_cannot_be_read_fails_alone(pipeline, monkeypatch):
+    def guarded(path, own=os.scandir):
+        if str(path).endswith(("private", "lost+found")):
+            raise PermissionError(13, "Permission denied", str(path))
+        return own(path)
+
+    for name in "private", "lost+found":
+        (pipeline.folder / "raw" / name).mkdir()
+    monkeypatch.setattr(os, "scandir", guarded)  # root may read anything
+    assert run(pipeline(inputs="raw/**/*.tif"))["counts"] == {"finished": 3, "failed": 1}
+
+
+def test_a_lost_scheduler_ends_the_batch_once(pipeline):
+    from distributed import LocalCluster
+
+    for number in range(20):
+        write_settled(pipeline.folder / "raw" / f"b{number}.tif", noise((40, 50)))
+    loopback = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "worker_dashboard_address": "127.0.0.1:0"}
+    with LocalCluster(1, 1, **loopback) as cluster, pytest.raises(tilepipe.RunError, match="went away") as caught:
+        run(pipeline(), scheduler=cluster.scheduler_address, progress=lambda done, total: done and cluster.close())
+    assert caught.value.report["counts"]["not started"] > 10

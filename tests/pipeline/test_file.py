@@ -45,6 +45,7 @@ BOMB = "a0: &a0 [x, x, x, x, x, x, x, x, x]\n" + "".join(
         ("inputs", "input", 2, "did you mean 'inputs'"),
         ("median", "meidan", 7, "did you mean 'median'"),
         ("filter: percentile", "filter: Percentile", 10, "did you mean 'percentile'"),
+        ("mode: mirror", "dtype: uint61", 9, "did you mean 'uint16'"),
         ("size: 3", "szie: 3", 8, "did you mean 'size'"),
         ("mirror", "mirorr", 9, "did you mean 'mirror'"),
         ("fill", "fil", 5, "did you mean 'fill'"),

@@ -222,3 +222,18 @@ def test_the_command(make, small_tiff, out, tmp_path):
     assert "--overwrite" in tilepipe.verify(out, repair=True)["summary"]
     with pytest.raises(InputError, match="no output of tilepipe"):
         tilepipe.verify(small_tiff)
+
+
+@pytest.mark.parametrize("zarr_format", [2, 3])
+def test_emptied_or_altered_metadata_is_damage_but_added_attributes_are_not(make, tmp_path, out, zarr_format):
+    make(write_geotiff(tmp_path / "in.tif", noise((1, 40, 50))), median(3), zarr_format=zarr_format)
+    for name in "", "data", "x", "spatial_ref":
+        zarr.open(out / name, mode="r+", use_consolidated=False).attrs["note"] = "mine"
+    assert tilepipe.verify(out, samples=0)["problems"] == []
+    names = ["x/.zarray", "spatial_ref/.zattrs", ".zmetadata"] if zarr_format == 2 else ["x/zarr.json", "y/zarr.json"]
+    (out / names[0]).write_text((out / names[0]).read_text().replace("<f8", "<i8").replace("float64", "int64"))
+    for name in names[1:]:
+        (out / name).write_text("{}")
+    assert sorted(tilepipe.verify(out, repair=True)["repaired"]) == sorted(f"{name} is damaged" for name in names)
+    coordinate = zarr.open_array(out / "x", mode="r")
+    assert (coordinate.dtype, coordinate.attrs["note"]) == ("f8", "mine")

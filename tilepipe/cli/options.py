@@ -83,7 +83,7 @@ placement_options = options(
 report_option = click.option("--report", metavar="FILE.json", help="Write what happened as JSON, also on failure.")
 writing_options = options(
     click.option("--overwrite", is_flag=True, help="Compute again, and replace any Zarr store that is there."),
-    click.option("--update", is_flag=True, help="Replace an output only if another input or other steps made it."),
+    click.option("--update", is_flag=True, help="Replace this input's output if it or the steps have changed."),
     click.option("--dry-run", is_flag=True, help="Print the plan and write nothing."),
     report_option,
     click.option("--trace", metavar="FILE.json", help="Write a timeline of each lane's work, for Perfetto."),

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from tilepipe.cli.stopping import Stopped, last_words
-from tilepipe.errors import RunError, first_line, message_of
+from tilepipe.errors import OutputBusyError, RunError, first_line, message_of
 
 Report = dict[str, Any]
 
@@ -22,7 +22,9 @@ def report_kept(name: str | None, report: Report) -> Iterator[Callable[[Report],
     def write(error: BaseException | None = None) -> None:
         if error is not None:
             report.update(getattr(error, "report", None) or {})
-            status = {75: "busy", 130: "stopped", 143: "stopped"}.get(getattr(error, "exit_status", 1), "failed")
+            status = (
+                "stopped" if isinstance(error, Stopped) else "busy" if isinstance(error, OutputBusyError) else "failed"
+            )
             report.update(status=status, error=message_of(error))
         if path is not None:
             _write(path, report)

@@ -1,14 +1,17 @@
-"""Turns SIGINT and SIGTERM into an exception, and sees to it that the process ends within seconds."""
+"""Turns SIGINT, SIGTERM and SIGHUP into an exception, and sees to it that the process ends within seconds."""
 
 import os
 import signal
 import sys
 import threading
+import time
 from collections.abc import Callable
 from types import FrameType
 from typing import Any, NoReturn
 
-_SIGNALS = signal.SIGINT, signal.SIGTERM
+_SIGNALS = signal.SIGINT, signal.SIGTERM, signal.SIGHUP
+# `timeout`, and scripts that pass signals on, deliver one signal twice.
+_ECHO_SECONDS = 1
 _RESEND_SECONDS = 0.1
 # For the tiles under way and an orderly end. All that is finished has been recorded before.
 _GRACE_SECONDS = 4
@@ -27,16 +30,22 @@ class Stopped(BaseException):
 
 def stop_on_signals() -> None:
     for number in _SIGNALS:
-        signal.signal(number, _stop)
+        if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
+            signal.signal(number, _stop)
     sys.unraisablehook = _stop_again
 
 
 def _stop(number: int, frame: FrameType | None) -> NoReturn:
-    # A second signal does not wait at all.
+    stopped, first = Stopped(number), time.monotonic()
+
+    def on_repeat(*_: object) -> None:
+        if time.monotonic() - first > _ECHO_SECONDS:
+            _cut_short(stopped)
+
     for each in _SIGNALS:
-        signal.signal(each, signal.SIG_DFL)
-    _later(_GRACE_SECONDS, _cut_short, Stopped(number))
-    raise Stopped(number)
+        signal.signal(each, on_repeat)
+    _later(_GRACE_SECONDS, _cut_short, stopped)
+    raise stopped
 
 
 def _stop_again(unraisable: Any) -> None:

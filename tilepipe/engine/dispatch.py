@@ -10,7 +10,7 @@ from typing import Any
 from dask.task_spec import Task
 
 from tilepipe.engine.executors import Executor, Graph
-from tilepipe.errors import RunError, TilepipeError, first_line
+from tilepipe.errors import ClusterLostError, RunError, TilepipeError, first_line
 
 _CHECK_SECONDS = 0.25
 
@@ -78,7 +78,11 @@ def _next_result(events: queue.SimpleQueue[Any], executor: Executor, subject: Pa
             raise RunError(
                 f"workers kept dying on a piece of {subject}; if they ran out of memory, lower --memory-limit"
             ) from event
-        if kind == "FutureCancelledError":
-            raise RunError(f"the scheduler went away, or dropped the work on {subject}; run again") from event
-        remedy = "try a smaller --tile" if isinstance(event, MemoryError) else "--debug shows where"
+        if kind in ("FutureCancelledError", "ClosedClientError", "CommClosedError"):
+            raise ClusterLostError from event
+        remedy = (
+            "lower --memory-limit, or delete the output and give a smaller --tile"
+            if isinstance(event, MemoryError)
+            else "--debug shows where"
+        )
         raise RunError(f"filtering {subject} failed ({kind}: {first_line(event)}); {remedy}") from event

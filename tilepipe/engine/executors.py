@@ -12,6 +12,8 @@ from typing import Any, NamedTuple
 
 import dask.threaded
 
+from tilepipe.errors import ClusterLostError
+
 Listener = Callable[[Any], None]
 
 _submissions = itertools.count()
@@ -104,7 +106,13 @@ class ClusterExecutor(Executor):
         worker = self._loads.take(len(graph.results)) if len(graph.tasks) > 1 else None
         place = {} if worker is None else {"workers": [worker], "allow_other_workers": True}
         # Earlier batches go first, so that their blocks leave memory before later ones are read.
-        for future in self._client.get(graph.tasks, graph.results, sync=False, priority=-next(_submissions), **place):
+        try:
+            futures = self._client.get(graph.tasks, graph.results, sync=False, priority=-next(_submissions), **place)
+        except Exception as error:
+            if self._client.status == "running":
+                raise
+            raise ClusterLostError from error
+        for future in futures:
             self._pending[future] = listener, worker
             future.add_done_callback(self._done.put)
 

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from tilepipe.engine.executors import ClusterExecutor, Executor, Loads, ThreadExecutor
 from tilepipe.engine.resources import Resources, cluster_resources, local_resources
 from tilepipe.engine.survey import check_sight
-from tilepipe.errors import RequestError, RunError
+from tilepipe.errors import ClusterLostError, RequestError
 
 _WORKERLESS_SECONDS = 60
 _SURVEY_SECONDS = 2
@@ -82,6 +82,8 @@ class Workers:
             raise CancelledError
         if self._client is None or (now := time.monotonic()) - self._surveyed < _SURVEY_SECONDS:
             return
+        if self._client.status == "closed":
+            raise ClusterLostError
         try:
             self._loads.threads = self._client.nthreads() if self._client.status == "running" else {}
         except (OSError, CancelledError):
@@ -89,7 +91,9 @@ class Workers:
         if self._loads.threads:
             self._last_seen = now
         elif now - self._last_seen > _WORKERLESS_SECONDS:
-            raise RunError(f"the cluster has had no workers for {_WORKERLESS_SECONDS} s; start some and run again")
+            raise ClusterLostError(
+                f"the cluster has had no workers for {_WORKERLESS_SECONDS} s; start some and run again"
+            )
         self._surveyed = now
 
 

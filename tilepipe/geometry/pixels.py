@@ -7,9 +7,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tilepipe.errors import RequestError
+from tilepipe.errors import RequestError, suggestion
 
 Number = int | float
+
+_TYPE_NAMES = ("bool", *(f"{kind}{bits}" for kind in ("uint", "int") for bits in (8, 16, 32, 64)), "float32", "float64")
 
 
 def native_type(dtype: np.dtype[Any], holder: str | None = None) -> np.dtype[Any]:
@@ -26,7 +28,9 @@ def parse_type(name: str, value: Any) -> np.dtype[Any]:
     try:
         dtype = np.dtype(value)
     except (TypeError, ValueError, SyntaxError):
-        raise RequestError(f"{name} {value!r} is no type; use one such as uint16 or float32") from None
+        raise RequestError(
+            f"{name} {value!r} is no type; {suggestion(value, _TYPE_NAMES)}use one such as uint16 or float32"
+        ) from None
     return native_type(dtype)
 
 

@@ -7,6 +7,7 @@ from typing import Any
 
 import xxhash
 
+from tilepipe.io.durable import read_json
 from tilepipe.io.layouts.layout import Layout
 from tilepipe.io.layouts.storage import Documents, joined
 
@@ -34,7 +35,7 @@ def manifest_document(
         }
         for number, level in enumerate(layout.levels)
     ]
-    files = {**dict.fromkeys(documents), **_other_files(layout, folder)}
+    files = {**{name: outline_of(name, each) for name, each in documents.items()}, **_other_files(layout, folder)}
     content = {
         "format": FORMAT_VERSION,
         "job": job,
@@ -49,8 +50,32 @@ def file_checksum(path: Path) -> str:
     return xxhash.xxh3_64_hexdigest(path.read_bytes())
 
 
-def _other_files(layout: Layout, folder: Path) -> dict[str, str | None]:
-    """Those of a geo layout. Metadata gets no checksum, since people and GDAL may add to it."""
+def outline_of(name: str, document: Mapping[str, Any]) -> dict[str, Any]:
+    """What must stay of a file of metadata. People may edit attributes, so of those it is just the names."""
+    if name.endswith(".zattrs"):
+        return dict.fromkeys(document)
+    return {key: dict.fromkeys(each) if key in ("attributes", "metadata") else each for key, each in document.items()}
+
+
+def has_outline(found: Any, outline: Any) -> bool:
+    """Null stands for anything, and keys may have been added."""
+    if isinstance(outline, dict):
+        return isinstance(found, dict) and all(
+            key in found and has_outline(found[key], outline[key]) for key in outline
+        )
+    if isinstance(outline, list):
+        return isinstance(found, list) and len(found) == len(outline) and all(map(has_outline, found, outline))
+    return outline is None or bool(found == outline)
+
+
+def _described(path: Path) -> Any:
+    if path.name.endswith(".aux.xml"):
+        return None  # GDAL adds its statistics
+    return outline_of(path.name, read_json(path)) if path.name.startswith((".z", "zarr.json")) else file_checksum(path)
+
+
+def _other_files(layout: Layout, folder: Path) -> dict[str, Any]:
+    """Those of a geo layout."""
     if layout.name != "geo":
         return {}
     images, paths = {folder / level.path for level in layout.levels}, list[Path]()
@@ -60,7 +85,4 @@ def _other_files(layout: Layout, folder: Path) -> dict[str, str | None]:
             folders.clear()
         if Path(parent) != folder:
             paths += [Path(parent, name) for name in names if not is_image or name.endswith(".aux.xml")]
-    return {
-        str(path.relative_to(folder)): None if path.name.startswith((".z", "zarr.json")) else file_checksum(path)
-        for path in paths
-    }
+    return {str(path.relative_to(folder)): _described(path) for path in paths}

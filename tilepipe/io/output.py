@@ -18,7 +18,7 @@ from tilepipe.io.durable import read_json, sync
 from tilepipe.io.journal import Journal
 from tilepipe.io.layouts.storage import Documents
 from tilepipe.io.locking import hold_lock
-from tilepipe.io.opening import ZARR_METADATA, is_zarr
+from tilepipe.io.opening import is_zarr
 from tilepipe.io.store_entries import foreign_entry, is_run_folder
 from tilepipe.io.unfinished import MARKER, Progress, TileGrid
 
@@ -70,7 +70,7 @@ def held(path: Path) -> Iterator[None]:
 
 @dataclass(frozen=True)
 class Output:
-    """`overwrite` replaces any store. `update` replaces only what another tilepipe job has made."""
+    """`overwrite` replaces any store. `update` replaces only what tilepipe has made of the same input file."""
 
     path: Path
     record: Mapping[str, Any]
@@ -86,7 +86,7 @@ class Output:
             if is_unfinished(path):
                 marker = unfinished.read_marker(path)
                 # A marker that names no job is damaged, and its tiles are of no use to anyone.
-                if marker.get("job", self._job) == self._job or self.overwrite or self.update:
+                if marker.get("job", self._job) == self._job or self._may_replace(marker):
                     return False
                 # If that job is running, waiting is the better advice.
                 with held(path) if asks_lock and _beside(path, "lock").exists() else contextlib.nullcontext():
@@ -98,17 +98,16 @@ class Output:
                 return True
             if not self.overwrite and made_by is None:
                 raise self._refusal("already holds a Zarr store")
-            if not self.overwrite and not self.update:
+            if not self._may_replace(made_by or {}):
                 raise self._refusal(f"already holds the result of {self._difference(made_by or {})}")
-            if (stranger := foreign_entry(path)) is not None:
-                raise RequestError(f"{path} is not replaced, since {stranger} is no part of a Zarr store; move that")
+            self._refuse_strangers()
             return False
 
     def has_leftovers(self) -> bool:
         """Whether a run died after its result was whole."""
         with _refusing(f"cannot use {self.path} as the output"):
             is_marked = (self.path / MARKER).is_file() and not is_unfinished(self.path)
-            return is_marked or self._old.exists() or self._has_replacement()
+            return is_marked or self._old.exists() or self._trash.exists() or self._has_replacement()
 
     def settle(self) -> bool:
         """Does what such a run had left to do. Gives whether that ended this very job."""
@@ -162,6 +161,10 @@ class Output:
         return _beside(self.path, "old")
 
     @property
+    def _trash(self) -> Path:
+        return _beside(self.path, "trash")
+
+    @property
     def _building(self) -> Path:
         return self._new if is_zarr(self.path) and not is_unfinished(self.path) else self.path
 
@@ -171,10 +174,12 @@ class Output:
     def _settle(self) -> bool:
         if not self.has_leftovers():
             return False
+        if self._trash.exists():
+            shutil.rmtree(self._trash)
         if self._old.exists() and not self.path.exists():
             (self._old if finished_record(self._new) is None else self._new).rename(self.path)
         if self._old.exists():
-            shutil.rmtree(self._old)
+            self._delete(self._old)
         if self._has_replacement() and self._building == self._new and not self.is_done():
             self._swap()
         if (made_by := finished_record(self.path)) is not None:
@@ -182,28 +187,43 @@ class Output:
         return made_by is not None and made_by.get("job") == self._job
 
     def _swap(self) -> None:
+        self._refuse_strangers()  # again, since the building may have taken hours
         self.path.rename(self._old)
         self._new.rename(self.path)
         sync(self.path.parent)
-        shutil.rmtree(self._old)
+        self._delete(self._old)
+
+    def _delete(self, store: Path) -> None:
+        """Under another name, so that half of it is never taken for a whole result."""
+        shutil.rmtree(store.rename(self._trash))
+
+    def _refuse_strangers(self) -> None:
+        if (stranger := foreign_entry(self.path)) is not None:
+            raise RequestError(f"{self.path} is not replaced, since {stranger} is no part of a Zarr store; move that")
 
     def _begin(self, grid: TileGrid, tiles: int) -> Journal:
         earlier = self.progress()
         if earlier is not None and earlier.grid != grid:
             raise OutputBusyError(f"another run began {self.path} while this one was planning; run it again")
         if self._new.exists() and (self._building != self._new or not is_unfinished(self._new)):
-            # The metadata goes first, so that half of it is never taken for a whole replacement.
-            for name in ZARR_METADATA:
-                (self._new / name).unlink(missing_ok=True)
-            shutil.rmtree(self._new)
+            self._delete(self._new)
         return unfinished.begin(self._building, self.record, grid, tiles)
+
+    def _may_replace(self, made_by: Mapping[str, Any]) -> bool:
+        theirs, ours = made_by.get("input"), self.record["input"]
+        is_own = isinstance(theirs, dict) and any(theirs.get(key) == ours[key] for key in ("path", "fingerprint"))
+        return self.overwrite or (self.update and is_own)
 
     def _difference(self, made_by: Mapping[str, Any]) -> str:
         theirs, ours = made_by.get("input"), self.record["input"]
         if not isinstance(theirs, dict) or {**theirs, "path": None} == {**ours, "path": None}:
             return "other steps or storage options"
         is_replaced = theirs.get("path") == ours["path"] and theirs.get("fingerprint") != ours["fingerprint"]
-        return f"another input: {ours['path']} has changed since" if is_replaced else "another input"
+        return (
+            f"another input: {ours['path']} has changed since"
+            if is_replaced
+            else f"another input, {theirs.get('path')}"
+        )
 
     def _refusal(self, state: str) -> RequestError:
         return RequestError(f"{self.path} {state}; add --overwrite to replace it")

@@ -4,15 +4,18 @@ This thread opens and plans each file in turn, since tracing a user's function i
 runs in a thread of its own, which only waits: for its tiles, and for the disk.
 """
 
+import collections
 import concurrent.futures
 import contextlib
 import logging
 import threading
+import time
 from collections.abc import Iterator, Sequence
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
+from pathlib import Path
 from typing import Any
 
-from tilepipe.engine.attempt import Attempt, Progress
+from tilepipe.engine.attempt import REPORT_VERSION, Attempt, Progress
 from tilepipe.engine.job import Job, JobOptions, make_job
 from tilepipe.engine.memory import idle_bytes
 from tilepipe.engine.plan import Plan
@@ -20,7 +23,7 @@ from tilepipe.engine.profile import Trace
 from tilepipe.engine.run import check_kernels
 from tilepipe.engine.spot_check import steps_to_check
 from tilepipe.engine.workers import Workers
-from tilepipe.errors import InputChangedError, InputError
+from tilepipe.errors import ClusterLostError, InputChangedError, InputError
 from tilepipe.filters.recipes import Recipe
 from tilepipe.pipeline.naming import Pair
 from tilepipe.pipeline.settling import Settling
@@ -35,17 +38,29 @@ _log = logging.getLogger("tilepipe")
 
 class Batch:
     def __init__(
-        self, pairs: Sequence[Pair], recipe: Recipe, options: JobOptions, progress: Progress | None, trace: Trace | None
+        self,
+        pairs: Sequence[Pair],
+        recipe: Recipe,
+        options: JobOptions,
+        progress: Progress | None,
+        trace: Trace | None,
+        pipeline: Path,
     ) -> None:
+        self._pipeline, self._started = pipeline, time.perf_counter()
         self._recipe, self._options, self._pairs = recipe, options, pairs
         self._tally = _Tally(len(pairs), progress)
         self._attempts = [_FileAttempt(pair, self._tally, trace) for pair in pairs]
         self._running: dict[Future[None], Plan] = {}
         self._checked: list[Any] = []
 
-    @property
-    def reports(self) -> list[dict[str, Any]]:
-        return [attempt.report for attempt in self._attempts]
+    def report(self) -> dict[str, Any]:
+        files = [attempt.report for attempt in self._attempts]
+        counts = collections.Counter(each["status"] for each in files)
+        status = next(
+            (each for each in ("stopped", "failed", "busy", "planned", "finished") if counts[each]), "up to date"
+        )
+        told = {"files": files, "counts": dict(counts), "seconds": time.perf_counter() - self._started, "error": None}
+        return {"format": REPORT_VERSION, "status": status, "pipeline": str(self._pipeline), **told}
 
     def run(self, workers: Workers, settling: Settling, *, dry_run: bool) -> None:
         with ThreadPoolExecutor(_MOST_JOBS, "tilepipe-job") as threads:
@@ -60,11 +75,14 @@ class Batch:
                         continue
                     self._make_room(work[1])
                     workers.start()
+                    attempt.report["status"] = "stopped"  # unless it gets further
                     self._running[threads.submit(attempt.carry_out, *work, workers)] = work[1]
                 while self._running:
                     self._wait()
-            except BaseException:
+            except BaseException as error:
                 workers.stop_jobs()
+                # Now, since a slow tile may outlast the process.
+                vars(error)["report"] = self.report()
                 raise
 
     def _prepare(
@@ -152,6 +170,8 @@ class _FileAttempt(Attempt):
             self.report["status"] = "deferred"
         except CancelledError:
             self.report.update(status="stopped", error="the run was stopped")
+        except ClusterLostError:
+            raise
         except Exception:
             _log.debug("%s failed", self._name, exc_info=True)
 

@@ -1,5 +1,6 @@
 """Gives each input its output, and refuses a batch in which they would get in each other's way."""
 
+import contextlib
 import os
 import re
 from collections.abc import Iterable
@@ -7,9 +8,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 from tilepipe.errors import RequestError, suggestion
+from tilepipe.io.durable import read_json
 from tilepipe.io.opening import is_zarr, local_path
-from tilepipe.io.output import check_output_path, finished_record, is_unfinished
+from tilepipe.io.output import check_output_path, finished_record
 from tilepipe.io.tiff.stack import tiff_files
+from tilepipe.io.unfinished import MARKER
 from tilepipe.pipeline.finding import Found
 
 _FIELDS = ("stem", "name", "parent", "folders")
@@ -37,7 +40,7 @@ class Template:
 
     def output_of(self, found: Found, folder: Path) -> Path:
         path = Path(os.path.normpath(found.path))
-        values = _SUFFIX.sub("", path.name), path.name, path.parent.name, str(found.between or ".")
+        values = _SUFFIX.sub("", path.name), path.name, path.parent.name, str(found.between)
         fields = dict(zip(_FIELDS, values, strict=True))
         return local_path(folder / _FIELD.sub(lambda field: fields[field[1]], self._text))
 
@@ -50,11 +53,21 @@ def pair_up(found: Iterable[Found], template: Template, folder: Path) -> list[Pa
     outputs = {pair.output for pair in pairs if pair.output != pair.input}
     folders = {parent for output in outputs for parent in output.parents}
     for pair, each in list(pairs.items()):
-        is_result = pair.input in outputs and (is_unfinished(pair.input) or finished_record(pair.input) is not None)
-        if each.between is not None and (is_result or (pair.input in folders and _holds_no_image(pair.input))):
-            del pairs[pair]
+        with contextlib.suppress(OSError):
+            origin = _made_from(pair.input) if each.is_match else None
+            if origin is not None:
+                is_own = pair.input in outputs or template.output_of(each._replace(path=origin), folder) == pair.input
+            else:
+                is_own = each.is_match and pair.input in folders and _holds_no_image(pair.input)
+            if is_own:
+                del pairs[pair]
     _refuse_clashes(list(pairs))
     return [Pair(each.path, pair.output) for pair, each in pairs.items()]
+
+
+def _made_from(store: Path) -> Path | None:
+    made_from = (finished_record(store) or read_json(store / MARKER)).get("input")
+    return Path(made_from["path"]) if isinstance(made_from, dict) and isinstance(made_from.get("path"), str) else None
 
 
 def _holds_no_image(folder: Path) -> bool:

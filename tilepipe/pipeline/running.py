@@ -1,15 +1,13 @@
 """`run_pipeline`."""
 
-import collections
 import logging
 import os
-import time
 from collections.abc import Sequence
 from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
-from tilepipe.engine.attempt import REPORT_VERSION, Progress
+from tilepipe.engine.attempt import Progress
 from tilepipe.engine.job import JobOptions
 from tilepipe.engine.profile import open_trace
 from tilepipe.engine.workers import Placement, open_workers
@@ -18,7 +16,7 @@ from tilepipe.filters.recipes import Recipe
 from tilepipe.io.opening import PathLike
 from tilepipe.pipeline.batch import Batch
 from tilepipe.pipeline.file import Pipeline, load_pipeline
-from tilepipe.pipeline.finding import find_inputs
+from tilepipe.pipeline.finding import find_inputs, placed_under
 from tilepipe.pipeline.naming import Pair, Template, pair_up
 from tilepipe.pipeline.settings import check_overrides, seconds
 from tilepipe.pipeline.settling import DEFAULT_SECONDS, Settling
@@ -42,27 +40,18 @@ def run_pipeline(
     `inputs`, `output` and `settings` override the file's; the settings are the keywords of `process`, `settle` and
     `allow_empty`. An error with one input does not raise: the report's `status` is then "failed".
     """
-    started, pipeline = time.perf_counter(), load_pipeline(path)
+    pipeline = load_pipeline(path)
     settings = _merged(pipeline.settings, settings)
     settling = Settling(seconds("settle", settings.get("settle", DEFAULT_SECONDS)))
     pairs = _pairs(pipeline, inputs, output, allows_empty=settings.get("allow_empty", False))
     options = JobOptions(**{key: settings[key] for key in _JOB_KEYS if key in settings})
     placement = Placement(**{key: settings[key] for key in Placement._fields if key in settings})
     with open_trace(None if dry_run else trace) as timeline:
-        batch = Batch(pairs, Recipe(pipeline.steps), options, progress, timeline)
-        report = {"format": REPORT_VERSION, "status": "stopped", "pipeline": str(pipeline.path), "files": batch.reports}
-        try:
-            if pairs:
-                with open_workers(placement) as workers:
-                    batch.run(workers, settling, dry_run=dry_run)
-        except BaseException as error:
-            vars(error)["report"] = report
-            raise
-        finally:
-            counts = collections.Counter(each["status"] for each in batch.reports)
-            report.update(counts=dict(counts), seconds=time.perf_counter() - started, error=None)
-    report["status"] = next((each for each in ("failed", "busy", "planned", "finished") if counts[each]), "up to date")
-    return report
+        batch = Batch(pairs, Recipe(pipeline.steps), options, progress, timeline, pipeline.path)
+        if pairs:
+            with open_workers(placement) as workers:
+                batch.run(workers, settling, dry_run=dry_run)
+    return batch.report()
 
 
 def _merged(own: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]:
@@ -93,4 +82,6 @@ def _pairs(pipeline: Pipeline, inputs: Any, output: PathLike | None, *, allows_e
     for entry in (entry for entry, matches in found.items() if not matches):
         logging.getLogger("tilepipe").warning("note: nothing matches %s", entry)
     matches = (each for listed in found.values() for each in listed)
+    if inputs and output is None:
+        matches = (placed_under(each, pipeline.inputs, pipeline.folder) for each in matches)
     return pair_up(matches, template, pipeline.folder if output is None else Path.cwd())

@@ -15,7 +15,7 @@ from tilepipe.engine.workers import Workers
 from tilepipe.errors import InputChangedError, RunError, first_line
 from tilepipe.geometry.regions import Region
 from tilepipe.io import unfinished
-from tilepipe.io.durable import sync, write_json
+from tilepipe.io.durable import read_json, sync, write_json
 from tilepipe.io.layouts.cells import CellRecord
 from tilepipe.io.layouts.describing import describe_output
 from tilepipe.io.layouts.layout import Layout
@@ -44,11 +44,11 @@ def repair(job: Job, record: dict[str, Any], manifest: Manifest, damage: Damage,
         if damage.files:
             documents = describe_output(plan.layout, job.metadata, record, output, scratch)
             for name in damage.files:
-                if name in documents:
-                    write_json(output / name, documents[name])
+                expected = manifest.content["files"][name]
+                if isinstance(expected, dict) and (name in documents or (scratch / name).is_file()):
+                    _restore(output / name, documents[name] if name in documents else read_json(scratch / name))
                 elif (scratch / name).is_file():
-                    if manifest.content["files"][name] is not None:
-                        manifest.content["files"][name] = file_checksum(scratch / name)
+                    manifest.content["files"][name] = expected and file_checksum(scratch / name)
                     _move([name], scratch, output)
         write_json(manifest.path, manifest.content)
 
@@ -87,6 +87,16 @@ def _made_from(layout: Layout, level: int, above: Iterable[int]) -> set[int]:
         stop = tuple((each + halves) >> halves for each, halves in zip(region.stop, halved, strict=True))
         numbers.update(map(cells.number, cells.touched_by(Region(start, stop))))
     return numbers
+
+
+def _restore(path: Path, document: dict[str, Any]) -> None:
+    """Any attributes that can still be read stay as they are."""
+    found = read_json(path)
+    if path.name == ".zattrs":
+        document = document | found
+    elif isinstance(found.get("attributes"), dict):
+        document = document | {"attributes": {**document.get("attributes", {}), **found["attributes"]}}
+    write_json(path, document)
 
 
 def _move(keys: Iterable[str], scratch: Path, output: Path) -> None:

@@ -1,5 +1,6 @@
 """Reads an output back through its own metadata, as any program would, and compares it with its manifest."""
 
+import json
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
@@ -16,7 +17,7 @@ from tilepipe.geometry.regions import Grid, Region, format_shape
 from tilepipe.io.durable import read_json
 from tilepipe.io.layouts.cells import checksum_of
 from tilepipe.io.layouts.choosing import level_path
-from tilepipe.io.manifest import FORMAT_VERSION, MANIFEST, file_checksum
+from tilepipe.io.manifest import FORMAT_VERSION, MANIFEST, file_checksum, has_outline
 from tilepipe.io.retrying import retried
 from tilepipe.io.source import Source
 from tilepipe.io.zarr.source import open_array
@@ -66,8 +67,8 @@ def read_manifest(output: Path, record: dict[str, Any]) -> Manifest | None:
 
 def find_damage(output: Path, manifest: Manifest, workers: Workers, progress: Callable[[int, int], None]) -> Damage:
     damage = Damage()
-    for name, checksum in manifest.content["files"].items():
-        if (problem := _file_problem(output / name, checksum)) is not None:
+    for name, expected in manifest.content["files"].items():
+        if (problem := _file_problem(output / name, expected)) is not None:
             damage.files[name] = f"{name} {problem}"
     levels: dict[int, list[Source]] = {}
     for number, level in enumerate(manifest.content["levels"]):
@@ -133,14 +134,17 @@ def _check_cell(
     return level, number, "is missing: it reads as one value" if is_blank else "does not match its checksum"
 
 
-def _file_problem(path: Path, checksum: str | None) -> str | None:
+def _file_problem(path: Path, expected: Any) -> str | None:
+    """`expected` is a checksum, an outline, or None for any content."""
     try:
-        if checksum is not None:
-            return None if retried(partial(file_checksum, path)) == checksum else "does not match its checksum"
-        content = retried(path.read_bytes)
+        is_empty = not retried(path.stat).st_size
+        if isinstance(expected, str):
+            return None if retried(partial(file_checksum, path)) == expected else "does not match its checksum"
+        is_whole = not is_empty if expected is None else has_outline(json.loads(retried(path.read_bytes)), expected)
+        return None if is_whole else "is damaged"
+    except (ValueError, RecursionError):
+        return "is damaged"
     except FileNotFoundError:
         return "is missing"
     except OSError as error:
         return f"cannot be read: {first_line(error)}"
-    is_whole = content.strip() == b"{}" or read_json(path) or (path.suffix == ".xml" and content)
-    return None if is_whole else "is damaged"

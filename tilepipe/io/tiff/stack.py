@@ -112,7 +112,10 @@ def _check_numbering(path: Path, names: list[str]) -> list[str]:
     remedy = f"pick one stack with a quoted pattern, as in '{path if path.is_dir() else path.parent}/*_c1.tif'"
     for name, own in zip(names, parts, strict=True):
         if own[::2] != parts[0][::2]:
-            raise RequestError(f"{names[0]} and {name} in {path} differ in more than their numbers; {remedy}")
+            raise RequestError(
+                f"{names[0]} and {name} in {path} differ in more than their numbers; {remedy}, "
+                "or filter each by itself with a pattern in `tilepipe run`"
+            )
     if len(names) == 1:
         return []
     varying = (column for column in zip(*(own[1::2] for own in parts), strict=True) if len(set(column)) > 1)
