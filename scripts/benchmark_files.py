@@ -7,6 +7,7 @@ The floor is tilepipe's own reading and writing on plain threads, with no filter
 
 import argparse
 import json
+import math
 import os
 import shlex
 import shutil
@@ -20,6 +21,7 @@ from typing import Any
 
 from bench_images import write_large_tiff
 
+from tilepipe.engine.allocator import keep_freed_memory
 from tilepipe.engine.job import JobOptions, make_job
 from tilepipe.engine.plan import make_plan
 from tilepipe.engine.resources import local_resources
@@ -33,6 +35,7 @@ def floor_seconds(source: Path, out: Path, backend: str, codec: str | None) -> f
     job = make_job(source, out, Recipe({"filter": "median", "size": 3}), JobOptions(codec=codec))
     plan = make_plan(job, local_resources(backend, None, None, None))
     array, times = plan.layout.levels[0], []
+    keep_freed_memory(math.prod(array.cell) * array.dtype.itemsize)
     for _ in range(2):
         out.mkdir()
         started = time.perf_counter()
@@ -57,20 +60,26 @@ def usual_script(source: str, out: str) -> None:
     """As the libraries' own examples have it. Prints the seconds that the computation took."""
     import cupy
     import dask.array
+    import numpy as np
     import tifffile
     import zarr
     from cucim.skimage.filters import median
     from dask_cuda import LocalCUDACluster
     from distributed import Client
 
+    def read(block_info: Any) -> Any:
+        # An open TIFF cannot be sent to a worker.
+        with tifffile.imread(source, aszarr=True) as store:
+            return zarr.open(store, mode="r")[tuple(slice(*span) for span in block_info[None]["array-location"])]
+
     loopback = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "worker_dashboard_address": "127.0.0.1:0"}
     with LocalCUDACluster(**loopback) as cluster, Client(cluster):
-        image = dask.array.from_zarr(zarr.open(tifffile.imread(source, aszarr=True), mode="r"), chunks=4096)
+        image = dask.array.map_blocks(read, chunks=((4096,) * (USUAL_SIDE // 4096),) * 2, meta=np.empty((0, 0), "u2"))
         result = image.map_overlap(
-            lambda block: median(cupy.asarray(block), cupy.ones((3, 3), bool)).get(),
+            lambda block: median(cupy.asarray(block), footprint=(3, 3), mode="nearest").get(),
             depth=1,
             boundary="reflect",
-            meta=image,
+            meta=np.empty((0, 0), "u2"),
         )
         result.blocks[0, 0].compute()  # compiles the kernel
         started = time.perf_counter()

@@ -17,7 +17,7 @@ def test_the_trace_and_the_report_account_for_every_tile(write_tiff, tmp_path, p
     options = {"tile": 64, "batch": 2, "trace": tmp_path / "trace.json", **placement}
     report = tilepipe.process(write_tiff(noise((256, 320))), tmp_path / "out.zarr", median(3), **options)
     spans = [each for each in json.loads((tmp_path / "trace.json").read_text())["traceEvents"] if each["ph"] == "X"]
-    stages = ["kernel", "write"] if placement["backend"] == "cpu" else ["copy", "upload", "kernel", "download", "write"]
+    stages = ["copy", *(["kernel"] if placement["backend"] == "cpu" else ["upload", "kernel", "download"]), "write"]
     for tile in range(20):
         assert [each["name"] for each in spans if each["args"].get("tile") == tile] == stages
     assert sum(each["name"] == "read" for each in spans) == 20
@@ -59,7 +59,7 @@ def test_a_gpu_with_too_little_free_memory(write_tiff, tmp_path):
     with LocalCluster(1, 1, processes=True, **loopback) as cluster, Client(cluster, set_as_default=False) as client:
         client.run(lambda: cupy.get_default_memory_pool().set_limit(size=image.nbytes // 2))
         tilepipe.process(
-            write_tiff(image), tmp_path / "out.zarr", median(3), tile=4096, backend="cuda", scheduler=client
+            write_tiff(image), tmp_path / "out.zarr", median(3), tile=(2000, 1100), backend="cuda", scheduler=client
         )
     oracle.assert_same_bits(read_zarr(tmp_path / "out.zarr"), expected)
     pool.free_all_blocks()

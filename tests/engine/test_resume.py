@@ -249,7 +249,7 @@ def failing(own, failures, error):
 
 def test_passing_errors_are_retried(run, out, monkeypatch, no_pauses):
     reads, writes, syncs = [1] * 4, [1] * 4, [1] * 2
-    monkeypatch.setattr(os, "pread", failing(os.pread, reads, OSError(errno.EIO, "Input/output error")))
+    monkeypatch.setattr(os, "preadv", failing(os.preadv, reads, OSError(errno.EIO, "Input/output error")))
     stale = ValueError("UNKNOWN: Failed writing [os_error_code='116']")  # as TensorStore words it
     monkeypatch.setattr(StoredArray, "_opened", failing(StoredArray._opened, writes, stale))
     monkeypatch.setattr(os, "fsync", failing(os.fsync, syncs, OSError(errno.ETIMEDOUT, "Timed out")))

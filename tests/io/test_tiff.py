@@ -3,6 +3,8 @@ import os
 import numpy as np
 import pytest
 import tifffile
+from hypothesis import given
+from hypothesis import strategies as st
 
 import tilepipe
 from tests.helpers import noise, sample
@@ -86,7 +88,7 @@ def test_only_the_bytes_that_a_region_needs_are_read(write_tiff, storage, monkey
     source = open_source(write_tiff(noise((512, 512)), **STORAGE[storage]))
     counts, pread, preadv = [], os.pread, os.preadv
     monkeypatch.setattr(os, "pread", lambda *arguments: counts.append(arguments[1]) or pread(*arguments))
-    monkeypatch.setattr(os, "preadv", lambda *arguments: counts.append(len(arguments[1][0])) or preadv(*arguments))
+    monkeypatch.setattr(os, "preadv", lambda *arguments: counts.extend(map(len, arguments[1])) or preadv(*arguments))
     source.read(Region((64, 64), (96, 96)))
     assert 2048 <= sum(counts) < 2200
 
@@ -192,3 +194,20 @@ def test_a_companion_file_is_read_and_fingerprinted(tmp_path):
     (tmp_path / "c1.ome.tif").unlink()
     with pytest.raises(InputError):
         open_source(tmp_path / "c0.ome.tif")
+
+
+@given(st.integers(0, 2**32))
+def test_rows_of_tiles_read_as_tifffile_reads_them(write_tiff, monkeypatch, seed):
+    random = np.random.default_rng(seed)
+    monkeypatch.setattr("tilepipe.io.tiff.tile_rows.MOST_ROW_BYTES", int(random.choice([2**13, 2**14, 2**22])))
+    compression, planar = [None, "zstd", "zlib", "lzw"][random.integers(4)], random.choice(["contig", "separate"])
+    image = noise((70, 150, 3) if planar == "contig" else (3, 70, 150), random.choice(["u1", "i2", "u4"]), seed)
+    options = {"predictor": bool(compression and random.integers(2)), "byteorder": str(random.choice(["<", ">"]))}
+    options["photometric"] = "rgb"
+    path = write_tiff(image, f"{seed}.tif", tile=(16, 16), compression=compression, planarconfig=planar, **options)
+    source = open_source(path)
+    monkeypatch.setattr(os, "pread", lambda *arguments: pytest.fail("a tile was read by itself"))
+    for _ in range(5):
+        start = random.integers(0, image.shape)
+        region = Region(tuple(start.tolist()), tuple((random.integers(start, image.shape) + 1).tolist()))
+        assert_same_bits(source.read(region), tifffile.imread(path)[region.slices])

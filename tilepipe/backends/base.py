@@ -12,6 +12,7 @@ from tilepipe.errors import RunError
 from tilepipe.filters.chain import Pass, pixels_after
 from tilepipe.filters.missing import MissingPolicy
 from tilepipe.filters.program import ProgramFilter
+from tilepipe.geometry.buffers import empty_block
 from tilepipe.geometry.regions import Shape
 
 
@@ -23,6 +24,10 @@ class Backend(ProgramRunner):
         self, block: NDArray[Any], passes: Sequence[Pass], missing: MissingPolicy, out: Any = None
     ) -> NDArray[Any]:
         """Filter a block in host memory, of any strides. Without `out`, the thread's next call may reuse the result."""
+
+    def host_block(self, shape: Shape, dtype: np.dtype[Any]) -> NDArray[Any]:
+        """Room from which `filter_block` takes a whole block with no further copy. Any other block may overwrite it."""
+        return empty_block(shape, dtype)
 
     def run_passes(self, source: Any, passes: Sequence[Pass], missing: MissingPolicy, out: Any = None) -> Any:
         """Filter an array in the back end's own memory. `out` must not overlap `source`."""

@@ -6,7 +6,7 @@ import time
 from collections.abc import Iterator
 from typing import NamedTuple
 
-# In a tile's order. `copy` is into pinned memory; a CPU has only `read`, `kernel` and `write`.
+# In a tile's order. `copy` joins a tile and its halo, and on a GPU takes it into pinned memory.
 STAGES = ("read", "copy", "upload", "kernel", "download", "write")
 
 _threads = threading.local()

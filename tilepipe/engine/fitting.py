@@ -16,6 +16,7 @@ from tilepipe.filters.chain import Step
 from tilepipe.geometry.regions import format_bytes
 from tilepipe.io.source import Source
 from tilepipe.io.staging import Staging
+from tilepipe.io.tiff.tile_rows import MOST_ROW_BYTES
 
 # What TensorStore keeps for each chunk that it is writing.
 _BYTES_A_CHUNK = 4000
@@ -45,8 +46,9 @@ def fit_memory(
     staging = staging_for(source, axes, resources.threads, resources.memory_limit - idle)
     for schedule in schedules:
         is_staged = may_stage and decodes_of_a_block(source, schedule) > MOST_DECODES
-        # A thread holds one stored block before and after decoding, and on a CPU the kernels' scratch.
-        fixed = 0 if is_staged else 2 * source.decoded_grain_bytes
+        # A thread holds a stored block, or a row of small ones, before and after decoding; and a CPU kernel's scratch.
+        row = (schedule.tiles.cell[axes.order[-1]] // source.grain[axes.order[-1]] + 2) * source.decoded_grain_bytes
+        fixed = 0 if is_staged else 2 * max(source.decoded_grain_bytes, min(row, MOST_ROW_BYTES))
         fixed += _BYTES_A_CHUNK * math.prod(schedule.tiles.cell) // math.prod(tiler.chunk(schedule.tiles.cell))
         if resources.backend == "cpu":
             spatial = axes.pick(schedule.tiles.cell, 1)

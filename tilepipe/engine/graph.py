@@ -23,7 +23,7 @@ from dask.task_spec import Alias, GraphNode, List, Task, TaskRef
 from tilepipe.engine.dispatch import as_graphs
 from tilepipe.engine.executors import Graph
 from tilepipe.engine.plan import Plan
-from tilepipe.engine.tasks import BatchTasks, Work
+from tilepipe.engine.tasks import BatchTasks, Pieces, Work
 from tilepipe.geometry.regions import Grid, Region
 
 
@@ -95,4 +95,8 @@ def _node(key: Any, graph: Mapping[Any, Any]) -> GraphNode:
 
     if isinstance(task := graph[key], GraphNode):
         return task
-    return Task(key, task[0], *map(argument, task[1:])) if callable(task[0]) else Alias(key, task)
+    if not callable(task[0]):
+        return Alias(key, task)
+    # The filter joins the pieces itself, and then straight into pinned memory.
+    function = Pieces if getattr(task[0], "__name__", None) == "concatenate_shaped" else task[0]
+    return Task(key, function, *map(argument, task[1:]))

@@ -1,10 +1,14 @@
 """What a worker does for the tiles of one batch."""
 
+import contextlib
+import itertools
+import math
 import os
 import pickle
 import socket
 import threading
 import uuid
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache, partial
 from pathlib import Path
@@ -19,6 +23,7 @@ from tilepipe.backends.timeline import Span, recording, timed
 from tilepipe.engine.allocator import keep_freed_memory
 from tilepipe.engine.plan import Plan
 from tilepipe.filters.chain import plan_passes
+from tilepipe.geometry.buffers import empty_block
 from tilepipe.geometry.edges import read_extended
 from tilepipe.geometry.regions import Region, Shape
 from tilepipe.io.layouts.cells import CellRecord
@@ -34,6 +39,25 @@ class TileResult(NamedTuple):
     record: CellRecord
     worker: str
     spans: list[Span]
+
+
+@dataclass(frozen=True)
+class Pieces:
+    """A tile and the parts of its halo, in the row-major order of a grid of `counts`."""
+
+    arrays: Sequence[NDArray[Any]]
+    counts: Shape
+
+    def joined(self, allocate: Callable[[Shape, np.dtype[Any]], NDArray[Any]]) -> NDArray[Any]:
+        placed = dict(zip(np.ndindex(self.counts), self.arrays, strict=True))
+        sides = [
+            {index[axis]: piece.shape[axis] for index, piece in placed.items()} for axis in range(len(self.counts))
+        ]
+        edges = [list(itertools.accumulate(along.values(), initial=0)) for along in sides]
+        block = allocate(tuple(along[-1] for along in edges), self.arrays[0].dtype)
+        for index, piece in placed.items():
+            block[tuple(slice(*along[each : each + 2]) for along, each in zip(edges, index, strict=True))] = piece
+        return block
 
 
 @dataclass(frozen=True)
@@ -82,9 +106,9 @@ class BatchTasks:
         return self.filter_and_write(self.read(first), first)
 
     def read(self, block_id: Shape) -> NDArray[Any]:
-        keep_freed_memory()
         plan = self.work.plan
         source, step = plan.source, plan.steps[0]
+        keep_freed_memory(math.prod(plan.schedule.tiles.cell) * source.dtype.itemsize)
         spans = (axis[index : index + 2] for axis, index in zip(self.edges, block_id, strict=True))
         region, cval = Region(*zip(*spans, strict=True)), source.dtype.type(step.cval)
         read = source.read if plan.staging is None else partial(plan.staging.read, self.work.folder)
@@ -96,17 +120,27 @@ class BatchTasks:
                 del _unreported[next(iter(_unreported))]
         return block
 
-    def filter_and_write(self, block: NDArray[Any], block_id: Shape) -> TileResult:
+    def filter_and_write(self, block: NDArray[Any] | Pieces, block_id: Shape) -> TileResult:
         """One task, so that the result goes to storage straight from the thread's own buffer."""
         plan = self.work.plan
         index = tuple(first + offset for first, offset in zip(self.first_tile, block_id, strict=True))
         with recording() as spans:
+            if isinstance(block, Pieces):
+                with timed("copy"):
+                    block = block.joined(partial(_room_for, plan))
             pixels = _filtered(plan, block, plan.schedule.tiles.region(index))
             with timed("write"):
                 record = plan.layout.write_tile(self.work.folder, index, pixels)
         with _unreported_lock:
             spans += _unreported.pop(self.token, [])
         return TileResult(record, f"{socket.gethostname()}, process {os.getpid()}", spans)
+
+
+def _room_for(plan: Plan, shape: Shape, dtype: np.dtype[Any]) -> NDArray[Any]:
+    with contextlib.suppress(MemoryError):
+        if plan.axes.is_in_order:
+            return load_backend(plan.resources.backend).host_block(shape, dtype)
+    return empty_block(shape, dtype)
 
 
 def _filtered(plan: Plan, block: NDArray[Any], tile: Region) -> NDArray[Any]:
@@ -128,6 +162,7 @@ def _filtered(plan: Plan, block: NDArray[Any], tile: Region) -> NDArray[Any]:
         return np.asarray(compute(tile))
     except MemoryError:
         pass
+    block = block.copy()  # out of the lane's buffer, through which the pieces will pass
     pixels = np.empty(tile.shape, plan.layout.held_type)
     in_halves(fill, tile)
     return pixels

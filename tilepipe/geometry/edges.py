@@ -16,6 +16,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tilepipe.errors import require_choice
+from tilepipe.geometry.buffers import empty_block
 from tilepipe.geometry.regions import Region, Shape
 
 # The CUDA kernels know a mode by its place in this tuple.
@@ -48,7 +49,7 @@ def read_extended(read: Reader, shape: Shape, region: Region, mode: str, cval: n
     """Read `region` of an image that `mode` extends without end, asking `read` only for pixels that it needs."""
     if region.intersect(Region.whole(shape)) == region:
         return read(region)
-    block = np.empty(region.shape, cval.dtype)
+    block = empty_block(region.shape, cval.dtype)
     if mode in CONSTANT_MODES:
         block.fill(cval)
     spans = map(_spans, region.start, region.stop, shape, itertools.repeat(mode))

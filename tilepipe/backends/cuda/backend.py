@@ -50,6 +50,9 @@ class CudaBackend(Backend):
                 lane.stream.synchronize()  # a copy may still be reading the lane's buffer
                 raise
 
+    def host_block(self, shape: Shape, dtype: np.dtype[Any]) -> NDArray[Any]:
+        return current_lane().inbound.array(shape, dtype)
+
     def _empty(self, shape: Shape, dtype: np.dtype[Any]) -> Any:
         forgo_recording()
         return cupy.empty(shape, dtype)

@@ -26,14 +26,14 @@ class Lane:
         # A blocking event lets a waiting thread sleep; its core is needed for decoding and encoding.
         self._finished = cupy.cuda.Event(block=True)
         self._begun_at = 0.0
-        self._inbound, self._outbound = _PinnedBuffer(), _PinnedBuffer()
+        self.inbound, self._outbound = _PinnedBuffer(), _PinnedBuffer()
         weakref.finalize(self, cupy.get_default_memory_pool().free_all_blocks, self.stream).atexit = False
 
     def upload(self, block: NDArray[Any]) -> Any:
         uploaded, staged = cupy.empty(block.shape, block.dtype), block
         if not _is_pinned(block):
             with timed("copy"):
-                staged = self._inbound.array(block.shape, block.dtype)
+                staged = self.inbound.array(block.shape, block.dtype)
                 staged[...] = block
         self._begun_at = time.time()  # the stream is idle, so the event passes at once
         self._begun.record(self.stream)

@@ -10,10 +10,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tilepipe.errors import InputError, first_line
+from tilepipe.geometry.buffers import empty_block
 from tilepipe.geometry.pixels import Number, as_pixel
 from tilepipe.geometry.regions import Grid, Region, Shape
 from tilepipe.io.tiff import gdal
 from tilepipe.io.tiff.parsing import damaged
+from tilepipe.io.tiff.tile_rows import TileRows, lay_side_by_side
 
 # Up to this many bytes a row, whole rows of an uncompressed image are better read in one call than parts in many.
 _WHOLE_ROW_BYTES = 2**17
@@ -45,6 +47,7 @@ class PageReader:
         )
         self.is_raw = bool(is_plain and not key.is_tiled and key.bitspersample == 8 * self.dtype.itemsize)
         self._decode, self._jpeg_header = key.decode, key.jpegheader
+        self._tile_rows = TileRows.of(key)
 
         piece = (
             (key.tiledepth, key.tilelength, key.tilewidth) if key.is_tiled else (1, key.rowsperstrip, key.imagewidth)
@@ -68,7 +71,7 @@ class PageReader:
         )
         pages = Grid(self._leading, (1,) * count)
         wanted = list(pages.touched_by(Region(region.start[:count], region.stop[:count])))
-        pixels = np.empty((len(wanted), *within.shape), self.dtype)
+        pixels = empty_block((len(wanted), *within.shape), self.dtype)
         for index, out in zip(wanted, pixels, strict=True):
             self._read_page(self._pages[pages.number(index)], within, out)
         return pixels.reshape(region.shape)
@@ -80,7 +83,8 @@ class PageReader:
         try:
             # Not kept open: a stack may have more files than a process can hold.
             with Path(page.path).open("rb", buffering=0) as file:
-                (self._read_rows if self.is_raw else self._read_segments)(file.fileno(), page, region, out)
+                read = self._read_rows if self.is_raw else self._read_tiles if self._tile_rows else self._read_segments
+                read(file.fileno(), page, region, out)
         except OSError as error:
             raise InputError(f"cannot read {page.path}: {first_line(error)}") from error
 
@@ -116,6 +120,24 @@ class PageReader:
             if end > sizes[page.path]:
                 raise damaged(self.path, f"it ends at byte {sizes[page.path]:,}, but its pixels go on to {end:,}")
         return pages
+
+    def _read_tiles(self, file: int, page: _Page, region: Region, out: NDArray[Any]) -> None:
+        rows, (_, _, height, width, samples) = self._tile_rows, self._segments.cell
+        assert rows is not None
+        runs = Grid(self._segments.shape, (1, 1, height, width * rows.most_tiles, samples))
+        # The runs begin at the region's first tile.
+        shift = (0, 0, 0, region.start[3] // width * width, 0)
+        for index in runs.touched_by(region.relative_to(shift)):
+            part = Region.at(np.add(runs.region(index).start, shift).tolist(), runs.cell).intersect(region)
+            target = out[part.relative_to(region.start).slices]
+            first, (y, x, sample) = self._segments.number_at(part.start), part.start[2:]
+            numbers = slice(first, first + (part.stop[3] - 1) // width - x // width + 1)
+            lines = slice(y % height, y % height + part.shape[2])
+            tiles = rows.read(file, page.offsets[numbers].tolist(), page.lengths[numbers].tolist(), lines)
+            if tiles is None:
+                self._read_segments(file, page, part, target)
+            else:
+                lay_side_by_side(tiles[..., sample : part.stop[4]], x % width, target[0, 0])
 
     def _read_segments(self, file: int, page: _Page, region: Region, out: NDArray[Any]) -> None:
         for index in self._segments.touched_by(region):

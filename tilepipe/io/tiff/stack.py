@@ -10,10 +10,10 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 from numpy.typing import NDArray
 
 from tilepipe.errors import InputError, RequestError, first_line
+from tilepipe.geometry.buffers import empty_block
 from tilepipe.geometry.regions import Region, format_shape
 from tilepipe.io.source import Source
 from tilepipe.io.tiff.source import Pick, TiffSource, open_tiff, stamp_of
@@ -31,7 +31,7 @@ class StackSource(Source):
     first: Pick
 
     def read(self, region: Region) -> NDArray[Any]:
-        pixels, within = np.empty(region.shape, self.dtype), Region(region.start[1:], region.stop[1:])
+        pixels, within = empty_block(region.shape, self.dtype), Region(region.start[1:], region.stop[1:])
         for name, plane in zip(_unpacked(self.packed_names)[region.slices[0]], pixels, strict=True):
             try:
                 reader = replace(self.first, path=self.folder / name, stamp=None).reader()
