@@ -20,7 +20,7 @@ LIMIT = 2 * 10**9
 # The smaller image of each kind, the axis along which it grows tenfold, its storage and the window.
 IMAGES = {
     "2-D": ((16384, 24576), 0, "zstd", "7"),
-    "wide strips": ((1536, 262144), 0, "strips", "7"),
+    "wide strips": ((3072, 262144), 0, "strips", "7"),
     "3-D": ((96, 2048, 2048), 0, "zstd", "3,3,3"),
 }
 

@@ -15,8 +15,9 @@ from pathlib import Path
 _MODULES = ("distributed", "dask.array", "tilepipe.engine.tasks", "tilepipe.io.tiff.source", "tilepipe.io.zarr.source")
 # Dask's nanny would set these, but too late for a process that is forked.
 _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
+_LEAST_MEMORY = 4 * 10**9
 
-_started = False
+_started = _has_served = False
 
 
 def preload_workers(backend: object, workers: object, scheduler: object) -> None:
@@ -35,7 +36,17 @@ def preload_workers(backend: object, workers: object, scheduler: object) -> None
         _started = True
 
 
-def start_method() -> str:
+def start_method(memory_limit: int) -> str:
+    """Under a small limit the tiles have more need of the fork server's memory, so it is stopped."""
+    global _started, _has_served
+    # Stopping it waits for its children.
+    if _started and not _has_served and memory_limit < _LEAST_MEMORY:
+        from multiprocessing import forkserver
+
+        with contextlib.suppress(AttributeError):  # Python has no public way
+            forkserver._forkserver._stop()  # type: ignore[attr-defined]
+            _started = False
+    _has_served = _started
     return "forkserver" if _started else "spawn"
 
 

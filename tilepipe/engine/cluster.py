@@ -61,7 +61,7 @@ def start_cluster(resources: Resources) -> Iterator[Any]:
     """A client of new worker processes on this machine, which listen on loopback only."""
     settings = {
         f"distributed.nanny.pre-spawn-environ.{TRIM_VARIABLE}": None,
-        "distributed.worker.multiprocessing-method": start_method(),
+        "distributed.worker.multiprocessing-method": start_method(resources.memory_limit),
         "distributed.worker.profile.enabled": False,
         "distributed.admin.system-monitor.gil.enabled": False,
     }
