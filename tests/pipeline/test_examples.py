@@ -100,3 +100,24 @@ def test_the_slurm_script_requeues_and_the_next_start_resumes(site):
     (report,) = json.loads((site / "tilepipe-7.json").read_text())["files"]
     assert (report["status"], report["tiles_kept"] > 0) == ("finished", True)
     assert (site / "requeued").read_text() == "requeue 7\n"
+
+
+def test_the_slurm_script_for_several_nodes(site, backend):
+    node = f'dask {"cuda" * (backend == "cuda")} worker "${{@:6}}" &\n'
+    tools = {
+        "srun": f"trap 'kill $(jobs -p); wait' TERM\n{node * 2}wait",  # both nodes are this machine
+        "python": f'exec "{sys.executable}" "$@"',
+        "dask": 'exec python -m dask "$@"',
+        "tilepipe": 'exec python -m tilepipe "$@"',
+    }
+    for name, text in tools.items():
+        (site / "bin" / name).write_text(f"#!/usr/bin/env bash\n{text}\n")
+        (site / "bin" / name).chmod(0o755)
+    slurm = {"SLURM_JOB_ID": "7", "SLURM_JOB_NUM_NODES": "2", "SLURM_GPUS_ON_NODE": "1", "SLURM_CPUS_PER_TASK": "2"}
+    environment = os.environ | slurm | {"PATH": f"{site / 'bin'}:{os.environ['PATH']}"}
+    script = ["bash", EXAMPLES / "scheduling" / "nodes.sbatch", "lo", "nightly.yaml", "--backend", backend]
+    assert subprocess.run(script, cwd=site, env=environment, timeout=400).returncode == 0
+    (report,) = json.loads((site / "tilepipe-7.json").read_text())["files"]
+    assert ("4 threads in 2 " if backend == "cpu" else "4 streams in 2 ") in report["plan"]
+    assert not (site / "scheduler-7.json").exists()
+    oracle.assert_same_bits(read_zarr(site / "filtered" / "monday" / "a.zarr"), oracle.rank_filter(noise((40, 50)), 15))
