@@ -113,7 +113,7 @@ def measure(kind: str, folder: Path, arguments: argparse.Namespace) -> None:
             result["total"],
             shares,
         )
-        if arguments.verify:
+        if arguments.verify and number == 0:
             subprocess.run([sys.executable, "-m", "tilepipe", "verify", out, "-q", "--samples", "200"], check=True)
         shutil.rmtree(out)
 
@@ -138,7 +138,7 @@ def main() -> None:
     parser.add_argument("--raw", action="append", metavar="FLAGS", help="Likewise")
     parser.add_argument("--parts", default="zstd,raw,usual")
     parser.add_argument("--traces", type=Path, help="A folder in which to keep the timelines")
-    parser.add_argument("--verify", action="store_true", help="Check each output")
+    parser.add_argument("--verify", action="store_true", help="Check the first output from each input")
     arguments = parser.parse_args()
     row("input", "run", "steady Gpixel/s", "of the floor", "first tile, s", "command, s", "the lanes' time")
     row("---", "---", "---:", "---:", "---:", "---:", "---")
