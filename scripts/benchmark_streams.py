@@ -44,14 +44,14 @@ def main() -> None:
     copying = seconds(copy_both_ways)
     print("| | Gpixel/s | of the copy rate |\n| --- | ---: | ---: |")
     print(f"| Both copies at once, no filter | {source.size / copying / 1e9:.1f} | 100% |")
-    cases = [(streams, "pinned", source, result) for streams in (1, 2, 4, 8)]
-    for streams, kind, one, other in [*cases, (8, "pageable", np.array(source), np.array(result))]:
+    cases = [(streams, "Pinned", source, result) for streams in (1, 2, 4, 8)]
+    for streams, kind, one, other in [*cases, (8, "Ordinary NumPy arrays", np.array(source), np.array(result))]:
         other.fill(0)
         with dask.config.set(num_workers=streams):
             taken = seconds(lambda: tilepipe.median_filter(one, SIZE, output=other, backend="cuda"))  # noqa: B023
         assert cupy.array_equal(cupy.asarray(other), expected)
         print(
-            f"| {streams} of the streams, {kind} | {source.size / taken / 1e9:.1f} | {copying / taken:.0%} |",
+            f"| {kind}, streams: {streams} | {source.size / taken / 1e9:.1f} | {copying / taken:.0%} |",
             flush=True,
         )
 

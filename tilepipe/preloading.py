@@ -7,6 +7,7 @@ at once, and the workers then fork from it. Importing CuPy does not initialise C
 import contextlib
 import os
 import signal
+import sys
 import threading
 from collections.abc import Iterator
 from importlib.util import find_spec
@@ -15,7 +16,7 @@ from pathlib import Path
 _MODULES = ("distributed", "dask.array", "tilepipe.engine.tasks", "tilepipe.io.tiff.source", "tilepipe.io.zarr.source")
 # Dask's nanny would set these, but too late for a process that is forked.
 _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
-_LEAST_MEMORY = 4 * 10**9
+LEAST_PRELOADING_BYTES = 4 * 10**9
 
 _started = _has_served = False
 
@@ -24,14 +25,14 @@ def preload_workers(backend: object, workers: object, scheduler: object) -> None
     """If a local cluster is likely. For the command line only: a process has just one fork server."""
     global _started
     has_gpu = backend != "cpu" and Path("/dev/nvidiactl").exists() and find_spec("cupy") is not None
-    if _started or scheduler is not None or not (has_gpu or workers):
+    if _started or scheduler is not None or not (has_gpu or workers) or sys.flags.ignore_environment:
         return
     from multiprocessing import forkserver
 
     forkserver.set_forkserver_preload([*_MODULES, f"tilepipe.backends.{'cuda' if has_gpu else 'cpu'}.backend"])
     for name, value in _ONE_THREAD.items():
         os.environ.setdefault(name, value)
-    with contextlib.suppress(OSError), interrupts_held():
+    with contextlib.suppress(OSError), modules_passed_on(), interrupts_held():
         forkserver.ensure_running()
         _started = True
 
@@ -40,7 +41,7 @@ def start_method(memory_limit: int) -> str:
     """Under a small limit the tiles have more need of the fork server's memory, so it is stopped."""
     global _started, _has_served
     # Stopping it waits for its children.
-    if _started and not _has_served and memory_limit < _LEAST_MEMORY:
+    if _started and not _has_served and memory_limit < LEAST_PRELOADING_BYTES:
         from multiprocessing import forkserver
 
         with contextlib.suppress(AttributeError):  # Python has no public way
@@ -48,6 +49,20 @@ def start_method(memory_limit: int) -> str:
             _started = False
     _has_served = _started
     return "forkserver" if _started else "spawn"
+
+
+@contextlib.contextmanager
+def modules_passed_on() -> Iterator[None]:
+    """A new Python process imports what this one does. Otherwise it would look in the current folder first."""
+    values = {"PYTHONSAFEPATH": "1", "PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))}
+    before = {name: os.environ[name] for name in values if name in os.environ}
+    os.environ.update(values)
+    try:
+        yield
+    finally:
+        for name in values:
+            os.environ.pop(name, None)
+        os.environ.update(before)
 
 
 @contextlib.contextmanager

@@ -1,5 +1,6 @@
 import contextlib
 import os
+import shutil
 import subprocess
 import sys
 import time
@@ -9,7 +10,7 @@ import pytest
 
 import tilepipe
 from tests import oracle
-from tests.helpers import command, median, noise, read_zarr
+from tests.helpers import ROOT, command, median, noise, read_zarr
 
 EXPECTED = oracle.rank_filter(noise((100, 120)), 3)
 
@@ -43,6 +44,22 @@ def test_a_script_needs_no_main_guard(backend, small_tiff, tmp_path):
     result = subprocess.run([sys.executable, script], cwd=tmp_path, capture_output=True, text=True, timeout=300)
     assert (result.stdout, result.returncode) == ("once\n", 0), result.stderr
     oracle.assert_same_bits(read_zarr(tmp_path / "out.zarr"), EXPECTED)
+
+
+@pytest.mark.parametrize("limit", ["3GB", "8GB"], ids=["spawned", "forked"])
+def test_workers_import_what_the_command_does(backend, limit, small_tiff, tmp_path):
+    """And nothing from the current folder, which may hold an older clone or anyone's files."""
+    shutil.copytree(ROOT / "tilepipe", tmp_path / "own" / "tilepipe")
+    with (tmp_path / "own" / "tilepipe" / "engine" / "tasks.py").open("a") as file:
+        file.write("_own = _filtered\ndef _filtered(*arguments): return ~_own(*arguments)\n")
+    (tmp_path / "own" / "start.py").write_text("from tilepipe.cli.main import main\nmain()\n")
+    for name in "tilepipe", "yaml", "random", "signal":
+        (tmp_path / f"{name}.py").write_text("open('imported', 'w')\n")
+    options = "--size", "3", "--workers", "1", "--memory-limit", limit, "--backend", backend
+    start = [sys.executable, "own/start.py", "median", small_tiff, "out.zarr", *options]
+    subprocess.run(start, cwd=tmp_path, check=True, timeout=300)
+    oracle.assert_same_bits(read_zarr(tmp_path / "out.zarr"), ~EXPECTED)
+    assert not (tmp_path / "imported").exists()
 
 
 def test_workers_keep_to_the_cores_that_the_job_was_given(backend, small_tiff, tmp_path):

@@ -28,6 +28,22 @@ def test_the_trace_and_the_report_account_for_every_tile(write_tiff, tmp_path, p
     assert report["startup_seconds"] + report["steady_seconds"] <= report["seconds"]
 
 
+def test_the_trace_is_whole_at_all_times_and_outlives_a_rerun(small_tiff, tmp_path, caplog):
+    trace, counts = tmp_path / "trace.json", []
+
+    def look(done, total):
+        if done:
+            counts.append(sum(each["name"] == "write" for each in json.loads(trace.read_text())["traceEvents"]))
+
+    for _ in range(2):
+        tilepipe.process(
+            small_tiff, tmp_path / "out.zarr", median(3), backend="cpu", tile=64, trace=trace, progress=look
+        )
+    look(1, 1)
+    assert counts == [1, 2, 3, 4, 4]
+    assert "was not written" in caplog.text
+
+
 def test_a_tile_that_does_not_fit_is_filtered_in_pieces(write_tiff, tmp_path, monkeypatch):
     image, sizes, own = noise((200, 210)), [], CpuBackend.filter_block
 

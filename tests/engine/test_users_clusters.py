@@ -7,13 +7,14 @@ import shutil
 import signal
 import subprocess
 import sys
+import time
 
 import pytest
 from distributed import Client
 
 import tilepipe
 from tests import oracle
-from tests.helpers import median, noise, read_zarr, run_cli
+from tests.helpers import command, median, noise, read_zarr, run_cli
 from tilepipe import RequestError
 from tilepipe.engine.resources import choose_devices
 
@@ -102,6 +103,62 @@ def test_an_unfit_worker_is_named_before_any_tile(cluster, small_tiff, tmp_path,
     finally:
         cluster.run(swap, None, workers=[unfit])
     assert list(tmp_path.iterdir()) == [small_tiff]
+
+
+def test_the_plan_keeps_to_the_workers_own_limits(cluster, small_tiff, tmp_path):
+    def limit(size, dask_worker):
+        dask_worker.memory_manager.memory_limit = size
+
+    def plan():
+        return tilepipe.process(small_tiff, tmp_path / "out.zarr", median(3), scheduler=cluster, dry_run=True)["plan"]
+
+    try:
+        cluster.run(limit, 10**9)
+        assert "of 1.75 GB allowed" in plan()  # 70% of each, and the client
+        cluster.run(limit, 490 * 10**6)
+        with pytest.raises(RequestError, match="the workers' own limits allow"):
+            plan()
+    finally:
+        cluster.run(limit, None)
+
+
+def test_paused_workers_end_the_run(cluster, small_tiff, tmp_path, monkeypatch):
+    def become(status, dask_worker):
+        dask_worker.memory_manager.memory_pause_fraction = False
+        dask_worker.status = type(dask_worker.status)[status]
+
+    monkeypatch.setattr("tilepipe.engine.workers._WORKERLESS_SECONDS", 0.5)
+    options = {"tile": 4, "scheduler": cluster, "progress": lambda done, total: cluster.run(become, "paused")}
+    try:
+        with pytest.raises(tilepipe.RunError, match="all workers paused"):
+            tilepipe.process(small_tiff, tmp_path / "out.zarr", median(3), **options)
+    finally:
+        cluster.run(become, "running")
+
+
+def test_single_tiles_leave_no_trail_on_the_scheduler(cluster, write_tiff, tmp_path):
+    def groups(dask_scheduler):
+        return sum(len(span.groups) for span in dask_scheduler.extensions["spans"].spans.values())
+
+    before = cluster.run_on_scheduler(groups)
+    report = tilepipe.process(write_tiff(IMAGE), tmp_path / "out.zarr", median(5), tile=32, batch=1, scheduler=cluster)
+    assert cluster.run_on_scheduler(groups) - before < report["tiles"] / 4
+
+
+def test_a_scheduler_that_cannot_be_used_gets_one_line(write_tiff, tmp_path):
+    arguments = "median", write_tiff(noise((2000, 2000))), "out.zarr", "--size", 3, "--tile", 16, "-q", "--scheduler"
+    with started(tmp_path) as start:
+        start("scheduler", "--port", "0")
+        start("worker", "--no-nanny")
+        running = subprocess.Popen(command(*arguments, "scheduler.json"), cwd=tmp_path, stderr=subprocess.PIPE)
+        while not any(tmp_path.glob("out.zarr/*/c")):
+            assert running.poll() is None
+            time.sleep(0.05)
+        address = json.loads((tmp_path / "scheduler.json").read_text())["address"]
+        without_keys = run_cli(*arguments, address.replace("tcp:", "tls:"), cwd=tmp_path).stderr
+    assert without_keys.endswith("tls settings\n") and without_keys.count("\n") == 1
+    lost = running.communicate(timeout=120)[1].decode()
+    assert (running.returncode, lost.count("\n")) == (1, 1), lost
 
 
 def test_cuda_is_not_given_up_in_silence(cluster, small_tiff, tmp_path):

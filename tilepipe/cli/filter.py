@@ -73,7 +73,7 @@ def _run(name: str, input: str, output: str, report: str | None, quiet: bool, **
     from tilepipe.engine.attempt import Attempt
     from tilepipe.jobs import process
 
-    with report_kept(report, Attempt(input, output).report) as keep, reporting(quiet) as progress:
+    with report_kept(report, Attempt(input, output).report, arguments["trace"]) as keep, reporting(quiet) as progress:
         step = _step(name, arguments.pop("arg", ()), {key: arguments.pop(key, None) for key in _STEP_KEYS})
         keep(result := process(input, output, step, progress=progress, **arguments))
     if arguments["dry_run"]:

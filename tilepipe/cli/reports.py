@@ -7,17 +7,19 @@ from pathlib import Path
 from typing import Any
 
 from tilepipe.cli.stopping import Stopped, last_words
-from tilepipe.errors import OutputBusyError, RunError, first_line, message_of
+from tilepipe.errors import OutputBusyError, RequestError, RunError, first_line, message_of
 
 Report = dict[str, Any]
 
 
 @contextlib.contextmanager
-def report_kept(name: str | None, report: Report) -> Iterator[Callable[[Report], None]]:
+def report_kept(name: str | None, report: Report, trace: str | None = None) -> Iterator[Callable[[Report], None]]:
     """`report` is what stands until the function that this gives is called with a fuller one."""
     from tilepipe.io.opening import json_path
 
     path = None if name is None else json_path("report", name)
+    if path is not None and trace is not None and path.resolve() == json_path("trace", trace).resolve():
+        raise RequestError(f"--report and --trace both name {name}; give each its own file")
 
     def write(error: BaseException | None = None) -> None:
         if error is not None:

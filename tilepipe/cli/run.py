@@ -45,7 +45,7 @@ def run(context: click.Context, /, pipeline: str, report: str | None, quiet: boo
         "seconds": 0.0,
         "error": None,
     }
-    with report_kept(report, blank) as keep, reporting(quiet) as progress:
+    with report_kept(report, blank, arguments["trace"]) as keep, reporting(quiet) as progress:
         from tilepipe.pipeline.running import run_pipeline
 
         keep(result := run_pipeline(pipeline, progress=progress, **given))

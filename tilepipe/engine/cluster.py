@@ -13,12 +13,13 @@ from typing import Any
 
 import dask
 from distributed import Client, LocalCluster, WorkerPlugin
+from distributed.utils import silence_logging_cmgr
 
 from tilepipe.engine.allocator import TRIM_VARIABLE
 from tilepipe.engine.resources import Resources
 from tilepipe.errors import RequestError, RunError, first_line
 from tilepipe.io.durable import read_json
-from tilepipe.preloading import interrupts_held, start_method
+from tilepipe.preloading import interrupts_held, modules_passed_on, start_method
 
 _CONNECT_SECONDS = 10
 _WORKER_WAIT_SECONDS = 60
@@ -32,16 +33,26 @@ def join_cluster(scheduler: Any) -> Iterator[Any]:
         client = scheduler
         if not isinstance(scheduler, Client):
             address = _address_of(scheduler)
+            stack.enter_context(silence_logging_cmgr(_log_level()))
+            client = Client.__new__(Client)
             try:
-                client = stack.enter_context(Client(address, timeout=_CONNECT_SECONDS, set_as_default=False))
+                client.__init__(address, timeout=_CONNECT_SECONDS, set_as_default=False)
+                stack.enter_context(client)
             except (OSError, ValueError, TypeError, RuntimeError) as error:
+                client.status = "closed"  # or its finaliser waits for the connection, and prints a traceback
                 hint = "; check Dask's distributed.comm.tls settings" * str(address).startswith("tls:")
                 raise RequestError(f"no Dask scheduler answers at {address}: {first_line(error)}{hint}") from error
         try:
             client.wait_for_workers(1, timeout=_WORKER_WAIT_SECONDS)
         except TimeoutError as error:
-            raise RunError(f"the scheduler at {client.scheduler.address} has no workers; start some") from error
+            raise RunError(
+                f"the scheduler at {client.scheduler.address} has no workers, or only paused ones; start some"
+            ) from error
         yield client
+
+
+def _log_level() -> int:
+    return logging.INFO if logging.getLogger("tilepipe").level == logging.DEBUG else logging.CRITICAL
 
 
 def _address_of(scheduler: Any) -> Any:
@@ -62,6 +73,7 @@ def start_cluster(resources: Resources) -> Iterator[Any]:
     settings = {
         f"distributed.nanny.pre-spawn-environ.{TRIM_VARIABLE}": None,
         "distributed.worker.multiprocessing-method": start_method(resources.memory_limit),
+        "distributed.scheduler.worker-saturation": 2.0,  # so that each thread's next tile is on its worker already
         "distributed.worker.profile.enabled": False,
         "distributed.admin.system-monitor.gil.enabled": False,
     }
@@ -81,10 +93,10 @@ def start_cluster(resources: Resources) -> Iterator[Any]:
             "local_directory": stack.enter_context(
                 tempfile.TemporaryDirectory("-tilepipe", ignore_cleanup_errors=True)
             ),
-            "silence_logs": logging.INFO if logging.getLogger("tilepipe").level == logging.DEBUG else logging.CRITICAL,
+            "silence_logs": _log_level(),
         }
         try:
-            with interrupts_held():
+            with modules_passed_on(), interrupts_held():
                 cluster = stack.enter_context(
                     _cuda_cluster(resources, options) if resources.device else LocalCluster(**options)
                 )

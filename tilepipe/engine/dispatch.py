@@ -18,7 +18,7 @@ _CHECK_SECONDS = 0.25
 def as_graphs(name: str, tasks: Iterable[Callable[[], Any]]) -> Iterator[Graph]:
     """One for each task."""
     for task in tasks:
-        key = f"{name}-{uuid.uuid4().hex}"
+        key = name, uuid.uuid4().hex  # all in one of Dask's task groups, which a scheduler never forgets
         yield Graph({key: Task(key, task)}, [key])
 
 

@@ -66,6 +66,11 @@ def fit_memory(
             f"filtering {source.path} needs {format_bytes(least_on_device)} on each GPU, but "
             f"{format_bytes(device_limit)} may be used; use fewer --streams" + f", or {remedy}" * bool(remedy)
         )
+    if resources.workers_room is not None:
+        raise RequestError(
+            f"filtering {source.path} needs {format_bytes(least)} of memory, but the workers' own limits allow "
+            f"{format_bytes(resources.memory_limit)}; start them with a higher --memory-limit, or with 0 for none"
+        )
     remedy = remedy or ("use fewer --workers or --streams" if resources.workers else "run on fewer cores")
     if idle < resources.memory_limit < idle + 4 * source.decoded_grain_bytes:
         remedy = f"store it in small tiles: it is compressed in pieces of {format_bytes(source.decoded_grain_bytes)}"

@@ -1,11 +1,12 @@
 """How much memory a job will take: on each machine, pinned, and on each GPU."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from tilepipe.engine.resources import Resources
 from tilepipe.geometry.regions import Grid, Shape, ceil_div
+from tilepipe.preloading import LEAST_PRELOADING_BYTES
 
 # Resident size with the libraries loaded and kernels compiled.
 _CLIENT_BYTES = {"cpu": 350 * 10**6, "cuda": 500 * 10**6}
@@ -61,4 +62,15 @@ def project(schedule: Schedule, resources: Resources, itemsize: int, fixed_bytes
 
 def idle_bytes(resources: Resources) -> int:
     processes = max(1, resources.workers) * _WORKER_BYTES[resources.backend]
-    return (_CLIENT_BYTES[resources.backend] if resources.workers else 0) + ceil_div(processes, resources.machines)
+    # A fork server has loaded about what the client has.
+    has_server = resources.scheduler is None and resources.memory_limit >= LEAST_PRELOADING_BYTES
+    clients = 1 + has_server if resources.workers else 0
+    return clients * _CLIENT_BYTES[resources.backend] + ceil_div(processes, resources.machines)
+
+
+def within_workers_limits(resources: Resources) -> Resources:
+    """`workers_room` stays only if it is what sets the limit."""
+    room, client = resources.workers_room, _CLIENT_BYTES[resources.backend]
+    if room is None or room + client >= resources.memory_limit:
+        return replace(resources, workers_room=None)
+    return replace(resources, memory_limit=room + client)

@@ -2,19 +2,22 @@
 
 import contextlib
 import json
+import logging
 import math
+import os
 import threading
 import time
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, TextIO
+from typing import Any
 
 from tilepipe.backends.timeline import STAGES
 from tilepipe.engine.tasks import TileResult
-from tilepipe.errors import RequestError, first_line
+from tilepipe.errors import RunError, first_line
 from tilepipe.io.opening import PathLike, json_path
 
 _TRACE_VERSION = 1
+_END = "\n]}\n"
 
 
 class StageSums:
@@ -40,48 +43,52 @@ class StageSums:
 
 
 class Trace:
-    """Chrome's trace format, which Perfetto reads too. It is written as it comes, so it takes no memory."""
+    """Chrome's trace format, which Perfetto reads too. The file begins with the first tile, and is whole after each."""
 
-    def __init__(self, file: TextIO) -> None:
-        self._file, self._origin, self._lock = file, time.time(), threading.Lock()
+    def __init__(self, path: Path) -> None:
+        self._path, self._origin, self._lock = path, time.time(), threading.Lock()
         self._workers: dict[str, dict[int, int]] = {}
-        about = json.dumps({"format": _TRACE_VERSION, "origin": self._origin})
-        file.write(f'{{"displayTimeUnit": "ms", "otherData": {about}, "traceEvents": [')
-        self._separator = "\n"
+
+    @property
+    def is_empty(self) -> bool:
+        return not self._workers
 
     def add(self, result: TileResult, input: Path) -> None:
         with self._lock:
-            is_new, lanes = result.worker not in self._workers, self._workers.setdefault(result.worker, {})
-            process = list(self._workers).index(result.worker) + 1
-            if is_new:
-                self._write(name="process_name", ph="M", pid=process, args={"name": result.worker})
-            for span in result.spans:
-                if span.lane not in lanes:
-                    lanes[span.lane] = len(lanes) + 1
-                    self._write(
-                        name="thread_name", ph="M", pid=process, tid=len(lanes), args={"name": f"lane {len(lanes)}"}
-                    )
-                times = {"ts": round((span.start - self._origin) * 1e6), "dur": round((span.stop - span.start) * 1e6)}
-                # A read may belong to any tile of the batch.
-                about = {"input": input.name, **({} if span.stage == "read" else {"tile": result.record.number})}
-                self._write(name=span.stage, ph="X", pid=process, tid=lanes[span.lane], **times, args=about)
+            is_first = self.is_empty
+            events = ",\n".join(map(json.dumps, self._events(result, input)))
+            try:
+                if is_first:
+                    about = json.dumps({"format": _TRACE_VERSION, "origin": self._origin})
+                    head = f'{{"displayTimeUnit": "ms", "otherData": {about}, "traceEvents": ['
+                    self._path.parent.mkdir(parents=True, exist_ok=True)
+                    self._path.write_text(f"{head}\n{events}{_END}")
+                    return
+                with self._path.open("r+b") as file:
+                    file.seek(-len(_END), os.SEEK_END)
+                    file.write(f",\n{events}{_END}".encode())
+            except OSError as error:
+                raise RunError(f"cannot write the trace {self._path}: {first_line(error)}") from error
 
-    def _write(self, **event: Any) -> None:
-        self._file.write(self._separator + json.dumps(event))
-        self._separator = ",\n"
+    def _events(self, result: TileResult, input: Path) -> Iterator[dict[str, Any]]:
+        is_new, lanes = result.worker not in self._workers, self._workers.setdefault(result.worker, {})
+        process = list(self._workers).index(result.worker) + 1
+        if is_new:
+            yield {"name": "process_name", "ph": "M", "pid": process, "args": {"name": result.worker}}
+        for span in result.spans:
+            is_new, lane = span.lane not in lanes, lanes.setdefault(span.lane, len(lanes) + 1)
+            place = {"pid": process, "tid": lane}
+            if is_new:
+                yield {"name": "thread_name", "ph": "M", **place, "args": {"name": f"lane {lane}"}}
+            times = {"ts": round((span.start - self._origin) * 1e6), "dur": round((span.stop - span.start) * 1e6)}
+            # A read may belong to any tile of the batch.
+            about = {"input": input.name, **({} if span.stage == "read" else {"tile": result.record.number})}
+            yield {"name": span.stage, "ph": "X", **place, **times, "args": about}
 
 
 @contextlib.contextmanager
 def open_trace(name: PathLike | None) -> Iterator[Trace | None]:
-    if name is None:
-        yield None
-        return
-    path = json_path("trace", name)
-    with contextlib.ExitStack() as stack:
-        try:
-            path.parent.mkdir(parents=True, exist_ok=True)
-            file = stack.enter_context(path.open("w", encoding="ascii"))
-        except OSError as error:
-            raise RequestError(f"cannot write the trace {path}: {first_line(error)}") from error
-        stack.callback(file.write, "\n]}\n")
-        yield Trace(file)
+    trace = None if name is None else Trace(json_path("trace", name))
+    yield trace
+    if trace is not None and trace.is_empty:
+        logging.getLogger("tilepipe").warning("note: no tile was computed, so the trace %s was not written", name)

@@ -17,6 +17,8 @@ from tilepipe.geometry.windows import whole_numbers
 # Beyond this, one process's threads wait for each other more than they gain.
 _MOST_STREAMS = 16
 _DEFAULT_MEMORY_SHARE = 0.6
+# Of its own limit. Past this a Dask worker spills to disk, and soon after it pauses.
+_WORKER_SHARE = 0.7
 
 
 @dataclass(frozen=True)
@@ -31,6 +33,7 @@ class Resources:
     scheduler: str | None = None
     gpus: int = 1
     visible: tuple[str, ...] | None = None  # the chosen GPUs, as CUDA_VISIBLE_DEVICES names them
+    workers_room: int | None = None  # what the limits of a user's workers leave them on a machine
 
     def __str__(self) -> str:
         threads = _counted(self.threads, "stream" if self.backend == "cuda" else "thread")
@@ -89,7 +92,10 @@ def cluster_resources(client: Any, backend: object, memory_limit: object) -> Res
     limit = parse_limit(memory_limit) or int(least_memory * _DEFAULT_MEMORY_SHARE)
     machines = len({each.machine for each in surveys.values()})
     gpus = len({(each.machine, each.gpu) for each in surveys.values()})
-    return Resources(name, reason, device, len(threads), sum(threads.values()), limit, machines, address, gpus)
+    total = sum(threads.values())
+    thread_rooms = [each.own_limit / threads.get(worker, 1) for worker, each in surveys.items() if each.own_limit]
+    room = int(_WORKER_SHARE * min(thread_rooms) * total / machines) if thread_rooms else None
+    return Resources(name, reason, device, len(threads), total, limit, machines, address, gpus, workers_room=room)
 
 
 def positive(name: str, value: object) -> int | None:

@@ -26,6 +26,7 @@ class Survey(NamedTuple):
     build: str
     machine: str
     memory_bytes: int
+    own_limit: int | None  # Dask's, on this worker
     device: Device | str | None  # or why there is none
     gpu: str  # tells it from the machine's others
 
@@ -82,14 +83,14 @@ def _ask(client: Any, question: Callable[..., Any], *arguments: Any) -> dict[str
     return replies
 
 
-def _survey(wants_device: bool) -> Survey:
+def _survey(wants_device: bool, dask_worker: Any) -> Survey:
     device: Device | str | None
     try:
         device = visible_devices()[0] if wants_device else None
     except RequestError as error:
         device = str(error)
     gpu = os.environ.get("CUDA_VISIBLE_DEVICES", "0").split(",")[0]
-    return Survey(build(), socket.gethostname(), machine_memory(), device, gpu)
+    return Survey(build(), socket.gethostname(), machine_memory(), dask_worker.memory_manager.memory_limit, device, gpu)
 
 
 def _try_backend(name: str) -> None:

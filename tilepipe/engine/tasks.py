@@ -17,6 +17,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from tilepipe.backends.base import Backend
 from tilepipe.backends.choice import load_backend
 from tilepipe.backends.splitting import in_halves
 from tilepipe.backends.timeline import Span, recording, timed
@@ -124,10 +125,11 @@ class BatchTasks:
         """One task, so that the result goes to storage straight from the thread's own buffer."""
         plan = self.work.plan
         index = tuple(first + offset for first, offset in zip(self.first_tile, block_id, strict=True))
+        backend = load_backend(plan.resources.backend)
         with recording() as spans:
             if isinstance(block, Pieces):
                 with timed("copy"):
-                    block = block.joined(partial(_room_for, plan))
+                    block = block.joined(partial(_room_for, plan, backend))
             pixels = _filtered(plan, block, plan.schedule.tiles.region(index))
             with timed("write"):
                 record = plan.layout.write_tile(self.work.folder, index, pixels)
@@ -136,10 +138,10 @@ class BatchTasks:
         return TileResult(record, f"{socket.gethostname()}, process {os.getpid()}", spans)
 
 
-def _room_for(plan: Plan, shape: Shape, dtype: np.dtype[Any]) -> NDArray[Any]:
+def _room_for(plan: Plan, backend: Backend, shape: Shape, dtype: np.dtype[Any]) -> NDArray[Any]:
     with contextlib.suppress(MemoryError):
         if plan.axes.is_in_order:
-            return load_backend(plan.resources.backend).host_block(shape, dtype)
+            return backend.host_block(shape, dtype)
     return empty_block(shape, dtype)
 
 

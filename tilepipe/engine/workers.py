@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from tilepipe.engine.executors import ClusterExecutor, Executor, Loads, ThreadExecutor
+from tilepipe.engine.memory import within_workers_limits
 from tilepipe.engine.resources import Resources, cluster_resources, local_resources
 from tilepipe.engine.survey import check_sight
 from tilepipe.errors import ClusterLostError, RequestError
@@ -84,13 +85,19 @@ class Workers:
             return
         if self._client.status == "closed":
             raise ClusterLostError
-        try:
-            self._loads.threads = self._client.nthreads() if self._client.status == "running" else {}
-        except (OSError, CancelledError):
-            self._loads.threads = {}
+        workers: dict[str, Any] = {}
+        with contextlib.suppress(OSError, CancelledError):
+            if self._client.status == "running" and (scheduler := self._client.scheduler) is not None:
+                workers = self._client.sync(scheduler.identity, n_workers=-1)["workers"]
+        self._loads.threads = {name: each["nthreads"] for name, each in workers.items() if each["status"] != "paused"}
         if self._loads.threads:
             self._last_seen = now
         elif now - self._last_seen > _WORKERLESS_SECONDS:
+            if workers:
+                raise ClusterLostError(
+                    f"Dask has kept all workers paused for {_WORKERLESS_SECONDS} s, for want of memory; start them "
+                    "with a higher --memory-limit, or with 0 for none, and run again"
+                )
             raise ClusterLostError(
                 f"the cluster has had no workers for {_WORKERLESS_SECONDS} s; start some and run again"
             )
@@ -111,4 +118,4 @@ def open_workers(placement: Placement) -> Iterator[Workers]:
         from tilepipe.engine.cluster import join_cluster
 
         client = stack.enter_context(join_cluster(scheduler))
-        yield Workers(cluster_resources(client, backend, memory_limit), client, stack)
+        yield Workers(within_workers_limits(cluster_resources(client, backend, memory_limit)), client, stack)

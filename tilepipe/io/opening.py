@@ -35,7 +35,8 @@ def json_path(what: str, name: PathLike) -> Path:
     try:
         if path.suffix.lower() != ".json" or path.name in ZARR_METADATA or path.is_dir():
             raise RequestError(f"the {what} {name} must be a file whose name ends in .json")
-        if is_zarr(path.parent) or path.parent.suffix == ".zarr" or any(path.parent.glob("tilepipe-run-*/")):
+        is_named_so = any(parent.suffix == ".zarr" for parent in path.parents)
+        if is_zarr(path.parent) or is_named_so or any(path.parent.glob("tilepipe-run-*/")):
             raise RequestError(f"the {what} {name} would lie inside a Zarr store; put it beside that")
         folder = next(parent for parent in path.parents if parent.exists())
     except OSError as error:
