@@ -9,7 +9,7 @@ from tilepipe.geometry.regions import Grid, Shape, ceil_div
 from tilepipe.preloading import LEAST_PRELOADING_BYTES
 
 # Resident size with the libraries loaded and kernels compiled.
-_CLIENT_BYTES = {"cpu": 350 * 10**6, "cuda": 500 * 10**6}
+_CLIENT_BYTES = {"cpu": 350 * 10**6, "cuda": 550 * 10**6}
 _WORKER_BYTES = {"cpu": 350 * 10**6, "cuda": 700 * 10**6}
 # A stream holds a step's source and result; and a third array for an even median, or between a program's kernels.
 _DEVICE_BLOCKS = 3
