@@ -16,7 +16,6 @@ from pathlib import Path
 _MODULES = ("distributed", "dask.array", "tilepipe.engine.tasks", "tilepipe.io.tiff.source", "tilepipe.io.zarr.source")
 # Dask's nanny would set these, but too late for a process that is forked.
 _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
-LEAST_PRELOADING_BYTES = 4 * 10**9
 
 _started = _has_served = False
 
@@ -37,11 +36,11 @@ def preload_workers(backend: object, workers: object, scheduler: object) -> None
         _started = True
 
 
-def start_method(memory_limit: int) -> str:
-    """Under a small limit the tiles have more need of the fork server's memory, so it is stopped."""
+def start_method(*, is_tight: bool) -> str:
+    """Where memory is tight the tiles have more need of the fork server's memory, so it is stopped."""
     global _started, _has_served
     # Stopping it waits for its children.
-    if _started and not _has_served and memory_limit < LEAST_PRELOADING_BYTES:
+    if _started and not _has_served and is_tight:
         from multiprocessing import forkserver
 
         with contextlib.suppress(AttributeError):  # Python has no public way

@@ -1,4 +1,5 @@
 import math
+import shutil
 
 import dask
 import pytest
@@ -74,9 +75,18 @@ def test_the_projection_counts_what_a_deep_window_sorts(empty_zarr):
     assert plan_for(path, (2, 1025, 127)).memory.host > plan_for(path, (1, 1025, 127)).memory.host + 15 * 10**7
 
 
+def test_the_projection_counts_the_chunks_that_a_read_holds(empty_zarr):
+    small = plan_for(path := empty_zarr((10**5, 10**5), (256, 256)), tile=2048, batch=1)
+    shutil.rmtree(path)
+    large = plan_for(empty_zarr((10**5, 10**5), (1024, 1024)), tile=2048, batch=1)
+    # With its halo a tile touches 10 x 10 or 4 x 4 chunks, and each is held encoded and decoded.
+    extra = 2 * large.source.dtype.itemsize * (4096**2 - 2560**2)
+    assert large.memory.host - small.memory.host == large.schedule.threads * extra
+
+
 def test_a_smaller_machine_takes_over_large_tiles_a_few_at_a_time(empty_zarr):
     path, earlier = empty_zarr((10**5, 10**5), (256, 256)), Progress(TileGrid((8192, 8192), (512, 512)), 169, 1)
-    plan = plan_for(path, memory=2 * 10**9, earlier=earlier, tile=256)
+    plan = plan_for(path, memory=25 * 10**8, earlier=earlier, tile=256)
     assert (plan.grid, plan.schedule.tiles_in_flight) == (earlier.grid, 2)
     with pytest.raises(RequestError, match="begun in tiles of 8192 x 8192"):
         plan_for(path, memory=5 * 10**8, earlier=earlier)

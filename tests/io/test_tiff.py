@@ -1,5 +1,6 @@
 import os
 
+import imagecodecs
 import numpy as np
 import pytest
 import tifffile
@@ -194,6 +195,13 @@ def test_a_companion_file_is_read_and_fingerprinted(tmp_path):
     (tmp_path / "c1.ome.tif").unlink()
     with pytest.raises(InputError):
         open_source(tmp_path / "c0.ome.tif")
+
+
+def test_a_short_tile_is_not_made_up_for_by_a_long_one(tmp_path):
+    tiles = (imagecodecs.zstd_encode(bytes(length)) for length in (200, 312))
+    tifffile.imwrite(tmp_path / "in.tif", tiles, shape=(16, 32), dtype="u1", tile=(16, 16), compression="zstd")
+    with pytest.raises(InputError, match="tile or strip 0"):
+        open_source(tmp_path / "in.tif").read(Region((0, 0), (16, 32)))
 
 
 @given(st.integers(0, 2**32))

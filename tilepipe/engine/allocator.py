@@ -1,4 +1,4 @@
-"""Keeps glibc from handing the codecs' freed buffers back to the system, only to ask for them again."""
+"""How much freed memory glibc keeps. Too little costs page faults, and too much passes the memory limit."""
 
 import contextlib
 import ctypes
@@ -8,7 +8,8 @@ from functools import cache
 import numpy as np
 
 TRIM_VARIABLE = "MALLOC_TRIM_THRESHOLD_"
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+FEW_HEAPS = 2
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
 # glibc takes no larger allocation as a hint.
 _MOST_BYTES = 31 * 2**20
 
@@ -17,11 +18,19 @@ _MOST_BYTES = 31 * 2**20
 def keep_freed_memory(tile_bytes: int) -> None:
     """Once glibc has freed a block, it keeps twice as much for each thread. But it never sees ours, if they are large;
     and Dask's nanny turns that off on a user's cluster, which makes a job several times slower."""
-    size = min(max(2 * tile_bytes, 2**22), _MOST_BYTES)
+    size = min(max(tile_bytes + tile_bytes // 4, 2**22), _MOST_BYTES)
     if os.environ.get(TRIM_VARIABLE) != "65536":
         np.empty(size, np.uint8)
         return
+    _set(_M_MMAP_THRESHOLD, size)
+    _set(_M_TRIM_THRESHOLD, 2 * size)
+
+
+def share_heaps() -> None:
+    """With a heap for each thread, each keeps the most that it ever needed: on 16 cores, twice the memory in all."""
+    _set(_M_ARENA_MAX, FEW_HEAPS)
+
+
+def _set(option: int, value: int) -> None:
     with contextlib.suppress(OSError, AttributeError):
-        mallopt = ctypes.CDLL(None).mallopt
-        mallopt(_M_MMAP_THRESHOLD, size)
-        mallopt(_M_TRIM_THRESHOLD, 2 * size)
+        ctypes.CDLL(None).mallopt(option, value)

@@ -1,6 +1,7 @@
 """Starting a local cluster, or joining a running one."""
 
 import contextlib
+import gc
 import logging
 import os
 import sys
@@ -15,7 +16,7 @@ import dask
 from distributed import Client, LocalCluster, WorkerPlugin
 from distributed.utils import silence_logging_cmgr
 
-from tilepipe.engine.allocator import TRIM_VARIABLE
+from tilepipe.engine.allocator import FEW_HEAPS, TRIM_VARIABLE
 from tilepipe.engine.resources import Resources
 from tilepipe.errors import RequestError, RunError, first_line
 from tilepipe.io.durable import read_json
@@ -72,7 +73,7 @@ def start_cluster(resources: Resources) -> Iterator[Any]:
     """A client of new worker processes on this machine, which listen on loopback only."""
     settings = {
         f"distributed.nanny.pre-spawn-environ.{TRIM_VARIABLE}": None,
-        "distributed.worker.multiprocessing-method": start_method(resources.memory_limit),
+        "distributed.worker.multiprocessing-method": start_method(is_tight=resources.is_tight),
         "distributed.scheduler.worker-saturation": 2.0,  # so that each thread's next tile is on its worker already
         "distributed.worker.profile.enabled": False,
         "distributed.admin.system-monitor.gil.enabled": False,
@@ -81,6 +82,8 @@ def start_cluster(resources: Resources) -> Iterator[Any]:
         stack.enter_context(dask.config.set(settings))
         stack.enter_context(_environment_kept())
         stack.enter_context(_main_hidden())
+        if resources.is_tight:
+            os.environ.setdefault("MALLOC_ARENA_MAX", str(FEW_HEAPS))
         options = {
             "n_workers": resources.workers,
             "threads_per_worker": resources.threads // resources.workers,
@@ -101,6 +104,10 @@ def start_cluster(resources: Resources) -> Iterator[Any]:
                     _cuda_cluster(resources, options) if resources.device else LocalCluster(**options)
                 )
             client = stack.enter_context(Client(cluster, set_as_default=False))
+            # A full collection of the libraries' objects, here or on a worker, would stop every lane for 0.2 s.
+            client.run(gc.freeze)
+            gc.freeze()
+            stack.callback(gc.unfreeze)
             if resources.device:
                 client.register_plugin(KeepToCores(os.sched_getaffinity(0), resources.workers))
         except (OSError, RuntimeError, ValueError) as error:

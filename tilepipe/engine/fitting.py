@@ -13,8 +13,8 @@ from tilepipe.engine.tiling import Tiler
 from tilepipe.errors import RequestError
 from tilepipe.expressions.graph import DType
 from tilepipe.filters.chain import Step
-from tilepipe.geometry.regions import format_bytes
-from tilepipe.io.source import Source
+from tilepipe.geometry.regions import format_bytes, round_up
+from tilepipe.io.source import Source, most_decoded_at_once
 from tilepipe.io.staging import Staging
 from tilepipe.io.tiff.tile_rows import MOST_ROW_BYTES
 
@@ -46,9 +46,8 @@ def fit_memory(
     staging = staging_for(source, axes, resources.threads, resources.memory_limit - idle)
     for schedule in schedules:
         is_staged = may_stage and decodes_of_a_block(source, schedule) > MOST_DECODES
-        # A thread holds a stored block, or a row of small ones, before and after decoding; and a CPU kernel's scratch.
-        row = (schedule.tiles.cell[axes.order[-1]] // source.grain[axes.order[-1]] + 2) * source.decoded_grain_bytes
-        fixed = 0 if is_staged else 2 * max(source.decoded_grain_bytes, min(row, MOST_ROW_BYTES))
+        # A thread holds what it reads both before and after decoding.
+        fixed = 2 * _decoded_bytes(source, staging if is_staged else None, schedule, axes.order[-1])
         fixed += _BYTES_A_CHUNK * math.prod(schedule.tiles.cell) // math.prod(tiler.chunk(schedule.tiles.cell))
         if resources.backend == "cpu":
             spatial = axes.pick(schedule.tiles.cell, 1)
@@ -78,3 +77,22 @@ def fit_memory(
         f"filtering {source.path} needs {format_bytes(least)} of memory, but {format_bytes(resources.memory_limit)} "
         f"is allowed; raise --memory-limit, or {remedy}"
     )
+
+
+def _decoded_bytes(source: Source, staging: Staging | None, schedule: Schedule, x: int) -> int:
+    """Of the stored blocks that one read holds at once: all that it touches, or a row of small ones, or one."""
+    grain = source.grain if staging is None else staging.array.chunk
+    touched, wanted = [], 1
+    for side, halo, own, length in zip(schedule.tiles.cell, schedule.halo, grain, source.shape, strict=True):
+        is_aligned = side % own == 0 or own % side == 0
+        touched.append(
+            min(round_up(side, own) + 2 * round_up(halo, own) + own * (not is_aligned), round_up(length, own))
+        )
+        wanted *= side + 2 * halo
+    if staging is not None:
+        return math.prod(touched) * source.dtype.itemsize
+    if source.holds_all_blocks:
+        several = min(math.prod(touched), most_decoded_at_once(wanted)) * source.dtype.itemsize
+    else:
+        several = min(touched[x] // grain[x] * source.decoded_grain_bytes, MOST_ROW_BYTES)
+    return max(source.decoded_grain_bytes, several)

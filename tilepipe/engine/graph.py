@@ -77,12 +77,14 @@ def _fused(graph: Mapping[Any, Any], kept: list[Any]) -> dict[Any, GraphNode]:
     """
     own = set(kept)
 
-    def gathered(key: Any) -> Iterator[GraphNode]:
-        yield (node := _node(key, graph))
-        for dependency in node.dependencies - own:
-            yield from gathered(dependency)
+    # Nested, since a subgraph as `Task.fuse` makes it is put in order anew on the worker.
+    def nested(key: Any) -> GraphNode:
+        node = _node(key, graph)
+        if isinstance(node, Alias) and node.target not in own:
+            return nested(node.target)
+        return node.substitute({each: nested(each) for each in node.dependencies - own})
 
-    return {key: Task.fuse(*gathered(key), key=key) for key in kept}
+    return {key: nested(key) for key in kept}
 
 
 def _node(key: Any, graph: Mapping[Any, Any]) -> GraphNode:

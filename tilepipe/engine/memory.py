@@ -6,7 +6,6 @@ from typing import NamedTuple
 
 from tilepipe.engine.resources import Resources
 from tilepipe.geometry.regions import Grid, Shape, ceil_div
-from tilepipe.preloading import LEAST_PRELOADING_BYTES
 
 # Resident size with the libraries loaded and kernels compiled.
 _CLIENT_BYTES = {"cpu": 350 * 10**6, "cuda": 550 * 10**6}
@@ -63,7 +62,7 @@ def project(schedule: Schedule, resources: Resources, itemsize: int, fixed_bytes
 def idle_bytes(resources: Resources) -> int:
     processes = max(1, resources.workers) * _WORKER_BYTES[resources.backend]
     # A fork server has loaded about what the client has.
-    has_server = resources.scheduler is None and resources.memory_limit >= LEAST_PRELOADING_BYTES
+    has_server = resources.scheduler is None and not resources.is_tight
     clients = 1 + has_server if resources.workers else 0
     return clients * _CLIENT_BYTES[resources.backend] + ceil_div(processes, resources.machines)
 

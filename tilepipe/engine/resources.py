@@ -19,6 +19,7 @@ _MOST_STREAMS = 16
 _DEFAULT_MEMORY_SHARE = 0.6
 # Of its own limit. Past this a Dask worker spills to disk, and soon after it pauses.
 _WORKER_SHARE = 0.7
+_ROOMY_BYTES, _ROOMY_BYTES_A_THREAD = 4 * 10**9, 250 * 10**6
 
 
 @dataclass(frozen=True)
@@ -34,6 +35,11 @@ class Resources:
     gpus: int = 1
     visible: tuple[str, ...] | None = None  # the chosen GPUs, as CUDA_VISIBLE_DEVICES names them
     workers_room: int | None = None  # what the limits of a user's workers leave them on a machine
+
+    @property
+    def is_tight(self) -> bool:
+        """Whether memory is worth more than the speed that a fork server and a heap for each thread bring."""
+        return self.memory_limit < max(_ROOMY_BYTES, _ROOMY_BYTES_A_THREAD * self.threads // self.machines)
 
     def __str__(self) -> str:
         threads = _counted(self.threads, "stream" if self.backend == "cuda" else "thread")

@@ -9,6 +9,7 @@ from concurrent.futures import CancelledError, ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from tilepipe.engine.allocator import share_heaps
 from tilepipe.engine.executors import ClusterExecutor, Executor, Loads, ThreadExecutor
 from tilepipe.engine.memory import within_workers_limits
 from tilepipe.engine.resources import Resources, cluster_resources, local_resources
@@ -52,6 +53,8 @@ class Workers:
             self._client = self._stack.enter_context(start_cluster(self.resources))
             self._last_seen = time.monotonic()
         else:
+            if self.resources.is_tight:
+                share_heaps()
             for count, name in (self.resources.threads, "tilepipe-worker"), (_MOST_WAITERS, "tilepipe-graph"):
                 self._pools.append(self._stack.enter_context(ThreadPoolExecutor(count, name)))
 

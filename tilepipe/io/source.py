@@ -30,6 +30,7 @@ class Source(ABC):
     choice: dict[str, int | str]  # which of the file's images this is
     levels: tuple[Shape, ...]  # the shapes of its pyramid
     is_raw: bool = False  # reading a pixel decodes no others
+    holds_all_blocks: bool = False  # a read decodes all of its blocks at once, and not one after another
     has_mask: bool = False
     unread_missing: str | None = None  # a way of marking missing pixels that the file has and that is not read
     metadata: Metadata = field(default_factory=Metadata)
@@ -60,6 +61,11 @@ class Source(ABC):
     def description(self, **changes: Any) -> dict[str, Any]:
         """The fields that all sources have, for one that is made of this."""
         return {**{each.name: getattr(self, each.name) for each in fields(Source)}, **changes}
+
+
+def most_decoded_at_once(pixels: int) -> int:
+    """For a region of so many, even by a source that `holds_all_blocks`."""
+    return 2 * pixels + 2**24
 
 
 @contextlib.contextmanager

@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from tilepipe.errors import InputChangedError, InputError, RequestError, first_line
 from tilepipe.geometry.pixels import Number, as_number, native_type
 from tilepipe.geometry.regions import Region
+from tilepipe.io.metadata import Metadata
 from tilepipe.io.source import Source
 from tilepipe.io.tiff import gdal
 from tilepipe.io.tiff.describing import describe_image, describe_storage
@@ -118,7 +119,7 @@ def open_tiff(path: Path, series: int | None, level: int, *, describes: bool = T
             is_raw=reader.is_raw,
             has_mask=mask is not None,
             unread_missing=mask_problem or nodata_problem,
-            **({"metadata": described.metadata} if described else {}),
+            metadata=described.metadata if described else Metadata(),
             notes=tuple(notes),
             pick=Pick(path, stamp, series, level),
             mask=mask,

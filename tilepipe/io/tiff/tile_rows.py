@@ -17,6 +17,7 @@ from tilepipe.geometry.regions import Shape
 
 # Of each of a thread's two buffers.
 MOST_ROW_BYTES = 6 * 2**20
+_DIFFERENCES = 2
 # By TIFF's code. Each decodes into a buffer that it is given.
 _DECODERS: dict[int, Callable[..., Any] | None] = {
     1: None,
@@ -25,7 +26,9 @@ _DECODERS: dict[int, Callable[..., Any] | None] = {
     32946: imagecodecs.deflate_decode,
     50000: imagecodecs.zstd_decode,
 }
-_DIFFERENCES = 2
+# zstd decodes frames that follow one another in one call. This one comes after each tile, to show where that ended.
+_FENCE = os.urandom(64)
+_ENCODED_FENCE = bytes(imagecodecs.zstd_encode(_FENCE))
 
 _threads = threading.local()
 
@@ -60,14 +63,16 @@ class TileRows(NamedTuple):
             line_bytes = size // self.tile[0]
             offsets = [offset + lines.start * line_bytes for offset in offsets]
             size, lines = (lines.stop - lines.start) * line_bytes, slice(None)
-        decoded = _buffer("decoded", size * len(offsets))
-        targets = [decoded[first : first + size] for first in range(0, len(decoded), size)]
+        step = size + len(_FENCE)
+        decoded = _buffer("decoded", step * len(offsets))
         if decode is None:
-            if not _read_scattered(file, offsets, targets):
-                return None
-        elif not _decode_all(file, offsets, lengths, decode, targets):
+            is_read = _read_scattered(file, offsets, [decoded[at : at + size] for at in range(0, len(decoded), step)])
+        else:
+            is_read = _decode_all(file, offsets, lengths, decode, decoded)
+        if not is_read:
             return None
-        tiles = np.frombuffer(decoded, self.dtype).reshape(len(offsets), -1, *self.tile[1:])
+        rows = np.frombuffer(decoded, np.uint8).reshape(-1, step)[:, :size]
+        tiles = rows.view(self.dtype).reshape(len(offsets), -1, *self.tile[1:])
         if self.has_differences:
             tiles = tiles if self.dtype.isnative else tiles.byteswap(inplace=True).view(self.dtype.newbyteorder("="))
             imagecodecs.delta_decode(tiles, axis=-2, out=tiles)
@@ -91,16 +96,24 @@ def lay_side_by_side(tiles: NDArray[Any], first_column: int, out: NDArray[Any]) 
 
 
 def _decode_all(
-    file: int, offsets: list[int], lengths: list[int], decode: Callable[..., Any], targets: list[memoryview]
+    file: int, offsets: list[int], lengths: list[int], decode: Callable[..., Any], decoded: memoryview
 ) -> bool:
-    encoded, sources, start = _buffer("encoded", sum(lengths)), [], 0
+    encoded, sources, start = _buffer("encoded", sum(lengths) + len(lengths) * len(_ENCODED_FENCE)), [], 0
     for length in lengths:
         sources.append(encoded[start : start + length])
-        start += length
+        start += length + len(_ENCODED_FENCE)
+        encoded[start - len(_ENCODED_FENCE) : start] = _ENCODED_FENCE
     if not _read_scattered(file, offsets, sources):
         return False
+    step = len(decoded) // len(sources)
+    size, starts = step - len(_FENCE), range(0, len(decoded), step)
     try:
-        return all(len(decode(source, out=out)) == len(out) for source, out in zip(sources, targets, strict=True))
+        if decode is imagecodecs.zstd_decode:
+            is_full = len(decode(encoded, out=decoded)) == len(decoded)
+            return is_full and all(decoded[at + size : at + step] == _FENCE for at in starts)
+        return all(
+            len(decode(each, out=decoded[at : at + size])) == size for each, at in zip(sources, starts, strict=True)
+        )
     except (ValueError, RuntimeError):
         return False
 

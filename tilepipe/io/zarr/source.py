@@ -23,17 +23,16 @@ from tilepipe.geometry.regions import Grid, Region, format_shape, round_up
 from tilepipe.io.layouts.layout import MASK_FOLDER
 from tilepipe.io.metadata import GEOSPATIAL, OWN_ATTRIBUTE, Metadata
 from tilepipe.io.opening import is_zarr
-from tilepipe.io.source import Source, noting_failure
+from tilepipe.io.source import Source, most_decoded_at_once, noting_failure
 from tilepipe.io.zarr import conventions, ome
 from tilepipe.io.zarr.choosing import choose_levels, ome_image_of
 from tilepipe.io.zarr.georeference import georeference_of
 from tilepipe.io.zarr.nodes import mended_metadata, open_node, sibling
 
-_SPARE_PIXELS = 2**24
-
 
 @dataclass(frozen=True, kw_only=True)
 class ZarrSource(Source):
+    holds_all_blocks: bool = True
     array_path: Path
     group: Path | None  # whose attributes describe it
     helpers: tuple[Path, ...]  # its coordinates and grid mapping
@@ -44,7 +43,7 @@ class ZarrSource(Source):
         chunks = Grid(self.shape, self.grain)
         spans = zip(region.start, region.stop, self.grain, strict=True)
         decoded = math.prod(round_up(stop, side) - start // side * side for start, stop, side in spans)
-        if decoded <= 2 * region.size + _SPARE_PIXELS:
+        if decoded <= most_decoded_at_once(region.size):
             return self._read_at_once(region)
         # TensorStore would hold every chunk at once, for the little that is wanted of each.
         pixels = np.empty(region.shape, self.dtype)
