@@ -88,7 +88,7 @@ def usual_script(source: str, out: str) -> None:
 
 
 def row(*cells: object) -> None:
-    print("|", " | ".join(f"{each:.2f}" if isinstance(each, float) else str(each) for each in cells), "|", flush=True)
+    print("|", " | ".join(f"{each:.3g}" if isinstance(each, float) else str(each) for each in cells), "|", flush=True)
 
 
 def measure(kind: str, folder: Path, arguments: argparse.Namespace) -> None:
