@@ -15,6 +15,8 @@ from tilepipe.geometry.pixels import Number
 from tilepipe.geometry.regions import Region, Shape
 from tilepipe.io.metadata import Metadata
 
+_SPARE_PIXELS = 2**24
+
 
 @dataclass(frozen=True, kw_only=True)
 class Source(ABC):
@@ -65,7 +67,7 @@ class Source(ABC):
 
 def most_decoded_at_once(pixels: int) -> int:
     """For a region of so many, even by a source that `holds_all_blocks`."""
-    return 2 * pixels + 2**24
+    return 2 * pixels + _SPARE_PIXELS
 
 
 @contextlib.contextmanager
