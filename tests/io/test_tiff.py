@@ -1,3 +1,4 @@
+import logging
 import os
 
 import imagecodecs
@@ -195,6 +196,31 @@ def test_a_companion_file_is_read_and_fingerprinted(tmp_path):
     (tmp_path / "c1.ome.tif").unlink()
     with pytest.raises(InputError):
         open_source(tmp_path / "c0.ome.tif")
+
+
+@pytest.fixture
+def silenced_logging():
+    logging.disable()
+    yield
+    logging.disable(logging.NOTSET)
+
+
+@pytest.mark.parametrize("cut", [{"tile": (16, 16)}, {"rowsperstrip": 16}], ids=str)
+@pytest.mark.parametrize("codec", ["zstd", "zlib", "lzw", "packbits"])
+def test_a_block_that_decodes_short_is_never_padded(tmp_path, silenced_logging, cut, codec):
+    blocks = (getattr(imagecodecs, f"{codec}_encode")(b"\7" * length) for length in (256, 200))
+    tifffile.imwrite(tmp_path / "in.tif", blocks, shape=(32, 16), dtype="u1", compression=codec, **cut)
+    with pytest.raises(InputError, match="tile or strip 1"):
+        open_source(tmp_path / "in.tif").read(Region((0, 0), (32, 16)))
+
+
+def test_lost_pages_are_noticed_with_logging_silenced(write_tiff, silenced_logging):
+    path = write_tiff(noise((5, 20, 18)), metadata=None)
+    with tifffile.TiffFile(path) as file:
+        end = file.pages[3].offset
+    path.write_bytes(path.read_bytes()[:end])
+    with pytest.raises(InputError, match="truncated or damaged"):
+        open_source(path)
 
 
 def test_a_short_tile_is_not_made_up_for_by_a_long_one(tmp_path):

@@ -3,6 +3,7 @@
 import itertools
 import math
 import os
+import re
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -14,11 +15,14 @@ from tilepipe.geometry.buffers import empty_block
 from tilepipe.geometry.pixels import Number, as_pixel
 from tilepipe.geometry.regions import Grid, Region, Shape
 from tilepipe.io.tiff import gdal
+from tilepipe.io.tiff.complaints import complaints_about
 from tilepipe.io.tiff.parsing import damaged
 from tilepipe.io.tiff.tile_rows import TileRows, lay_side_by_side
 
 # Up to this many bytes a row, whole rows of an uncompressed image are better read in one call than parts in many.
 _WHOLE_ROW_BYTES = 2**17
+# Newer tifffile fills up a tile or strip that decodes short, and only logs it.
+_PADDED = re.compile("truncated|padded")
 # A tile or strip this large cannot have shrunk this much. Decoders crash on such claims instead of refusing them.
 _HUGE_SEGMENT_BYTES, _IMPOSSIBLE_RATIO = 2**30, 2**16
 
@@ -149,13 +153,14 @@ class PageReader:
                 continue
             data = os.pread(file, int(page.lengths[number]), int(page.offsets[number]))
             try:
-                decoded = self._decode(data, number, jpegtables=page.jpeg_tables, jpegheader=self._jpeg_header)[0]
+                with complaints_about(_PADDED) as complaints:
+                    decoded = self._decode(data, number, jpegtables=page.jpeg_tables, jpegheader=self._jpeg_header)[0]
             except (NotImplementedError, ImportError) as error:
                 raise InputError(f"{self.path} is stored in a way that cannot be read: {first_line(error)}") from error
             except (ValueError, RuntimeError, IndexError) as error:
                 raise damaged(self.path, f"tile or strip {number} does not decode: {first_line(error)}") from error
             pixels = decoded[np.newaxis][part.relative_to(cell.start).slices]
-            if len(data) < page.lengths[number] or pixels.shape != target.shape:
+            if complaints or len(data) < page.lengths[number] or pixels.shape != target.shape:
                 raise damaged(self.path, f"tile or strip {number} is too short")
             target[...] = pixels
 
