@@ -76,7 +76,7 @@ def process(
     ):
         job = make_job(input, output, Recipe(steps), options)
         with open_workers(Placement(backend, workers, streams, memory_limit, scheduler, devices)) as pool:
-            if (plan := attempt.prepare(job, pool.resources, dry_run=dry_run)) is not None:
+            if (plan := attempt.prepare(job, pool.sized_for(job.pixels), dry_run=dry_run)) is not None:
                 attempt.run(job, plan, pool)
     return attempt.report
 

@@ -1,4 +1,5 @@
 import contextlib
+import json
 import os
 import shutil
 import subprocess
@@ -11,6 +12,7 @@ import pytest
 import tilepipe
 from tests import oracle
 from tests.helpers import ROOT, command, median, noise, read_zarr
+from tilepipe.engine.resources import workers_sharing
 
 EXPECTED = oracle.rank_filter(noise((100, 120)), 3)
 
@@ -74,6 +76,24 @@ def test_workers_keep_to_the_cores_that_the_job_was_given(backend, small_tiff, t
                 seen.update(*(os.sched_getaffinity(thread.id) for thread in threads))
         time.sleep(0.05)
     assert (running.returncode, seen) == (0, {core})
+
+
+@pytest.mark.parametrize(
+    ("gigapixels", "streams", "gigabytes", "workers"),
+    [(0, 16, 80, 1), (2, 16, 80, 1), (3.5, 16, 80, 2), (5, 16, 80, 4), (99, 16, 80, 4), (99, 7, 80, 1), (99, 16, 9, 2)],
+)
+def test_only_a_large_image_gets_several_workers_a_gpu(gigapixels, streams, gigabytes, workers):
+    assert workers_sharing(int(gigapixels * 10**9), streams, gigabytes * 10**9) == workers
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("batch", [1, 2])
+def test_local_workers_share_a_gpu(small_tiff, tmp_path, batch):
+    options = {"devices": 0, "workers": 3, "streams": 5, "tile": 8, "batch": batch, "trace": tmp_path / "trace.json"}
+    report = tilepipe.process(small_tiff, tmp_path / "out.zarr", median(3), **options)
+    oracle.assert_same_bits(read_zarr(tmp_path / "out.zarr"), EXPECTED)
+    assert "6 streams in 3 dask-cuda workers" in report["plan"]
+    assert len({each["pid"] for each in json.loads((tmp_path / "trace.json").read_text())["traceEvents"]}) == 3
 
 
 @pytest.mark.gpu

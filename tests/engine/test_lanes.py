@@ -115,3 +115,11 @@ def test_pinned_arrays_are_not_copied_on_the_host():
         with recording() as spans:
             tilepipe.median_filter(image, 3, output=out, backend="cuda")
         assert [span.stage for span in spans][: len(stages)] == stages
+
+
+@pytest.mark.parametrize("batch", [1, 2])
+def test_a_result_that_is_larger_than_its_block(batch, filtered, write_tiff):
+    # Tiles that no other test's lanes have had room for.
+    image = noise((2100 + 200 * batch, 2100), "u1")
+    result = filtered(write_tiff(image), {**median(1), "dtype": "float64"}, tile=1900 + 100 * batch, batch=batch)
+    oracle.assert_same_bits(result, image.astype("f8"))

@@ -110,6 +110,15 @@ def test_a_dry_run_writes_nothing(small_tiff, tmp_path):
     assert list(tmp_path.iterdir()) == [small_tiff]
 
 
+def test_lone_tiles_share_graphs_and_none_is_lost(empty_zarr, tmp_path):
+    plan = plan_for(empty_zarr((80, 80), (8, 8)), size=3, tile=8, batch=1)
+    (tmp_path / "out.zarr").mkdir()
+    graphs = list(tile_graphs(plan, tmp_path / "out.zarr", lambda number: number % 5 > 0))
+    assert [len(graph.tasks) for graph in graphs] == [8] * 10
+    numbers = [result.record.number for graph in graphs for result in dask.get(graph.tasks, graph.results)]
+    assert numbers == [number for number in range(100) if number % 5]
+
+
 def test_batches_are_overlap_graphs_and_few_are_under_way(empty_zarr, tmp_path):
     plan = plan_for(empty_zarr((160, 160), (8, 8)), size=3, tile=8)
     submitted, finished = [], []

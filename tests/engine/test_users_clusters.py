@@ -209,6 +209,7 @@ def test_choosing_devices():
         (0, 1),
         (2, 0),
     ]
-    for case in (3, 3, None), ((1, 1), 3, None), (-1, 3, None), ((0,), 3, 2):
+    assert choose_devices((2, 0), 3, 4) == (2, 0)
+    for case in (3, 3, None), ((1, 1), 3, None), (-1, 3, None), ((0, 1), 3, 3):
         with pytest.raises(RequestError):
             choose_devices(*case)

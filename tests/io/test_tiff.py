@@ -40,6 +40,10 @@ def assert_regions_match(source, image):
         start = random.integers(0, image.shape)
         region = Region(tuple(start.tolist()), tuple((1 + random.integers(start, image.shape)).tolist()))
         assert_same_bits(source.read(region), image[region.slices])
+        margins = random.integers(0, 2, (image.ndim, 2))
+        larger = np.pad(np.zeros(region.shape, source.dtype), margins)
+        source.read_into(region, larger[Region.at(margins[:, 0], region.shape).slices])
+        assert_same_bits(larger, np.pad(image[region.slices], margins))
 
 
 @pytest.mark.parametrize("storage", STORAGE)

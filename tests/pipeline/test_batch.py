@@ -57,8 +57,8 @@ def test_one_cluster_serves_all_files_and_a_second_run_writes_nothing(backend, p
 
 def test_small_files_run_side_by_side(pipeline, monkeypatch):
     monkeypatch.setattr("tilepipe.engine.resources.CPU_COUNT", 3)
-    together, own = threading.Barrier(3, timeout=60), TiffSource.read
-    monkeypatch.setattr(TiffSource, "read", lambda *arguments: (together.wait(), own(*arguments))[1])
+    together, own = threading.Barrier(3, timeout=60), TiffSource.read_into
+    monkeypatch.setattr(TiffSource, "read_into", lambda *arguments: (together.wait(), own(*arguments))[1])
     assert run(pipeline())["counts"] == {"finished": 3}
 
 

@@ -26,7 +26,7 @@ class Backend(ProgramRunner):
         """Filter a block in host memory, of any strides. Without `out`, the thread's next call may reuse the result."""
 
     def host_block(self, shape: Shape, dtype: np.dtype[Any]) -> NDArray[Any]:
-        """Room from which `filter_block` takes a whole block with no further copy. Any other block may overwrite it."""
+        """Room from which `filter_block` takes a whole block with no further copy. Its result may overwrite it."""
         return empty_block(shape, dtype)
 
     def run_passes(self, source: Any, passes: Sequence[Pass], missing: MissingPolicy, out: Any = None) -> Any:

@@ -66,7 +66,7 @@ storage_options = options(
 cluster_options = options(
     backend_option,
     click.option("--devices", type=whole_numbers, metavar="N,N", help="Which of the visible GPUs.  [default: all]"),
-    click.option("--workers", type=int, metavar="N", help="Worker processes: any number on CPUs, or one a GPU."),
+    click.option("--workers", type=int, metavar="N", help="Worker processes in all; several may share a GPU."),
     click.option("--streams", type=int, metavar="N", help="Threads, each with its CUDA stream, for each GPU."),
     click.option("--memory-limit", metavar="SIZE", help="Host memory for each machine, as in 4GB.  [default: 60%]"),
     click.option("--scheduler", metavar="ADDRESS|FILE", help="Use a Dask cluster that is already running."),

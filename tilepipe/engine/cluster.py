@@ -1,13 +1,17 @@
 """Starting a local cluster, or joining a running one."""
 
 import contextlib
+import copy
 import gc
 import logging
 import os
 import sys
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from importlib import import_module
 from importlib.machinery import ModuleSpec
 from pathlib import Path
 from typing import Any
@@ -99,17 +103,18 @@ def start_cluster(resources: Resources) -> Iterator[Any]:
             "silence_logs": _log_level(),
         }
         try:
-            with modules_passed_on(), interrupts_held():
-                cluster = stack.enter_context(
-                    _cuda_cluster(resources, options) if resources.device else LocalCluster(**options)
-                )
+            make_cluster = _cuda_cluster(resources) if resources.device else LocalCluster
+            with modules_passed_on(), interrupts_held(), ThreadPoolExecutor(1) as meanwhile:
+                if not resources.is_tight:
+                    meanwhile.submit(import_module, "dask.array")  # half a second, before the first batch
+                cluster = stack.enter_context(make_cluster(**options))
             client = stack.enter_context(Client(cluster, set_as_default=False))
             # A full collection of the libraries' objects, here or on a worker, would stop every lane for 0.2 s.
             client.run(gc.freeze)
             gc.freeze()
             stack.callback(gc.unfreeze)
             if resources.device:
-                client.register_plugin(KeepToCores(os.sched_getaffinity(0), resources.workers))
+                client.register_plugin(KeepToCores(os.sched_getaffinity(0), resources.gpus))
         except (OSError, RuntimeError, ValueError) as error:
             raise RunError(f"the workers did not start: {first_line(error)}; --debug shows their log") from error
         yield client
@@ -118,8 +123,8 @@ def start_cluster(resources: Resources) -> Iterator[Any]:
 class KeepToCores(WorkerPlugin):  # type: ignore[misc]
     """dask-cuda moves each worker to the cores near its GPU, whether or not the job was given those."""
 
-    def __init__(self, allowed: set[int], workers: int) -> None:
-        self._allowed, self._share = allowed, max(1, len(allowed) // workers)
+    def __init__(self, allowed: set[int], gpus: int) -> None:
+        self._allowed, self._share = allowed, max(1, len(allowed) // gpus)
 
     def setup(self, worker: Any) -> None:
         near = os.sched_getaffinity(0) & self._allowed
@@ -128,14 +133,24 @@ class KeepToCores(WorkerPlugin):  # type: ignore[misc]
                 os.sched_setaffinity(int(thread.name), near if len(near) >= self._share else self._allowed)
 
 
-def _cuda_cluster(resources: Resources, options: dict[str, Any]) -> Any:
+def _cuda_cluster(resources: Resources) -> Callable[..., Any]:
     try:
         from dask_cuda import LocalCUDACluster
     except ImportError as error:
         raise RequestError(
             f"dask-cuda does not load ({first_line(error)}); install the cuda12 or cuda13 extra, or use --backend cpu"
         ) from error
-    return LocalCUDACluster(",".join(resources.visible or ()) or None, device_memory_limit=None, **options)
+
+    class SharingCluster(LocalCUDACluster):  # type: ignore[misc]
+        """dask-cuda's own refuses a second worker for a GPU."""
+
+        def new_worker_spec(self) -> Any:
+            specs = list(self.worker_spec.values())
+            if len(specs) < resources.gpus:
+                return super().new_worker_spec()
+            return {f"sharing-{len(specs)}": copy.deepcopy(specs[-resources.gpus])}
+
+    return partial(SharingCluster, ",".join(resources.visible or ()) or None, device_memory_limit=None)
 
 
 @contextlib.contextmanager

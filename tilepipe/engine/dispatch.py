@@ -1,6 +1,7 @@
 """Keeps a bounded number of tasks under way, and turns their failures into our errors."""
 
 import contextlib
+import itertools
 import queue
 import uuid
 from collections.abc import Callable, Iterable, Iterator
@@ -15,11 +16,13 @@ from tilepipe.errors import ClusterLostError, RunError, TilepipeError, first_lin
 _CHECK_SECONDS = 0.25
 
 
-def as_graphs(name: str, tasks: Iterable[Callable[[], Any]]) -> Iterator[Graph]:
-    """One for each task."""
-    for task in tasks:
-        key = name, uuid.uuid4().hex  # all in one of Dask's task groups, which a scheduler never forgets
-        yield Graph({key: Task(key, task)}, [key])
+def as_graphs(name: str, tasks: Iterable[Callable[[], Any]], together: int = 1) -> Iterator[Graph]:
+    """Of `together` independent tasks each."""
+    rest = iter(tasks)
+    while some := list(itertools.islice(rest, together)):
+        # All in one of Dask's task groups, which a scheduler never forgets.
+        keys = [(name, uuid.uuid4().hex) for _ in some]
+        yield Graph({key: Task(key, task) for key, task in zip(keys, some, strict=True)}, keys)
 
 
 def dispatch(

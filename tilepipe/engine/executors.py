@@ -11,6 +11,7 @@ from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 import dask.threaded
+from dask.tokenize import normalize_token
 
 from tilepipe.errors import ClusterLostError
 
@@ -22,6 +23,16 @@ _submissions = itertools.count()
 class Graph(NamedTuple):
     tasks: dict[Any, Any]
     results: list[Any]  # the keys of those that are told of
+
+
+class _UniqueTasks(dict[Any, Any]):
+    """Dask would pickle every task several times to name a graph. Our keys are never used twice, so one will do."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return dict, (dict(self),)
+
+
+normalize_token.register(_UniqueTasks, lambda tasks: next(iter(tasks)))
 
 
 class Executor(ABC):
@@ -103,11 +114,12 @@ class ClusterExecutor(Executor):
 
     def submit(self, graph: Graph, listener: Listener) -> None:
         # Tasks that share halos go to one worker, unless that is lost or others run dry.
-        worker = self._loads.take(len(graph.results)) if len(graph.tasks) > 1 else None
+        worker = self._loads.take(len(graph.results)) if len(graph.tasks) > len(graph.results) else None
         place = {} if worker is None else {"workers": [worker], "allow_other_workers": True}
         # Earlier batches go first, so that their blocks leave memory before later ones are read.
+        tasks, priority = _UniqueTasks(graph.tasks), -next(_submissions)
         try:
-            futures = self._client.get(graph.tasks, graph.results, sync=False, priority=-next(_submissions), **place)
+            futures = self._client.get(tasks, graph.results, sync=False, priority=priority, **place)
         except Exception as error:
             if self._client.status == "running":
                 raise

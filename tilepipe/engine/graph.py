@@ -33,14 +33,20 @@ def tile_graphs(plan: Plan, folder: Path, is_wanted: Callable[[int], bool]) -> I
     A tile that is alone, or whose batch is wanted only in part, is one task that reads its own halo.
     """
     work = Work(plan, folder)
+    for is_lone, parts in itertools.groupby(_wanted_parts(plan, is_wanted), lambda part: part.size == 1):
+        if is_lone:
+            lone = (BatchTasks.of(work, part).lone_tile for part in parts)
+            yield from as_graphs("tile", lone, plan.schedule.lone_tiles_together)
+        else:
+            yield from (_batch_graph(BatchTasks.of(work, part), part) for part in parts)
+
+
+def _wanted_parts(plan: Plan, is_wanted: Callable[[int], bool]) -> Iterator[Region]:
+    """Whole batches and lone tiles, in the grid of tiles."""
     for batch in Grid(plan.schedule.tiles.counts, plan.schedule.batch):
         indices = itertools.product(*map(range, batch.start, batch.stop))
         wanted = [index for index in indices if is_wanted(plan.layout.cell_number(index))]
-        if len(wanted) == batch.size > 1:
-            yield _batch_graph(BatchTasks.of(work, batch), batch)
-        else:
-            lone = (BatchTasks.of(work, Region.at(index, [1] * len(index))) for index in wanted)
-            yield from as_graphs("tile", (tasks.lone_tile for tasks in lone))
+        yield from [batch] if len(wanted) == batch.size else (Region.at(index, [1] * len(index)) for index in wanted)
 
 
 def _batch_graph(tasks: BatchTasks, batch: Region) -> Graph:

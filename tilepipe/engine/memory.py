@@ -31,8 +31,13 @@ class Schedule:
         """Enough that each worker is reading its next batch while every thread finishes a tile."""
         batch = math.prod(self.batch)
         # A single tile that waits holds no memory, and spares its thread the wait for the scheduler.
-        ahead = 0 if self.is_throttled else self.threads if batch == 1 else (self.workers + 1) * batch
+        ahead = 0 if self.is_throttled else 3 * self.threads if batch == 1 else (self.workers + 1) * batch
         return min(len(self.tiles), self.threads + ahead)
+
+    @property
+    def lone_tiles_together(self) -> int:
+        """A graph costs the scheduler as much as a tile does, so a third of the tiles that may wait share one."""
+        return max(1, (self.tiles_in_flight - self.threads) // 3)
 
 
 class Projection(NamedTuple):
@@ -56,7 +61,7 @@ def project(schedule: Schedule, resources: Resources, itemsize: int, fixed_bytes
     if resources.device is None:
         return Projection(host, 0, 0)
     streams = min(busy, ceil_div(resources.threads, resources.gpus))
-    return Projection(host, ceil_div(busy * (block + tile), resources.machines), streams * _DEVICE_BLOCKS * block)
+    return Projection(host, ceil_div(busy * block, resources.machines), streams * _DEVICE_BLOCKS * block)
 
 
 def idle_bytes(resources: Resources) -> int:

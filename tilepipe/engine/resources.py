@@ -11,11 +11,12 @@ from tilepipe.backends.choice import BACKENDS, choose_backend
 from tilepipe.backends.cuda.device import Device, visible_devices
 from tilepipe.engine.survey import check_backend, machine_memory, survey_workers
 from tilepipe.errors import RequestError, require_choice
-from tilepipe.geometry.regions import Shape
+from tilepipe.geometry.regions import Shape, ceil_div
 from tilepipe.geometry.windows import whole_numbers
 
 # Beyond this, one process's threads wait for each other more than they gain.
 _MOST_STREAMS = 16
+_PIXELS_A_WORKER, _LANES_A_WORKER = 2**30, 4
 _DEFAULT_MEMORY_SHARE = 0.6
 # Of its own limit. Past this a Dask worker spills to disk, and soon after it pauses.
 _WORKER_SHARE = 0.7
@@ -50,8 +51,9 @@ class Resources:
 
 
 def local_resources(
-    backend: object, workers: object, streams: object, memory_limit: object, devices: object = None
+    backend: object, workers: object, streams: object, memory_limit: object, devices: object = None, pixels: int = 0
 ) -> Resources:
+    """`pixels` is the size of the work, if that is known."""
     if devices is not None and require_choice("backend", backend, BACKENDS) == "cpu":
         raise RequestError("--devices chooses GPUs; leave it out with --backend cpu")
     name, reason = choose_backend(backend if devices is None else "cuda")
@@ -65,8 +67,20 @@ def local_resources(
     names = os.environ.get("CUDA_VISIBLE_DEVICES", ",".join(map(str, range(len(found))))).split(",")
     smallest = min((found[number] for number in chosen), key=lambda device: device.memory_bytes)
     lanes = lanes or min(_MOST_STREAMS, max(2, CPU_COUNT // len(chosen)))
-    count, visible = len(chosen), tuple(names[number].strip() for number in chosen)
-    return Resources(name, smallest.name, smallest, count, count * lanes, limit, gpus=count, visible=visible)
+    gpus, visible = len(chosen), tuple(names[number].strip() for number in chosen)
+    is_exclusive = any(found[number].is_exclusive for number in chosen)
+    if is_exclusive and (processes or 0) > gpus:
+        raise RequestError(f"--workers {processes} would share a GPU that is in exclusive mode; give {gpus} at most")
+    room = min(limit // gpus, smallest.memory_bytes)
+    count = processes or gpus * (1 if is_exclusive else workers_sharing(pixels // gpus, lanes, room))
+    threads = count * ceil_div(gpus * lanes, count)
+    return Resources(name, smallest.name, smallest, count, threads, limit, gpus=gpus, visible=visible)
+
+
+def workers_sharing(pixels: int, lanes: int, memory_bytes: int) -> int:
+    """For one GPU. A worker's lanes take turns at one interpreter, but each further worker delays the start."""
+    most = min(pixels // _PIXELS_A_WORKER, lanes // _LANES_A_WORKER, memory_bytes // _ROOMY_BYTES)
+    return max((count for count in range(1, most + 1) if lanes % count == 0), default=1)
 
 
 def choose_devices(asked: object, count: int, workers: int | None) -> Shape:
@@ -75,10 +89,8 @@ def choose_devices(asked: object, count: int, workers: int | None) -> Shape:
     if not chosen or len(set(chosen)) < len(chosen) or not all(0 <= number < count for number in chosen):
         listed = ",".join(map(str, chosen))
         raise RequestError(f"devices {listed} must be different numbers from 0 to {count - 1}, of the visible GPUs")
-    if workers is not None and workers > len(chosen):
-        raise RequestError(
-            f"--workers {workers} needs as many GPUs, but there are {len(chosen)}; use fewer, or --backend cpu"
-        )
+    if workers is not None and workers > len(chosen) and workers % len(chosen):
+        raise RequestError(f"--workers {workers} cannot share {len(chosen)} GPUs evenly; give a multiple, or fewer")
     return chosen[:workers]
 
 

@@ -17,7 +17,6 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from tilepipe.backends.base import Backend
 from tilepipe.backends.choice import load_backend
 from tilepipe.backends.splitting import in_halves
 from tilepipe.backends.timeline import Span, recording, timed
@@ -25,15 +24,18 @@ from tilepipe.engine.allocator import keep_freed_memory
 from tilepipe.engine.plan import Plan
 from tilepipe.filters.chain import plan_passes
 from tilepipe.geometry.buffers import empty_block
-from tilepipe.geometry.edges import read_extended
+from tilepipe.geometry.edges import extend_into, read_extended
 from tilepipe.geometry.regions import Region, Shape
 from tilepipe.io.layouts.cells import CellRecord
 from tilepipe.io.retrying import retried
+from tilepipe.io.source import InPlaceSource
 
 # The spans of reads, by batch, until one of its tiles takes them to the client. A read's own result is just its pixels.
 _unreported: dict[str, list[Span]] = {}
 _unreported_lock = threading.Lock()
 _MOST_UNREPORTED = 1000
+
+Allocator = Callable[[Shape, np.dtype[Any]], NDArray[Any]]
 
 
 class TileResult(NamedTuple):
@@ -49,7 +51,7 @@ class Pieces:
     arrays: Sequence[NDArray[Any]]
     counts: Shape
 
-    def joined(self, allocate: Callable[[Shape, np.dtype[Any]], NDArray[Any]]) -> NDArray[Any]:
+    def joined(self, allocate: Allocator) -> NDArray[Any]:
         placed = dict(zip(np.ndindex(self.counts), self.arrays, strict=True))
         sides = [
             {index[axis]: piece.shape[axis] for index, piece in placed.items()} for axis in range(len(self.counts))
@@ -104,17 +106,25 @@ class BatchTasks:
 
     def lone_tile(self) -> TileResult:
         first = (0,) * len(self.edges)
-        return self.filter_and_write(self.read(first), first)
+        return self.filter_and_write(self._read(first, partial(_room_for, self.work.plan)), first)
 
     def read(self, block_id: Shape) -> NDArray[Any]:
+        return self._read(block_id, empty_block)
+
+    def _read(self, block_id: Shape, allocate: Allocator) -> NDArray[Any]:
         plan = self.work.plan
         source, step = plan.source, plan.steps[0]
         keep_freed_memory(math.prod(plan.schedule.tiles.cell) * source.dtype.itemsize)
         spans = (axis[index : index + 2] for axis, index in zip(self.edges, block_id, strict=True))
         region, cval = Region(*zip(*spans, strict=True)), source.dtype.type(step.cval)
-        read = source.read if plan.staging is None else partial(plan.staging.read, self.work.folder)
         with recording() as taken, timed("read"):
-            block = retried(partial(read_extended, read, source.shape, region, step.mode, cval))
+            if plan.staging is not None:
+                read = partial(read_extended, partial(plan.staging.read, self.work.folder))
+            elif isinstance(source, InPlaceSource):
+                read = partial(extend_into, allocate(region.shape, source.dtype), source.read_into)
+            else:
+                read = partial(read_extended, source.read)
+            block = retried(partial(read, source.shape, region, step.mode, cval))
         with _unreported_lock:
             _unreported.setdefault(self.token, []).extend(taken)
             if len(_unreported) > _MOST_UNREPORTED:
@@ -125,11 +135,10 @@ class BatchTasks:
         """One task, so that the result goes to storage straight from the thread's own buffer."""
         plan = self.work.plan
         index = tuple(first + offset for first, offset in zip(self.first_tile, block_id, strict=True))
-        backend = load_backend(plan.resources.backend)
         with recording() as spans:
             if isinstance(block, Pieces):
                 with timed("copy"):
-                    block = block.joined(partial(_room_for, plan, backend))
+                    block = block.joined(partial(_room_for, plan))
             pixels = _filtered(plan, block, plan.schedule.tiles.region(index))
             with timed("write"):
                 record = plan.layout.write_tile(self.work.folder, index, pixels)
@@ -138,10 +147,10 @@ class BatchTasks:
         return TileResult(record, f"{socket.gethostname()}, process {os.getpid()}", spans)
 
 
-def _room_for(plan: Plan, backend: Backend, shape: Shape, dtype: np.dtype[Any]) -> NDArray[Any]:
+def _room_for(plan: Plan, shape: Shape, dtype: np.dtype[Any]) -> NDArray[Any]:
     with contextlib.suppress(MemoryError):
         if plan.axes.is_in_order:
-            return backend.host_block(shape, dtype)
+            return load_backend(plan.resources.backend).host_block(shape, dtype)
     return empty_block(shape, dtype)
 
 

@@ -4,8 +4,9 @@ import contextlib
 import math
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import CancelledError, ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -36,16 +37,27 @@ class Placement(NamedTuple):
 class Workers:
     """A local cluster takes seconds to start, so that waits until there is work."""
 
-    def __init__(self, resources: Resources, client: Any, stack: contextlib.ExitStack) -> None:
-        self.resources, self._client, self._stack = resources, client, stack
+    def __init__(self, resources_for: Callable[[int], Resources], client: Any, stack: contextlib.ExitStack) -> None:
+        self._resources_for, self._client, self._stack = resources_for, client, stack
+        self.resources = resources_for(0)
         self._pools: list[ThreadPoolExecutor] = []
         self._stopping, self._loads = threading.Event(), Loads()
         self._surveyed, self._last_seen = -math.inf, time.monotonic()
         self._seen: set[tuple[Path, Path]] = set()
 
+    @property
+    def _has_started(self) -> bool:
+        return self._client is not None or bool(self._pools)
+
+    def sized_for(self, pixels: int) -> Resources:
+        """The first job that runs settles how many workers there are."""
+        if not self._has_started:
+            self.resources = self._resources_for(pixels)
+        return self.resources
+
     def start(self) -> None:
         """The first call must come from the thread that opened them."""
-        if self._client is not None or self._pools:
+        if self._has_started:
             return
         if self.resources.workers:
             from tilepipe.engine.cluster import start_cluster
@@ -112,7 +124,7 @@ def open_workers(placement: Placement) -> Iterator[Workers]:
     backend, workers, streams, memory_limit, scheduler, devices = placement
     with contextlib.ExitStack() as stack:
         if scheduler is None:
-            yield Workers(local_resources(backend, workers, streams, memory_limit, devices), None, stack)
+            yield Workers(partial(local_resources, backend, workers, streams, memory_limit, devices), None, stack)
             return
         if (workers, streams, devices) != (None, None, None):
             raise RequestError(
@@ -121,4 +133,5 @@ def open_workers(placement: Placement) -> Iterator[Workers]:
         from tilepipe.engine.cluster import join_cluster
 
         client = stack.enter_context(join_cluster(scheduler))
-        yield Workers(within_workers_limits(cluster_resources(client, backend, memory_limit)), client, stack)
+        resources = within_workers_limits(cluster_resources(client, backend, memory_limit))
+        yield Workers(lambda pixels: resources, client, stack)

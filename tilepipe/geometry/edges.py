@@ -25,6 +25,7 @@ CONSTANT_MODES = ("constant", "interior")
 _SCIPY_SYNONYMS = {"grid-mirror": "reflect", "grid-wrap": "wrap", "grid-constant": "constant"}
 
 Reader = Callable[[Region], NDArray[Any]]
+Filler = Callable[[Region, NDArray[Any]], None]
 
 
 def parse_mode(mode: object) -> str:
@@ -49,15 +50,31 @@ def read_extended(read: Reader, shape: Shape, region: Region, mode: str, cval: n
     """Read `region` of an image that `mode` extends without end, asking `read` only for pixels that it needs."""
     if region.intersect(Region.whole(shape)) == region:
         return read(region)
-    block = empty_block(region.shape, cval.dtype)
-    if mode in CONSTANT_MODES:
+
+    def read_into(part: Region, out: NDArray[Any]) -> None:
+        out[...] = read(part)
+
+    return extend_into(empty_block(region.shape, cval.dtype), read_into, shape, region, mode, cval)
+
+
+def extend_into(
+    block: NDArray[Any], read_into: Filler, shape: Shape, region: Region, mode: str, cval: np.generic
+) -> NDArray[Any]:
+    """Likewise into `block`. The pixels inside the image are read straight into their place, where they can be."""
+    inside = region.intersect(Region.whole(shape))
+    if mode in CONSTANT_MODES and inside != region:
         block.fill(cval)
     spans = map(_spans, region.start, region.stop, shape, itertools.repeat(mode))
     for per_axis in itertools.product(*spans):
         starts, stops, copies = zip(*per_axis, strict=True)
-        pixels = read(Region(starts, stops))
+        part = Region(starts, stops)
+        place = part.relative_to(region.start).slices if part == inside else None
+        pixels = empty_block(part.shape, block.dtype) if place is None else block[place]
+        read_into(part, pixels)
         for copy in itertools.product(*copies):
             targets, picks = zip(*copy, strict=True)
+            if targets == place:
+                continue
             piece = pixels[tuple(pick if isinstance(pick, slice) else slice(None) for pick in picks)]
             for axis, pick in enumerate(picks):
                 if not isinstance(pick, slice):

@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tilepipe.errors import TilepipeError, first_line
+from tilepipe.geometry.buffers import empty_block
 from tilepipe.geometry.pixels import Number
 from tilepipe.geometry.regions import Region, Shape
 from tilepipe.io.metadata import Metadata
@@ -63,6 +64,19 @@ class Source(ABC):
     def description(self, **changes: Any) -> dict[str, Any]:
         """The fields that all sources have, for one that is made of this."""
         return {**{each.name: getattr(self, each.name) for each in fields(Source)}, **changes}
+
+
+@dataclass(frozen=True, kw_only=True)
+class InPlaceSource(Source):
+    """One that can decode into memory that it is given, which saves a copy."""
+
+    @abstractmethod
+    def read_into(self, region: Region, out: NDArray[Any]) -> None:
+        """`out` may be a part of a larger array."""
+
+    def read(self, region: Region) -> NDArray[Any]:
+        self.read_into(region, pixels := empty_block(region.shape, self.dtype))
+        return pixels
 
 
 def most_decoded_at_once(pixels: int) -> int:

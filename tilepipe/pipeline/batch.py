@@ -97,7 +97,7 @@ class Batch:
         for part in job.source.parts:
             if not part.is_relative_to(pair.input.resolve()):
                 settling.check(part)
-        plan = attempt.prepare(job, workers.resources, dry_run=dry_run, jobs=len(self._pairs))
+        plan = attempt.prepare(job, workers.sized_for(job.pixels), dry_run=dry_run, jobs=len(self._pairs))
         if plan is None:
             return None
         if steps_to_check(plan.steps) and not any(plan.steps is steps for steps in self._checked):
@@ -111,7 +111,8 @@ class Batch:
         while self._running:
             others = self._running.values()
             memory = idle + sum(each.memory.host - idle for each in (plan, *others))
-            tiles = sum(each.schedule.tiles_in_flight for each in others)
+            # One large job alone never keeps the next from being made ready.
+            tiles = sum(min(each.schedule.tiles_in_flight, 2 * resources.threads) for each in others)
             if memory <= resources.memory_limit and tiles < min(_MOST_JOBS, _TILES_A_THREAD * resources.threads):
                 return
             self._wait()

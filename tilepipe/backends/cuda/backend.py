@@ -51,7 +51,7 @@ class CudaBackend(Backend):
                 raise
 
     def host_block(self, shape: Shape, dtype: np.dtype[Any]) -> NDArray[Any]:
-        return current_lane().inbound.array(shape, dtype)
+        return current_lane().room(shape, dtype)
 
     def _empty(self, shape: Shape, dtype: np.dtype[Any]) -> Any:
         forgo_recording()

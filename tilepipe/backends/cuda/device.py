@@ -7,6 +7,7 @@ from importlib.util import find_spec
 from tilepipe.errors import RequestError, first_line
 
 OLDEST_ARCHITECTURE = 75
+_COMPUTE_MODE = 20  # cudaDevAttrComputeMode
 _INSTALL = "install tilepipe's cuda13 or cuda12 extra"
 
 
@@ -17,6 +18,7 @@ class Device:
     shared_bytes: int  # the most that one thread block can ask for
     multiprocessors: int
     memory_bytes: int
+    is_exclusive: bool = False  # only one process may use it
 
 
 def visible_devices() -> tuple[Device, ...]:
@@ -43,6 +45,7 @@ def _probe() -> tuple[Device, ...] | str:
 
         runtime = cupy.cuda.runtime
         reports = [runtime.getDeviceProperties(number) for number in range(runtime.getDeviceCount())]
+        modes = [runtime.deviceGetAttribute(_COMPUTE_MODE, number) for number in range(len(reports))]
     except (ImportError, RuntimeError, OSError) as error:
         return f"no usable GPU was found ({first_line(error)})"
     devices = tuple(
@@ -52,8 +55,9 @@ def _probe() -> tuple[Device, ...] | str:
             report["sharedMemPerBlockOptin"],
             report["multiProcessorCount"],
             report["totalGlobalMem"],
+            is_exclusive=bool(mode),
         )
-        for report in reports
+        for report, mode in zip(reports, modes, strict=True)
     )
     for device in devices:
         if device.architecture < OLDEST_ARCHITECTURE:

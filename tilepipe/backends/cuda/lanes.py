@@ -10,11 +10,11 @@ import cupy
 import numpy as np
 from numpy.typing import NDArray
 
+from tilepipe.backends.cuda.pinning import is_pinned, pinned_bytes
 from tilepipe.backends.timeline import add_span, is_recording, timed
 from tilepipe.geometry.regions import Shape
 
 _threads = threading.local()
-_OUT_OF_MEMORY = 2  # cudaErrorMemoryAllocation
 
 
 class Lane:
@@ -26,14 +26,23 @@ class Lane:
         # A blocking event lets a waiting thread sleep; its core is needed for decoding and encoding.
         self._finished = cupy.cuda.Event(block=True)
         self._begun_at = 0.0
-        self.inbound, self._outbound = _PinnedBuffer(), _PinnedBuffer()
+        self._pinned = np.empty(0, np.uint8)
         weakref.finalize(self, cupy.get_default_memory_pool().free_all_blocks, self.stream).atexit = False
+
+    def room(self, shape: Shape, dtype: np.dtype[Any]) -> NDArray[Any]:
+        """One pinned buffer serves both ways, since the stream uploads a block before it downloads the result."""
+        size = math.prod(shape) * dtype.itemsize
+        if size > len(self._pinned):
+            self.stream.synchronize()  # an upload may still be reading the old one
+            self._pinned = np.empty(0, np.uint8)  # which goes first
+            self._pinned = pinned_bytes(size)
+        return self._pinned[:size].view(dtype).reshape(shape)
 
     def upload(self, block: NDArray[Any]) -> Any:
         uploaded, staged = cupy.empty(block.shape, block.dtype), block
-        if not _is_pinned(block):
+        if not is_pinned(block):
             with timed("copy"):
-                staged = self.inbound.array(block.shape, block.dtype)
+                staged = self.room(block.shape, block.dtype)
                 staged[...] = block
         self._begun_at = time.time()  # the stream is idle, so the event passes at once
         self._begun.record(self.stream)
@@ -42,8 +51,8 @@ class Lane:
         return uploaded
 
     def download(self, result: Any, out: NDArray[Any] | None = None) -> NDArray[Any]:
-        """Waits for the stream. Without `out`, the array is the lane's own until its next download."""
-        staged = out if out is not None and _is_pinned(out) else self._outbound.array(result.shape, result.dtype)
+        """Waits for the stream. Without `out`, the array is the lane's own until its next block."""
+        staged = out if out is not None and is_pinned(out) else self.room(result.shape, result.dtype)
         self._computed.record(self.stream)
         result.data.copy_to_host_async(staged.ctypes.data, staged.nbytes, self.stream)
         self._finished.record(self.stream)
@@ -69,31 +78,3 @@ def current_lane() -> Lane:
     if device not in lanes:
         lanes[device] = Lane()
     return lanes[device]
-
-
-def _is_pinned(array: NDArray[Any]) -> bool:
-    """Whether the copy engines can reach it as it is."""
-    runtime, ends = cupy.cuda.runtime, (array.ctypes.data, array.ctypes.data + array.nbytes - 1)
-    return array.flags.c_contiguous and all(
-        runtime.pointerGetAttributes(end).type == runtime.memoryTypeHost for end in ends
-    )
-
-
-class _PinnedBuffer:
-    """Grows to the largest block that it has held. CuPy's pinned pool would round that up to a power of two."""
-
-    def __init__(self) -> None:
-        self._bytes = np.empty(0, np.uint8)
-
-    def array(self, shape: Shape, dtype: np.dtype[Any]) -> NDArray[Any]:
-        size = math.prod(shape) * dtype.itemsize
-        if size > len(self._bytes):
-            self._bytes = np.empty(0, np.uint8)  # the old one goes first
-            try:
-                memory = cupy.cuda.PinnedMemoryPointer(cupy.cuda.PinnedMemory(size), 0)
-            except cupy.cuda.runtime.CUDARuntimeError as error:
-                if error.status != _OUT_OF_MEMORY:
-                    raise
-                raise MemoryError(f"{size:,} bytes of pinned memory cannot be had") from error
-            self._bytes = np.frombuffer(memory, np.uint8, size)
-        return self._bytes[:size].view(dtype).reshape(shape)

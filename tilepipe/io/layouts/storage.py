@@ -1,9 +1,11 @@
 """One Zarr array of an output. Its chunks are written without its metadata, which comes last."""
 
 import errno
+import json
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -131,7 +133,7 @@ class StoredArray:
             "metadata": self._metadata(),
             "store_data_equal_to_fill_value": self.fill is None,
         }
-        return tensorstore.open(spec, open=True, assume_metadata=True).result()
+        return _store_of(json.dumps(spec))
 
     def _metadata(self) -> dict[str, Any]:
         fill = None if self.fill is None else json_number(self.dtype.type(self.fill).item())
@@ -163,6 +165,12 @@ class StoredArray:
             "codecs": codecs,
             "dimension_names": list(self.axis_names),
         }
+
+
+@lru_cache(maxsize=64)
+def _store_of(spec: str) -> Any:
+    """It caches no chunks and holds no files, so it stays right whatever becomes of the folder."""
+    return tensorstore.open(json.loads(spec), open=True, assume_metadata=True).result()
 
 
 def group_documents(path: str, zarr_format: int, attributes: Mapping[str, Any]) -> Documents:

@@ -68,17 +68,21 @@ class PageReader:
         self.grain = tuple(min(length, sides.get(axis, 1)) for axis, length in enumerate(image.shape))
 
     def read(self, region: Region) -> NDArray[Any]:
+        self.read_into(region, pixels := empty_block(region.shape, self.dtype))
+        return pixels
+
+    def read_into(self, region: Region, out: NDArray[Any]) -> None:
         count = len(self._leading)
         within = Region(
             tuple(0 if axis is None else region.start[axis] for axis in self._page_axes),
             tuple(1 if axis is None else region.stop[axis] for axis in self._page_axes),
         )
         pages = Grid(self._leading, (1,) * count)
-        wanted = list(pages.touched_by(Region(region.start[:count], region.stop[:count])))
-        pixels = empty_block((len(wanted), *within.shape), self.dtype)
-        for index, out in zip(wanted, pixels, strict=True):
-            self._read_page(self._pages[pages.number(index)], within, out)
-        return pixels.reshape(region.shape)
+        wanted = pages.touched_by(Region(region.start[:count], region.stop[:count]))
+        for index, place in zip(wanted, np.ndindex(region.shape[:count]), strict=True):
+            self._read_page(
+                self._pages[pages.number(index)], within, out[*place, ...].reshape(within.shape, copy=False)
+            )
 
     def _read_page(self, page: _Page, region: Region, out: NDArray[Any]) -> None:
         if self._needs_gdal:
@@ -168,7 +172,8 @@ class PageReader:
         width, samples = self._segments.shape[3:]
         pixel_bytes = samples * self.dtype.itemsize
         strips, rows = np.divmod(np.arange(region.start[2], region.stop[2]), self._segments.cell[2])
-        whole = out if region.shape[4] == samples else np.empty((*region.shape[:4], samples), self.dtype)
+        is_direct = region.shape[4] == samples and out[0, 0].flags.c_contiguous
+        whole = out if is_direct else empty_block((*region.shape[:4], samples), self.dtype)
         for sample, layer in itertools.product(*map(range, region.start[:2], region.stop[:2])):
             numbers = strips + self._segments.number((sample, layer, 0, 0, 0))
             is_sparse = (page.offsets[numbers] == 0) | (page.lengths[numbers] == 0)

@@ -16,7 +16,7 @@ from tilepipe.errors import InputChangedError, InputError, RequestError, first_l
 from tilepipe.geometry.pixels import Number, as_number, native_type
 from tilepipe.geometry.regions import Region
 from tilepipe.io.metadata import Metadata
-from tilepipe.io.source import Source
+from tilepipe.io.source import InPlaceSource
 from tilepipe.io.tiff import gdal
 from tilepipe.io.tiff.describing import describe_image, describe_storage
 from tilepipe.io.tiff.pages import PageReader
@@ -51,15 +51,14 @@ class Pick:
 
 
 @dataclass(frozen=True, kw_only=True)
-class TiffSource(Source):
+class TiffSource(InPlaceSource):
     pick: Pick
     mask: Pick | None
     files: tuple[str, ...]  # with other planes, its mask or its description
 
-    def read(self, region: Region) -> NDArray[Any]:
-        pixels = self.pick.reader().read(region)
+    def read_into(self, region: Region, out: NDArray[Any]) -> None:
+        self.pick.reader().read_into(region, out)
         self.pick.check_unchanged()
-        return pixels
 
     @property
     def parts(self) -> tuple[Path, ...]:

@@ -13,9 +13,8 @@ from typing import Any
 from numpy.typing import NDArray
 
 from tilepipe.errors import InputError, RequestError, first_line
-from tilepipe.geometry.buffers import empty_block
 from tilepipe.geometry.regions import Region, format_shape
-from tilepipe.io.source import Source
+from tilepipe.io.source import InPlaceSource, Source
 from tilepipe.io.tiff.source import Pick, TiffSource, open_tiff, stamp_of
 
 _SUFFIXES = (".tif", ".tiff", ".btf", ".tf8")
@@ -25,22 +24,21 @@ _NUMBER = re.compile(rf"({_DATE}|(?:(?<=[_= ])-)?\d+(?:\.\d+)?)", re.ASCII)
 
 
 @dataclass(frozen=True, kw_only=True)
-class StackSource(Source):
+class StackSource(InPlaceSource):
     folder: Path
     packed_names: bytes  # every task carries them
     first: Pick
 
-    def read(self, region: Region) -> NDArray[Any]:
-        pixels, within = empty_block(region.shape, self.dtype), Region(region.start[1:], region.stop[1:])
-        for name, plane in zip(_unpacked(self.packed_names)[region.slices[0]], pixels, strict=True):
+    def read_into(self, region: Region, out: NDArray[Any]) -> None:
+        within = Region(region.start[1:], region.stop[1:])
+        for name, plane in zip(_unpacked(self.packed_names)[region.slices[0]], out, strict=True):
             try:
                 reader = replace(self.first, path=self.folder / name, stamp=None).reader()
             except OSError as error:
                 raise InputError(f"cannot read {self.folder / name}: {first_line(error)}") from error
             if reader.shape != self.shape[1:]:
                 raise InputError(f"{self.folder / name} has changed since it was opened; start again once it is whole")
-            plane[...] = reader.read(within)
-        return pixels
+            reader.read_into(within, plane)
 
     def fingerprint(self) -> str:
         # Listed anew, so that a plane that arrives during a run is noticed.
