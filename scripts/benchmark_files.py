@@ -6,6 +6,7 @@ The floor is tilepipe's own reading and writing on plain threads, with no filter
 """
 
 import argparse
+import itertools
 import json
 import math
 import os
@@ -27,7 +28,8 @@ from tilepipe.engine.plan import make_plan
 from tilepipe.engine.resources import local_resources
 from tilepipe.filters.recipes import Recipe
 
-CASES = {"zstd": ["--size 3", "--size 3 --batch 1", "--size 51"], "raw": ["--size 3", "--size 3 --batch 1"]}
+_BOTH = ["--size 3", "--size 3 --batch 1", "--size 3 --workers 1"]
+CASES = {"zstd": [*_BOTH, "--size 51"], "raw": _BOTH}
 USUAL_SIDE = 16384
 
 
@@ -98,24 +100,31 @@ def measure(kind: str, folder: Path, arguments: argparse.Namespace) -> None:
     write_large_tiff(source, arguments.micrograph, (arguments.side,) * 2, kind=kind)
     os.sync()
     floor = floor_seconds(source, out, arguments.backend, codec)
-    row(kind, "floor", gigapixels / floor, "100%", "", "", "")
-    for number, flags in enumerate(getattr(arguments, kind) or CASES[kind]):
+    row(kind, "floor", gigapixels / floor, "", "100%", "", "", "")
+    cases = getattr(arguments, kind) or CASES[kind]
+    results: list[list[dict[str, Any]]] = [[] for _ in cases]
+    # In turns, so that a slow minute does not fall on one case.
+    for turn, (number, flags) in itertools.product(range(arguments.repeats), enumerate(cases)):
         trace = (arguments.traces or folder) / f"trace-{kind}-{number}.json"
-        result = run_tilepipe(source, out, [*shlex.split(flags), *common], trace)
+        results[number].append(run_tilepipe(source, out, [*shlex.split(flags), *common], trace))
+        if arguments.verify and turn == number == 0:
+            subprocess.run([sys.executable, "-m", "tilepipe", "verify", out, "-q", "--samples", "200"], check=True)
+        shutil.rmtree(out)
+    for flags, runs in zip(cases, results, strict=True):
+        runs.sort(key=lambda run: run["steady_seconds"])
+        result = runs[len(runs) // 2]
         steady, lane_seconds = result["steady_seconds"], sum(result["stages"].values())
         shares = ", ".join(f"{name} {each / lane_seconds:.0%}" for name, each in result["stages"].items() if each)
         row(
             kind,
             f"`{flags}`",
             gigapixels / steady,
+            " to ".join(f"{gigapixels / run['steady_seconds']:.2f}" for run in (runs[-1], runs[0])),
             f"{floor / steady:.0%}",
             result["first_tile"],
             result["total"],
             shares,
         )
-        if arguments.verify and number == 0:
-            subprocess.run([sys.executable, "-m", "tilepipe", "verify", out, "-q", "--samples", "200"], check=True)
-        shutil.rmtree(out)
 
 
 def warm_up(folder: Path, arguments: argparse.Namespace) -> None:
@@ -136,12 +145,13 @@ def main() -> None:
     parser.add_argument("--ram", default="/dev/shm", help="A RAM-backed folder for the uncompressed files")
     parser.add_argument("--zstd", action="append", metavar="FLAGS", help="In place of the usual cases; may repeat")
     parser.add_argument("--raw", action="append", metavar="FLAGS", help="Likewise")
+    parser.add_argument("--repeats", type=int, default=3, help="Runs of each case, of which the middle one counts")
     parser.add_argument("--parts", default="zstd,raw,usual")
     parser.add_argument("--traces", type=Path, help="A folder in which to keep the timelines")
     parser.add_argument("--verify", action="store_true", help="Check the first output from each input")
     arguments = parser.parse_args()
-    row("input", "run", "steady Gpixel/s", "of the floor", "first tile, s", "command, s", "the lanes' time")
-    row("---", "---", "---:", "---:", "---:", "---:", "---")
+    row("input", "run", "steady Gpixel/s", "range", "of the floor", "first tile, s", "command, s", "the lanes' time")
+    row("---", "---", "---:", "---:", "---:", "---:", "---:", "---")
     for part in arguments.parts.split(","):
         with tempfile.TemporaryDirectory(dir=arguments.ram if part == "raw" else arguments.disk) as name:
             if part != "usual":
@@ -152,7 +162,7 @@ def main() -> None:
                 call = "import sys, benchmark_files; benchmark_files.usual_script(*sys.argv[1:])"
                 command, started = [sys.executable, "-c", call, f"{name}/in.tif", f"{name}/out.zarr"], time.time()
                 seconds = float(subprocess.check_output(command, cwd=Path(__file__).parent).split()[-1])
-                row("zstd", "the usual script", USUAL_SIDE**2 / 1e9 / seconds, "", "", time.time() - started, "")
+                row("zstd", "the usual script", USUAL_SIDE**2 / 1e9 / seconds, "", "", "", time.time() - started, "")
 
 
 if __name__ == "__main__":
