@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -76,7 +77,7 @@ def process(
     ):
         job = make_job(input, output, Recipe(steps), options)
         with open_workers(Placement(backend, workers, streams, memory_limit, scheduler, devices)) as pool:
-            if (plan := attempt.prepare(job, pool.sized_for(job.pixels), dry_run=dry_run)) is not None:
+            if (plan := pool.sized_for(job.pixels, partial(attempt.prepare, job, dry_run=dry_run))) is not None:
                 attempt.run(job, plan, pool)
     return attempt.report
 

@@ -80,7 +80,7 @@ def test_workers_keep_to_the_cores_that_the_job_was_given(backend, small_tiff, t
 
 @pytest.mark.parametrize(
     ("gigapixels", "streams", "gigabytes", "workers"),
-    [(0, 16, 80, 1), (2, 16, 80, 1), (3.5, 16, 80, 2), (5, 16, 80, 4), (99, 16, 80, 4), (99, 7, 80, 1), (99, 16, 9, 2)],
+    [(0, 16, 80, 1), (2, 16, 80, 1), (3.5, 16, 80, 3), (5, 16, 80, 4), (99, 16, 80, 4), (99, 9, 80, 2), (99, 16, 9, 2)],
 )
 def test_only_a_large_image_gets_several_workers_a_gpu(gigapixels, streams, gigabytes, workers):
     assert workers_sharing(int(gigapixels * 10**9), streams, gigabytes * 10**9) == workers
@@ -97,7 +97,7 @@ def test_local_workers_share_a_gpu(small_tiff, tmp_path, batch):
 
 
 @pytest.mark.gpu
-def test_each_thread_has_its_own_stream_and_pinned_buffers():
+def test_each_thread_has_its_own_stream_and_pinned_buffer():
     from concurrent.futures import ThreadPoolExecutor
     from threading import Barrier
 

@@ -1,16 +1,20 @@
 import math
 import shutil
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
 
 import dask
 import pytest
 import zarr
 
 import tilepipe
+from tests.backends.devices import H100
 from tests.helpers import median
 from tilepipe import RequestError
 from tilepipe.backends.cuda.device import Device
-from tilepipe.engine.dispatch import dispatch
-from tilepipe.engine.executors import Executor
+from tilepipe.engine.dispatch import as_graphs, dispatch
+from tilepipe.engine.executors import Executor, ThreadExecutor
 from tilepipe.engine.graph import tile_graphs
 from tilepipe.engine.job import JobOptions, make_job
 from tilepipe.engine.plan import make_plan
@@ -102,6 +106,47 @@ def test_tiles_shrink_to_fit_a_small_gpu(empty_zarr):
     assert "of it pinned" in str(plan_on(10**9))
     with pytest.raises(RequestError, match="on each GPU, but 800 MB may be used"):
         plan_on(10**9, tile=4096)
+
+
+def test_workers_share_a_gpu_only_if_the_job_then_fits(empty_zarr, tmp_path, monkeypatch):
+    monkeypatch.setattr("tilepipe.backends.cuda.device._probe", lambda: (H100,))
+    path = empty_zarr((70_000, 70_000), (512, 512))
+
+    def plan(gigabytes):
+        options = {"streams": 16, "tile": 8192, "batch": 1, "memory_limit": gigabytes * 10**9, "dry_run": True}
+        return tilepipe.process(path, tmp_path / "out.zarr", median(3), **options)["plan"]
+
+    assert "16 streams in 4 dask-cuda workers" in plan(40)
+    assert "16 streams in 1 dask-cuda worker" in plan(19)
+
+
+def test_a_pipeline_is_planned_for_the_workers_of_its_first_image(tmp_path, monkeypatch):
+    monkeypatch.setattr("tilepipe.backends.cuda.device._probe", lambda: (H100,))
+    for name, side in ("a", 512), ("b", 70_000):
+        zarr.create_array(tmp_path / f"{name}.zarr", shape=(side, side), chunks=(512, 512), dtype="u2")
+    (tmp_path / "p.yaml").write_text("version: 1\nsteps: [{filter: median, size: 3}]")
+    options = {"output": tmp_path / "out/{stem}.zarr", "streams": 16, "memory_limit": "40GB", "settle": 0}
+    for names, workers in ("ab", 1), ("b", 4):
+        inputs = [tmp_path / f"{name}.zarr" for name in names]
+        report = tilepipe.run_pipeline(tmp_path / "p.yaml", inputs=inputs, dry_run=True, **options)
+        assert [f"in {workers} dask-cuda" in each["plan"] for each in report["files"]] == [True] * len(names)
+
+
+def test_on_threads_a_tile_that_ends_after_its_sibling_failed_is_kept(tmp_path):
+    has_begun, kept = threading.Event(), []
+
+    def fail():
+        assert has_begun.wait(60)
+        raise RequestError("no")
+
+    def slow():
+        has_begun.set()
+        time.sleep(0.2)
+        return "stored"
+
+    with ThreadPoolExecutor(2) as workers, ThreadPoolExecutor(1) as waiters, pytest.raises(RequestError):
+        dispatch(ThreadExecutor(int, workers, waiters), as_graphs("tile", [fail, slow], 2), 2, tmp_path, kept.append)
+    assert kept == ["stored"]
 
 
 def test_a_dry_run_writes_nothing(small_tiff, tmp_path):

@@ -11,6 +11,7 @@ from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 import dask.threaded
+from dask.task_spec import Task
 from dask.tokenize import normalize_token
 
 from tilepipe.errors import ClusterLostError
@@ -58,16 +59,12 @@ class ThreadExecutor(Executor):
         self._workers, self._waiters = _Share(workers), _Share(waiters)
 
     def submit(self, graph: Graph, listener: Listener) -> None:
-        keys = set(graph.results)
-
-        def after_task(key: object, result: Any, *_: object) -> None:
-            if key in keys:
-                listener(result)
+        # Each task tells of its own result, since Dask stops listening once another has failed or been dropped.
+        tasks = graph.tasks | {key: Task(key, listener, graph.tasks[key]) for key in graph.results}
 
         def compute() -> None:
             try:
-                callbacks = [(None, None, None, after_task, None)]
-                dask.threaded.get(graph.tasks, graph.results, pool=self._workers, callbacks=callbacks)
+                dask.threaded.get(tasks, graph.results, pool=self._workers, callbacks=[])
             except BaseException as error:
                 listener(error)
 

@@ -79,8 +79,7 @@ def local_resources(
 
 def workers_sharing(pixels: int, lanes: int, memory_bytes: int) -> int:
     """For one GPU. A worker's lanes take turns at one interpreter, but each further worker delays the start."""
-    most = min(pixels // _PIXELS_A_WORKER, lanes // _LANES_A_WORKER, memory_bytes // _ROOMY_BYTES)
-    return max((count for count in range(1, most + 1) if lanes % count == 0), default=1)
+    return max(1, min(pixels // _PIXELS_A_WORKER, lanes // _LANES_A_WORKER, memory_bytes // _ROOMY_BYTES))
 
 
 def choose_devices(asked: object, count: int, workers: int | None) -> Shape:

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import CancelledError, ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from tilepipe.engine.allocator import share_heaps
 from tilepipe.engine.executors import ClusterExecutor, Executor, Loads, ThreadExecutor
@@ -21,6 +21,8 @@ _WORKERLESS_SECONDS = 60
 _SURVEY_SECONDS = 2
 # Threads are made only as they are needed, and the plans bound the graphs under way.
 _MOST_WAITERS = 10_000
+
+_Planned = TypeVar("_Planned")
 
 
 class Placement(NamedTuple):
@@ -39,25 +41,29 @@ class Workers:
 
     def __init__(self, resources_for: Callable[[int], Resources], client: Any, stack: contextlib.ExitStack) -> None:
         self._resources_for, self._client, self._stack = resources_for, client, stack
-        self.resources = resources_for(0)
+        self.resources, self._is_settled = resources_for(0), False
         self._pools: list[ThreadPoolExecutor] = []
         self._stopping, self._loads = threading.Event(), Loads()
         self._surveyed, self._last_seen = -math.inf, time.monotonic()
         self._seen: set[tuple[Path, Path]] = set()
 
-    @property
-    def _has_started(self) -> bool:
-        return self._client is not None or bool(self._pools)
+    def sized_for(self, pixels: int, plan_on: Callable[[Resources], _Planned]) -> _Planned:
+        """Until their number is settled, they are as many as suit the job, if it fits with so many."""
+        if not self._is_settled:
+            fewest, self.resources = self._resources_for(0), self._resources_for(pixels)
+            if self.resources != fewest:
+                with contextlib.suppress(RequestError):
+                    return plan_on(self.resources)
+            self.resources = fewest
+        return plan_on(self.resources)
 
-    def sized_for(self, pixels: int) -> Resources:
-        """The first job that runs settles how many workers there are."""
-        if not self._has_started:
-            self.resources = self._resources_for(pixels)
-        return self.resources
+    def settle(self) -> None:
+        self._is_settled = True
 
     def start(self) -> None:
         """The first call must come from the thread that opened them."""
-        if self._has_started:
+        self.settle()
+        if self._client is not None or self._pools:
             return
         if self.resources.workers:
             from tilepipe.engine.cluster import start_cluster

@@ -12,6 +12,7 @@ import threading
 import time
 from collections.abc import Iterator, Sequence
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -97,7 +98,9 @@ class Batch:
         for part in job.source.parts:
             if not part.is_relative_to(pair.input.resolve()):
                 settling.check(part)
-        plan = attempt.prepare(job, workers.sized_for(job.pixels), dry_run=dry_run, jobs=len(self._pairs))
+        plan = workers.sized_for(job.pixels, partial(attempt.prepare, job, dry_run=dry_run, jobs=len(self._pairs)))
+        if attempt.report["status"] == "planned":
+            workers.settle()  # as a real run would, by starting them
         if plan is None:
             return None
         if steps_to_check(plan.steps) and not any(plan.steps is steps for steps in self._checked):
