@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -22,12 +23,19 @@ class MarkedSource(Source):
     mark: Number
 
     def read(self, region: Region) -> NDArray[Any]:
-        pixels = np.require(self.masked.read(region), self.dtype, "W")
-        np.copyto(pixels, self.dtype.type(self.mark), where=self.masked.read_mask(region))
+        stored = self.masked.read(region)
+        is_hidden, pixels = self.masked.read_mask(region, stored), np.require(stored, self.dtype, "W")
+        np.copyto(pixels, self.dtype.type(self.mark), where=is_hidden)
         return pixels
 
     def fingerprint(self) -> str:
         return self.masked.fingerprint()
+
+    def pixel_files(self) -> list[Path]:
+        return self.masked.pixel_files()
+
+    def sidecar_content(self) -> bytes:
+        return self.masked.sidecar_content()
 
 
 def with_missing_marked(source: Source, nodata: object, holes: object) -> tuple[Source, MissingPolicy]:

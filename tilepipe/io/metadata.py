@@ -91,13 +91,14 @@ class Metadata:
     name: str | None = None
     spacings: Mapping[int, Spacing] = field(default_factory=dict)
     channels: tuple[Channel, ...] = ()
-    colors: str | None = None  # "rgb", "rgba", "palette" or "min-is-white"
+    colors: str | None = None  # "rgb", "rgba", "gray-alpha", "palette" or "min-is-white"
     palette: tuple[tuple[int, int, int], ...] = ()  # 16 bits each, as in TIFF
     scalings: tuple[Scaling, ...] = ()
     georeference: Georeference | None = None
     coordinates: tuple[Coordinate, ...] = ()
     attributes: Mapping[str, Any] = field(default_factory=dict)
     group_attributes: Mapping[str, Any] = field(default_factory=dict)
+    labels: Mapping[str, Any] | None = None  # for an image of classes or objects: OME's `image-label`, or empty
     plane_step: Spacing | None = None  # what a lone plane says of the stack that it belongs to
 
     def __reduce__(self) -> tuple[Any, ...]:

@@ -36,6 +36,8 @@ class Source(ABC):
     holds_all_blocks: bool = False  # a read decodes all of its blocks at once, and not one after another
     has_mask: bool = False
     unread_missing: str | None = None  # a way of marking missing pixels that the file has and that is not read
+    # Rises for a kind of file when a release takes it to mean something else, which outdates the outputs made of it.
+    reading: int = 1
     metadata: Metadata = field(default_factory=Metadata)
     notes: tuple[str, ...] = ()
 
@@ -48,13 +50,21 @@ class Source(ABC):
         """The files and folders that the image is made of, which no output may touch."""
         return (self.path.resolve(),)
 
-    def read_mask(self, region: Region) -> NDArray[np.bool_]:
-        """True where the mask hides a pixel. It broadcasts to the region's shape."""
+    def read_mask(self, region: Region, pixels: NDArray[Any]) -> NDArray[np.bool_]:
+        """True where a mask, or a rule on the region's own `pixels`, hides one. It broadcasts to their shape."""
         return np.zeros((), bool)
 
     @abstractmethod
     def fingerprint(self) -> str:
-        """Changes when the stored image does, and does not depend on its path."""
+        """Of sizes, times and headers, but not of the path. Outputs store it, so its recipe must never change."""
+
+    @abstractmethod
+    def pixel_files(self) -> list[Path]:
+        """The files that hold the pixels and their mask, in an order that a copy of them has too."""
+
+    def sidecar_content(self) -> bytes:
+        """What other files say of the image, without what programs add there on merely looking at it."""
+        return b""
 
     @property
     def decoded_grain_bytes(self) -> int:

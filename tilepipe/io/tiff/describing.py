@@ -4,7 +4,6 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from tilepipe.geometry.pixels import Number
 from tilepipe.geometry.regions import Shape
 from tilepipe.io.metadata import Metadata
 from tilepipe.io.source import noting_failure
@@ -21,20 +20,20 @@ _NOTES = {
 
 class Description(NamedTuple):
     metadata: Metadata
-    nodata: Number | None  # from a sidecar
     notes: list[str]
+    reading: int = 1
 
 
 def describe_image(path: Path, file: Any, series: int, shape: Shape) -> Description:
     """For the level that has `shape`."""
     base = file.series[series]
-    page, metadata, nodata = base.keyframe, Metadata(), None
+    page, metadata = base.keyframe, Metadata()
     notes: list[str] = []
     with noting_failure("pixel size and channels", notes):
         metadata = _ome(file, series) if base.kind == "ome" else microscopy_metadata(file, base)
     if gdal.has_geo_tags(page) or gdal.sidecars(path):
         with noting_failure("georeference", notes):
-            geo, nodata = gdal.geo_metadata(path, page)
+            geo, _ = gdal.geo_metadata(path, page)
             metadata = replace(
                 geo,
                 domain=geo.domain or metadata.domain,
@@ -58,7 +57,7 @@ def describe_image(path: Path, file: Any, series: int, shape: Shape) -> Descript
         sides = zip(base.shape, shape, strict=True)
         factors = [_factor(whole, part, is_exact=metadata.georeference is not None) for whole, part in sides]
         metadata = metadata.coarser(factors, base.axes.rfind("Y"), base.axes.rfind("X"))
-    return Description(metadata, nodata, notes)
+    return Description(metadata, notes)
 
 
 def _ome(file: Any, series: int) -> Metadata:

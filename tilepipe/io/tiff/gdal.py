@@ -43,6 +43,10 @@ def sidecar_content(path: Path) -> bytes:
     return b"".join(_DESCRIBING.findall(content)) if path.suffix == ".xml" else content
 
 
+def described_beside(path: Path) -> bytes:
+    return b"".join(map(sidecar_content, sidecars(path)))
+
+
 def has_geo_tags(page: Any) -> bool:
     return any(tag in page.tags for tag in _GEO_TAGS)
 

@@ -15,7 +15,8 @@ from numpy.typing import NDArray
 from tilepipe.errors import InputError, RequestError, first_line
 from tilepipe.geometry.regions import Region, format_shape
 from tilepipe.io.source import InPlaceSource, Source
-from tilepipe.io.tiff.source import Pick, TiffSource, open_tiff, stamp_of
+from tilepipe.io.tiff.picks import Pick, stamp_of
+from tilepipe.io.tiff.source import TiffSource, open_tiff
 
 _SUFFIXES = (".tif", ".tiff", ".btf", ".tf8")
 _DATE = r"(?:19|20)\d\d[-_.][01]\d[-_.][0-3]\d(?:[T_ -][0-2]\d[-_.:]?[0-5]\d(?:[-_.:]?[0-5]\d)?)?(?!\d)"
@@ -39,6 +40,9 @@ class StackSource(InPlaceSource):
             if reader.shape != self.shape[1:]:
                 raise InputError(f"{self.folder / name} has changed since it was opened; start again once it is whole")
             reader.read_into(within, plane)
+
+    def pixel_files(self) -> list[Path]:
+        return [self.folder / name for name in _unpacked(self.packed_names)]
 
     def fingerprint(self) -> str:
         # Listed anew, so that a plane that arrives during a run is noticed.

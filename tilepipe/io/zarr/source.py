@@ -57,8 +57,16 @@ class ZarrSource(Source):
         is_image = self.group is not None and bool(ome.pyramids_of(open_node(self.group)))
         return self.path, *self.helpers, *([self.group] if self.group and is_image else [])
 
-    def read_mask(self, region: Region) -> NDArray[np.bool_]:
+    def read_mask(self, region: Region, pixels: NDArray[Any]) -> NDArray[np.bool_]:
         return ~replace(self, array_path=self.array_path / MASK_FOLDER, dtype=np.dtype(bool)).read(region)
+
+    def pixel_files(self) -> list[Path]:
+        found = []
+        for top in self.array_path, *self.helpers:
+            for folder, folders, names in os.walk(top, followlinks=True):
+                folders.sort()
+                found += [Path(folder, name) for name in sorted(names) if not name.endswith(".aux.xml")]
+        return found
 
     def fingerprint(self) -> str:
         digest = hashlib.sha256()
