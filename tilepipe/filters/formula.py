@@ -33,6 +33,9 @@ from tilepipe.geometry.edges import parse_mode
 from tilepipe.geometry.pixels import Number, as_number, as_pixel, require_pixel
 from tilepipe.geometry.windows import Window, make_window
 
+# A pixel's size along each axis, or None where that is unknown.
+PixelSizes = tuple[float | None, ...]
+
 
 class WindowOptions(NamedTuple):
     """As the user gave them."""
@@ -45,12 +48,16 @@ class WindowOptions(NamedTuple):
 
 @dataclass(frozen=True)
 class Neighbourhood:
-    """A window over pixels of `dtype`. `given` has the user's axes, and `axes` says which of them are z, y and x."""
+    """A window over pixels of `dtype`. `given` has the user's axes, and `axes` says which of them are z, y and x.
+
+    `spacing` goes along the user's axes too, and is empty if nothing is known.
+    """
 
     given: Window
     axes: Sequence[int | None]
     dtype: DType
     missing: MissingPolicy
+    spacing: PixelSizes = ()
 
     @cached_property
     def window(self) -> Window:

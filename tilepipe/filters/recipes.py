@@ -16,6 +16,7 @@ from tilepipe.errors import RequestError
 from tilepipe.filters.arguments import read_npy
 from tilepipe.filters.catalogue import BUILT_IN
 from tilepipe.filters.chain import Step
+from tilepipe.filters.formula import PixelSizes
 from tilepipe.filters.missing import MissingPolicy
 from tilepipe.filters.steps import StepSpec, load_footprint, parse_steps
 
@@ -27,10 +28,13 @@ class Recipe:
         self.specs = [specs] if isinstance(specs, Mapping) else specs
         self._parsed: dict[tuple[np.dtype[Any], str], tuple[Step, ...]] = {}
 
-    def steps(self, dtype: np.dtype[Any], missing: MissingPolicy) -> tuple[Step, ...]:
+    def steps(
+        self, dtype: np.dtype[Any], missing: MissingPolicy, spacing: PixelSizes = (None, None, None)
+    ) -> tuple[Step, ...]:
+        """`spacing` is the pixels' size in z, y and x."""
         key = dtype, repr(missing)  # NaN equals nothing
         if key not in self._parsed:
-            self._parsed[key] = parse_steps(self.specs, dtype, missing)
+            self._parsed[key] = parse_steps(self.specs, dtype, missing, spacing)
         return self._parsed[key]
 
     @cached_property

@@ -12,7 +12,7 @@ from tilepipe.filters.arguments import read_npy
 from tilepipe.filters.catalogue import PARAMETERS, check_name, define, is_rank_filter, parameter_of
 from tilepipe.filters.chain import Step, pixels_after
 from tilepipe.filters.converting import rank_steps
-from tilepipe.filters.formula import Neighbourhood, WindowOptions, make_program_filter
+from tilepipe.filters.formula import Neighbourhood, PixelSizes, WindowOptions, make_program_filter
 from tilepipe.filters.missing import MissingPolicy
 from tilepipe.filters.rank import check_even
 from tilepipe.geometry.edges import CONSTANT_MODES, parse_mode
@@ -36,21 +36,27 @@ STEP_KEYS = tuple(_DEFAULTS)
 
 
 def parse_steps(
-    specs: StepSpec | Sequence[StepSpec], dtype: np.dtype[Any], missing: MissingPolicy | None = None
+    specs: StepSpec | Sequence[StepSpec],
+    dtype: np.dtype[Any],
+    missing: MissingPolicy | None = None,
+    spacing: PixelSizes = (1.0, 1.0, 1.0),
 ) -> tuple[Step, ...]:
-    """`dtype` and `missing` describe the pixels that the first step gets."""
+    """`dtype` and `missing` describe the pixels that the first step gets, and `spacing` their size in z, y and x.
+
+    The defaults serve to check steps that have no image yet.
+    """
     listed = [specs] if isinstance(specs, Mapping) else specs
     if not isinstance(listed, Sequence) or not listed or not all(isinstance(spec, Mapping) for spec in listed):
         raise RequestError(f"steps {specs!r} must be a list of mappings, like [{{'filter': 'median', 'size': 15}}]")
     steps: list[Step] = []
     for spec in listed:
-        steps += _parse_step(spec, *pixels_after(steps, dtype, missing or MissingPolicy()))
+        steps += _parse_step(spec, *pixels_after(steps, dtype, missing or MissingPolicy()), spacing)
     if len({step.mode == "wrap" for step in steps}) > 1:
         raise RequestError("mode 'wrap' must apply to every step of a chain or to none")
     return tuple(steps)
 
 
-def _parse_step(spec: StepSpec, dtype: np.dtype[Any], missing: MissingPolicy) -> list[Step]:
+def _parse_step(spec: StepSpec, dtype: np.dtype[Any], missing: MissingPolicy, spacing: PixelSizes) -> list[Step]:
     given = {**_DEFAULTS, **spec}
     function, arguments = given.get("filter"), _arguments(given)
     wanted = None if given["dtype"] is None else parse_type("dtype", given["dtype"])
@@ -61,7 +67,7 @@ def _parse_step(spec: StepSpec, dtype: np.dtype[Any], missing: MissingPolicy) ->
         definition = define(function, arguments)
         check_even(given["even"], definition.name)
         ndim, axes = _axes(options, definition.ndim)
-        around = Neighbourhood(definition.window(ndim, options), axes, dtype, missing)
+        around = Neighbourhood(definition.window(ndim, options), axes, dtype, missing, spacing[-ndim:])
         return [make_program_filter(definition, around, **edges, dtype=wanted)]
 
     name, (ndim, axes) = str(function), _axes(options)
