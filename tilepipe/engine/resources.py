@@ -4,16 +4,17 @@ import os
 from dataclasses import dataclass
 from typing import Any
 
-from dask.system import CPU_COUNT
 from dask.utils import parse_bytes
 
 from tilepipe.backends.choice import BACKENDS, choose_backend
 from tilepipe.backends.cuda.device import Device, visible_devices
-from tilepipe.engine.survey import check_backend, machine_memory, survey_workers
+from tilepipe.engine.machine import machine_cores, machine_memory
+from tilepipe.engine.survey import check_backend, survey_workers
 from tilepipe.errors import RequestError, require_choice
 from tilepipe.geometry.regions import Shape, ceil_div
 from tilepipe.geometry.windows import whole_numbers
 
+CPU_COUNT = machine_cores()
 # Beyond this, one process's threads wait for each other more than they gain.
 _MOST_STREAMS = 16
 _PIXELS_A_WORKER, _LANES_A_WORKER = 2**30, 4

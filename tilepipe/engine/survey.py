@@ -14,6 +14,7 @@ import numpy as np
 
 from tilepipe.backends.choice import load_backend
 from tilepipe.backends.cuda.device import Device, visible_devices
+from tilepipe.engine.machine import machine_memory
 from tilepipe.errors import RequestError, first_line
 from tilepipe.filters.missing import MissingPolicy
 from tilepipe.version import __version__
@@ -65,12 +66,6 @@ def build() -> str:
     for path in sorted(path for path in package.rglob("*") if path.suffix in (".py", ".cu", ".cuh")):
         digest.update(path.read_bytes())
     return f"{__version__} ({digest.hexdigest()[:8]})"
-
-
-def machine_memory() -> int:
-    from distributed.system import memory_limit  # knows cgroups
-
-    return int(memory_limit())
 
 
 def _ask(client: Any, question: Callable[..., Any], *arguments: Any) -> dict[str, Any]:
