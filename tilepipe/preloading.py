@@ -13,7 +13,13 @@ from collections.abc import Iterator
 from importlib.util import find_spec
 from pathlib import Path
 
-_MODULES = ("distributed", "dask.array", "tilepipe.engine.tasks", "tilepipe.io.tiff.source", "tilepipe.io.zarr.source")
+_MODULES = (
+    "tilepipe.engine.nodes",
+    "dask.array",
+    "tilepipe.engine.tasks",
+    "tilepipe.io.tiff.source",
+    "tilepipe.io.zarr.source",
+)
 # Dask's nanny would set these, but too late for a process that is forked.
 _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
 
@@ -25,6 +31,8 @@ def preload_workers(backend: object, workers: object, scheduler: object) -> None
     global _started
     has_gpu = backend != "cpu" and Path("/dev/nvidiactl").exists() and find_spec("cupy") is not None
     if _started or scheduler is not None or not (has_gpu or workers) or sys.flags.ignore_environment:
+        return
+    if sys.version_info < (3, 11, 1):  # its fork server takes orders from any user of the machine (CVE-2022-42919)
         return
     from multiprocessing import forkserver
 

@@ -17,10 +17,11 @@ from pathlib import Path
 from typing import Any
 
 import dask
-from distributed import Client, LocalCluster, WorkerPlugin
+from distributed import Client, LocalCluster, Nanny, WorkerPlugin
 from distributed.utils import silence_logging_cmgr
 
 from tilepipe.engine.allocator import FEW_HEAPS, TRIM_VARIABLE
+from tilepipe.engine.nodes import PrivateCudaWorker, PrivateWorker, WithPrivateScheduler, new_credentials
 from tilepipe.engine.resources import Resources
 from tilepipe.errors import RequestError, RunError, first_line
 from tilepipe.io.durable import read_json
@@ -74,13 +75,16 @@ def _address_of(scheduler: Any) -> Any:
 
 @contextlib.contextmanager
 def start_cluster(resources: Resources) -> Iterator[Any]:
-    """A client of new worker processes on this machine, which listen on loopback only."""
+    """A client of new worker processes on this machine, which listen on loopback and admit no other client."""
     settings = {
         f"distributed.nanny.pre-spawn-environ.{TRIM_VARIABLE}": None,
         "distributed.worker.multiprocessing-method": start_method(is_tight=resources.is_tight),
         "distributed.scheduler.worker-saturation": 2.0,  # so that each thread's next tile is on its worker already
         "distributed.worker.profile.enabled": False,
         "distributed.admin.system-monitor.gil.enabled": False,
+        "distributed.diagnostics.nvml": False,  # it asks a GPU for its memory, which one under MIG refuses
+        "distributed.scheduler.http.routes": [],
+        "distributed.worker.http.routes": [],
     }
     with contextlib.ExitStack() as stack:
         stack.enter_context(dask.config.set(settings))
@@ -92,10 +96,9 @@ def start_cluster(resources: Resources) -> Iterator[Any]:
             "n_workers": resources.workers,
             "threads_per_worker": resources.threads // resources.workers,
             "host": _LOOPBACK,
-            # With no dashboard, the scheduler and the workers still serve HTTP, by default on every interface.
-            "dashboard_address": f"{_LOOPBACK}:0",
-            "worker_dashboard_address": f"{_LOOPBACK}:0",
-            "scheduler_kwargs": {"dashboard": False},
+            "security": new_credentials(),
+            "dashboard_address": None,
+            "processes": True,
             "memory_limit": 0,  # the plan bounds memory; spilling would only slow it
             "local_directory": stack.enter_context(
                 tempfile.TemporaryDirectory("-tilepipe", ignore_cleanup_errors=True)
@@ -103,7 +106,7 @@ def start_cluster(resources: Resources) -> Iterator[Any]:
             "silence_logs": _log_level(),
         }
         try:
-            make_cluster = _cuda_cluster(resources) if resources.device else LocalCluster
+            make_cluster = _cuda_cluster(resources) if resources.device else _cpu_cluster()
             with modules_passed_on(), interrupts_held(), ThreadPoolExecutor(1) as meanwhile:
                 if not resources.is_tight:
                     meanwhile.submit(import_module, "dask.array")  # half a second, before the first batch
@@ -133,6 +136,13 @@ class KeepToCores(WorkerPlugin):  # type: ignore[misc]
                 os.sched_setaffinity(int(thread.name), near if len(near) >= self._share else self._allowed)
 
 
+def _cpu_cluster() -> Callable[..., Any]:
+    class PrivateCluster(LocalCluster, WithPrivateScheduler):  # type: ignore[misc]
+        pass
+
+    return partial(PrivateCluster, worker_class=partial(Nanny, worker_class=PrivateWorker))
+
+
 def _cuda_cluster(resources: Resources) -> Callable[..., Any]:
     try:
         from dask_cuda import LocalCUDACluster
@@ -141,7 +151,7 @@ def _cuda_cluster(resources: Resources) -> Callable[..., Any]:
             f"dask-cuda does not load ({first_line(error)}); install the cuda12 or cuda13 extra, or use --backend cpu"
         ) from error
 
-    class SharingCluster(LocalCUDACluster):  # type: ignore[misc]
+    class SharingCluster(LocalCUDACluster, WithPrivateScheduler):  # type: ignore[misc]
         """dask-cuda's own refuses a second worker for a GPU."""
 
         def new_worker_spec(self) -> Any:
@@ -150,7 +160,9 @@ def _cuda_cluster(resources: Resources) -> Callable[..., Any]:
                 return super().new_worker_spec()
             return {f"sharing-{len(specs)}": copy.deepcopy(specs[-resources.gpus])}
 
-    return partial(SharingCluster, ",".join(resources.visible or ()) or None, device_memory_limit=None)
+    # With no `data`, dask-cuda asks the whole GPU for its memory, also for a slice under MIG, and is refused.
+    options = {"device_memory_limit": None, "data": dict, "worker_class": PrivateCudaWorker}
+    return partial(SharingCluster, ",".join(resources.visible or ()) or None, **options)
 
 
 @contextlib.contextmanager

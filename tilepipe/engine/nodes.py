@@ -1,0 +1,42 @@
+"""The scheduler and the workers of a local cluster. Any user of the machine can reach loopback, so they ask for a key.
+
+Dask's own also serve HTTP to anyone, with logs, task names and a proxy, and no setting closes that port.
+"""
+
+import ssl
+from typing import Any
+
+from distributed import Scheduler, Security, SpecCluster, Worker
+
+
+def new_credentials() -> Any:
+    """For mutual TLS within one cluster. They reach a worker through a pipe, and take none of the user's settings."""
+    return Security.temporary(tls_min_version=ssl.TLSVersion.TLSv1_3, tls_max_version=None, tls_ciphers=None)
+
+
+class _WithoutHttp:
+    def start_http_server(self, *arguments: Any, **options: Any) -> None:
+        pass
+
+
+class PrivateScheduler(_WithoutHttp, Scheduler):  # type: ignore[misc]
+    pass
+
+
+class PrivateWorker(_WithoutHttp, Worker):  # type: ignore[misc]
+    pass
+
+
+class PrivateCudaWorker(PrivateWorker):
+    def __init__(self, *arguments: Any, **options: Any) -> None:
+        import pynvml
+
+        pynvml.nvmlInit()  # dask-cuda leaves that to Dask's monitor of the GPU, which is off
+        super().__init__(*arguments, **options)
+
+
+class WithPrivateScheduler(SpecCluster):  # type: ignore[misc]
+    """A base to name after `LocalCluster`, which takes a class for its workers but none for its scheduler."""
+
+    def __init__(self, *, scheduler: dict[str, Any], **options: Any) -> None:
+        super().__init__(scheduler={**scheduler, "cls": PrivateScheduler}, **options)
