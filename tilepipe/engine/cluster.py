@@ -76,7 +76,7 @@ def _address_of(scheduler: Any) -> Any:
 @contextlib.contextmanager
 def start_cluster(resources: Resources) -> Iterator[Any]:
     """A client of new worker processes on this machine, which listen on loopback and admit no other client."""
-    settings = {
+    settings: dict[str, Any] = {
         f"distributed.nanny.pre-spawn-environ.{TRIM_VARIABLE}": None,
         "distributed.worker.multiprocessing-method": start_method(is_tight=resources.is_tight),
         "distributed.scheduler.worker-saturation": 2.0,  # so that each thread's next tile is on its worker already

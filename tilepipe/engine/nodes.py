@@ -38,5 +38,6 @@ class PrivateCudaWorker(PrivateWorker):
 class WithPrivateScheduler(SpecCluster):  # type: ignore[misc]
     """A base to name after `LocalCluster`, which takes a class for its workers but none for its scheduler."""
 
-    def __init__(self, *, scheduler: dict[str, Any], **options: Any) -> None:
-        super().__init__(scheduler={**scheduler, "cls": PrivateScheduler}, **options)
+    def __init__(self, *arguments: Any, **options: Any) -> None:
+        options["scheduler"]["cls"] = PrivateScheduler
+        super().__init__(*arguments, **options)
