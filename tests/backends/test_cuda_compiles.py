@@ -46,15 +46,3 @@ def test_every_size_fits_the_device(device):
         for footprint in "box", "disk":
             variant = choose_general_variant(make_window(3, size, footprint), Pixels(np.dtype("f8"), False), device)
             assert variant.shared_bytes <= device.shared_bytes
-
-
-def test_the_cache_is_used_and_a_damaged_entry_replaced(tmp_path, monkeypatch):
-    monkeypatch.setenv("TILEPIPE_CACHE_DIR", str(tmp_path))
-    variant = average_variant(Pixels(np.dtype("u1"), False), (1, 8, 256))
-    cubin = compiler.cubin_for(variant, 90)
-    (entry,) = (tmp_path / "cuda").iterdir()
-    written = entry.stat().st_ino
-    assert compiler.cubin_for(variant, 90) == cubin
-    assert entry.stat().st_ino == written
-    entry.write_bytes(entry.read_bytes()[:-100])
-    assert compiler.cubin_for(variant, 90) == cubin

@@ -1,15 +1,22 @@
 """Compiles a Numba kernel once, and keeps it on disk."""
 
+import pickle
+import sys
 import threading
 from collections.abc import Callable
 from functools import cache
 from pathlib import Path
 from typing import Any
 
+import llvmlite
 import numba
 import numpy as np
+from numba.core.caching import NullCache
+from numba.core.compiler import CompileResult
+from numba.core.serialize import dumps
 
-from tilepipe.backends.cache import cache_directory, digest
+from tilepipe.backends.cache import cache_directory, digest, read_entry, write_entry
+from tilepipe.version import __version__
 
 Kernel = Callable[..., Any]
 
@@ -28,33 +35,43 @@ def compile_kernel(function: Kernel, signature: tuple[Any, ...]) -> Kernel:
     name = f"{function.__name__}_{digest(_source_digest(), constants, signature)}"
     with _lock:
         if name not in _kernels:
-            # Numba's cache misses changes to the functions that a kernel calls, and processes that add different
-            # variants to one index at once can mix them up. A name for each variant of each source avoids both.
+            # Machine code is linked by name, so each variant needs its own.
             function.__qualname__ = name
             kernel = numba.njit(nogil=True, error_model="numpy")(function)
-            _enable_caching(kernel)
-            try:
-                kernel.compile(signature)
-            except OSError:
-                # A full disk fails only the saving.
-                if not kernel.signatures:
-                    raise
+            kernel._cache = _KernelCache(name)
+            kernel.compile(signature)
             kernel.disable_compile()
             _kernels[name] = kernel
         return _kernels[name]
 
 
-def _enable_caching(kernel: Any) -> None:
-    usual = numba.config.CACHE_DIR
-    numba.config.CACHE_DIR = str(cache_directory("cpu"))
-    try:
-        kernel.enable_caching()
-    except RuntimeError:
-        pass  # no folder is writable; each process compiles for itself
-    finally:
-        numba.config.CACHE_DIR = usual
+class _KernelCache(NullCache):  # type: ignore[misc]
+    """In place of Numba's own cache, through its private names.
+
+    That one runs damaged files, misses changes to the functions that a kernel calls, and numbers a kernel's files in
+    an index, which two machines that write at once can leave pointing at the code for the other's CPU.
+    """
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        context.refresh()
+        stored = read_entry(self._path(context.codegen()))
+        return None if stored is None else CompileResult._rebuild(context, *pickle.loads(stored))
+
+    def save_overload(self, signature: Any, compiled: Any) -> None:
+        assert not compiled.library.has_dynamic_globals, "addresses hold for one process only"
+        write_entry(self._path(compiled.codegen), dumps(compiled._reduce()))
+
+    def _path(self, codegen: Any) -> Path:
+        versions = sys.version, numba.__version__, llvmlite.__version__, np.__version__
+        # The tuple has the system, and the CPU's name and features.
+        return cache_directory("cpu") / f"{self._name}_{digest(codegen.magic_tuple(), versions)}.numba"
 
 
 @cache
 def _source_digest() -> str:
-    return digest([path.read_bytes() for path in sorted(Path(__file__).parents[1].rglob("*.py"))])
+    package = Path(__file__).parents[2]
+    paths = (path for folder in ("backends", "expressions") for path in sorted((package / folder).rglob("*.py")))
+    return digest(__version__, [path.read_bytes() for path in paths])
