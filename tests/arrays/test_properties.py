@@ -1,46 +1,42 @@
+"""The rank filters, on any image and with any options. tests/windows/test_limits.py has the other filters."""
+
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 import tilepipe
-from tests import oracle
-from tests.helpers import TYPES, awkward_values, noise
+from tests import oracle, strategies
+from tests.helpers import TYPES, awkward_values
+from tests.watchdog import watched as watched
 
 
 @st.composite
 def cases(draw, ndim, sides):
     """An image, and keywords that both the oracle and tilepipe take."""
-    random = np.random.default_rng(draw(st.integers(0, 2**32)))
-    dtype = np.dtype(random.choice(TYPES))
-    shape = tuple(random.integers(1, {1: 700, 2: 70, 3: 14}[ndim], ndim))
-    size = tuple(random.integers(*sides, ndim).tolist())
-    awkward = awkward_values(dtype)
-    image = np.where(
-        random.random(shape) < random.choice([0, 0.3, 1]), random.choice(awkward, shape), noise(shape, dtype)
+    dtype = np.dtype(draw(st.sampled_from(TYPES)))
+    nodata = draw(st.none() | st.sampled_from(awkward_values(dtype).tolist()))
+    image = draw(strategies.images(dtype, strategies.shapes(*[{1: 700, 2: 70, 3: 14}[ndim]] * ndim), nodata))
+    size = draw(st.tuples(*[st.integers(*sides)] * ndim))
+    random = np.random.default_rng(draw(st.integers(0, 255)))
+    footprint = random.random(size) < draw(st.sampled_from([1, 0.6, 1, 0.03]))
+    footprint.flat[random.integers(footprint.size)] = True
+    count = int(footprint.sum())
+    origins = st.tuples(*(st.integers(-(side // 2), (side - 1) // 2) for side in size))
+    place = st.fixed_dictionaries({"origin": origins}) | st.just({"anchor": "corner"})
+    selection = st.one_of(
+        st.sampled_from([{}, {"even": "mean"}]),
+        st.fixed_dictionaries({"rank": st.integers(-count, count - 1)}),
+        st.fixed_dictionaries({"percentile": st.floats(0, 100)}),
     )
-    markers = [np.nan] if dtype.kind == "f" else []
-    options = {"mode": random.choice(oracle.MODES), "holes": random.choice(["keep", "fill"])}
-    if random.random() < 0.4:
-        options["nodata"] = random.choice(awkward).item()
-        markers.append(options["nodata"])
-    for marker in markers:
-        image[random.random(shape) < random.choice([0, 0.02, 0.7])] = marker
-    options["cval"] = random.choice(np.array([*awkward, *markers], dtype)).item()
-    options["footprint"] = random.random(size) < random.choice([0.03, 0.6, 1, 1])
-    options["footprint"].flat[random.integers(np.prod(size))] = True
-    if random.random() < 0.2:
-        options["anchor"] = "corner"
-    else:
-        options["origin"] = tuple(random.integers(0, size) - np.array(size) // 2)
-    count = int(options["footprint"].sum())
-    choices = [
-        {},
-        {"even": "mean"},
-        {"rank": int(random.integers(-count, count))},
-        {"percentile": random.uniform(0, 100)},
-    ]
-    return image.astype(dtype.newbyteorder(random.choice(["<", ">"]))), options | choices[random.integers(4)]
+    options = {
+        "footprint": footprint,
+        "nodata": nodata,
+        "mode": draw(st.sampled_from(oracle.MODES)),
+        "holes": draw(st.sampled_from(["keep", "fill"])),
+        "cval": draw(strategies.cvals(dtype, nodata)),
+    }
+    return image.astype(dtype.newbyteorder(draw(st.sampled_from("<>")))), options | draw(place) | draw(selection)
 
 
 def apply(image, **options):
@@ -48,21 +44,26 @@ def apply(image, **options):
     return getattr(tilepipe, f"{name}_filter")(image, **options)
 
 
-@pytest.mark.parametrize(
-    ("ndim", "sides"), [(1, (1, 90)), (2, (1, 7)), (2, (14, 40)), (3, (1, 4)), (3, (5, 10))], ids=str
-)
-@given(st.data())
-def test_equals_the_oracle(backend, ndim, sides, data):
-    image, options = data.draw(cases(ndim, sides))
-    oracle.assert_same_bits(apply(image, backend=backend, **options), oracle.rank_filter(image, **options))
-
-
-@given(cases(2, (1, 12)), st.integers(5, 40), st.integers(5, 40))
-def test_dask_equals_the_oracle_for_any_chunks(backend, case, rows, columns):
+def apply_in_chunks(image, chunks, **options):
     import dask.array
 
-    image, options = case
-    lazy = dask.array.from_array(image, (rows, columns))
-    result = apply(lazy, backend=backend, **options)
+    lazy = dask.array.from_array(image, chunks)
+    result = apply(lazy, **options)
     assert result.chunks == lazy.chunks
-    oracle.assert_same_bits(result.compute(scheduler="threads"), oracle.rank_filter(image, **options))
+    return result.compute(scheduler="threads")
+
+
+@pytest.mark.parametrize(
+    ("ndim", "sides"), [(1, (1, 89)), (2, (1, 6)), (2, (14, 39)), (3, (1, 3)), (3, (5, 9))], ids=str
+)
+@given(st.data())
+def test_equals_the_oracle(watched, backend, ndim, sides, data):
+    image, options = data.draw(cases(ndim, sides))
+    oracle.assert_same_bits(watched(apply, image, backend=backend, **options), oracle.rank_filter(image, **options))
+
+
+@given(cases(2, (1, 11)), st.tuples(st.integers(5, 40), st.integers(5, 40)))
+def test_dask_equals_the_oracle_for_any_chunks(watched, backend, case, chunks):
+    image, options = case
+    result = watched(apply_in_chunks, image, chunks, backend=backend, **options)
+    oracle.assert_same_bits(result, oracle.rank_filter(image, **options))

@@ -5,6 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests import oracle
+from tests.watchdog import watched as watched
 from tilepipe import window_filter
 
 VIEWS = ["w", "w", "w[::-1]", "w[:, ::-1]", "np.roll(w, 1, 1)", "np.arange(w.size).reshape(w.shape) % 5"]
@@ -43,10 +44,10 @@ def numbers(depth):
     holes=st.sampled_from(["keep", "fill"]),
     mode=st.sampled_from(oracle.MODES),
 )
-def test_generated_expressions_agree_with_numpy(expression, size, dtype, backend, nodata, holes, mode):
+def test_generated_expressions_agree_with_numpy(expression, size, dtype, watched, backend, nodata, holes, mode):
     function = eval(f"lambda w: {expression}", {"np": np})
-    image = np.random.default_rng(0).integers(1, 10, (12, 19)).astype(dtype)
+    image = np.random.default_rng(0).integers(1 if dtype == "u1" else -9, 10, (12, 19)).astype(dtype)
     image[:2, :3] = image[9, 15] = 0
     options = {"nodata": nodata, "holes": holes, "mode": mode}
     expected = oracle.window_by_window(image, function, size, **options)
-    np.testing.assert_array_equal(window_filter(image, function, size, backend=backend, **options), expected)
+    np.testing.assert_array_equal(watched(window_filter, image, function, size, backend=backend, **options), expected)

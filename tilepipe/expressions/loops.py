@@ -1,7 +1,7 @@
 """Loops with state, which is all that the code generators know beyond plain operations.
 
 fold       operands: the first state, then the next state, from the present one and one element of its vectors
-repeat     operands: the first state, the next state, and whether to go on
+repeat     operands: the first state, the next state, and whether to go on; the detail holds the most steps
 argument   a part of a loop's present state
 """
 
@@ -20,12 +20,16 @@ def fold(first: State, step: Callable[[State], State], length: int, inputs: Iter
 
 
 def repeat(
-    first: State, step: Callable[[State], State], goes_on: Callable[[State], Node], inputs: Iterable[Node]
+    first: State, step: Callable[[State], State], goes_on: Callable[[State], Node], most: int, inputs: Iterable[Node]
 ) -> State:
-    """Neighbouring windows step together, so a step too many must not change the answer."""
+    """Steps while `goes_on` holds, but `most` times at most.
+
+    Neighbouring windows step together, so a step too many must not change the answer. Those past the image's edge
+    step too, from a first state that need not fit their pixels: `goes_on` should soon fail for any state.
+    """
     scope = _scope("repeat", [*first, *inputs])
     state = arguments(scope, first)
-    return _results(Node("repeat", first[0].dtype, [*first, *step(state), goes_on(state)], (scope,)), first)
+    return _results(Node("repeat", first[0].dtype, [*first, *step(state), goes_on(state)], (scope, most)), first)
 
 
 def arguments(scope: str, like: Iterable[Node]) -> State:

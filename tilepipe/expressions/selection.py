@@ -66,11 +66,13 @@ def commonest(keys: Elements) -> Node:
         current, best, most, left = state
         count = keys.count_where(equal(keys.values, current))
         (following,) = replace(keys, selected=both(keys.selected, less(current, keys.values))).extreme("minimum")
-        return following, where(less(most, count), current, best), maximum(most, count), subtract(left, count)
+        # After the greatest value nothing is left, even if the first was not the least and so some went uncounted.
+        left = where(less(current, following), subtract(left, count), 0)
+        return following, where(less(most, count), current, best), maximum(most, count), left
 
     (least,) = keys.extreme("minimum")
     first = least, least, constant(0, INT32), keys.count()
-    return repeat(first, step, lambda state: less(state[2], state[3]), [keys.values])[1]
+    return repeat(first, step, lambda state: less(state[2], state[3]), keys.length, [keys.values])[1]
 
 
 def _keys(elements: Elements) -> Node:
@@ -93,7 +95,7 @@ def _narrow(keys: Elements, rank: Node) -> Node:
         return where(is_low, low, beyond), where(is_low, below, high)
 
     first = *keys.extreme("minimum"), *keys.extreme("maximum")
-    return repeat(first, step, lambda bounds: less(*bounds), [keys.values, rank])[0]
+    return repeat(first, step, lambda bounds: less(*bounds), 8 * keys.values.dtype.itemsize, [keys.values, rank])[0]
 
 
 def _split(keys: Elements, pivot: Node) -> State:

@@ -177,6 +177,7 @@ def _kernel(bits: np.dtype[Any], coordinate_bytes: int, ordinal_bytes: int, is_d
                         else:
                             direction = -1 if below > rank else 1
                             word -= below > rank
+                            # This ends for any pixels: the words hold each place once, and the rank is below `count`.
                             while True:
                                 mask = _members(word, (z, y, x), tile, shape, layout, is_deep, is_box)
                                 inside = popcount(mask)

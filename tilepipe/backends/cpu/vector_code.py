@@ -129,23 +129,26 @@ class VectorCode(Target):
             yield loop.index
 
     @contextmanager
-    def repeating(self) -> Iterator[Callable[[Any], None]]:
+    def repeating(self, most: int) -> Iterator[Callable[[Any], None]]:
         builder = self.builder
-        start, rest, end = (builder.append_basic_block() for _ in range(3))
+        rest, end = builder.append_basic_block(), builder.append_basic_block()
 
         def stop_unless(condition: Any) -> None:
             bits = builder.bitcast(condition, ir.IntType(self.lanes))
             builder.cbranch(builder.icmp_unsigned("!=", bits, bits.type(0)), rest, end)
             builder.position_at_end(rest)
 
-        builder.branch(start)
-        builder.position_at_end(start)
-        yield stop_unless
-        builder.branch(start)
+        with self.counting(most):
+            yield stop_unless
+        builder.branch(end)
         builder.position_at_end(end)
 
     def operation(self, node: Node, operands: Sequence[Any]) -> Any:
         builder, op, dtype = self.builder, node.op, node.operands[-1].dtype
+        if op == "quotient":
+            # A division by 0 kills the process. The graph rules it out, but not in the lanes past a staged row's end.
+            zero, one = (self.constant(np.array(number, dtype)) for number in (0, 1))
+            operands = operands[0], builder.select(self._compare("==", dtype, operands[1], zero), one, operands[1])
         if op in _INSTRUCTIONS:
             return getattr(builder, _INSTRUCTIONS[op]["fiub".index(dtype.kind) - (dtype == BOOL)])(*operands)
         if op in _COMPARISONS:

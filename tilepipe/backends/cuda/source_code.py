@@ -156,8 +156,9 @@ class SourceCode(Target):
             yield counter
 
     @contextmanager
-    def repeating(self) -> Iterator[Callable[[str], None]]:
-        with self.block("while (true)"):
+    def repeating(self, most: int) -> Iterator[Callable[[str], None]]:
+        self.line("#pragma unroll 1")
+        with self.counting(most):
             yield self._stop_unless
 
     def _stop_unless(self, condition: str) -> None:

@@ -51,8 +51,8 @@ class Target(ABC):
         """A loop; it gives its counter."""
 
     @abstractmethod
-    def repeating(self) -> AbstractContextManager[Callable[[Any], None]]:
-        """A loop without end; it gives a function that leaves it unless a condition holds for some window."""
+    def repeating(self, most: int) -> AbstractContextManager[Callable[[Any], None]]:
+        """A loop of up to `most` steps; it gives a function that leaves it unless a condition holds for some window."""
 
 
 class Staged(NamedTuple):
@@ -112,7 +112,7 @@ class _Emitter:
         return self._target.operation(node, [] if node.op == "call" else [self._known[each] for each in node.operands])
 
     def _loop(self, node: Node) -> list[Any]:
-        target, scope, count = self._target, node.detail[0], len(node.operands) // 2
+        target, (scope, steps), count = self._target, node.detail, len(node.operands) // 2
         first, following = node.operands[:count], node.operands[count : 2 * count]
         variables = [target.variable(each.dtype, self._known[each]) for each in first]
 
@@ -121,7 +121,7 @@ class _Emitter:
 
         outer = self._known, self._scopes
         self._known, self._scopes = self._known.new_child(), self._scopes | {scope}
-        with self._elements(following, node.detail[1]) if node.op == "fold" else target.repeating() as stop_unless:
+        with self._elements(following, steps) if node.op == "fold" else target.repeating(steps) as stop_unless:
             self._known.update(zip(arguments(scope, first), state(), strict=True))
             if stop_unless is not None:
                 stop_unless(*self.values(node.operands[-1:]))

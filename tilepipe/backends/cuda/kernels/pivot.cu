@@ -40,6 +40,7 @@ struct Slider {
   }
 
   // Walks to the pixel of `rank`. The one lane that meets it writes its place to `answer`.
+  // The walk ends for any pixels: `places` holds each place of the tile once, and `rank` is below `count`.
   __device__ void find(const Job& job, const u32* places, int rank, u32* answer) {
     const bool is_descending = below > rank;
     u32 own[STRIDE_WORDS], words[STRIDE_WORDS];
