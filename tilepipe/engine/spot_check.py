@@ -90,14 +90,14 @@ def compare(samples: Sequence[Sample], steps: Sequence[Step]) -> None:
     for number, step in enumerate(steps):
         if not isinstance(step, ProgramFilter) or step.original is None:
             continue
-        function, positions = step.original.function, step.original.positions
-        windows = [(sample.result, sample.box.ravel()[positions]) for sample in samples if sample.step == number]
-        pairs = [(result, _evaluated(function, window.astype(np.float64)), window) for result, window in windows]
+        function = step.original
+        boxes = [(sample.result, sample.box) for sample in samples if sample.step == number]
+        pairs = [(result, _evaluated(function, box.astype(np.float64)), box) for result, box in boxes]
         differing = [
             (result, exact)
-            for result, exact, window in pairs
+            for result, exact, box in pairs
             if exact is not None and not _is_close(result, exact, 0, step)
-            if not _rounding_explains(result, exact, function, window, step)
+            if not _rounding_explains(result, exact, function, box, step)
         ]
         if not differing:
             continue
@@ -110,22 +110,22 @@ def compare(samples: Sequence[Sample], steps: Sequence[Step]) -> None:
         _log.warning("note: %s", finding)
 
 
-def _evaluated(function: Callable[[NDArray[Any]], Any], window: NDArray[Any]) -> float | None:
+def _evaluated(function: Callable[[NDArray[Any]], Any], box: NDArray[Any]) -> float | None:
     """None if NumPy raises, as it does for the maximum of an empty selection."""
     with contextlib.suppress(ArithmeticError, LookupError, ValueError), warnings.catch_warnings(action="ignore"):
-        return float(np.asarray(function(np.array(window))).item())
+        return float(np.asarray(function(box)).item())
     return None
 
 
 def _rounding_explains(
-    result: float, exact: float, function: Callable[[NDArray[Any]], Any], window: NDArray[Any], step: ProgramFilter
+    result: float, exact: float, function: Callable[[NDArray[Any]], Any], box: NDArray[Any], step: ProgramFilter
 ) -> bool:
     """Whether NumPy's own answer moves as far in the working float, or when the pixels' last places change."""
     random = np.random.default_rng(0)
     for attempt in range(_JITTERS):
         with np.errstate(over="ignore"):
-            factors = 1 + np.finfo(window.dtype).eps * random.integers(-2, 3, window.shape) * (attempt > 0)
-            moved = _evaluated(function, (window * factors).astype(window.dtype))
+            factors = 1 + np.finfo(box.dtype).eps * random.integers(-2, 3, box.shape) * (attempt > 0)
+            moved = _evaluated(function, (box * factors).astype(box.dtype))
         if moved is None or _is_close(result, moved, 0, step) or math.isfinite(moved) != math.isfinite(exact):
             return True
         if math.isfinite(exact) and _is_close(result, exact, 8 * abs(moved - exact), step):

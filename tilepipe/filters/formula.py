@@ -8,7 +8,7 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from tilepipe.errors import RequestError
 from tilepipe.expressions.conversions import cast, computable, saturate, working_float
@@ -73,6 +73,11 @@ class Neighbourhood:
         return arranged if self.given.is_box else arranged[self.given.footprint]
 
     @property
+    def own_position(self) -> int:
+        """The place of the window's own pixel in the z, y, x box, which the footprint need not hold."""
+        return int(np.ravel_multi_index(self.window.before, self.window.shape))
+
+    @property
     def own(self) -> Node:
         return outside_input(0, self.dtype)
 
@@ -106,8 +111,10 @@ class Neighbourhood:
     @cached_property
     def floats(self) -> Elements:
         """All the pixels, in the working float, with NaN for the missing ones."""
-        can_be_nan = self.is_missing(self.own) != FALSE
-        return Elements(pixels(self.positions, self.float_type, can_be_nan), self.window.count)
+        return Elements(self.floats_at(self.positions), self.window.count)
+
+    def floats_at(self, positions: ArrayLike) -> Node:
+        return pixels(positions, self.float_type, self.is_missing(self.own) != FALSE)
 
 
 @dataclass(frozen=True)

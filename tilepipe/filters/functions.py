@@ -4,6 +4,7 @@ import hashlib
 import numbers
 import re
 from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -13,6 +14,7 @@ from tilepipe.errors import RequestError, first_line
 from tilepipe.expressions.graph import Node
 from tilepipe.expressions.operations import pixels
 from tilepipe.filters.arguments import described
+from tilepipe.filters.cuda_tokens import code_hash
 from tilepipe.filters.formula import Definition, Formula, Neighbourhood
 from tilepipe.filters.loading import Script
 from tilepipe.filters.program import Original
@@ -30,7 +32,9 @@ class PythonFunction(Definition):
         self._parameters = _parameters("python", source, function.arguments)
 
     def formula(self, around: Neighbourhood) -> Formula:
-        value, again = (self._function.trace(around.floats.values, around.positions.shape) for _ in range(2))
+        function, spacing = self._function, around.spacing if any(around.spacing) else None
+        given = around.floats.values, around.positions.shape, around.floats_at(around.own_position), spacing
+        value, again = function.trace(*given), function.trace(*given)
         if value != again:
             raise RequestError(
                 f"{self.name} computes something else each time that it is called; one kernel serves all windows, "
@@ -38,7 +42,9 @@ class PythonFunction(Definition):
             )
         # The source does not show what the function imports or reads; its trace does.
         parameters = {**self._parameters, "trace": value.key.hex()}
-        return Formula(value, True, parameters=parameters, original=Original(self._function, around.positions))
+        places = around.positions, around.own_position
+        original = Original(partial(function, spacing=spacing), *places, "spacing" in function.wanted)
+        return Formula(value, True, parameters=parameters, original=original)
 
 
 class CudaCall(NamedTuple):
@@ -64,8 +70,9 @@ class CudaFunction(Definition):
         if function.encode() not in re.findall(rb"\w+", text):
             raise RequestError(f"{path} has no function {function!r}")
         constants = tuple(sorted((name, as_number(name, value)) for name, value in arguments.items()))
-        self._call = str(path), text.decode("utf-8-sig", errors="replace"), function, constants
-        self._parameters = _parameters("cuda", text, arguments)
+        code = text.decode("utf-8-sig", errors="replace")
+        self._call = str(path), code, function, constants
+        self._parameters = {**_parameters("cuda", text, arguments), "trace": code_hash(code)}
 
     def formula(self, around: Neighbourhood) -> Formula:
         box = pixels(np.arange(np.prod(around.window.shape)), around.floats.values.dtype, True)

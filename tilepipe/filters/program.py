@@ -44,10 +44,16 @@ def _unpacked(shape: Shape, source_type: DType, packed: bytes) -> Program:
 
 @dataclass(frozen=True, eq=False)
 class Original:
-    """The function that was traced, and the places in the window's box of the values that it takes."""
+    """The function that was traced, and the places in the window's box of its values and of its center."""
 
-    function: Callable[[NDArray[Any]], Any]
+    function: Callable[[NDArray[Any], Any], Any]
     positions: NDArray[Any]
+    center: int
+    takes_spacing: bool
+
+    def __call__(self, box: NDArray[Any]) -> Any:
+        """Its result for the pixels of a window's whole box."""
+        return self.function(box.ravel()[self.positions.ravel()].reshape(self.positions.shape), box.flat[self.center])
 
     def __reduce__(self) -> tuple[Any, ...]:
         """It stays with the client: workers get None."""
@@ -76,6 +82,10 @@ class ProgramFilter:
     @property
     def needs_cuda(self) -> bool:
         return self.parameters.get("language") == "cuda"
+
+    @property
+    def takes_spacing(self) -> bool:
+        return self.original is not None and self.original.takes_spacing
 
     def to_json(self) -> dict[str, Any]:
         return {

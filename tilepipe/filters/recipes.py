@@ -5,7 +5,7 @@ import io
 import math
 import os
 import zlib
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -26,16 +26,13 @@ Function = str | os.PathLike[str] | Callable[..., Any]
 class Recipe:
     def __init__(self, specs: StepSpec | Sequence[StepSpec]) -> None:
         self.specs = [specs] if isinstance(specs, Mapping) else specs
-        self._parsed: dict[tuple[np.dtype[Any], str], tuple[Step, ...]] = {}
+        self._parsed: dict[Hashable, list[Step]] = {}
 
     def steps(
         self, dtype: np.dtype[Any], missing: MissingPolicy, spacing: PixelSizes = (None, None, None)
     ) -> tuple[Step, ...]:
         """`spacing` is the pixels' size in z, y and x."""
-        key = dtype, repr(missing)  # NaN equals nothing
-        if key not in self._parsed:
-            self._parsed[key] = parse_steps(self.specs, dtype, missing, spacing)
-        return self._parsed[key]
+        return parse_steps(self.specs, dtype, missing, spacing, self._parsed)
 
     @cached_property
     def stored(self) -> list[dict[str, Any]]:

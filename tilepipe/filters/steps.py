@@ -2,7 +2,7 @@
 
 import math
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,6 +14,7 @@ from tilepipe.filters.chain import Step, pixels_after
 from tilepipe.filters.converting import rank_steps
 from tilepipe.filters.formula import Neighbourhood, PixelSizes, WindowOptions, make_program_filter
 from tilepipe.filters.missing import MissingPolicy
+from tilepipe.filters.program import ProgramFilter
 from tilepipe.filters.rank import check_even
 from tilepipe.geometry.edges import CONSTANT_MODES, parse_mode
 from tilepipe.geometry.pixels import as_number, parse_type, require_pixel
@@ -40,17 +41,24 @@ def parse_steps(
     dtype: np.dtype[Any],
     missing: MissingPolicy | None = None,
     spacing: PixelSizes = (1.0, 1.0, 1.0),
+    known: dict[Hashable, list[Step]] | None = None,
 ) -> tuple[Step, ...]:
     """`dtype` and `missing` describe the pixels that the first step gets, and `spacing` their size in z, y and x.
 
-    The defaults serve to check steps that have no image yet.
+    The defaults serve to check steps that have no image yet. `known` keeps what was parsed of these `specs`.
     """
     listed = [specs] if isinstance(specs, Mapping) else specs
     if not isinstance(listed, Sequence) or not listed or not all(isinstance(spec, Mapping) for spec in listed):
         raise RequestError(f"steps {specs!r} must be a list of mappings, like [{{'filter': 'median', 'size': 15}}]")
     steps: list[Step] = []
-    for spec in listed:
-        steps += _parse_step(spec, *pixels_after(steps, dtype, missing or MissingPolicy()), spacing)
+    known = {} if known is None else known
+    for number, spec in enumerate(listed):
+        pixels = pixels_after(steps, dtype, missing or MissingPolicy())
+        key = number, repr(pixels)  # NaN equals nothing
+        parsed = known.get(key) or known.get((key, spacing)) or _parse_step(spec, *pixels, spacing)
+        takes_spacing = isinstance(parsed[0], ProgramFilter) and parsed[0].takes_spacing
+        known[(key, spacing) if takes_spacing else key] = parsed
+        steps += parsed
     if len({step.mode == "wrap" for step in steps}) > 1:
         raise RequestError("mode 'wrap' must apply to every step of a chain or to none")
     return tuple(steps)

@@ -153,11 +153,11 @@ def _bell(sigma: float) -> NDArray[Any]:
 
 def _called(step: Any, seen: Seen) -> Value:
     """The function itself, in float64 and in the working float. Their difference shows what rounding can do to it."""
-    window = np.where(seen.present, seen.values.astype(seen.float_type), np.nan).reshape(step.original.positions.shape)
+    original, box = step.original, np.full(math.prod(step.window.shape), np.nan, seen.float_type)
+    box[original.center] = seen.own if seen.is_own_present else np.nan
+    box[original.positions.ravel()] = np.where(seen.present, seen.values.astype(seen.float_type), np.nan)
     with contextlib.suppress(ArithmeticError, LookupError, ValueError):
-        wide, narrow = (
-            np.asarray(step.original.function(window.astype(each))).item() for each in (float, window.dtype)
-        )
+        wide, narrow = (np.asarray(original(box.astype(each))).item() for each in (float, box.dtype))
         if not isinstance(wide, float) and wide == narrow:
             return Value(wide, 0)
         if math.isfinite(wide) and math.isfinite(narrow):

@@ -82,7 +82,8 @@ def _write_call(code: SourceCode, call: CudaCall, dtype: DType) -> None:
     window = call.window
     footprint = np.ones(1, bool) if window.is_box else window.footprint.ravel()
     code.line(f"using Pixel = {c_type(dtype)};")
-    for name, value in zip(("DEPTH", "HEIGHT", "WIDTH", "SIZE"), (*window.shape, window.count), strict=True):
+    names = "DEPTH", "HEIGHT", "WIDTH", "SIZE", "OWN_Z", "OWN_Y", "OWN_X"
+    for name, value in zip(names, (*window.shape, window.count, *window.before), strict=True):
         code.line(f"constexpr int WINDOW_{name} = {value};")
     code.line(f"constexpr bool IS_BOX = {str(window.is_box).lower()};")
     code.line(table_definition("FOOTPRINT", footprint))

@@ -18,6 +18,8 @@ from tilepipe.filters.tracing.namespace import XP
 from tilepipe.filters.tracing.refusals import Untraceable, recording_refusals
 from tilepipe.geometry.regions import Shape
 
+Spacing = tuple[float | None, ...] | None
+
 
 @dataclass(frozen=True, eq=False)
 class WindowFunction:
@@ -28,15 +30,16 @@ class WindowFunction:
     arguments: Mapping[str, Any]
     surroundings: Callable[[], AbstractContextManager[None]] = nullcontext
 
-    def __call__(self, window: Any) -> Any:
+    def __call__(self, window: Any, center: Any, spacing: Spacing) -> Any:
         """On a real window, by NumPy."""
-        return self._call(self.function, window, np)
+        return self._call(self.function, window, xp=np, center=center, spacing=spacing)
 
-    def trace(self, pixels: Node, shape: Shape) -> Node:
+    def trace(self, pixels: Node, shape: Shape, center: Node, spacing: Spacing) -> Node:
         """The function's result, for a window of `shape` whose values are `pixels`."""
+        window, own = Traced.of(pixels, shape), Traced.of(center)
         try:
             with np.errstate(all="ignore"), recording_refusals() as refusals:
-                returned = self._call(self._copy, Traced.of(pixels, shape), XP)
+                returned = self._call(self._copy, window, xp=XP, center=own, spacing=spacing)
                 result = None if returned is None or isinstance(returned, str) else as_traced(returned)
             for hidden in filter(_users_frames, refusals):
                 raise hidden
@@ -49,11 +52,11 @@ class WindowFunction:
             raise RequestError(f"{self.name} returns {given}; it must return one number, such as window.mean()")
         return result.node
 
-    def _call(self, function: Callable[..., Any], window: Any, namespace: Any) -> Any:
+    def _call(self, function: Callable[..., Any], window: Any, **offered: Any) -> Any:
         # Copies, since the function is called several times and may work in place.
         arguments = {name: each.copy() if type(each) is np.ndarray else each for name, each in self.arguments.items()}
         with self.surroundings():
-            return function(window, **arguments, **({"xp": namespace} if self._takes_xp else {}))
+            return function(window, **arguments, **{name: offered[name] for name in self.wanted})
 
     @cached_property
     def _copy(self) -> Any:
@@ -61,20 +64,27 @@ class WindowFunction:
         return with_stand_ins(self.function)
 
     @cached_property
-    def _takes_xp(self) -> bool:
+    def wanted(self) -> tuple[str, ...]:
+        """Which of `xp`, `center` and `spacing` it is to be given."""
         try:
             signature = inspect.signature(self.function)
         except (TypeError, ValueError):
-            return False
-        takes_xp = "xp" in signature.parameters
+            return ()
+        unfilled = [
+            each.name
+            for each in list(signature.parameters.values())[1:]
+            if each.default is each.empty and each.kind in (each.POSITIONAL_OR_KEYWORD, each.KEYWORD_ONLY)
+            if each.name in ("center", "spacing") and each.name not in self.arguments
+        ]
+        wanted = ("xp", *unfilled) if "xp" in signature.parameters else tuple(unfilled)
         try:
-            signature.bind(None, **self.arguments, **({"xp": None} if takes_xp else {}))
+            signature.bind(None, **self.arguments, **dict.fromkeys(wanted))
         except TypeError as error:
             raise RequestError(
                 f"{self.name}{signature} cannot be called with a window and the arguments given: {error}; "
-                "each parameter but the window and xp comes from --arg NAME=VALUE"
+                "each parameter but the window, xp, center and spacing comes from --arg NAME=VALUE"
             ) from None
-        return takes_xp
+        return wanted
 
 
 def _users_frames(error: BaseException) -> list[traceback.FrameSummary]:

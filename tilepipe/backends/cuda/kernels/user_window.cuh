@@ -25,6 +25,8 @@ class Window {
     return at(position / (height * width), position / width % height, position % width);
   }
 
+  __device__ Pixel center() const { return at(WINDOW_OWN_Z, WINDOW_OWN_Y, WINDOW_OWN_X); }
+
  private:
   const Pixel* corner_;
 
