@@ -7,11 +7,11 @@ steps:
   # Hot pixels first, so that the later steps do not smear them.
   - filter: despike
     size: 3
-    threshold: 500
+    threshold: 500  # in stored values; this suits 16-bit counts
   - filter: median
     size: [3, 5, 5]  # z, y, x
+  # It gives floats. If all your stacks are uint16, adding `dtype: uint16` here halves the output.
   - filter: gaussian
     sigma: 1
-    dtype: uint16
 storage:
   layout: ome

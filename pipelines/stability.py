@@ -5,6 +5,7 @@ tilepipe filter pipelines/stability.py:stability heights.tif stability.zarr --si
 
 
 def stability(window, xp):
-    height, width = window.shape
-    is_top = xp.array(window == xp.max(window), dtype=float)
-    return xp.sum(is_top) / (height * width)
+    is_missing = xp.isnan(window)
+    heights = xp.where(is_missing, -xp.inf, window)
+    is_top = xp.array(heights == xp.max(heights), dtype=float)
+    return xp.sum(is_top) / xp.count_nonzero(~is_missing)

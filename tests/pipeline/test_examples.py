@@ -26,14 +26,16 @@ def despiked(image, size, threshold, **options):
     return np.where(abs(image.astype(float) - middle) > threshold, middle, image)
 
 
-def test_microscopy(tmp_path, placement):
+@pytest.mark.parametrize("is_in_counts", [True, False])
+def test_microscopy(is_in_counts, tmp_path, placement):
     stack = noise((4, 2, 20, 30)) // 32
+    stack = stack if is_in_counts else stack.astype("f4") / 2048
     write_settled(tmp_path / "stacks" / "cells.ome.tif", stack, metadata={"axes": "ZCYX"})
     report = tilepipe.run_pipeline(shutil.copy(EXAMPLES / "microscopy.yaml", tmp_path), **placement)
     smooth = oracle.rank_filter(despiked(stack, (1, 1, 3, 3), 500), (3, 1, 5, 5))
     expected = ndimage.gaussian_filter(smooth.astype(float), (0, 0, 1, 1)).swapaxes(0, 1)
     result = main_array(tmp_path / "denoised" / "cells.ome.zarr")[...]
-    assert (result.dtype, abs(result - expected).max() < 0.501) == ("u2", True)
+    np.testing.assert_allclose(result, expected, 1e-6)
     assert tilepipe.verify(report["files"][0]["output"], samples=5)["status"] == "verified"
 
 

@@ -93,6 +93,14 @@ def test_a_cuda_function_agrees_with_numpy(footprint):
 
 
 @pytest.mark.gpu
+def test_a_cuda_function_has_its_own_pixel_outside_the_footprint():
+    image, footprint = noise((40, 150), "u1"), np.array([[0, 1, 1, 1], [1, 1, 0, 1]], bool)
+    result = window_filter(image, DARKER, footprint=footprint, anchor="corner", margin=0)
+    windows = oracle.windows_of(image, None, footprint, "reflect", 0, 0, "corner")[0][..., footprint]
+    np.testing.assert_allclose(result, np.mean(windows < image[..., None], axis=-1), 1e-6)
+
+
+@pytest.mark.gpu
 def test_a_cupy_array_stays_on_its_device():
     import cupy
 

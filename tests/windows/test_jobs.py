@@ -1,7 +1,6 @@
 """Window filters from file to file."""
 
 import json
-import runpy
 import shutil
 
 import numpy as np
@@ -73,24 +72,6 @@ def test_a_chain_changes_type_and_nodata_at_each_step(mode, filtered, write_tiff
     marker = zarr.open_array(tmp_path / "out.zarr").attrs["nodata"]
     assert (result.dtype, marker) == (np.int64, -(2**63))
     np.testing.assert_array_equal(np.where(result == marker, np.nan, result), expected)
-
-
-@pytest.mark.parametrize(
-    ("name", "size", "options"),
-    [
-        ("terrain.py:slope", 3, {"cell": 30}),
-        ("terrain.py:position", 7, {}),
-        ("terrain.py:ruggedness", 5, {}),
-        ("robust.py:hampel", 3, {"sigmas": 2}),
-        ("robust.py:bilateral", 5, {"contrast": 9000}),
-    ],
-)
-def test_the_examples(name, size, options, filtered, write_tiff):
-    image, reference = noise((20, 30)), f"{EXAMPLES / name}"
-    result = filtered(write_tiff(image), {"filter": reference, "size": size, "args": options}, tile=16)
-    path, function = reference.split(":")
-    expected = oracle.window_by_window(image, runpy.run_path(path)[function], size, **options)
-    np.testing.assert_allclose(result, expected, 1e-5, 1e-5)
 
 
 def test_a_job_is_known_by_its_function_and_arguments_but_not_their_path(small_tiff, tmp_path):
