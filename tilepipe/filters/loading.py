@@ -35,9 +35,12 @@ class Script:
         others = set(sys.modules)
         sys.modules.update({name: module for name, module in self._modules.items() if name not in others})
         sys.path.insert(0, str(self._folder))
+        # Python knows stale bytecode by a file's size and second, and so misses a quick change of one digit.
+        writes_none, sys.dont_write_bytecode = sys.dont_write_bytecode, True
         try:
             yield
         finally:
+            sys.dont_write_bytecode = writes_none
             sys.path.remove(str(self._folder))
             for name in set(sys.modules) - others:
                 if name in self._modules or self._is_neighbour(name):

@@ -1,9 +1,13 @@
-"""Tells whether a function would still trace as it did, so that a repeated call need not trace it again."""
+"""Tells whether a function would still trace as it did, so that a repeated call need not trace it again.
+
+It knows a short list of kinds of value. Anything else, be it a dict, an object, a class or a module, is unknown.
+"""
 
 import builtins
 import dis
+import math
 import types
-from collections.abc import Callable, Hashable
+from collections.abc import Hashable
 from functools import lru_cache
 from typing import Any
 
@@ -13,13 +17,21 @@ from tilepipe.filters.tracing.copies import code_objects, is_library, names_used
 from tilepipe.filters.tracing.namespace import NUMPY_NAMES
 
 _PLAIN_TYPES = frozenset({bool, int, float, str, type(None)})
-_FIXED_TYPES = frozenset({np.ufunc, type(np.mean)})
-_PURE_MODULES = ("numpy", "math")
+_FUNCTION_TYPES = frozenset({np.ufunc, type(np.mean)})
+_NUMPY, _MATH = vars(np), vars(math)
+# Other ufuncs may wrap a Python function, as those of `frompyfunc` do.
+_PURE_FUNCTIONS = frozenset(
+    each for each in (*_NUMPY.values(), *vars(np.linalg).values()) if type(each) in _FUNCTION_TYPES
+)
 _PURE_NAMES = frozenset(
     {"dtype", "finfo", "mgrid", "ogrid", "ndindex", "float", "int", "len", "range", "enumerate", "zip", "reversed"}
-    | {"list", "tuple", "slice", "sorted", "map", "isinstance"}
+    | {"list", "tuple", "slice", "sorted", "map", "isinstance", "ValueError"}
 )
+_CHANGING_STEPS = frozenset({"IMPORT_NAME", "STORE_GLOBAL", "DELETE_GLOBAL"})
 _MOST_BYTES = 2**16
+
+# By id: the number of each mutable value in the order met, and the value, which must live on to keep its id.
+_Seen = dict[int, tuple[int, Any]]
 
 
 class _Unknown(Exception):
@@ -29,53 +41,63 @@ class _Unknown(Exception):
 def state_of(*values: Any) -> Hashable | None:
     """All that `values` hold and, if they are functions, can read. None if some of that could change unseen."""
     try:
-        return tuple(_state(values, set()))
-    except (_Unknown, ValueError):  # an empty cell raises the second
+        return tuple(_state(values, {}))
+    except (_Unknown, ValueError, RecursionError):  # an empty cell raises the second
         return None
 
 
-def _state(value: Any, seen: set[Callable[..., Any]]) -> Any:
+def _state(value: Any, seen: _Seen) -> Any:
     kind = type(value)
-    if kind in _PLAIN_TYPES:
-        return repr(value)  # equality would take -0.0 for 0.0, and 1 for 1.0
+    if kind is list or kind is np.ndarray or kind is types.FunctionType:
+        if id(value) in seen:
+            return seen[id(value)][0]
+        seen[id(value)] = len(seen), value
     if kind is tuple or kind is list:
+        # Equality would take -0.0 for 0.0, and 1 for 1.0.
         return kind, *[repr(each) if type(each) in _PLAIN_TYPES else _state(each, seen) for each in value]
     if kind is types.FunctionType and not is_library(value.__code__.co_filename):
         return _function_state(value, seen)
-    if kind in _FIXED_TYPES or (kind is types.ModuleType and value.__name__ in _PURE_MODULES):
+    if value is np or value is math or (kind in _FUNCTION_TYPES and value in _PURE_FUNCTIONS):
         return value
     if (kind is np.ndarray or isinstance(value, np.generic)) and value.dtype.kind in "biuf":  # noqa: SIM102
         if value.nbytes <= _MOST_BYTES:
-            return kind, value.dtype, value.shape, value.tobytes()
+            return kind, value.dtype, value.shape, value.strides, value.tobytes()
     raise _Unknown
 
 
-def _function_state(function: Any, seen: set[Callable[..., Any]]) -> Any:
-    if function in seen:
-        return function.__code__
-    if vars(function):
+def _function_state(function: Any, seen: _Seen) -> Any:
+    names, members = _names(function.__code__)
+    if vars(function) or members != _members(names):
         raise _Unknown
-    seen.add(function)
-    scope, names = function.__globals__, _names(function.__code__)
-    read = [scope.get(name) for name in names]
-    read += [cell.cell_contents for cell in function.__closure__ or ()]
-    read += function.__defaults__, function.__kwdefaults__ and list(function.__kwdefaults__.items())
-    return function.__code__, _state(read, seen)
+    closure, keywords = function.__closure__ or (), function.__kwdefaults__
+    read = *map(function.__globals__.get, names), *[cell.cell_contents for cell in closure], function.__defaults__
+    return function.__code__, members, _state((*read, *keywords.items()) if keywords else read, seen)
 
 
 @lru_cache(maxsize=256)
-def _names(code: types.CodeType) -> tuple[str, ...]:
+def _names(code: types.CodeType) -> tuple[tuple[str, ...], tuple[Any, ...]]:
+    """Those of globals and attributes, and what NumPy and `math` had under them when they were found pure."""
     names = tuple(dict.fromkeys(names_used(code)))
     steps = (step.opname for each in code_objects(code) for step in dis.get_instructions(each))
-    if not all(map(_is_pure, names)) or {"IMPORT_NAME", "STORE_GLOBAL"}.intersection(steps):
+    if not all(map(_is_pure, names)) or _CHANGING_STEPS.intersection(steps):
         raise _Unknown
-    return names
+    return names, _members(names)
+
+
+def _members(names: tuple[str, ...]) -> tuple[Any, ...]:
+    return *map(_NUMPY.get, names), *map(_MATH.get, names)
 
 
 def _is_pure(name: str) -> bool:
     """Whether what NumPy or Python has under `name`, if anything, is known to read nothing but its arguments."""
+    # These lead to namespaces, where a global is found by a text and not by its name.
+    if name.startswith("__") or name.endswith("_frame"):
+        return False
+    if type(_MATH.get(name)) not in (*_PLAIN_TYPES, types.BuiltinFunctionType):
+        return False
     if name in _PURE_NAMES or name in NUMPY_NAMES:
         return True
-    if name in vars(np) or name in np.__all__:
-        return type(vars(np).get(name)) in _FIXED_TYPES | _PLAIN_TYPES
+    if name in _NUMPY or name in np.__all__:
+        kind = type(_NUMPY.get(name, np))
+        return kind in _PLAIN_TYPES or (kind in _FUNCTION_TYPES and _NUMPY[name] in _PURE_FUNCTIONS)
     return name not in vars(builtins)
