@@ -11,7 +11,9 @@ from tilepipe.arrays.request import Arguments, ArrayRequest, make_request
 from tilepipe.backends.choice import BACKENDS
 from tilepipe.errors import RequestError, require_choice
 
-Sizes = int | Sequence[int]
+# Only a DataArray's dimensions have names.
+Sizes = int | Sequence[int] | Mapping[Any, int]
+Axes = int | str | Sequence[int | str]
 
 
 def median_filter(
@@ -23,7 +25,7 @@ def median_filter(
     cval: float = 0,
     origin: Sizes = 0,
     *,
-    axes: Sizes | None = None,
+    axes: Axes | None = None,
     nodata: float | None = None,
     holes: str = "keep",
     even: str = "upper",
@@ -33,7 +35,8 @@ def median_filter(
     """The exact median of every window, as `scipy.ndimage.median_filter` defines it.
 
     A NumPy array gives a NumPy array, a CuPy array stays on its device and on the current stream, and a Dask array
-    gives a lazy Dask array with the same chunks. Beyond SciPy's arguments:
+    gives a lazy Dask array with the same chunks. A DataArray gives a DataArray; its nodata value is honoured, and
+    `size`, `origin` and `axes` may name its dimensions. Beyond SciPy's arguments:
 
     - `footprint` may also be "disk", the ellipse that fits `size`; and `mode` may be "interior", which gives `cval`
       wherever the window leaves the image.
@@ -57,7 +60,7 @@ def rank_filter(
     cval: float = 0,
     origin: Sizes = 0,
     *,
-    axes: Sizes | None = None,
+    axes: Axes | None = None,
     nodata: float | None = None,
     holes: str = "keep",
     even: str = "upper",
@@ -83,7 +86,7 @@ def percentile_filter(
     cval: float = 0,
     origin: Sizes = 0,
     *,
-    axes: Sizes | None = None,
+    axes: Axes | None = None,
     nodata: float | None = None,
     holes: str = "keep",
     even: str = "upper",
@@ -106,7 +109,7 @@ def window_filter(
     cval: float = 0,
     origin: Sizes = 0,
     *,
-    axes: Sizes | None = None,
+    axes: Axes | None = None,
     nodata: float | None = None,
     holes: str = "keep",
     even: str = "upper",
@@ -120,7 +123,8 @@ def window_filter(
     `function` is a built-in filter's name, "file.py:function", "file.cu:function", or a function that takes a window
     and returns a number. It is traced into a kernel, so it must use NumPy's operations and cannot branch on a pixel.
     It sees the window as float32, or as float64 for wider types, with NaN for missing pixels. Under a footprint that
-    is no box it gets the selected values, flat. A parameter named `xp` is given an array namespace.
+    is no box it gets the selected values, flat. A parameter named `xp` is given an array namespace. With no default,
+    `center` is given the window's own pixel, and `spacing` the steps of a DataArray's coordinates, or None.
 
     The function's other parameters are given as keywords, or in `args` if their names are taken. With an `output`
     type, results are rounded and saturated.
@@ -141,13 +145,47 @@ def _is_array(output: Any) -> bool:
 
 def _filter(array: Any, arguments: Arguments, output: Any, backend: object) -> Any:
     backend = require_choice("backend", backend, BACKENDS)
-    is_lazy = "dask.array" in sys.modules and isinstance(array, sys.modules["dask.array"].Array)
+    if type(array) is not np.ndarray and not is_cupy(array):
+        if _is_instance(array, "xarray", "DataArray", "Dataset", "DataTree"):
+            return _filter_labelled(array, arguments, output, backend)
+        array = _as_array(array)
+    return _filtered(array, make_request(array.shape, array.dtype, arguments), output, backend)
+
+
+def _is_instance(value: object, module: str, *classes: str) -> bool:
+    """Imports nothing."""
+    return module in sys.modules and isinstance(
+        value, tuple(getattr(sys.modules[module], name, ()) for name in classes)
+    )
+
+
+def _as_array(array: Any) -> Any:
     if isinstance(array, np.ma.MaskedArray):
         raise RequestError("a masked array's mask would be ignored; pass array.filled(value) and nodata=value")
-    if not is_lazy and not is_cupy(array):
-        array = np.asarray(array)
-    request = make_request(array.shape, array.dtype, arguments)
+    return array if is_cupy(array) or _is_instance(array, "dask.array", "Array") else np.asarray(array)
 
+
+def _filter_labelled(array: Any, arguments: Arguments, output: Any, backend: str) -> Any:
+    from tilepipe.arrays import labels
+
+    if not _is_instance(array, "xarray", "DataArray"):
+        raise RequestError(f"a {type(array).__name__} holds several arrays; pass one, as in dataset['height']")
+    is_labelled = _is_instance(output, "xarray", "DataArray")
+    if is_labelled and (output.dims != array.dims or output.chunks is not None):
+        raise RequestError("an output DataArray must be in memory, and have the input's dimensions in their order")
+    values, arguments = labels.unlabelled(array, arguments)
+    values, target = _as_array(values), output.load().data if is_labelled else output
+    request = make_request(values.shape, values.dtype, arguments)
+    dtype = None if output is None else _output_type(output.dtype if _is_array(output) else output)
+    nodata = labels.result_nodata(request, dtype)
+    filtered = _filtered(values, request, target, backend)
+    result = output if is_labelled else array.copy(deep=False, data=filtered)
+    labels.label(result, array, request, nodata)
+    return result
+
+
+def _filtered(array: Any, request: ArrayRequest, output: Any, backend: str) -> Any:
+    is_lazy = not isinstance(array, np.ndarray) and not is_cupy(array)
     target = output if _is_array(output) else None
     if target is not None and (is_lazy or is_cupy(target) != is_cupy(array) or target.shape != array.shape):
         raise RequestError("output must be a type, or for NumPy and CuPy input an array of the same kind and shape")

@@ -2,7 +2,7 @@
 
 import math
 import warnings
-from collections.abc import Hashable
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -13,7 +13,7 @@ from tilepipe.errors import RequestError
 from tilepipe.filters.catalogue import BUILT_IN, define, is_rank_filter, parameter_of
 from tilepipe.filters.chain import Pass, Step, pixels_after, plan_passes
 from tilepipe.filters.converting import rank_steps
-from tilepipe.filters.formula import Neighbourhood, WindowOptions, make_program_filter
+from tilepipe.filters.formula import Neighbourhood, PixelSizes, WindowOptions, make_program_filter
 from tilepipe.filters.missing import MissingPolicy, make_missing_policy
 from tilepipe.filters.rank import check_even
 from tilepipe.filters.tracing.state import state_of
@@ -48,6 +48,7 @@ class Arguments(NamedTuple):
     holes: object = "keep"
     even: object = "upper"
     dtype: object = None
+    spacing: PixelSizes | None = None  # along `axes`
 
 
 @dataclass
@@ -95,7 +96,8 @@ def make_request(shape: Shape, dtype: np.dtype[Any], arguments: Arguments) -> Ar
         return _checked_request(shape, dtype, arguments)
     key = shape, dtype, state
     request = _remembered.get(key)
-    if request is None:
+    # The check calls the function that was traced, whose globals may no longer be those of this one.
+    if request is None or request.awaits_check:
         if len(_remembered) >= _MOST_REMEMBERED:
             _remembered.clear()
         request = _remembered[key] = _checked_request(shape, dtype, arguments)
@@ -108,12 +110,14 @@ def _names_file(arguments: Arguments) -> bool:
 
 
 def _checked_request(shape: Shape, dtype: np.dtype[Any], arguments: Arguments) -> ArrayRequest:
-    function, parameters, size, footprint, origin, anchor, mode, cval, axes, nodata, holes, even, output = arguments
+    function, parameters, size, footprint, origin, anchor, mode, cval, axes, nodata, holes, even, output, _ = arguments
+    if isinstance(size, Mapping) or isinstance(origin, Mapping):
+        raise RequestError("only a DataArray has dimensions to name; give sizes and origins in the order of the axes")
     if any(map(math.isnan, shape)):
         raise RequestError("the array's chunk sizes are unknown; call its compute_chunk_sizes() first")
     native, wanted = native_type(dtype), None if output is None else parse_type("output", output)
     missing = make_missing_policy(native, nodata, holes)
-    filtered = _checked_axes(axes, len(shape))
+    filtered = checked_axes(axes, len(shape))
     if size is not None and not isinstance(footprint, str | None):
         warnings.warn("ignoring size because footprint is set", UserWarning, stacklevel=5)  # as SciPy does
         size = None
@@ -124,9 +128,8 @@ def _checked_request(shape: Shape, dtype: np.dtype[Any], arguments: Arguments) -
     still = sorted(set(range(len(shape))) - set(moving), key=lambda axis: (shape[axis] < _SHORT_AXIS, -axis))
     spatial = sorted(moving + still[: max(0, 2 - len(moving))])
     zyx = (None,) * (3 - len(spatial)) + tuple(spatial)
-    around = Neighbourhood(
-        window, [filtered.index(axis) if axis in filtered else None for axis in zyx], native, missing
-    )
+    places = [filtered.index(axis) if axis in filtered else None for axis in zyx]
+    around = Neighbourhood(window, places, native, missing, arguments.spacing or ())
     image = missing, WindowAxes(len(shape), zyx), native, shape
     if definition is not None:
         check_even(even, definition.name)
@@ -138,7 +141,7 @@ def _checked_request(shape: Shape, dtype: np.dtype[Any], arguments: Arguments) -
     return ArrayRequest(step, *image, conversion=ArrayRequest(converting[0], *image) if converting else None)
 
 
-def _checked_axes(axes: object, ndim: int) -> Shape:
+def checked_axes(axes: object, ndim: int) -> Shape:
     listed = tuple(range(ndim)) if axes is None else whole_numbers("axes", axes)
     if not all(-ndim <= axis < ndim for axis in listed) or len({axis % ndim for axis in listed}) < len(listed):
         raise RequestError(f"axes {axes!r} must be different axes of an array that has {ndim}")

@@ -68,15 +68,16 @@ def ground_sizes(place: Georeference, rows: int, columns: int, *, says_degrees: 
     sizes, wkt = (math.hypot(b, e), math.hypot(a, d)), (place.wkt or "").upper()
     if not all(0 < size < math.inf for size in sizes):
         return None, None
-    if wkt:
-        is_angular = not re.search(r"PROJCR?S\[", wkt) and bool(_ELLIPSOID.search(wkt))
-    else:
-        mapping = (place.grid_mapping or {}).get("grid_mapping_name")
-        is_angular = str(mapping).endswith("latitude_longitude") if mapping else says_degrees
-        fits_the_globe = all(abs(x) <= 361 and abs(y) <= 91 for x, y in corners)
-        if not is_angular and fits_the_globe and max(sizes) < _LIKELY_DEGREES:
-            return None, None
-    return _in_meters(place.transform, [y for _, y in corners], wkt) if is_angular else sizes
+    if is_geographic(place) or (says_degrees and not wkt):
+        return _in_meters(place.transform, [y for _, y in corners], wkt)
+    fits_the_globe = all(abs(x) <= 361 and abs(y) <= 91 for x, y in corners)
+    return (None, None) if not wkt and fits_the_globe and max(sizes) < _LIKELY_DEGREES else sizes
+
+
+def is_geographic(place: Georeference) -> bool:
+    if wkt := (place.wkt or "").upper():
+        return not re.search(r"PROJCR?S\[", wkt) and bool(_ELLIPSOID.search(wkt))
+    return str((place.grid_mapping or {}).get("grid_mapping_name")).endswith("latitude_longitude")
 
 
 def _in_meters(transform: Affine, latitudes: Sequence[float], wkt: str) -> Sizes:

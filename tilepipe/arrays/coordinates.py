@@ -1,0 +1,89 @@
+"""The size of a DataArray's pixels, by its coordinates."""
+
+import re
+from collections.abc import Hashable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from tilepipe.filters.formula import PixelSizes
+from tilepipe.geometry.axis_names import role_of
+from tilepipe.io.metadata import Georeference, Spacing
+from tilepipe.io.pixel_size import ground_sizes, in_one_unit, is_geographic
+from tilepipe.io.units import unit_name
+
+# Of a step: how far a coordinate may lie from an even line.
+_TOLERANCE = 1e-3
+# What CF's `axis`, `standard_name` or `units` say of a coordinate that is y or x.
+_CF_ROLES = {
+    "y": r"y|(grid_)?latitude|projection_y_\w+|degrees?_?n(orth)?",
+    "x": r"x|(grid_)?longitude|projection_x_\w+|degrees?_?e(ast)?",
+}
+
+
+def spacing_of(array: Any, dimensions: Sequence[Hashable]) -> PixelSizes:
+    """In one unit, which for degrees on a map is metres. None along a dimension that is not evenly spaced."""
+    lines = {name: _line(array, name) for name in array.dims}
+    steps = {name: line and (line.step, line.unit) for name, line in lines.items()}
+    on_map = {role: name for name in array.dims if (role := _role(array, name)) in ("y", "x")}
+    mapping = _grid_mapping(array)
+    place = Georeference(mapping.get("crs_wkt") or mapping.get("spatial_ref"), grid_mapping=mapping)
+    if is_geographic(place) or any(_is_in_degrees(array, name) for name in on_map.values()):
+        # A dimension with no unit may be one of the angles, under a name that does not tell.
+        steps = {name: step if step and step[1] else None for name, step in steps.items()}
+        steps |= dict.fromkeys(on_map.values())
+        if (y := lines.get(on_map.get("y"))) and (x := lines.get(on_map.get("x"))):
+            transform = x.step, 0, x.origin - x.step / 2, 0, y.step, y.origin - y.step / 2
+            place = Georeference(place.wkt if is_geographic(place) else None, transform=transform)
+            sizes = ground_sizes(place, array.sizes[on_map["y"]], array.sizes[on_map["x"]], says_degrees=True)
+            steps |= {on_map[role]: (size, "meter") for role, size in zip("yx", sizes, strict=True) if size}
+    elif mapping:
+        for name in on_map.values():
+            # Heights are not given in kilometres, and a satellite's angles are no lengths.
+            if (step := steps[name]) and step[1] in ("kilometer", "rad", "radian", "radians"):
+                steps[name] = (1000 * step[0], "meter") if step[1] == "kilometer" else None
+    # The last decides the unit, and that should be x whatever the order.
+    order = sorted(dimensions, key=lambda name: (name == on_map.get("x"), name == on_map.get("y")))
+    found = dict(zip(order, in_one_unit([steps[name] for name in order]), strict=True))
+    return tuple(found[name] for name in dimensions)
+
+
+def _line(array: Any, name: Hashable) -> Spacing | None:
+    if name not in array.coords or (coordinate := array.coords[name]).dims != (name,):
+        return None
+    if coordinate.dtype.kind not in "iuf" or coordinate.size < 2 or coordinate.chunks is not None:
+        return None
+    stored = coordinate.to_numpy()
+    values = stored.astype(float)
+    step = float(values[-1] - values[0]) / (len(values) - 1)
+    rounding = 2 * float(np.spacing(np.abs(stored).max())) if stored.dtype.kind == "f" else 0
+    slack = _TOLERANCE * abs(step) + rounding
+    if not step or not np.abs(values[0] + step * np.arange(len(values)) - values).max() <= slack:
+        return None
+    # Without the noise of the last places, so that the parts of one array share a kernel.
+    step = float(f"{step:.9g}")
+    return Spacing(step, unit_name(coordinate.attrs.get("units")), float(values[0]))
+
+
+def _attributes(array: Any, name: Hashable) -> Mapping[str, Any]:
+    return dict(array.coords[name].attrs) if name in array.coords else {}
+
+
+def _role(array: Any, name: Hashable) -> str | None:
+    attributes = _attributes(array, name)
+    stated = (str(attributes.get(key)).lower() for key in ("axis", "standard_name", "units"))
+    roles = (role for text in stated for role, pattern in _CF_ROLES.items() if re.fullmatch(pattern, text))
+    return next(roles, role_of(str(name)))
+
+
+def _is_in_degrees(array: Any, name: Hashable) -> bool:
+    attributes = _attributes(array, name)
+    if units := attributes.get("units"):
+        return str(units).lower().startswith("deg")
+    return str(attributes.get("standard_name", name)).lower().removeprefix("grid_").startswith(("lat", "lon"))
+
+
+def _grid_mapping(array: Any) -> Mapping[str, Any]:
+    """CF's extended form, "name: x y", starts with the name too."""
+    name = array.encoding.get("grid_mapping") or array.attrs.get("grid_mapping") or "spatial_ref"
+    return _attributes(array, str(name).partition(":")[0])

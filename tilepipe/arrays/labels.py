@@ -1,0 +1,150 @@
+"""What the labels of an xarray DataArray mean to a filter, and which of them are true of its result.
+
+xarray is no dependency, and is never imported: whoever has a DataArray has done that.
+"""
+
+import math
+import sys
+from collections.abc import Hashable, Iterable, Mapping
+from typing import Any
+
+import numpy as np
+
+from tilepipe.arrays.coordinates import spacing_of
+from tilepipe.arrays.request import Arguments, ArrayRequest, checked_axes
+from tilepipe.errors import RequestError
+from tilepipe.filters.catalogue import BUILT_IN
+from tilepipe.filters.chain import Step, pixels_after
+from tilepipe.geometry.edges import CONSTANT_MODES
+from tilepipe.geometry.pixels import Number, as_number, as_pixel, native_type
+from tilepipe.geometry.regions import Shape
+from tilepipe.io.layouts import carrying
+from tilepipe.io.layouts.arrangement import Arrangement
+from tilepipe.io.metadata import Metadata, Scaling
+
+_NODATA_KEYS = ("_FillValue", "missing_value", "fill_value", "nodata")
+# rioxarray's, with a value for each band.
+_NODATA_OF_BANDS = "nodatavals"
+_SCALING_KEYS = (("scale_factor", "add_offset"), ("scales", "offsets"))
+# Of an encoding: where the CRS is, and how the values were packed.
+_PLACING = ("grid_mapping", "coordinates")
+_PACKING = ("dtype", "rasterio_dtype", "scale_factor", "add_offset", "_FillValue", "missing_value", "_Unsigned")
+
+
+def unlabelled(array: Any, arguments: Arguments) -> tuple[Any, Arguments]:
+    """Its values, which stay lazy if they are; and the arguments that say the same of those."""
+    is_unsigned = str(array.attrs.get("_Unsigned")).lower()
+    if (array.dtype.kind, is_unsigned) in (("i", "true"), ("u", "false")):
+        raise RequestError(
+            f"_Unsigned says that these values are not {array.dtype}; open them with mask_and_scale=True"
+        )
+    axes = _axes(array.dims, arguments)
+    size, origin = (
+        _along(array.dims, axes, "size", arguments.size),
+        _along(array.dims, axes, "origin", arguments.origin),
+    )
+    is_built_in = isinstance(arguments.function, str) and arguments.function in BUILT_IN
+    spacing = None if is_built_in else spacing_of(array, [array.dims[axis] for axis in axes])
+    values, nodata = array.data, arguments.nodata
+    if nodata is None or (isinstance(nodata, str) and nodata == "auto"):
+        nodata, *others = _declared_nodata(array) or [None]
+        for other in others:
+            values = np.where(values == other, nodata, values)
+    return values, arguments._replace(size=size, origin=origin, axes=axes, nodata=nodata, spacing=spacing)
+
+
+def _axes(dimensions: tuple[Hashable, ...], arguments: Arguments) -> Shape:
+    """Those that `axes` names; or else `size`, in the array's order."""
+    given: Any = arguments.axes
+    if given is None and isinstance(arguments.size, Mapping):
+        return tuple(sorted(_axis(dimensions, "size", name) for name in arguments.size))
+    if isinstance(given, str):
+        given = [given]
+    if isinstance(given, Iterable) and not isinstance(given, np.ndarray):
+        given = [each if isinstance(each, int | np.integer) else _axis(dimensions, "axes", each) for each in given]
+    return checked_axes(given, len(dimensions))
+
+
+def _axis(dimensions: tuple[Hashable, ...], option: str, name: Hashable) -> int:
+    if name not in dimensions:
+        raise RequestError(f"{option} names {name!r}, but the dimensions are {', '.join(map(str, dimensions))}")
+    return dimensions.index(name)
+
+
+def _along(dimensions: tuple[Hashable, ...], axes: Shape, option: str, given: object) -> object:
+    if not isinstance(given, Mapping):
+        return given
+    for name in given:
+        if _axis(dimensions, option, name) not in axes:
+            raise RequestError(f"{option} names {name!r}, which is not among the dimensions that are filtered")
+    return tuple(given.get(dimensions[axis], 1 if option == "size" else 0) for axis in axes)
+
+
+def _declared_nodata(array: Any) -> list[Any]:
+    """As pixels. NaN counts only if there is no other."""
+    dtype = native_type(array.dtype)
+    if len(set(map(repr, _numbers(array.attrs, [_NODATA_OF_BANDS])))) > 1:
+        raise RequestError("the bands have different nodata values; mask them as NaN, or filter each with its nodata=")
+    numbers = _numbers(array.attrs, [*_NODATA_KEYS, _NODATA_OF_BANDS])
+    if not numbers and "rioxarray" in sys.modules:
+        numbers = _numbers({"nodata": array.rio.nodata}, ["nodata"])  # `set_nodata` leaves no attribute
+    # Those pixels are NaN by now, and a scaled value that equals the old mark is real.
+    masked = _numbers(array.encoding, _NODATA_KEYS[:2]) if dtype.kind == "f" else []
+    pixels = {as_pixel(number, dtype): number for number in numbers if number not in masked}
+    held = [pixel for pixel in pixels if pixel is not None]
+    return [pixel for pixel in held if pixel == pixel] or held[:1]
+
+
+def _numbers(attributes: Mapping[Any, Any], keys: Iterable[str]) -> list[Number]:
+    listed = ((key, each) for key in keys for each in np.array(attributes.get(key), object).ravel())
+    return [as_number(f"the attribute {key}", each) for key, each in listed if each is not None]
+
+
+def result_nodata(request: ArrayRequest, dtype: np.dtype[Any] | None) -> Any:
+    """The mark of the result's missing pixels. `dtype` is a type that the result is then cast to."""
+    own_type, missing = pixels_after(_steps(request), request.dtype, request.missing)
+    if missing.nodata is None:
+        return None
+    if (pixel := as_pixel(missing.nodata, native_type(own_type if dtype is None else dtype))) is None:
+        raise RequestError(f"output {dtype} cannot hold the nodata value {missing.nodata}; ask for a type that does")
+    return pixel
+
+
+def label(result: Any, array: Any, request: ArrayRequest, nodata: Any) -> None:
+    """Gives the DataArray `result` the attributes and the encoding of `array`, as far as they are true of it."""
+    steps = _steps(request)
+    # A user's function may have a built-in's name.
+    records = [{"filter": ""} if "language" in record else record for record in (step.to_json() for step in steps)]
+    attributes = _true_attributes(array.attrs, records)
+    encoding = {key: array.encoding[key] for key in _PLACING if key in array.encoding}
+    is_masked = bool(_numbers(array.encoding, _NODATA_KEYS[:2]))
+    keys = [key for key in _NODATA_KEYS if key in array.attrs]
+    if nodata is not None and (keys or not is_masked or not math.isnan(nodata)):
+        attributes |= dict.fromkeys(keys or ["_FillValue"], nodata)
+    elif carrying.picks_pixels(records) and result.dtype == array.dtype and steps[0].mode not in CONSTANT_MODES:
+        encoding |= {key: array.encoding[key] for key in _PACKING if key in array.encoding}
+    elif is_masked and result.dtype.kind == "f":
+        encoding["_FillValue"] = math.nan
+    result.attrs, result.encoding = attributes, encoding
+
+
+def _steps(request: ArrayRequest) -> list[Step]:
+    return [request.step] if request.conversion is None else [request.step, request.conversion.step]
+
+
+def _true_attributes(given: Mapping[Any, Any], records: list[dict[str, Any]]) -> dict[Any, Any]:
+    """By the rules for files."""
+
+    def carried(metadata: Metadata) -> Metadata:
+        return carrying.of_result(metadata, records, (), Arrangement((), ()))[0]
+
+    outdated = {*_NODATA_KEYS, _NODATA_OF_BANDS, "actual_range", "dtype", "_Unsigned"}
+    kept = {key: value for key, value in given.items() if key not in outdated and "STATISTICS_" not in str(key)}
+    for keys in _SCALING_KEYS:
+        scales, offsets = np.broadcast_arrays(*map(kept.get, keys, Scaling()))
+        before = tuple(map(Scaling, scales.ravel().tolist(), offsets.ravel().tolist()))
+        if set(before) != {Scaling()} and (after := carried(Metadata(scalings=before)).scalings) != before:
+            kept = {key: value for key, value in kept.items() if key not in keys and (after or key != "units")}
+            if after:
+                kept |= dict(zip(keys, zip(*after, strict=True) if scales.ndim else after[0], strict=True))
+    return dict(carried(Metadata(attributes=kept)).attributes)
