@@ -57,7 +57,6 @@ def test_dry_run_prints_the_plan(backend, small_tiff, tmp_path):
         ("in.tif out.zarr --size 3 --cval 7", "needs --mode constant"),
         ("in.tif out.zarr --size 3 --tile 0", "tile 0"),
         ("in.tif out.zarr --size 3,3,3", "needs a z axis"),
-        ("in.tif out.zarr --size 3 --trace a.json --report a.json", "both name a.json"),
         ("in.tif out.zarr --size 3 --trace out.zarr/a/b.json", "inside a Zarr store"),
         ("in.tif out.zarr --size 3 --memory-limit lots", "'lots' is not a size"),
         ("s3://bucket/in.tif out.zarr --size 3", "is a URL"),

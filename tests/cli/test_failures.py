@@ -104,7 +104,7 @@ def test_a_report_replaces_the_last_one_on_failure_and_never_another_file(small_
     (tmp_path / "r.json").write_text('{"status": "finished"}')
     result = run_cli("median", "absent.tif", "out.zarr", "--size", 3, "--report", "r.json", cwd=tmp_path)
     report = json.loads((tmp_path / "r.json").read_text())
-    assert (result.returncode, report["format"], report["status"]) == (2, 1, "failed")
+    assert (result.returncode, report["format"], report["status"]) == (2, 2, "failed")
     assert f"tilepipe: {report['error']}\n" == result.stderr
     result = run_cli("median", "in.tif", "out.zarr", "--size", 3, "--report", "in.tif", cwd=tmp_path)
     assert (result.returncode, "ends in .json" in result.stderr) == (2, True)

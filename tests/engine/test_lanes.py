@@ -28,7 +28,7 @@ def test_the_trace_and_the_report_account_for_every_tile(write_tiff, tmp_path, p
     assert report["startup_seconds"] + report["steady_seconds"] <= report["seconds"]
 
 
-def test_the_trace_is_whole_at_all_times_and_outlives_a_rerun(small_tiff, tmp_path, caplog):
+def test_the_trace_is_whole_at_all_times_and_never_an_earlier_runs(small_tiff, tmp_path, caplog):
     trace, counts = tmp_path / "trace.json", []
 
     def look(done, total):
@@ -39,8 +39,7 @@ def test_the_trace_is_whole_at_all_times_and_outlives_a_rerun(small_tiff, tmp_pa
         tilepipe.process(
             small_tiff, tmp_path / "out.zarr", median(3), backend="cpu", tile=64, trace=trace, progress=look
         )
-    look(1, 1)
-    assert counts == [1, 2, 3, 4, 4]
+    assert (counts, trace.exists()) == ([1, 2, 3, 4], False)
     assert "was not written" in caplog.text
 
 

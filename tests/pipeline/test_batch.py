@@ -70,7 +70,7 @@ def test_a_bad_file_is_reported_while_the_rest_go_on(pipeline):
     path = pipeline(inputs="[raw/*.tif, absent.tif]")
     result = run_cli("run", path, "-q", "--backend", "cpu", "--settle", 0, "--report", raw / "r.json")
     report = json.loads((raw / "r.json").read_text())
-    assert (result.returncode, report["format"], report["status"]) == (1, 1, "failed")
+    assert (result.returncode, report["format"], report["status"]) == (1, 2, "failed")
     failed = [name for name, status in statuses(report).items() if status == "failed"]
     assert (failed, report["counts"]["finished"]) == (["a0.tif", "a3.tif", "absent.tif"], 3)
     assert all(each["error"] in result.stderr for each in report["files"] if each["error"])

@@ -14,6 +14,7 @@ from tilepipe.cli.options import (
     writing_options,
 )
 from tilepipe.cli.reports import report_kept
+from tilepipe.engine.reports import job_report
 from tilepipe.errors import RequestError
 from tilepipe.preloading import preload_workers
 
@@ -67,15 +68,15 @@ def filter_command(**arguments: Any) -> None:
 
 
 def _run(name: str, input: str, output: str, report: str | None, quiet: bool, **arguments: Any) -> None:
-    if not arguments["dry_run"]:
-        preload_workers(arguments["backend"], arguments["workers"], arguments["scheduler"])
-    from tilepipe.cli.progress import reporting, summary
-    from tilepipe.engine.attempt import Attempt
-    from tilepipe.jobs import process
+    with report_kept(report, job_report(input, output), arguments["trace"], arguments["dry_run"]) as file:
+        if not arguments["dry_run"]:
+            preload_workers(arguments["backend"], arguments["workers"], arguments["scheduler"])
+        from tilepipe.cli.progress import reporting, summary
+        from tilepipe.jobs import process
 
-    with report_kept(report, Attempt(input, output).report, arguments["trace"]) as keep, reporting(quiet) as progress:
-        step = _step(name, arguments.pop("arg", ()), {key: arguments.pop(key, None) for key in _STEP_KEYS})
-        keep(result := process(input, output, step, progress=progress, **arguments))
+        with reporting(quiet) as progress:
+            step = _step(name, arguments.pop("arg", ()), {key: arguments.pop(key, None) for key in _STEP_KEYS})
+            file.report = result = process(input, output, step, progress=file.watching(progress), **arguments)
     if arguments["dry_run"]:
         click.echo(result["plan"])
     if not quiet and result["status"] != "planned":

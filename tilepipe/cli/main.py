@@ -12,6 +12,7 @@ from tilepipe.cli.filter import filter_command, median
 from tilepipe.cli.info import info
 from tilepipe.cli.options import debug_option
 from tilepipe.cli.preview import preview
+from tilepipe.cli.reports import report_misuse
 from tilepipe.cli.run import run
 from tilepipe.cli.stopping import Stopped, last_words, stop_on_signals
 from tilepipe.cli.verify import verify
@@ -40,7 +41,9 @@ def main() -> NoReturn:
     except click.ClickException as error:
         context = getattr(error, "ctx", None)
         hint = " Put a pattern in quotes." * ("unexpected extra argument" in error.format_message())
-        _fail(f"{error.format_message()}{hint} See '{context.command_path if context else 'tilepipe'} --help'.", 2)
+        message = f"{error.format_message()}{hint} See '{context.command_path if context else 'tilepipe'} --help'."
+        report_misuse(sys.argv[1:], message)
+        _fail(message, 2)
     except (Exception, Stopped) as error:
         _fail(message_of(error), getattr(error, "exit_status", 1))
 

@@ -7,6 +7,7 @@ from click.core import ParameterSource
 
 from tilepipe.cli.options import image_options, missing_options, placement_options, storage_options, writing_options
 from tilepipe.cli.reports import report_kept
+from tilepipe.engine.reports import batch_report
 from tilepipe.preloading import preload_workers
 
 _EXIT_STATUSES = {"failed": 1, "busy": 75}
@@ -29,26 +30,17 @@ def run(context: click.Context, /, pipeline: str, report: str | None, quiet: boo
 
     Finished outputs are skipped and unfinished ones resumed, so it is always right to run it again.
     """
-    if not arguments["dry_run"]:
-        preload_workers(arguments["backend"], arguments["workers"], arguments["scheduler"])
-    from tilepipe.cli.progress import reporting
-
     given = {
         key: each for key, each in arguments.items() if context.get_parameter_source(key) != ParameterSource.DEFAULT
     }
-    blank: dict[str, Any] = {
-        "format": 1,
-        "status": None,
-        "pipeline": pipeline,
-        "files": [],
-        "counts": {},
-        "seconds": 0.0,
-        "error": None,
-    }
-    with report_kept(report, blank, arguments["trace"]) as keep, reporting(quiet) as progress:
+    with report_kept(report, batch_report(pipeline), arguments["trace"], arguments["dry_run"]) as file:
+        if not arguments["dry_run"]:
+            preload_workers(arguments["backend"], arguments["workers"], arguments["scheduler"])
+        from tilepipe.cli.progress import reporting
         from tilepipe.pipeline.running import run_pipeline
 
-        keep(result := run_pipeline(pipeline, progress=progress, **given))
+        with reporting(quiet) as progress:
+            file.report = result = run_pipeline(pipeline, progress=file.watching(progress), **given)
     if arguments["dry_run"]:
         for each in result["files"]:
             click.echo(f"{each['status']:<10} {each['input']} -> {each['output']}")

@@ -6,6 +6,7 @@ import click
 
 from tilepipe.cli.options import cluster_options, debug_option, quiet_option, report_option
 from tilepipe.cli.reports import report_kept
+from tilepipe.engine.reports import verification_report
 
 _MOST_LISTED = 10
 
@@ -22,12 +23,12 @@ _MOST_LISTED = 10
 @debug_option
 def verify(output: str, report: str | None, quiet: bool, **arguments: Any) -> int:
     """Check that an output is whole, and that sampled windows equal a recomputation from its input."""
-    from tilepipe.cli.progress import reporting
-    from tilepipe.verification.verifying import blank_report
-    from tilepipe.verification.verifying import verify as verify_output
+    with report_kept(report, verification_report(output)) as file:
+        from tilepipe.cli.progress import reporting
+        from tilepipe.verification.verifying import verify as verify_output
 
-    with report_kept(report, blank_report(output)) as keep, reporting(quiet) as progress:
-        keep(result := verify_output(output, progress=progress, **arguments))
+        with reporting(quiet) as progress:
+            file.report = result = verify_output(output, progress=file.watching(progress), **arguments)
     is_bad = result["status"] in ("damaged", "unfinished")
     if is_bad or not quiet:
         lines = [*(f"repaired: {each}" for each in result["repaired"]), *result["problems"]]

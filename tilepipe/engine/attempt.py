@@ -5,18 +5,18 @@ import logging
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
 
 from tilepipe.engine.job import Job
 from tilepipe.engine.plan import Plan, make_plan
 from tilepipe.engine.profile import StageSums, Trace
+from tilepipe.engine.reports import REPORT_VERSION as REPORT_VERSION
+from tilepipe.engine.reports import job_report
 from tilepipe.engine.resources import Resources
 from tilepipe.engine.run import Watcher, run_job
 from tilepipe.engine.tasks import TileResult
 from tilepipe.engine.workers import Workers
 from tilepipe.errors import OutputBusyError, message_of
 
-REPORT_VERSION = 1
 _log = logging.getLogger("tilepipe")
 
 Progress = Callable[[int, int], None]
@@ -27,26 +27,7 @@ class Attempt(Watcher):
         self, input: object, output: object, progress: Progress | None = None, trace: Trace | None = None
     ) -> None:
         self._progress, self._trace, self._sums = progress, trace, StageSums()
-        # docs/pipelines.md lists the keys. What is not known stays None.
-        self.report: dict[str, Any] = {
-            "format": REPORT_VERSION,
-            "status": "not started",
-            "input": str(input),
-            "output": str(output),
-            "backend": None,
-            "pixels": None,
-            "tiles": None,
-            "tiles_kept": 0,
-            "tiles_computed": 0,
-            "seconds": 0.0,
-            "startup_seconds": None,
-            "steady_seconds": None,
-            "stages": None,
-            "bottleneck": None,
-            "plan": None,
-            "notes": [],
-            "error": None,
-        }
+        self.report = job_report(input, output)
 
     @contextlib.contextmanager
     def recorded(self) -> Iterator[None]:

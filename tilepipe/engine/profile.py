@@ -9,12 +9,13 @@ import threading
 import time
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 from tilepipe.backends.timeline import STAGES
+from tilepipe.engine.reports import Claim
 from tilepipe.engine.tasks import TileResult
 from tilepipe.errors import RunError, first_line
-from tilepipe.io.opening import PathLike, json_path
+from tilepipe.io.paths import PathLike, json_path
 
 _TRACE_VERSION = 1
 _END = "\n]}\n"
@@ -45,8 +46,9 @@ class StageSums:
 class Trace:
     """Chrome's trace format, which Perfetto reads too. The file begins with the first tile, and is whole after each."""
 
-    def __init__(self, path: Path) -> None:
-        self._path, self._origin, self._lock = path, time.time(), threading.Lock()
+    def __init__(self, claim: Claim) -> None:
+        self._claim, self._origin, self._lock = claim, time.time(), threading.Lock()
+        self._file: BinaryIO | None = None
         self._workers: dict[str, dict[int, int]] = {}
 
     @property
@@ -54,21 +56,19 @@ class Trace:
         return not self._workers
 
     def add(self, result: TileResult, input: Path) -> None:
-        with self._lock:
-            is_first = self.is_empty
+        with self._lock, _writing(path := self._claim.path):
             events = ",\n".join(map(json.dumps, self._events(result, input)))
-            try:
-                if is_first:
-                    about = json.dumps({"format": _TRACE_VERSION, "origin": self._origin})
-                    head = f'{{"displayTimeUnit": "ms", "otherData": {about}, "traceEvents": ['
-                    self._path.parent.mkdir(parents=True, exist_ok=True)
-                    self._path.write_text(f"{head}\n{events}{_END}")
-                    return
-                with self._path.open("r+b") as file:
-                    file.seek(-len(_END), os.SEEK_END)
-                    file.write(f",\n{events}{_END}".encode())
-            except OSError as error:
-                raise RunError(f"cannot write the trace {self._path}: {first_line(error)}") from error
+            if self._file is None:
+                about = json.dumps({"format": _TRACE_VERSION, "origin": self._origin})
+                head = f'{{"displayTimeUnit": "ms", "otherData": {about}, "traceEvents": ['
+                self._claim.take()
+                path.unlink(missing_ok=True)  # a run beside this one keeps writing to its own file, and not into ours
+                self._file = self._claim.enter_context(path.open("wb"))
+            else:
+                head = ","
+                self._file.seek(-len(_END), os.SEEK_END)
+            self._file.write(f"{head}\n{events}{_END}".encode())
+            self._file.flush()
 
     def _events(self, result: TileResult, input: Path) -> Iterator[dict[str, Any]]:
         is_new, lanes = result.worker not in self._workers, self._workers.setdefault(result.worker, {})
@@ -88,7 +88,24 @@ class Trace:
 
 @contextlib.contextmanager
 def open_trace(name: PathLike | None) -> Iterator[Trace | None]:
-    trace = None if name is None else Trace(json_path("trace", name))
-    yield trace
-    if trace is not None and trace.is_empty:
+    if name is None:
+        yield None
+        return
+    claim = Claim(json_path("trace", name))
+    try:
+        with _writing(claim.path):
+            claim.drop_earlier()
+        yield (trace := Trace(claim))
+    finally:
+        with contextlib.suppress(OSError):  # a full disk has been reported by now
+            claim.close()
+    if trace.is_empty:
         logging.getLogger("tilepipe").warning("note: no tile was computed, so the trace %s was not written", name)
+
+
+@contextlib.contextmanager
+def _writing(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise RunError(f"cannot write the trace {path}: {first_line(error)}") from error

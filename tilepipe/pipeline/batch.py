@@ -16,11 +16,12 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from tilepipe.engine.attempt import REPORT_VERSION, Attempt, Progress
+from tilepipe.engine.attempt import Attempt, Progress
 from tilepipe.engine.job import Job, JobOptions, make_job
 from tilepipe.engine.memory import idle_bytes
 from tilepipe.engine.plan import Plan
 from tilepipe.engine.profile import Trace
+from tilepipe.engine.reports import batch_report
 from tilepipe.engine.run import check_kernels
 from tilepipe.engine.spot_check import steps_to_check
 from tilepipe.engine.workers import Workers
@@ -60,8 +61,8 @@ class Batch:
         status = next(
             (each for each in ("stopped", "failed", "busy", "planned", "finished") if counts[each]), "up to date"
         )
-        told = {"files": files, "counts": dict(counts), "seconds": time.perf_counter() - self._started, "error": None}
-        return {"format": REPORT_VERSION, "status": status, "pipeline": str(self._pipeline), **told}
+        told = {"files": files, "counts": dict(counts), "seconds": time.perf_counter() - self._started}
+        return {**batch_report(self._pipeline), "status": status, **told}
 
     def run(self, workers: Workers, settling: Settling, *, dry_run: bool) -> None:
         with ThreadPoolExecutor(_MOST_JOBS, "tilepipe-job") as threads:

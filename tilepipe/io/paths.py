@@ -1,0 +1,41 @@
+"""Checks of a user's paths. A report needs them before anything slow is imported, NumPy included."""
+
+import os
+import re
+from pathlib import Path
+
+from tilepipe.errors import RequestError, first_line
+
+PathLike = str | os.PathLike[str]
+
+ZARR_METADATA = ("zarr.json", ".zarray", ".zgroup")
+
+
+def local_path(path: PathLike) -> Path:
+    """Absolute and free of links, so that it means the same to every worker."""
+    if not isinstance(path, str | os.PathLike) or not os.fspath(path):
+        raise RequestError(f"{path!r} is not a path")
+    if re.match(r"[A-Za-z][A-Za-z0-9+.-]+://", os.fspath(path)):
+        raise RequestError(f"{os.fspath(path)} is a URL; tilepipe takes only paths on a local or shared file system")
+    return Path(os.path.realpath(os.path.expanduser(path)))  # noqa: PTH111  # Path's own raise on odd names
+
+
+def is_zarr(path: Path) -> bool:
+    return any((path / name).is_file() for name in ZARR_METADATA)
+
+
+def json_path(what: str, name: PathLike) -> Path:
+    """For a report or a trace. Only JSON is written over, so that a slip cannot cost an input or a pipeline file."""
+    path = local_path(name)
+    try:
+        if path.suffix.lower() != ".json" or path.name in ZARR_METADATA or path.is_dir():
+            raise RequestError(f"the {what} {name} must be a file whose name ends in .json")
+        is_named_so = any(parent.suffix == ".zarr" for parent in path.parents)
+        if is_zarr(path.parent) or is_named_so or any(path.parent.glob("tilepipe-run-*/")):
+            raise RequestError(f"the {what} {name} would lie inside a Zarr store; put it beside that")
+        folder = next(parent for parent in path.parents if parent.exists())
+    except OSError as error:
+        raise RequestError(f"cannot write the {what} {name}: {first_line(error)}") from error
+    if not folder.is_dir() or not os.access(folder, os.W_OK):
+        raise RequestError(f"cannot write the {what} {name}: {folder} is no folder that may be written to")
+    return path
