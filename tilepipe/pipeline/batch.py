@@ -96,9 +96,8 @@ class Batch:
         except InputError:
             settling.check(pair.input)  # its writer may have gone on since
             raise
-        for part in job.source.parts:
-            if not part.is_relative_to(pair.input.resolve()):
-                settling.check(part)
+        if others := [part for part in job.source.parts if not part.is_relative_to(pair.input.resolve())]:
+            settling.check(pair.input, *others)
         plan = workers.sized_for(job.pixels, partial(attempt.prepare, job, dry_run=dry_run, jobs=len(self._pairs)))
         if attempt.report["status"] == "planned":
             workers.settle()  # as a real run would, by starting them

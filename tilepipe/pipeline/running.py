@@ -42,7 +42,7 @@ def run_pipeline(
     """
     pipeline = load_pipeline(path)
     settings = _merged(pipeline.settings, settings)
-    settling = Settling(seconds("settle", settings.get("settle", DEFAULT_SECONDS)))
+    rest = seconds("settle", settings.get("settle", DEFAULT_SECONDS))
     pairs = _pairs(pipeline, inputs, output, allows_empty=settings.get("allow_empty", False))
     options = JobOptions(**{key: settings[key] for key in _JOB_KEYS if key in settings})
     placement = Placement(**{key: settings[key] for key in Placement._fields if key in settings})
@@ -50,7 +50,7 @@ def run_pipeline(
         batch = Batch(pairs, Recipe(pipeline.steps), options, progress, timeline, pipeline.path)
         if pairs:
             with open_workers(placement) as workers:
-                batch.run(workers, settling, dry_run=dry_run)
+                batch.run(workers, Settling(rest, [pair.input for pair in pairs]), dry_run=dry_run)
     return batch.report()
 
 
