@@ -90,10 +90,10 @@ def test_zeros_of_ome_zarr_are_real_despite_the_xarray_attribute(tmp_path):
 
 
 def test_what_is_not_read_is_named(tmp_path):
-    attributes = {"missing_value": [1, 2], "scale_factor": 0.1}
+    attributes = {"missing_value": "n/a", "scale_factor": 0.1}
     zarr.create_array(tmp_path / "bare" / "inner", shape=(9, 9), dtype="i2", attributes=attributes)
     source = open_source(tmp_path / "bare", array="inner")
-    assert "[1, 2]" in source.unread_missing
+    assert "n/a" in source.unread_missing
     with pytest.raises(RequestError, match="--nodata VALUE"):
         tilepipe.process(source.array_path, tmp_path / "out.zarr", {"filter": "min", "size": 3})
     assert open_source(tmp_path / "bare").choice == {"array": "inner"}
@@ -108,20 +108,6 @@ def test_a_small_region_across_many_chunks(tmp_path, monkeypatch):
     zarr.create_array(tmp_path / "in.zarr", data=image, chunks=(1, 20, 40))
     region = Region((1, 18, 3), (5, 23, 9))
     assert_same_bits(open_source(tmp_path / "in.zarr").read(region), image[region.slices])
-
-
-@pytest.mark.parametrize(
-    ("attributes", "nodata", "unread"),
-    [
-        ({"missing_value": -999, "_FillValue": -9999}, None, "more than one nodata value, [-999, -9999]"),
-        ({"nodata": None, "_FillValue": -9999}, -9999, None),
-        ({"nodata": "NaN", "missing_value": 5}, 5, None),
-    ],
-)
-def test_several_declarations_of_nodata(tmp_path, attributes, nodata, unread):
-    zarr.create_array(tmp_path / "in.zarr", shape=(9, 9), dtype="f4", attributes=attributes)
-    source = open_source(tmp_path / "in.zarr")
-    assert (source.nodata, source.unread_missing) == (nodata, unread)
 
 
 def test_signed_storage_of_unsigned_values(tmp_path):

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from tilepipe.backends.cpu.tile_shape import scratch_bytes
 from tilepipe.engine.memory import DEVICE_SHARE, Projection, Schedule, idle_bytes, project
 from tilepipe.engine.resources import Resources
-from tilepipe.engine.staging import MOST_DECODES, cell_bytes, decodes_of_a_block, staging_for
+from tilepipe.engine.staging import COPIES_OF_A_CELL, MOST_DECODES, cell_bytes, decodes_of_a_block, staging_for
 from tilepipe.engine.tiling import Tiler
 from tilepipe.errors import RequestError
 from tilepipe.expressions.graph import DType
@@ -55,8 +55,11 @@ def fit_memory(
             fixed += max(scratch_bytes(step, dtype, shape) for step, dtype in steps)
         memory = project(schedule, resources, itemsize, fixed)
         if is_staged:
-            staging = replace(staging, at_once=min(staging.at_once, len(staging.cells)))
-            memory = memory._replace(host=max(memory.host, idle + staging.at_once * cell_bytes(staging.array)))
+            # A block that is larger than the image decodes to more than its cell holds.
+            each = max(cell_bytes(staging.array), COPIES_OF_A_CELL * source.decoded_grain_bytes)
+            at_once = min(staging.at_once, len(staging.cells), max(1, (resources.memory_limit - idle) // each))
+            staging = replace(staging, at_once=at_once)
+            memory = memory._replace(host=max(memory.host, idle + at_once * each))
         if memory.host <= resources.memory_limit and memory.device <= device_limit:
             return Fit(schedule, staging if is_staged else None, memory)
         least, least_on_device = min(least, memory.host), min(least_on_device, memory.device)
@@ -92,7 +95,8 @@ def _decoded_bytes(source: Source, staging: Staging | None, schedule: Schedule, 
     if staging is not None:
         return math.prod(touched) * source.dtype.itemsize
     if source.holds_all_blocks:
-        several = min(math.prod(touched), most_decoded_at_once(wanted)) * source.dtype.itemsize
+        blocks = math.prod(touched) // math.prod(grain)
+        several = min(blocks * source.decoded_grain_bytes, most_decoded_at_once(wanted) * source.dtype.itemsize)
     else:
         several = min(touched[x] // grain[x] * source.decoded_grain_bytes, MOST_ROW_BYTES)
     return max(source.decoded_grain_bytes, several)

@@ -18,6 +18,18 @@ _ROLES = {spelling: role for role, spellings in _SPELLINGS.items() for spelling 
 Names = tuple[str, ...]
 
 
+class AxisName(str):
+    """One that does not spell its role, such as a time axis called "epoch"."""
+
+    role: str
+
+    @classmethod
+    def playing(cls, name: str, role: str) -> "AxisName":
+        named = cls(name)
+        named.role = role
+        return named
+
+
 def name_axes(shape: Shape, stated: Sequence[str | None], override: str | None) -> tuple[Names, tuple[str, ...]]:
     """A name for every axis, among them one y and one x; and a note on each guess that this took."""
     if len(shape) < 2:
@@ -58,7 +70,7 @@ def window_axes(names: Names, needs_z: bool) -> tuple[WindowAxes, tuple[str, ...
 
 
 def role_of(name: str) -> str | None:
-    return _ROLES.get(name.lower())
+    return name.role if isinstance(name, AxisName) else _ROLES.get(name.lower())
 
 
 def _parse_override(text: str, shape: Shape) -> Names:

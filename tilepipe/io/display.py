@@ -14,7 +14,7 @@ _CLIPPED_PERCENT = 0.5
 
 def channel_colors(metadata: Metadata, count: int) -> list[str]:
     """As RRGGBB."""
-    defaults: tuple[str, ...] = ("FFFFFF",) if count == 1 else _OTHERS
+    defaults: tuple[str, ...] = ("FFFFFF",) if count == 1 or metadata.colors == "gray-alpha" else _OTHERS
     if metadata.is_rgb:
         defaults = _RGB if count % 3 == 0 else (*_RGB, "FFFFFF")
     stated = [channel.color for channel in metadata.channels] or [None] * count

@@ -10,7 +10,11 @@ from tilepipe.geometry.regions import Shape
 
 # An array's attribute for what its layout has no place for. It has its own version.
 OWN_ATTRIBUTE = "tilepipe_image"
-_OWN_FORMAT = 1
+OWN_FORMAT = 1
+
+# CF's.
+RANGE_ATTRIBUTES = ("valid_range", "valid_min", "valid_max")
+CLASS_ATTRIBUTES = ("flag_values", "flag_masks", "flag_meanings")
 
 MICROSCOPY, GEOSPATIAL = "microscopy", "geospatial"
 Affine = tuple[float, float, float, float, float, float]
@@ -81,6 +85,7 @@ class Coordinate(NamedTuple):
     name: str
     dimensions: tuple[str, ...]
     path: Path
+    factor: float = 1  # turns its values into the unit of the CRS
 
 
 @dataclass(frozen=True)
@@ -116,6 +121,10 @@ class Metadata:
         return self.colors in ("rgb", "rgba")
 
     @property
+    def has_alpha(self) -> bool:
+        return self.colors in ("rgba", "gray-alpha")
+
+    @property
     def eight_bit_palette(self) -> list[tuple[int, ...]]:
         # Some writers fill the 16-bit entries with 8-bit colours.
         shift = 8 if max(map(max, self.palette), default=0) > 255 else 0
@@ -139,12 +148,15 @@ class Metadata:
             "palette": self.palette,
             "georeference": place and {key: value for key, value in place._asdict().items() if value},
         }
-        return {"format": _OWN_FORMAT, "shape": shape, **{key: value for key, value in described.items() if value}}
+        labels = {} if self.labels is None else {"labels": self.labels}
+        return {
+            "format": OWN_FORMAT,
+            "shape": shape,
+            **{key: value for key, value in described.items() if value},
+        } | labels
 
     @classmethod
     def from_json(cls, stored: Mapping[str, Any]) -> "Metadata":
-        if stored["format"] > _OWN_FORMAT:
-            raise ValueError("a newer tilepipe wrote it")
         place = Georeference(**stored["georeference"]) if "georeference" in stored else None
         if place is not None:
             place = place._replace(control_points=tuple(ControlPoint(*point) for point in place.control_points))
@@ -158,6 +170,7 @@ class Metadata:
             colors=stored.get("colors"),
             palette=tuple(map(tuple, stored.get("palette", ()))),
             georeference=place,
+            labels=stored.get("labels"),
         )
 
 

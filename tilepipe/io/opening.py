@@ -14,15 +14,29 @@ PathLike = str | os.PathLike[str]
 _TIFF_SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 ZARR_METADATA = ("zarr.json", ".zarray", ".zgroup")
 _MOST_PIXELS = 10**15
+_MOST_NAME_BYTES, _MOST_PATH_BYTES = 255, 4095
 
 
 def local_path(path: PathLike) -> Path:
     """Absolute and free of links, so that it means the same to every worker."""
-    if not isinstance(path, str | os.PathLike) or not os.fspath(path):
+    if not isinstance(path, str | os.PathLike) or not isinstance(text := os.fspath(path), str) or not text:
         raise RequestError(f"{path!r} is not a path")
-    if re.match(r"[A-Za-z][A-Za-z0-9+.-]+://", os.fspath(path)):
-        raise RequestError(f"{os.fspath(path)} is a URL; tilepipe takes only paths on a local or shared file system")
-    return Path(os.path.realpath(os.path.expanduser(path)))  # noqa: PTH111  # Path's own raise on odd names
+    if "\0" in text:
+        raise RequestError(f"{text!r} is not a path: it holds a NUL character")
+    try:
+        names = os.fsencode(text).split(b"/")
+    except UnicodeEncodeError as error:
+        raise RequestError(f"{text!r} is not a path: {error.reason}") from None
+    if re.match(r"[A-Za-z][A-Za-z0-9+.-]+://", text):
+        raise RequestError(f"{text} is a URL; tilepipe takes only paths on a local or shared file system")
+    resolved = os.path.realpath(os.path.expanduser(text))  # noqa: PTH111  # Path's own raise on odd names
+    is_long = max(map(len, names)) > _MOST_NAME_BYTES or len(os.fsencode(resolved)) > _MOST_PATH_BYTES
+    # Some file systems count characters.
+    if is_long and not os.path.lexists(resolved):
+        raise RequestError(
+            f"{text[:100]}... is too long: a name may have {_MOST_NAME_BYTES} bytes, and a path {_MOST_PATH_BYTES}"
+        )
+    return Path(resolved)
 
 
 def is_zarr(path: Path) -> bool:
@@ -83,7 +97,7 @@ def _open(path: Path, series: int | None, level: int, array: str | None) -> Sour
 
     if path.is_dir() and is_unfinished(path):
         raise InputError(f"{path} is an unfinished output; run the command that was making it again")
-    if path.is_dir() and (is_zarr(path) or array is not None or not tiff_files(path)):
+    if _is_zip(path) or (path.is_dir() and (is_zarr(path) or array is not None or not tiff_files(path))):
         from tilepipe.io.zarr.source import open_zarr
 
         return open_zarr(path, series, level, array)
@@ -94,21 +108,27 @@ def _open(path: Path, series: int | None, level: int, array: str | None) -> Sour
     return _open_file(path, series, level)
 
 
+def _is_zip(path: Path) -> bool:
+    return _start_of(path)[:2] == b"PK"
+
+
+def _start_of(path: Path) -> bytes:
+    if not path.is_file():  # opening a named pipe would wait for ever
+        return b""
+    with path.open("rb") as file:
+        return file.read(4096)
+
+
 def _open_file(path: Path, series: int | None, level: int) -> Source:
     from tilepipe.io.tiff.ome import first_file_of
     from tilepipe.io.tiff.source import open_tiff
 
     path.stat()
-    start = b""
-    if path.is_file():  # opening a named pipe would wait for ever
-        with path.open("rb") as file:
-            start = file.read(4096)
+    start = _start_of(path)
     if start[:4] in _TIFF_SIGNATURES:
         return open_tiff(path, series, level)
     if b"<OME" in start:
         return open_tiff(first_file_of(path), series, level)
     if path.name in (*ZARR_METADATA, ".zattrs", ".zmetadata"):
         raise InputError(f"{path} is a file of a Zarr store; give the store's folder, {path.parent}")
-    if start[:2] == b"PK":
-        raise InputError(f"{path} is a zip file; unpack it, and give the Zarr store or TIFF file inside")
     raise InputError(f"{path} is not a TIFF file; tilepipe reads TIFF files, folders of them and Zarr stores")

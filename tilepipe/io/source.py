@@ -32,6 +32,7 @@ class Source(ABC):
     nodata: Number | None
     choice: dict[str, int | str]  # which of the file's images this is
     levels: tuple[Shape, ...]  # the shapes of its pyramid
+    padded_grain: Shape | None = None  # as it decodes, where a block may be larger than the image
     is_raw: bool = False  # reading a pixel decodes no others
     holds_all_blocks: bool = False  # a read decodes all of its blocks at once, and not one after another
     has_mask: bool = False
@@ -69,7 +70,7 @@ class Source(ABC):
     @property
     def decoded_grain_bytes(self) -> int:
         """The memory that reading even one pixel takes."""
-        return 0 if self.is_raw else Region.whole(self.grain).size * self.dtype.itemsize
+        return 0 if self.is_raw else Region.whole(self.padded_grain or self.grain).size * self.dtype.itemsize
 
     def description(self, **changes: Any) -> dict[str, Any]:
         """The fields that all sources have, for one that is made of this."""

@@ -35,9 +35,13 @@ def image_attributes(layout: Layout, metadata: Metadata, folder: Path, is_level:
     if len(datasets) > 1:
         pyramid["type"] = "mode" if layout.is_categorical else "mean"
     rendering = _rendering(layout, metadata, folder, is_level)
+    parts = {"omero": rendering}
+    if metadata.labels is not None and layout.levels[0].dtype.kind in "iu":
+        parts["image-label"] = dict(metadata.labels)
     if layout.levels[0].zarr_format == 2:
-        return {"multiscales": [{"version": "0.4", **pyramid}], "omero": {"version": "0.4", **rendering}}
-    return {"ome": {"version": "0.5", "multiscales": [pyramid], "omero": rendering}}
+        versioned = {key: {"version": "0.4", **part} for key, part in parts.items()}
+        return {"multiscales": [{"version": "0.4", **pyramid}], **versioned}
+    return {"ome": {"version": "0.5", "multiscales": [pyramid], **parts}}
 
 
 def _rendering(layout: Layout, metadata: Metadata, folder: Path, is_level: bool) -> dict[str, Any]:
@@ -53,7 +57,7 @@ def _rendering(layout: Layout, metadata: Metadata, folder: Path, is_level: bool)
             shown = channel.window or _sampled_range(layout, number, folder)
         limits = (np.iinfo(array.dtype).min, np.iinfo(array.dtype).max) if array.dtype.kind in "iu" else shown
         start, end = (float(min(max(value, limits[0]), limits[1])) for value in shown)
-        is_alpha = metadata.is_rgb and count == 4 and number == 3
+        is_alpha = number == count - 1 and (count == 4 if metadata.is_rgb else metadata.has_alpha)
         channels.append(
             {
                 **({"label": channel.name} if channel.name else {}),

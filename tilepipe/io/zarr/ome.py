@@ -1,25 +1,25 @@
 """What OME-Zarr 0.4, 0.5 and 0.6 say of an image."""
 
 from collections.abc import Iterator, Mapping
-from pathlib import Path
 from typing import Any
 
 import numpy as np
-import zarr
 
 from tilepipe.io.metadata import MICROSCOPY, Channel, Metadata, make_spacing, make_window
 from tilepipe.io.tiff.ome import ome_metadata
 from tilepipe.io.units import unit_name
+from tilepipe.io.zarr.archive import read_file
+from tilepipe.io.zarr.nodes import Node, is_node
 
 _NAMES_BY_TYPE = {"time": "t", "channel": "c"}
 
 
-def ome_attributes(node: Any) -> Mapping[str, Any]:
-    attributes: Any = node.attrs.asdict() if isinstance(node, zarr.Group) else {}
+def ome_attributes(node: Node) -> Mapping[str, Any]:
+    attributes: Any = {} if node.is_array else node.attributes
     return attributes["ome"] if isinstance(attributes.get("ome"), dict) else attributes  # type: ignore[no-any-return]
 
 
-def pyramids_of(node: Any) -> list[Any]:
+def pyramids_of(node: Node) -> list[Any]:
     """An OME-Zarr image's descriptions; readers take the first. GeoZarr has a mapping under the same key."""
     pyramids = ome_attributes(node).get("multiscales")
     return pyramids if isinstance(pyramids, list) else []
@@ -29,7 +29,7 @@ def axis_names(pyramid: Mapping[str, Any]) -> list[str]:
     return [_NAMES_BY_TYPE.get(axis.get("type", ""), axis["name"]) for axis in _axes(pyramid)]
 
 
-def image_metadata(folder: Path, group: Any, level: int) -> Metadata:
+def image_metadata(group: Node, level: int) -> Metadata:
     pyramid = pyramids_of(group)[0]
     axes = _axes(pyramid)
     steps, origins = np.ones(len(axes)), np.zeros(len(axes))
@@ -50,10 +50,20 @@ def image_metadata(folder: Path, group: Any, level: int) -> Metadata:
         and spacing != (1, None, 0)
     }
     channels = tuple(map(_channel, (ome_attributes(group).get("omero") or {}).get("channels", ())))
-    described = folder.parent / "OME" / "METADATA.ome.xml"
-    if not channels and folder.name.isdecimal() and described.is_file():
-        channels = ome_metadata(described.read_text("utf-8-sig"), int(folder.name), "").channels
+    folder = group.folder
+    if not channels and folder.name.isdecimal() and (described := read_file(folder.parent / "OME", "METADATA.ome.xml")):
+        channels = ome_metadata(described.decode("utf-8-sig"), int(folder.name), "").channels
     return Metadata(MICROSCOPY, pyramid.get("name") or None, spacings, channels)
+
+
+def label_description(array: Node, image: Node | None) -> Mapping[str, Any] | None:
+    """What `Metadata.labels` holds, for a label image."""
+    described = ome_attributes(image).get("image-label") if image else None
+    if isinstance(described, dict):
+        # The path to the image that was labelled leads nowhere from another store.
+        return {key: value for key, value in described.items() if key not in ("version", "source")}
+    holder = (image or array).folder.parent
+    return {} if holder.name == "labels" and is_node(holder) else None
 
 
 def _axes(pyramid: Mapping[str, Any]) -> list[Mapping[str, Any]]:

@@ -1,11 +1,10 @@
-"""Zarr v2 and v3 input: zarr-python reads the metadata, and TensorStore, which is several times faster, the chunks."""
+"""Zarr v2 and v3 input, in a folder or a zip file."""
 
 import hashlib
 import json
 import math
 import os
 import uuid
-import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import lru_cache
@@ -13,35 +12,43 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import tensorstore
 from numpy.typing import NDArray
 
 from tilepipe.errors import InputError, RequestError, TilepipeError, first_line
 from tilepipe.geometry.axis_names import role_of
 from tilepipe.geometry.pixels import native_type
 from tilepipe.geometry.regions import Grid, Region, format_shape, round_up
+from tilepipe.io.layouts.carrying import keeps_levels, keeps_range
 from tilepipe.io.layouts.layout import MASK_FOLDER
-from tilepipe.io.metadata import GEOSPATIAL, OWN_ATTRIBUTE, Metadata
-from tilepipe.io.opening import is_zarr
-from tilepipe.io.source import Source, most_decoded_at_once, noting_failure
-from tilepipe.io.zarr import conventions, ome
-from tilepipe.io.zarr.choosing import choose_levels, ome_image_of
-from tilepipe.io.zarr.georeference import georeference_of
-from tilepipe.io.zarr.nodes import mended_metadata, open_node, sibling
+from tilepipe.io.metadata import RANGE_ATTRIBUTES
+from tilepipe.io.source import Source, most_decoded_at_once
+from tilepipe.io.zarr import conventions, gdal, ome
+from tilepipe.io.zarr.archive import archive_of
+from tilepipe.io.zarr.choosing import choose_levels, ome_image_of, store_root
+from tilepipe.io.zarr.chunks import chunk_reader, is_misnamed, zarr_array
+from tilepipe.io.zarr.describing import describe_array, first_release_steps, own_attribute
+from tilepipe.io.zarr.geozarr import inherited
+from tilepipe.io.zarr.missing import ValueMask, missing_pixels
+from tilepipe.io.zarr.nodes import Node, is_node, open_node
+
+_MOST_SAMPLED_BYTES = 2**26
 
 
 @dataclass(frozen=True, kw_only=True)
 class ZarrSource(Source):
     holds_all_blocks: bool = True
     array_path: Path
-    group: Path | None  # whose attributes describe it
-    helpers: tuple[Path, ...]  # its coordinates and grid mapping
-    zarr_format: int
     opening: str  # tells this opening from others of the path, whose store may have been replaced since
+    group: Path | None = None  # whose attributes describe it
+    helpers: tuple[Path, ...] = ()  # its coordinates and grid mapping
+    as_stated: bool = False  # its chunks are sought only where its metadata says
+    has_stored_mask: bool = False
+    value_mask: ValueMask | None = None
+    alpha_axis: int | None = None  # whose last band hides all where it is 0
 
     def read(self, region: Region) -> NDArray[Any]:
         chunks = Grid(self.shape, self.grain)
-        spans = zip(region.start, region.stop, self.grain, strict=True)
+        spans = zip(region.start, region.stop, self.padded_grain or self.grain, strict=True)
         decoded = math.prod(round_up(stop, side) - start // side * side for start, stop, side in spans)
         if decoded <= most_decoded_at_once(region.size):
             return self._read_at_once(region)
@@ -58,28 +65,38 @@ class ZarrSource(Source):
         return self.path, *self.helpers, *([self.group] if self.group and is_image else [])
 
     def read_mask(self, region: Region, pixels: NDArray[Any]) -> NDArray[np.bool_]:
-        return ~replace(self, array_path=self.array_path / MASK_FOLDER, dtype=np.dtype(bool)).read(region)
+        is_hidden = self.value_mask.hides(pixels) if self.value_mask else np.zeros((), bool)
+        if self.has_stored_mask:
+            mask = replace(self, array_path=self.array_path / MASK_FOLDER, dtype=np.dtype(bool))
+            is_hidden = is_hidden | ~mask.read(region)
+        if (axis := self.alpha_axis) is not None:
+            if region.stop[axis] < self.shape[axis]:
+                start, stop = list(region.start), list(region.stop)
+                start[axis], stop[axis] = self.shape[axis] - 1, self.shape[axis]
+                pixels = self.read(Region(tuple(start), tuple(stop)))
+            is_hidden = is_hidden | (pixels.take([-1], axis) == 0)
+        return is_hidden
 
     def pixel_files(self) -> list[Path]:
-        found = []
-        for top in self.array_path, *self.helpers:
-            for folder, folders, names in os.walk(top, followlinks=True):
-                folders.sort()
-                found += [Path(folder, name) for name in sorted(names) if not name.endswith(".aux.xml")]
-        return found
+        if archive := archive_of(self.array_path):
+            return [archive.path]
+        return [path for top in (self.array_path, *self.helpers) for path in _files_under(top)]
+
+    def sidecar_content(self) -> bytes:
+        node = open_node(self.array_path)
+        return json.dumps(inherited(node)[1:], sort_keys=True).encode() + gdal.sidecar_content(node)
 
     def fingerprint(self) -> str:
         digest = hashlib.sha256()
+        if archive := archive_of(self.array_path):
+            status, checksums = archive.path.stat(), [member.CRC for member in archive.members.values()]
+            digest.update(repr((status.st_size, status.st_mtime_ns, checksums)).encode())
+            return digest.hexdigest()
         for top in self.array_path, *self.helpers:
-            for folder, folders, names in os.walk(top, followlinks=True):
-                folders.sort()
-                # GDAL leaves its statistics in any store that it looks at.
-                for path in (Path(folder, name) for name in sorted(names) if not name.endswith(".aux.xml")):
-                    status = path.stat()
-                    content = path.read_bytes() if path.name in ("zarr.json", ".zarray", ".zattrs") else b""
-                    digest.update(
-                        repr((str(path.relative_to(top)), status.st_size, status.st_mtime_ns, content)).encode()
-                    )
+            for path in _files_under(top):
+                status = path.stat()
+                content = path.read_bytes() if path.name in ("zarr.json", ".zarray", ".zattrs") else b""
+                digest.update(repr((str(path.relative_to(top)), status.st_size, status.st_mtime_ns, content)).encode())
         for path in [self.group / "zarr.json", self.group / ".zattrs"] if self.group else []:
             attributes = json.loads(path.read_bytes()) if path.is_file() else {}
             # Not the rest: consolidating a group's metadata changes no image.
@@ -88,8 +105,8 @@ class ZarrSource(Source):
 
     def _read_at_once(self, region: Region) -> NDArray[Any]:
         try:
-            pixels = _reader(self.array_path, self.zarr_format, self.opening)(region.slices)
-        except MemoryError:
+            pixels = _reader(self.array_path, self.opening, self.as_stated)(region.slices)
+        except (MemoryError, TilepipeError):
             raise
         except Exception as error:
             raise InputError(f"cannot read {self.array_path}, which may be damaged: {first_line(error)}") from error
@@ -98,14 +115,14 @@ class ZarrSource(Source):
 
 def open_zarr(path: Path, series: int | None, level: int, array_name: str | None) -> ZarrSource:
     try:
-        # It warns of stray files in groups, and of codecs outside the specification.
-        with warnings.catch_warnings(action="ignore"):
-            levels = choose_levels(path, series, array_name)
-            if not 0 <= level < len(levels):
-                raise RequestError(f"{path} has no level {level}; use --level 0 to {len(levels) - 1}")
-            if not is_zarr(levels[level]):
-                raise InputError(f"{path} lists the array {levels[level]}, which is missing; copy the store again")
-            return _open_array(path, levels[level], tuple(open_node(each).shape for each in levels if is_zarr(each)))
+        root = store_root(path)
+        levels = choose_levels(root, series, array_name)
+        if not 0 <= level < len(levels):
+            raise RequestError(f"{path} has no level {level}; use --level 0 to {len(levels) - 1}")
+        if not is_node(levels[level]):
+            raise InputError(f"{path} lists the array {levels[level]}, which is missing; copy the store again")
+        source = _open_image(open_node(levels[level]), "/".join(levels[level].relative_to(root).parts))
+        return replace(source, path=path, levels=tuple(open_node(each).shape for each in levels if is_node(each)))
     except TilepipeError:
         raise
     except Exception as error:
@@ -113,106 +130,98 @@ def open_zarr(path: Path, series: int | None, level: int, array_name: str | None
 
 
 def open_array(folder: Path) -> ZarrSource:
-    """Just its pixels, whatever its attributes and its group say."""
+    """Just its pixels, as any program finds them, whatever its attributes and its group say."""
     try:
-        with warnings.catch_warnings(action="ignore"):
-            array = open_node(folder)
-            shape, names, grain = tuple(array.shape), (None,) * array.ndim, tuple(map(min, array.chunks, array.shape))
-            dtype, version = native_type(array.dtype), array.metadata.zarr_format
+        return replace(_plain_source(folder, zarr_array(open_node(folder), as_stated=True)), as_stated=True)
     except Exception as error:
         raise InputError(f"the Zarr metadata in {folder} cannot be read: {first_line(error)}") from error
-    plain: dict[str, Any] = {"storage": "", "nodata": None, "choice": {}, "levels": (), "group": None, "helpers": ()}
-    own = {"array_path": folder, "zarr_format": version, "opening": uuid.uuid4().hex}
-    return ZarrSource(path=folder, shape=shape, dtype=dtype, axis_names=names, grain=grain, **plain | own)
 
 
-def _open_array(path: Path, folder: Path, levels: tuple[Any, ...]) -> ZarrSource:
-    array, image = open_node(folder), ome_image_of(folder)
-    native_type(array.dtype, str(folder))
-    names, notes = conventions.axis_names(folder, array), list[str]()
-    stated = [] if image is None else ome.axis_names(ome.pyramids_of(open_node(image[0]))[0])
-    if len(stated) == array.ndim:
-        names = tuple(stated)
-    own = array.attrs.get(OWN_ATTRIBUTE)
-    # A program that cut the array may have copied its attributes.
-    own = own if isinstance(own, dict) and own.get("shape") == list(array.shape) else {}
-    has_mask = bool(own.get("mask")) and is_zarr(folder / MASK_FOLDER)
-    nodata, unread = conventions.declared_nodata(folder, array, image is not None)
-    version, name = array.metadata.zarr_format, "" if folder == path else str(folder.relative_to(path))
-    shards = f" in shards of {format_shape(array.shards)}" if array.shards else ""
-    metadata = _metadata(folder, array, own, image, notes)
-    helpers = [each.path for each in metadata.coordinates]
-    if sibling(folder, mapping := conventions.mapping_name(array)) is not None:
-        helpers.append(folder.parent / mapping)
+def _plain_source(folder: Path, array: Any) -> ZarrSource:
     return ZarrSource(
-        path=path,
+        path=folder,
         shape=tuple(array.shape),
-        dtype=conventions.pixel_type(array),
-        axis_names=names,
+        dtype=native_type(array.dtype, str(folder)),
+        axis_names=(None,) * array.ndim,
         grain=tuple(map(min, array.chunks, array.shape)),
-        storage=f"Zarr v{version}{name and f' array {name}'}, chunks of {format_shape(array.chunks)}{shards}",
-        nodata=nodata,
-        choice={"array": name},
-        levels=levels,
-        has_mask=has_mask,
-        unread_missing="a mask whose folder is gone" if own.get("mask") and not has_mask else unread,
-        metadata=metadata,
-        notes=tuple(notes),
+        padded_grain=tuple(array.chunks),
+        storage="",
+        nodata=None,
+        choice={},
+        levels=(),
         array_path=folder,
-        group=image[0] if image else folder.parent if is_zarr(folder.parent) and metadata.georeference else None,
-        helpers=tuple(helpers),
-        zarr_format=version,
         opening=uuid.uuid4().hex,
     )
 
 
-def _metadata(
-    folder: Path, array: Any, own: dict[str, Any], image: tuple[Path, int] | None, notes: list[str]
-) -> Metadata:
-    """The conventions that other programs know overrule our own attribute, since those may have edited them."""
-    metadata = Metadata()
-    with noting_failure(f"attribute {OWN_ATTRIBUTE}", notes):
-        metadata = Metadata.from_json(own) if own else metadata
-    with noting_failure("scale and other attributes", notes):
-        stated = conventions.attribute_metadata(folder, array)
-        channels = metadata.channels or stated.channels
-        metadata = replace(metadata, channels=channels, scalings=stated.scalings, attributes=stated.attributes)
-        metadata = replace(metadata, group_attributes=stated.group_attributes)
-    if image is not None and len(ome.pyramids_of(open_node(image[0]))) > 1:
-        notes.append("the image has several pyramids, of which the first is taken; --array picks any array")
-    if image is not None and is_zarr(image[0] / "labels"):
-        notes.append("the image's labels are not copied to the output")
-    with noting_failure("georeference" if image is None else "pixel size and channels", notes):
-        return _on_a_map(metadata, folder, array, notes) if image is None else _in_an_image(metadata, array, *image)
-    return metadata
+def _open_image(node: Node, name: str) -> ZarrSource:
+    folder, array, image = node.folder, zarr_array(node), ome_image_of(node.folder)
+    names, metadata, notes, reading = describe_array(node, image)
+    helpers = [each.path for each in metadata.coordinates]
+    if mapping := node.sibling(conventions.mapping_name(node)):
+        helpers.append(mapping.folder)
+    kind = f"Zarr v{node.zarr_format}{name and f' array {name}'}{' in a zip file' * bool(archive_of(folder))}"
+    shards = f" in shards of {format_shape(array.shards)}" if array.shards else ""
+    source = replace(
+        _plain_source(folder, array),
+        dtype=conventions.pixel_type(node, array.dtype),
+        axis_names=names,
+        storage=f"{kind}, chunks of {format_shape(array.chunks)}{shards}",
+        choice={"array": name},
+        reading=2 if is_misnamed(node) else reading,
+        metadata=metadata,
+        notes=tuple(notes),
+        group=image[0].folder if image else folder.parent if node.group and metadata.georeference else None,
+        helpers=tuple(helpers),
+    )
+    return _with_missing(source, node, array, is_ome=image is not None)
 
 
-def _in_an_image(metadata: Metadata, array: Any, image: Path, level: int) -> Metadata:
-    if (count := len(ome.axis_names(ome.pyramids_of(open_node(image))[0]))) != array.ndim:
-        raise ValueError(f"it names {count} axes for an array of {array.ndim}")
-    stated = ome.image_metadata(image, open_node(image), level)
-    domain = metadata.domain or stated.domain
-    return replace(metadata, domain=domain, name=stated.name, spacings=stated.spacings, channels=stated.channels)
+def _with_missing(source: ZarrSource, node: Node, array: Any, *, is_ome: bool) -> ZarrSource:
+    metadata, steps = source.metadata, first_release_steps(node)
+    is_stale = keeps_levels(steps) and not keeps_range(steps)
+    missing = missing_pixels(node, array, lambda: _middle_chunk(source), is_ome=is_ome, has_range=not is_stale)
+    attributes = {key: value for key, value in metadata.attributes.items() if key not in RANGE_ATTRIBUTES}
+    is_masked = bool(own_attribute(node).get("mask"))
+    has_stored_mask = is_masked and is_node(node.folder / MASK_FOLDER)
+    alpha_axis = None if is_masked or missing.nodata is not None else _alpha_axis(source)
+    return replace(
+        source,
+        nodata=missing.nodata,
+        has_mask=has_stored_mask or bool(missing.mask) or alpha_axis is not None,
+        unread_missing="a mask whose folder is gone" if is_masked and not has_stored_mask else missing.unread,
+        reading=max(source.reading, missing.reading, 1 + (alpha_axis is not None)),
+        metadata=replace(metadata, attributes={**attributes, **missing.range_attributes}),
+        has_stored_mask=has_stored_mask,
+        value_mask=missing.mask,
+        alpha_axis=alpha_axis,
+    )
 
 
-def _on_a_map(metadata: Metadata, folder: Path, array: Any, notes: list[str]) -> Metadata:
-    coordinates = conventions.coordinates_of(folder, array)
-    place = georeference_of(folder, array, coordinates, notes) or metadata.georeference
-    roles = {role_of(name) for each in coordinates for name in each.dimensions}
-    domain = metadata.domain or (GEOSPATIAL if place is not None or roles >= {"y", "x"} else None)
-    return replace(metadata, domain=domain, georeference=place, coordinates=coordinates)
+def _alpha_axis(source: Source) -> int | None:
+    """As in GDAL, it is the last of two or four bands, of 8 or 16 bits."""
+    count = {"rgba": 4, "gray-alpha": 2}.get(source.metadata.colors or "")
+    axes = [axis for axis, name in enumerate(source.axis_names) if name and role_of(name) == "c"]
+    return axes[-1] if axes and source.shape[axes[-1]] == count and source.dtype in (np.uint8, np.uint16) else None
+
+
+def _middle_chunk(source: Source) -> NDArray[Any]:
+    """No pixels, if it is large."""
+    if 0 in source.shape or source.decoded_grain_bytes > _MOST_SAMPLED_BYTES:
+        return np.empty(0, source.dtype)
+    chunks = Grid(source.shape, source.grain)
+    return source.read(chunks.region(tuple(count // 2 for count in chunks.counts)))
+
+
+def _files_under(top: Path) -> list[Path]:
+    found = []
+    for folder, folders, names in os.walk(top, followlinks=True):
+        folders.sort()
+        # GDAL leaves its statistics in any store that it looks at.
+        found += [Path(folder, name) for name in sorted(names) if not name.endswith(".aux.xml")]
+    return found
 
 
 @lru_cache(maxsize=8)
-def _reader(path: Path, zarr_format: int, opening: str) -> Callable[[tuple[slice, ...]], Any]:
-    spec = {"driver": "zarr3" if zarr_format == 3 else "zarr", "kvstore": {"driver": "file", "path": f"{path}/"}}
-    try:
-        mended = mended_metadata(path)
-        opened = tensorstore.open(
-            {**spec, **({"metadata": mended} if mended else {})}, read=True, open=True, assume_metadata=bool(mended)
-        )
-        store = opened.result()
-    except ValueError:
-        # TensorStore lacks some codecs and filters.
-        return open_node(path).__getitem__  # type: ignore[no-any-return]
-    return lambda slices: store[slices].read().result()
+def _reader(folder: Path, opening: str, as_stated: bool) -> Callable[[tuple[slice, ...]], Any]:
+    return chunk_reader(open_node(folder), as_stated=as_stated)
