@@ -6,7 +6,6 @@ The archive holds inputs, outputs in every state, pipeline files, reports, and j
 """
 
 import contextlib
-import io
 import json
 import os
 import shutil
@@ -169,7 +168,7 @@ def main(commit):
         for folder in PLACE, code:
             folder.mkdir()
             stack.callback(shutil.rmtree, folder)
-        tarfile.open(fileobj=io.BytesIO(archive.stdout)).extractall(code, filter="data")
+        subprocess.run(["tar", "-x"], input=archive.stdout, cwd=code, check=True)
         sys.path.insert(0, str(code))
         os.environ.update(PYTHONPATH=str(code), PYTHONDONTWRITEBYTECODE="1")
         with contextlib.chdir(PLACE), warnings.catch_warnings(action="ignore"):

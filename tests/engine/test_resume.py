@@ -148,7 +148,7 @@ def test_no_damage_to_a_journal_makes_it_claim_more(tmp_path, place, junk, lengt
 
 def test_a_damaged_marker_starts_over_and_a_newer_one_is_refused(run, interrupted, out):
     interrupted()
-    (out / "tilepipe-unfinished.json").write_text('{"format": 2}')
+    (out / "tilepipe-unfinished.json").write_text('{"format": 99}')
     with pytest.raises(RequestError, match="newer tilepipe"):
         run()
     (out / "tilepipe-unfinished.json").write_text('{"form')

@@ -23,6 +23,9 @@ def masked_tiff(folder, dtype, *, is_internal=True, **profile):
 
 def read_masked(out):
     inner = main_array(out)
+    if (out / "data").exists():
+        with gdal_open(out) as written:
+            return np.where(written.read_masks(), written.read(), np.nan)
     return np.where(zarr.open_array(inner.store_path / "mask", mode="r")[...], inner[...], np.nan)
 
 
@@ -34,7 +37,7 @@ def test_masked_pixels_are_missing_and_every_value_is_real(tmp_path, placement, 
         writer.write(image, planarconfig="separate", metadata=None)
         writer.write(present, subfiletype=4, photometric="mask", metadata=None)
     expected = np.where(present, image, np.nan)
-    for name, layout in ("geo.zarr", "geo"), ("ome.zarr", "ome"), ("bare.zarr", "array"):
+    for name, layout in ("ome.zarr", "ome"), ("bare.zarr", "array"), ("geo.zarr", "geo"):
         steps = median(3, mode="constant", cval=np.nan)
         tilepipe.process(source, tmp_path / name, steps, holes=holes, tile=16, layout=layout, **placement)
         source = tmp_path / name

@@ -20,6 +20,7 @@ from tilepipe.geometry.regions import format_bytes, format_shape
 from tilepipe.io.layouts import carrying
 from tilepipe.io.layouts.cells import Level
 from tilepipe.io.layouts.describing import losses
+from tilepipe.io.layouts.fill import Draft, Fill, with_fill
 from tilepipe.io.layouts.layout import Layout
 from tilepipe.io.output import nearest_folder
 from tilepipe.io.source import Source
@@ -35,7 +36,8 @@ class Plan:
     missing: MissingPolicy
     axes: WindowAxes
     axis_names: Names  # the input's
-    layout: Layout
+    layout: Layout  # with a draft, its fill value and its type are still open
+    draft: Draft | None
     grid: TileGrid
     tiles_done: int  # by earlier runs
     staging: Staging | None
@@ -50,10 +52,15 @@ class Plan:
         return math.prod(self.source.shape)
 
     @property
+    def tile_layout(self) -> Layout:
+        """Where the filtered tiles go."""
+        return self.layout if self.draft is None else self.draft.layout
+
+    @property
     def levels(self) -> list[Level]:
-        """All that is stored, if only for a while."""
+        """All that the journal tells of."""
         staged = [] if self.staging is None else [self.staging.level]
-        return [*staged, *map(self.layout.level, range(len(self.layout.levels)))]
+        return [*staged, *map(self.tile_layout.level, range(len(self.tile_layout.levels)))]
 
     def __str__(self) -> str:
         source, schedule, resources = self.source, self.schedule, self.resources
@@ -118,10 +125,13 @@ def make_plan(job: Job, resources: Resources, earlier: Progress | None = None, *
     )
     grid = earlier.grid if earlier else TileGrid(schedule.tiles.cell, tiler.chunk(schedule.tiles.cell))
     is_bool = marked.true_type(dtype).kind == "b"
-    is_categorical = is_bool or carrying.holds_classes(job.metadata, job.output.record["steps"])
+    is_categorical = is_bool or carrying.holds_classes(job.metadata, job.output.work["steps"])
     layout = job.choice.layout(schedule.tiles, grid.chunk, dtype, marked, is_categorical)
+    draft = Draft.of(layout) if job.choice.seeks_fill else None
+    if draft is not None:
+        layout = with_fill(layout, Fill(None, draft.true_type.name, False))
     tiles_done = earlier.tiles_done if earlier else 0
-    storage_notes = _check_storage(source, output, layout, schedule, staging, free, tiles_done)
+    storage_notes = _check_storage(source, output, layout, draft, schedule, staging, free, tiles_done)
     return Plan(
         source=source,
         output=output,
@@ -130,6 +140,7 @@ def make_plan(job: Job, resources: Resources, earlier: Progress | None = None, *
         axes=tiler.axes,
         axis_names=job.axis_names,
         layout=layout,
+        draft=draft,
         grid=grid,
         tiles_done=tiles_done,
         staging=staging,
@@ -147,12 +158,25 @@ def _disk_bytes(layout: Layout, staging: Staging | None) -> int:
 
 
 def _check_storage(
-    source: Source, output: Path, layout: Layout, schedule: Schedule, staging: Staging | None, free: int, done: int
+    source: Source,
+    output: Path,
+    layout: Layout,
+    draft: Draft | None,
+    schedule: Schedule,
+    staging: Staging | None,
+    free: int,
+    done: int,
 ) -> list[str]:
     """Refuses what cannot be stored, and gives notes on what may be slow or may not fit."""
     array, notes = layout.levels[0], []
     stored = _disk_bytes(layout, None) * done // len(schedule.tiles)
     size = _disk_bytes(layout, staging) - stored
+    if draft is not None:
+        size += _disk_bytes(draft.layout, None)
+        notes.append(
+            f"GDAL hides the pixels that have the fill value, so that will be one which the result does not use; "
+            f"if it uses all, {array.dtype} is widened"
+        )
     if math.prod(array.chunk) * array.dtype.itemsize >= 2**31:
         raise RequestError(
             f"chunks of {format_shape(array.chunk)} pass the codecs' limit of 2 GB; give a smaller --chunk"

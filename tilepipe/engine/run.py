@@ -3,12 +3,14 @@
 import contextlib
 import shutil
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Container, Iterator
+from collections import defaultdict
+from collections.abc import Callable, Container, Iterator, Mapping
 from functools import partial
 from pathlib import Path
 
 from tilepipe.engine.dispatch import as_graphs, dispatch
 from tilepipe.engine.executors import Executor, Graph
+from tilepipe.engine.fill_search import find_fill
 from tilepipe.engine.graph import tile_graphs
 from tilepipe.engine.job import Job
 from tilepipe.engine.plan import Plan
@@ -19,10 +21,15 @@ from tilepipe.engine.workers import Workers
 from tilepipe.errors import InputChangedError, InputError, RunError, TilepipeError, first_line
 from tilepipe.geometry.regions import Region
 from tilepipe.io.journal import Journal
-from tilepipe.io.layouts.cells import CellRecord, Level
+from tilepipe.io.layouts.cells import STAGED_LEVEL, CellRecord, Level
 from tilepipe.io.layouts.describing import describe_output
+from tilepipe.io.layouts.fill import Fill, with_fill
+from tilepipe.io.layouts.layout import Layout
 from tilepipe.io.manifest import manifest_document
 from tilepipe.io.retrying import retried
+
+# By level and number.
+Cells = Mapping[int, Mapping[int, CellRecord]]
 
 
 class Watcher(ABC):
@@ -56,8 +63,9 @@ def run_job(job: Job, plan: Plan, workers: Workers, watcher: Watcher, *, checks_
         watcher.started(plan)
         try:
             with _input_watched(job, journal), workers.executor() as executor:
-                _write_cells(plan, journal, executor, watcher, checks_kernels)
-            _finish(job, plan, journal)
+                _write_tiles(plan, journal, executor, watcher, checks_kernels)
+                layout, cells, fill = _write_levels(plan, journal, executor, watcher)
+            _finish(job, plan, journal, layout, cells, fill)
         except OSError as error:
             raise RunError(f"cannot write {plan.output}: {first_line(error)}; run again to resume") from error
     return True
@@ -75,7 +83,7 @@ def check_kernels(plan: Plan, executor: Executor) -> None:
 @contextlib.contextmanager
 def _input_watched(job: Job, journal: Journal) -> Iterator[None]:
     def check() -> None:
-        if job.has_input_changed():
+        if job.output.input.has_changed():
             journal.forget()  # there is no telling which version a tile has seen
             raise InputChangedError(f"{job.source.path} changed while it was read; run again once it is whole")
 
@@ -92,8 +100,8 @@ def _input_watched(job: Job, journal: Journal) -> Iterator[None]:
     check()
 
 
-def _write_cells(plan: Plan, journal: Journal, executor: Executor, watcher: Watcher, checks_kernels: bool) -> None:
-    folder, layout, tiles = journal.folder, plan.layout, plan.layout.level(0).cells
+def _write_tiles(plan: Plan, journal: Journal, executor: Executor, watcher: Watcher, checks_kernels: bool) -> None:
+    folder, tiles = journal.folder, plan.layout.level(0).cells
     if damaged := take_stock(plan, journal, executor):
         watcher.note(f"redoing {damaged:,} stored tiles or pieces of the pyramid that are damaged")
     kept = set(journal.levels[0])
@@ -112,25 +120,49 @@ def _write_cells(plan: Plan, journal: Journal, executor: Executor, watcher: Watc
         watcher.timed(result)
         watcher.advanced(done, plan.pixels)
 
-    def fill(level: Level, name: str, task: Callable[[Region], CellRecord], at_once: int) -> None:
-        graphs = _cell_graphs(level, name, task, set(journal.levels[level.number]))
-        dispatch(executor, graphs, at_once, plan.source.path, journal.add)
-
     if len(kept) < len(tiles):
         if checks_kernels:
             check_kernels(plan, executor)
         if (staging := plan.staging) is not None:
-            fill(staging.level, "stage", partial(staging.copy, plan.source, folder), staging.at_once)
+            task, staged = partial(staging.copy, plan.source, folder), set(journal.levels[STAGED_LEVEL])
+            graphs = _cell_graphs(staging.level, "stage", task, staged)
+            dispatch(executor, graphs, staging.at_once, plan.source.path, journal.add)
     watcher.advanced(done, plan.pixels)
     graphs = tile_graphs(plan, folder, lambda number: number not in kept)
     dispatch(executor, graphs, plan.schedule.tiles_in_flight, plan.source.path, keep, tell)
     if plan.staging is not None:
         _remove_staged(folder / plan.staging.array.path)
+
+
+def _write_levels(
+    plan: Plan, journal: Journal, executor: Executor, watcher: Watcher
+) -> tuple[Layout, Cells, Fill | None]:
+    """All that is made of the tiles. What follows from a draft is not journalled, since it rests on the fill value."""
+    folder, layout, cells, fill = journal.folder, plan.layout, journal.levels, None
+
+    def keep(record: CellRecord) -> None:
+        if fill is None:
+            journal.add(record)
+        else:
+            cells[record.level][record.number] = record
+
+    def write(level: int, name: str, task: Callable[[Region], CellRecord]) -> None:
+        graphs = _cell_graphs(layout.level(level), name, task, set(cells[level]))
+        dispatch(executor, graphs, plan.schedule.threads, plan.source.path, keep)
+
+    if (draft := plan.draft) is not None:
+        fill = find_fill(plan, draft, folder, executor)
+        layout, cells = with_fill(layout, fill), defaultdict(dict)
+        if fill.dtype != draft.true_type.name:
+            watcher.note(f"the result has every value of {draft.true_type}, so it is stored as {fill.dtype}")
+        if fill.marks_holes:
+            watcher.note(f"storing the holes as the nodata value {fill.value}")
+        write(0, "copy", partial(draft.copy, layout, folder))
     if len(layout.levels) > 1:
         watcher.note(f"building the pyramid, down to level {len(layout.levels) - 1}")
     for level in range(1, len(layout.levels)):
-        task = partial(layout.write_lower_cell, folder, folder, level)
-        fill(layout.level(level), "downsample", task, plan.schedule.threads)
+        write(level, "downsample", partial(layout.write_lower_cell, folder, folder, level))
+    return layout, cells, fill
 
 
 def _cell_graphs(
@@ -144,14 +176,14 @@ def _remove_staged(folder: Path) -> None:
         shutil.rmtree(folder)
 
 
-def _finish(job: Job, plan: Plan, journal: Journal) -> None:
-    layout, folder = plan.layout, journal.folder
+def _finish(job: Job, plan: Plan, journal: Journal, layout: Layout, cells: Cells, fill: Fill | None) -> None:
+    folder, record = journal.folder, job.output.record | ({} if fill is None else {"fill": fill._asdict()})
     checksums = [
-        [journal.levels[level][number].checksum for number in range(len(array.cells))]
+        [cells[level][number].checksum for number in range(len(array.cells))]
         for level, array in enumerate(layout.levels)
     ]
-    documents = describe_output(layout, job.metadata, dict(job.output.record), folder, folder)
+    documents = describe_output(layout, job.metadata, record, folder, folder)
     recipe = {**job.recipe, **plan.grid._asdict()}
     job.output.finish(
-        journal, documents | manifest_document(job.output.record["job"], layout, checksums, documents, folder, recipe)
+        journal, documents | manifest_document(job.output.job, layout, checksums, documents, folder, recipe)
     )

@@ -141,7 +141,7 @@ class BatchTasks:
                     block = block.joined(partial(_room_for, plan))
             pixels = _filtered(plan, block, plan.schedule.tiles.region(index))
             with timed("write"):
-                record = plan.layout.write_tile(self.work.folder, index, pixels)
+                record = plan.tile_layout.write_tile(self.work.folder, index, pixels)
         with _unreported_lock:
             spans += _unreported.pop(self.token, [])
         return TileResult(record, f"{socket.gethostname()}, process {os.getpid()}", spans)
@@ -174,6 +174,6 @@ def _filtered(plan: Plan, block: NDArray[Any], tile: Region) -> NDArray[Any]:
     except MemoryError:
         pass
     block = block.copy()  # out of the lane's buffer, through which the pieces will pass
-    pixels = np.empty(tile.shape, plan.layout.held_type)
+    pixels = np.empty(tile.shape, plan.tile_layout.held_type)
     in_halves(fill, tile)
     return pixels

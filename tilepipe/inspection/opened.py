@@ -8,7 +8,7 @@ from tilepipe.geometry.axis_names import Names, name_axes, role_of
 from tilepipe.io.layouts.carrying import named
 from tilepipe.io.metadata import Metadata
 from tilepipe.io.opening import open_source
-from tilepipe.io.output import FORMAT_VERSION, finished_record
+from tilepipe.io.record import finished_record, is_whole, refuse_newer
 from tilepipe.io.source import Source
 
 
@@ -34,7 +34,7 @@ def open_named(path: Path, axes: str | None, choice: dict[str, Any], names: Name
 
 
 def record_of(path: Path) -> dict[str, Any] | None:
-    """None too for a record that this version cannot read."""
-    record = finished_record(path) if path.is_dir() else None
-    is_known = record is not None and record.get("format") == FORMAT_VERSION
-    return record if is_known and record is not None and record.keys() >= {"input", "steps", "storage"} else None
+    """None too for a record that is damaged."""
+    record = (finished_record(path) if path.is_dir() else None) or {}
+    refuse_newer(record, path)
+    return record if is_whole(record) else None

@@ -16,6 +16,7 @@ from tilepipe.inspection import painting, sampling
 from tilepipe.inspection.opened import Opened, open_named, record_of
 from tilepipe.inspection.view import View, channels_of, choose_view
 from tilepipe.io.display import channel_colors
+from tilepipe.io.identity import InputIdentity
 from tilepipe.io.layouts.carrying import keeps_levels
 from tilepipe.io.masks import with_missing_marked
 from tilepipe.io.opening import open_source
@@ -76,7 +77,7 @@ def _input_panel(record: dict[str, Any], view: View, ranges: painting.Ranges | N
     made_from = record["input"]
     choice = {key: made_from[key] for key in ("series", "level", "array") if made_from.get(key) not in (None, "")}
     image = open_named(Path(made_from["path"]), None, choice, tuple(record["axes"]))
-    if image.source.fingerprint() != made_from["fingerprint"]:
+    if not InputIdentity(image.source).has_same_files(made_from):
         raise InputError(f"{image.source.path} has changed since it was filtered")
     planes = {}
     for axis, span in view.planes.items():

@@ -10,7 +10,8 @@ from pathlib import Path
 
 from tilepipe.errors import OutputBusyError
 
-_UNSUPPORTED = (errno.ENOLCK, errno.ENOSYS, errno.EOPNOTSUPP)
+# The last is the kernel's own ENOTSUPP, which Cray's file systems let through.
+_UNSUPPORTED = (errno.ENOLCK, errno.ENOSYS, errno.EOPNOTSUPP, 524)
 
 
 @contextlib.contextmanager

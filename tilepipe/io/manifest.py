@@ -1,19 +1,48 @@
-"""What a finished output should hold, and how to compute it again. Only `verify` reads it."""
+"""What a finished output should hold, and how to compute it again."""
 
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import xxhash
 
+from tilepipe.geometry.regions import Grid
 from tilepipe.io.durable import read_json
+from tilepipe.io.layouts.choosing import level_path
+from tilepipe.io.layouts.fill import DRAFT_FOLDER
 from tilepipe.io.layouts.layout import Layout
 from tilepipe.io.layouts.storage import Documents, joined
+from tilepipe.io.record import Record, refuse_newer
 
 # It lies in the folder of the finest level, since zarr-python warns of any stray file in a group.
 MANIFEST = "tilepipe-manifest.json"
 FORMAT_VERSION = 1
+
+
+class Manifest(NamedTuple):
+    path: Path
+    content: dict[str, Any]
+    grids: list[Grid]
+
+
+def read_manifest(output: Path, record: Record) -> Manifest | None:
+    """None if it is gone or damaged."""
+    try:
+        path = output / level_path(record["layout"], 0) / MANIFEST
+        content = read_json(path)
+        refuse_newer(content, output, FORMAT_VERSION)
+        grids = [Grid(tuple(level["shape"]), tuple(level["cell"])) for level in content["levels"]]
+        names = [*content["files"], *(name for level in content["levels"] for name in level["arrays"])]
+        is_whole = (
+            content["job"] == record["job"]
+            and len(grids) == record["storage"]["levels"]
+            and [len(level["checksums"]) for level in content["levels"]] == list(map(len, grids))
+            and not any(Path(name).is_absolute() or ".." in Path(name).parts for name in names)
+        )
+    except (KeyError, TypeError, ZeroDivisionError):
+        return None
+    return Manifest(path, content, grids) if is_whole else None
 
 
 def manifest_document(
@@ -78,7 +107,7 @@ def _other_files(layout: Layout, folder: Path) -> dict[str, Any]:
     """Those of a geo layout."""
     if layout.name != "geo":
         return {}
-    images, paths = {folder / level.path for level in layout.levels}, list[Path]()
+    images, paths = {folder / DRAFT_FOLDER, *(folder / level.path for level in layout.levels)}, list[Path]()
     for parent, folders, names in os.walk(folder):
         is_image = Path(parent) in images
         if is_image:

@@ -14,25 +14,16 @@ from typing import Any
 
 from tilepipe.errors import OutputBusyError, RequestError, TilepipeError, first_line
 from tilepipe.io import unfinished
-from tilepipe.io.durable import read_json, sync
+from tilepipe.io.durable import sync
+from tilepipe.io.identity import InputIdentity
 from tilepipe.io.journal import Journal
 from tilepipe.io.layouts.storage import Documents
 from tilepipe.io.locking import hold_lock
 from tilepipe.io.opening import is_zarr
-from tilepipe.io.store_entries import foreign_entry, is_run_folder
+from tilepipe.io.record import FORMAT_VERSION, finished_record, refuse_newer
+from tilepipe.io.store_entries import first_addition, is_run_folder
 from tilepipe.io.unfinished import MARKER, Progress, TileGrid
-
-# Of the `tilepipe` attribute.
-FORMAT_VERSION = 1
-
-
-def finished_record(path: Path) -> dict[str, Any] | None:
-    """What made the output at `path`, if tilepipe finished one there."""
-    attributes = read_json(path / "zarr.json").get("attributes")
-    if not attributes and any((path / name).is_file() for name in (".zarray", ".zgroup")):
-        attributes = read_json(path / ".zattrs")
-    record = attributes.get("tilepipe") if isinstance(attributes, dict) else None
-    return record if isinstance(record, dict) else None
+from tilepipe.version import __version__
 
 
 def is_unfinished(path: Path) -> bool:
@@ -68,14 +59,35 @@ def held(path: Path) -> Iterator[None]:
         yield
 
 
+def records_at(path: Path, *, overwrite: bool) -> list[dict[str, Any]]:
+    """Of the jobs that a run might find done or go on with, the most wanted first. A marker has `tiles`."""
+    with _refusing(f"cannot use {path} as the output"):
+        new, finished = _beside(path, "new"), finished_record(path) or finished_record(_beside(path, "old"))
+        begun = [finished_record(new) or unfinished.read_marker(new)]
+        begun += [unfinished.read_marker(path)] if is_unfinished(path) else []
+    records = list(filter(None, [*begun, finished] if overwrite else [finished, *begun]))
+    for record in records:
+        refuse_newer(record, path)
+    return [record for record in records if isinstance(record.get("input"), dict) and "job" in record]
+
+
 @dataclass(frozen=True)
 class Output:
-    """`overwrite` replaces any store. `update` replaces only what tilepipe has made of the same input file."""
+    """`overwrite` replaces any store. `update` replaces only what tilepipe has made of the same image."""
 
     path: Path
-    record: Mapping[str, Any]
+    job: str
+    input: InputIdentity
+    work: Mapping[str, Any]
+    options: Mapping[str, Any]  # as they were given, in JSON
     overwrite: bool = False
     update: bool = False
+
+    @property
+    def record(self) -> dict[str, Any]:
+        """The first call reads the input, for its digest."""
+        made = {"format": FORMAT_VERSION, "version": __version__, "job": self.job}
+        return {**made, "input": self.input.to_json(), **self.work}
 
     def is_done(self, *, asks_lock: bool = False) -> bool:
         """Whether this job's result is there already. Refuses what may not be written over. Changes nothing."""
@@ -86,27 +98,28 @@ class Output:
             if is_unfinished(path):
                 marker = unfinished.read_marker(path)
                 # A marker that names no job is damaged, and its tiles are of no use to anyone.
-                if marker.get("job", self._job) == self._job or self._may_replace(marker):
+                if marker.get("job", self.job) == self.job or self._may_replace(marker):
                     return False
                 # If that job is running, waiting is the better advice.
                 with held(path) if asks_lock and _beside(path, "lock").exists() else contextlib.nullcontext():
-                    raise self._refusal(f"is the unfinished output of another job, with {self._difference(marker)}")
+                    raise self._refusal("is the unfinished output of another job, with", marker)
             if not is_zarr(path):
                 raise RequestError(f"{path} exists and is no Zarr store, so it is never replaced; choose another path")
             made_by = finished_record(path)
-            if not self.overwrite and made_by is not None and made_by.get("job") == self._job:
+            refuse_newer(made_by or {}, path)
+            if not self.overwrite and made_by is not None and made_by.get("job") == self.job:
                 return True
             if not self.overwrite and made_by is None:
-                raise self._refusal("already holds a Zarr store")
+                raise RequestError(f"{path} already holds a Zarr store; add --overwrite to replace it")
             if not self._may_replace(made_by or {}):
-                raise self._refusal(f"already holds the result of {self._difference(made_by or {})}")
-            self._refuse_strangers()
+                raise self._refusal("already holds the result of", made_by or {})
+            self._refuse_additions()
             return False
 
     def has_leftovers(self) -> bool:
-        """Whether a run died after its result was whole."""
+        """Whether a run died after its result was whole, or a repair did."""
         with _refusing(f"cannot use {self.path} as the output"):
-            is_marked = (self.path / MARKER).is_file() and not is_unfinished(self.path)
+            is_marked = finished_record(self.path) is not None and unfinished.has_traces(self.path)
             return is_marked or self._old.exists() or self._trash.exists() or self._has_replacement()
 
     def settle(self) -> bool:
@@ -124,7 +137,7 @@ class Output:
         """Of an earlier run of this job, if that has stored any tile."""
         earlier = None
         with _refusing(f"cannot use {self.path} as the output"), contextlib.suppress(FileNotFoundError):
-            earlier = unfinished.progress_in(self._building, self._job)
+            earlier = unfinished.progress_in(self._building, self.job)
         return earlier if earlier is not None and earlier.tiles_done else None
 
     @contextlib.contextmanager
@@ -149,10 +162,6 @@ class Output:
         sync(self.path.parent)
 
     @property
-    def _job(self) -> str:
-        return str(self.record["job"])
-
-    @property
     def _new(self) -> Path:
         return _beside(self.path, "new")
 
@@ -169,7 +178,7 @@ class Output:
         return self._new if is_zarr(self.path) and not is_unfinished(self.path) else self.path
 
     def _has_replacement(self) -> bool:
-        return (self.overwrite or self.update) and (finished_record(self._new) or {}).get("job") == self._job
+        return (self.overwrite or self.update) and (finished_record(self._new) or {}).get("job") == self.job
 
     def _settle(self) -> bool:
         if not self.has_leftovers():
@@ -184,10 +193,10 @@ class Output:
             self._swap()
         if (made_by := finished_record(self.path)) is not None:
             unfinished.tidy(self.path)
-        return made_by is not None and made_by.get("job") == self._job
+        return made_by is not None and made_by.get("job") == self.job
 
     def _swap(self) -> None:
-        self._refuse_strangers()  # again, since the building may have taken hours
+        self._refuse_additions()  # again, since the building may have taken hours
         self.path.rename(self._old)
         self._new.rename(self.path)
         sync(self.path.parent)
@@ -197,9 +206,9 @@ class Output:
         """Under another name, so that half of it is never taken for a whole result."""
         shutil.rmtree(store.rename(self._trash))
 
-    def _refuse_strangers(self) -> None:
-        if (stranger := foreign_entry(self.path)) is not None:
-            raise RequestError(f"{self.path} is not replaced, since {stranger} is no part of a Zarr store; move that")
+    def _refuse_additions(self) -> None:
+        if (addition := first_addition(self.path, finished_record(self.path))) is not None:
+            raise RequestError(f"{self.path} is not replaced, since {addition}; move that away, or the whole store")
 
     def _begin(self, grid: TileGrid, tiles: int) -> Journal:
         earlier = self.progress()
@@ -207,26 +216,20 @@ class Output:
             raise OutputBusyError(f"another run began {self.path} while this one was planning; run it again")
         if self._new.exists() and (self._building != self._new or not is_unfinished(self._new)):
             self._delete(self._new)
-        return unfinished.begin(self._building, self.record, grid, tiles)
+        return unfinished.begin(self._building, {**self.record, "options": self.options}, grid, tiles)
 
     def _may_replace(self, made_by: Mapping[str, Any]) -> bool:
-        theirs, ours = made_by.get("input"), self.record["input"]
-        is_own = isinstance(theirs, dict) and any(theirs.get(key) == ours[key] for key in ("path", "fingerprint"))
-        return self.overwrite or (self.update and is_own)
+        return self.overwrite or (self.update and self._is_of_this_image(made_by))
 
-    def _difference(self, made_by: Mapping[str, Any]) -> str:
-        theirs, ours = made_by.get("input"), self.record["input"]
-        if not isinstance(theirs, dict) or {**theirs, "path": None} == {**ours, "path": None}:
-            return "other steps or storage options"
-        is_replaced = theirs.get("path") == ours["path"] and theirs.get("fingerprint") != ours["fingerprint"]
-        return (
-            f"another input: {ours['path']} has changed since"
-            if is_replaced
-            else f"another input, {theirs.get('path')}"
+    def _is_of_this_image(self, made_by: Mapping[str, Any]) -> bool:
+        return isinstance(made_by.get("input"), dict) and self.input.succeeds(made_by["input"])
+
+    def _refusal(self, state: str, made_by: Mapping[str, Any]) -> RequestError:
+        difference = isinstance(made_by.get("input"), dict) and self.input.difference(made_by["input"])
+        flags = "--overwrite or --update" if self._is_of_this_image(made_by) else "--overwrite"
+        return RequestError(
+            f"{self.path} {state} {difference or 'other steps or storage options'}; add {flags} to replace it"
         )
-
-    def _refusal(self, state: str) -> RequestError:
-        return RequestError(f"{self.path} {state}; add --overwrite to replace it")
 
 
 @contextlib.contextmanager

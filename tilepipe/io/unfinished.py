@@ -1,6 +1,6 @@
 """The folder in which an output is built, and how it becomes a Zarr store.
 
-    tilepipe-unfinished.json    the marker: which job this is, and on what grid
+    tilepipe-unfinished.json    the marker: the record, the options as they were given, and the grid
     tilepipe-run-*/             the journal and the cells, but no metadata, so nothing opens as an image
 
 The workers of a cluster can outlive a run that was stopped or killed. The next run therefore gives the run folder a new
@@ -14,18 +14,17 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from tilepipe.errors import RequestError
 from tilepipe.geometry.regions import Shape
 from tilepipe.io.durable import read_json, sync, write_json
 from tilepipe.io.journal import JOURNAL, Journal
+from tilepipe.io.layouts.fill import DRAFT_FOLDER
 from tilepipe.io.layouts.storage import Documents
 from tilepipe.io.manifest import MANIFEST
 from tilepipe.io.opening import ZARR_METADATA
+from tilepipe.io.record import refuse_newer
 from tilepipe.io.store_entries import RUN_PREFIX, is_run_folder
 
 MARKER = "tilepipe-unfinished.json"
-# Of the marker and the journal.
-_FORMAT_VERSION = 1
 _ROOT_FILES = (*ZARR_METADATA, ".zattrs", ".zmetadata", MANIFEST)
 
 
@@ -44,8 +43,7 @@ class Progress(NamedTuple):
 
 def read_marker(folder: Path) -> dict[str, Any]:
     marker = read_json(folder / MARKER)
-    if marker.get("format", _FORMAT_VERSION) != _FORMAT_VERSION:
-        raise RequestError(f"{folder} was begun by a newer tilepipe; finish it with that, or delete it")
+    refuse_newer(marker, folder)
     return marker
 
 
@@ -76,8 +74,7 @@ def begin(folder: Path, record: Mapping[str, Any], grid: TileGrid, tiles: int) -
             _remove(entry if earlier is None else run / entry.name)
             if earlier is not None:
                 entry.rename(run / entry.name)
-    described = {"job": record["job"], "input": record["input"], **grid._asdict(), "tiles": tiles}
-    write_json(folder / MARKER, {"format": _FORMAT_VERSION, **described})
+    write_json(folder / MARKER, {**record, **grid._asdict(), "tiles": tiles})
     run.mkdir(exist_ok=True)
     return Journal(run, record["job"])
 
@@ -86,7 +83,7 @@ def finish(run: Path, documents: Documents) -> None:
     folder = run.parent
     for name in (name for name in documents if "/" in name):
         write_json(run / name, documents[name])
-    entries = [entry for entry in run.iterdir() if entry.name != JOURNAL]
+    entries = [entry for entry in run.iterdir() if entry.name not in (JOURNAL, DRAFT_FOLDER)]
     write_json(folder / MARKER, {**read_marker(folder), "placed": [entry.name for entry in entries]})
     for stray in _ROOT_FILES:
         (folder / stray).unlink(missing_ok=True)  # a careless look during the run leaves an empty group
@@ -96,6 +93,11 @@ def finish(run: Path, documents: Documents) -> None:
     for name in sorted((name for name in documents if "/" not in name), key=ZARR_METADATA.__contains__):
         write_json(folder / name, documents[name])
     tidy(folder)
+
+
+def has_traces(folder: Path) -> bool:
+    """Of the building, or of a repair."""
+    return (folder / MARKER).is_file() or any(map(is_run_folder, folder.iterdir()))
 
 
 def tidy(folder: Path) -> None:

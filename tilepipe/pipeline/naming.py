@@ -10,7 +10,8 @@ from typing import NamedTuple
 from tilepipe.errors import RequestError, suggestion
 from tilepipe.io.durable import read_json
 from tilepipe.io.opening import is_zarr, local_path
-from tilepipe.io.output import check_output_path, finished_record
+from tilepipe.io.output import check_output_path
+from tilepipe.io.record import finished_record
 from tilepipe.io.tiff.stack import tiff_files
 from tilepipe.io.unfinished import MARKER
 from tilepipe.pipeline.finding import Found

@@ -8,19 +8,23 @@ from pathlib import Path
 from typing import Any
 
 from tilepipe.engine.dispatch import as_graphs, dispatch
+from tilepipe.engine.executors import Graph
 from tilepipe.engine.graph import tile_graphs
 from tilepipe.engine.job import Job
 from tilepipe.engine.plan import Plan, make_plan
 from tilepipe.engine.workers import Workers
-from tilepipe.errors import InputChangedError, RunError, first_line
+from tilepipe.errors import InputChangedError, RequestError, RunError, first_line
 from tilepipe.geometry.regions import Region
 from tilepipe.io import unfinished
 from tilepipe.io.durable import read_json, sync, write_json
 from tilepipe.io.layouts.cells import CellRecord
 from tilepipe.io.layouts.describing import describe_output
+from tilepipe.io.layouts.fill import Fill, with_fill
 from tilepipe.io.layouts.layout import Layout
-from tilepipe.io.manifest import file_checksum
-from tilepipe.verification.stored import Damage, Manifest
+from tilepipe.io.manifest import Manifest, file_checksum
+from tilepipe.verification.stored import Damage
+
+READ_OTHERWISE = "another version of tilepipe made it, which read its input otherwise; --update makes it anew"
 
 
 def repair(job: Job, record: dict[str, Any], manifest: Manifest, damage: Damage, workers: Workers) -> None:
@@ -29,15 +33,19 @@ def repair(job: Job, record: dict[str, Any], manifest: Manifest, damage: Damage,
     grid, tiles = unfinished.TileGrid(tuple(recipe["tile"]), tuple(recipe["chunk"])), len(manifest.grids[0])
     intact = tiles - sum(not level for level, _ in damage.cells)
     plan = replace(make_plan(job, workers.resources, unfinished.Progress(grid, tiles, intact)), staging=None)
+    if (fill := Fill.of(record)) is not None:
+        plan = replace(plan, layout=with_fill(plan.layout, fill))
     with _scratch(output) as scratch:
         changed: set[int] = set()
         for level in range(len(plan.layout.levels)):
             wanted = {number for own, number in damage.cells if own == level} | _made_from(plan.layout, level, changed)
             records = _compute(plan, scratch, level, wanted, workers) if wanted else []
-            if wanted and not level and job.has_input_changed():
+            if wanted and not level and job.output.input.has_changed():
                 raise InputChangedError(f"{job.source.path} changed while it was read, so nothing is repaired")
             checksums, stored = manifest.content["levels"][level]["checksums"], plan.layout.level(level)
             changed = {each.number for each in records if each.checksum != checksums[each.number]}
+            if changed and not job.output.input.is_read_alike(record["input"]):
+                raise RequestError(f"{output} cannot be repaired: {READ_OTHERWISE}")
             for each in records:
                 _move(stored.keys(stored.cells.numbered(each.number)), scratch, output)
                 checksums[each.number] = each.checksum
@@ -46,11 +54,15 @@ def repair(job: Job, record: dict[str, Any], manifest: Manifest, damage: Damage,
             for name in damage.files:
                 expected = manifest.content["files"][name]
                 if isinstance(expected, dict) and (name in documents or (scratch / name).is_file()):
-                    _restore(output / name, documents[name] if name in documents else read_json(scratch / name))
+                    made = documents[name] if name in documents else read_json(scratch / name)
+                    write_json(scratch / name, _restored(output / name, made))
+                    _move([name], scratch, output)
                 elif (scratch / name).is_file():
                     manifest.content["files"][name] = expected and file_checksum(scratch / name)
                     _move([name], scratch, output)
-        write_json(manifest.path, manifest.content)
+        name = str(manifest.path.relative_to(output))
+        write_json(scratch / name, manifest.content)
+        _move([name], scratch, output)
 
 
 @contextlib.contextmanager
@@ -67,15 +79,22 @@ def _scratch(output: Path) -> Iterator[Path]:
 
 
 def _compute(plan: Plan, scratch: Path, level: int, wanted: Collection[int], workers: Workers) -> list[CellRecord]:
-    results: list[Any] = []
-    graphs, at_once = tile_graphs(plan, scratch, wanted.__contains__), plan.schedule.tiles_in_flight
-    if level:
-        task: Callable[[Region], CellRecord] = partial(plan.layout.write_lower_cell, plan.output, scratch, level)
+    def run(graphs: Iterable[Graph], at_once: int) -> list[Any]:
+        results: list[Any] = []
+        with workers.executor() as executor:
+            dispatch(executor, graphs, at_once, plan.source.path, results.append)
+        return results
+
+    def for_each_cell(name: str, task: Callable[[Region], CellRecord]) -> list[CellRecord]:
         cells = map(plan.layout.levels[level].cells.numbered, sorted(wanted))
-        graphs, at_once = as_graphs("downsample", (partial(task, cell) for cell in cells)), plan.schedule.threads
-    with workers.executor() as executor:
-        dispatch(executor, graphs, at_once, plan.source.path, results.append)
-    return results if level else [each.record for each in results]
+        return run(as_graphs(name, (partial(task, cell) for cell in cells)), plan.schedule.threads)
+
+    if level:
+        return for_each_cell("downsample", partial(plan.layout.write_lower_cell, plan.output, scratch, level))
+    tiles = run(tile_graphs(plan, scratch, wanted.__contains__), plan.schedule.tiles_in_flight)
+    if plan.draft is not None:
+        return for_each_cell("copy", partial(plan.draft.copy, plan.layout, scratch))
+    return [each.record for each in tiles]
 
 
 def _made_from(layout: Layout, level: int, above: Iterable[int]) -> set[int]:
@@ -89,14 +108,14 @@ def _made_from(layout: Layout, level: int, above: Iterable[int]) -> set[int]:
     return numbers
 
 
-def _restore(path: Path, document: dict[str, Any]) -> None:
+def _restored(path: Path, document: dict[str, Any]) -> dict[str, Any]:
     """Any attributes that can still be read stay as they are."""
     found = read_json(path)
     if path.name == ".zattrs":
         document = document | found
     elif isinstance(found.get("attributes"), dict):
         document = document | {"attributes": {**document.get("attributes", {}), **found["attributes"]}}
-    write_json(path, document)
+    return document
 
 
 def _move(keys: Iterable[str], scratch: Path, output: Path) -> None:

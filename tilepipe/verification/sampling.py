@@ -13,6 +13,7 @@ from tilepipe.filters.program import ProgramFilter
 from tilepipe.filters.steps import StepSpec
 from tilepipe.geometry.pixels import missing_among
 from tilepipe.geometry.regions import Grid, Region, Shape
+from tilepipe.io.layouts.fill import Fill
 from tilepipe.io.source import Source
 from tilepipe.verification.reference import Reference
 from tilepipe.verification.stored import Damage, describe_cell, read_parts
@@ -30,7 +31,13 @@ class Sampled(NamedTuple):
 
 
 def compare_samples(
-    job: Job, specs: Sequence[StepSpec], stored: list[Source], cells: Grid, count: int | None, damage: Damage
+    job: Job,
+    specs: Sequence[StepSpec],
+    stored: list[Source],
+    fill: Fill | None,
+    cells: Grid,
+    count: int | None,
+    damage: Damage,
 ) -> Sampled:
     """Adds the tiles that hold a wrong pixel to `damage`, and passes over those that are there already."""
     for step in job.steps:
@@ -42,15 +49,16 @@ def compare_samples(
         if _FEWEST * seconds > _MOST_SECONDS:
             raise RequestError(f"one window would take about {seconds:.0f} s; --samples N asks for some all the same")
         count = int(min(DEFAULT_SAMPLES, max(_FEWEST, _SECONDS / seconds)))
-    arrangement, nodata = job.choice.arrangement, pixels_after(job.steps, job.source.dtype, job.missing)[1]
+    arrangement = job.choice.arrangement
+    nodata = pixels_after(job.steps, job.source.dtype, job.missing)[1].nodata if fill is None else fill.value
     compared = undecided = 0
-    seed, known = int(job.output.record["job"][:16], 16), set(damage.cells)
+    seed, known = int(job.output.job[:16], 16), set(damage.cells)
     for position in _distinct(_positions(cells, seed), min(count, math.prod(cells.shape))):
         number = cells.number_at(position)
         if (0, number) in known:
             continue
         pixel, *mask = (part.flat[0] for part in read_parts(stored, Region.at(position, [1] * len(position))))
-        is_missing = mask[0] == 0 if mask else missing_among(np.asarray(pixel), nodata.nodata)
+        is_missing = mask[0] == 0 if mask else missing_among(np.asarray(pixel), nodata)
         place = arrangement.input_position(position, job.source.shape)
         is_right, expected = reference.judge(place, None if is_missing else pixel)
         compared, undecided = compared + (is_right is not None), undecided + (is_right is None)

@@ -6,30 +6,22 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from numpy.typing import NDArray
 
 from tilepipe.engine.dispatch import as_graphs, dispatch
 from tilepipe.engine.workers import Workers
-from tilepipe.errors import InputError, RequestError, TilepipeError, first_line
+from tilepipe.errors import InputError, TilepipeError, first_line
 from tilepipe.geometry.regions import Grid, Region, format_shape
-from tilepipe.io.durable import read_json
 from tilepipe.io.layouts.cells import checksum_of
-from tilepipe.io.layouts.choosing import level_path
-from tilepipe.io.manifest import FORMAT_VERSION, MANIFEST, file_checksum, has_outline
+from tilepipe.io.manifest import Manifest, file_checksum, has_outline
 from tilepipe.io.retrying import retried
 from tilepipe.io.source import Source
 from tilepipe.io.zarr.source import open_array
 
 # As it is stored, decoded and gathered.
 _COPIES_OF_A_CELL = 3
-
-
-class Manifest(NamedTuple):
-    path: Path
-    content: dict[str, Any]
-    grids: list[Grid]
 
 
 @dataclass
@@ -43,26 +35,6 @@ class Damage:
     @property
     def problems(self) -> list[str]:
         return [*self.files.values(), *(self.cells[key] for key in sorted(self.cells))]
-
-
-def read_manifest(output: Path, record: dict[str, Any]) -> Manifest | None:
-    """None if it is gone or damaged."""
-    try:
-        path = output / level_path(record["layout"], 0) / MANIFEST
-        content = read_json(path)
-        if content["format"] > FORMAT_VERSION:
-            raise RequestError(f"{output} was written by a newer tilepipe; verify it with that")
-        grids = [Grid(tuple(level["shape"]), tuple(level["cell"])) for level in content["levels"]]
-        names = [*content["files"], *(name for level in content["levels"] for name in level["arrays"])]
-        is_whole = (
-            content["job"] == record["job"]
-            and len(grids) == record["storage"]["levels"]
-            and [len(level["checksums"]) for level in content["levels"]] == list(map(len, grids))
-            and not any(Path(name).is_absolute() or ".." in Path(name).parts for name in names)
-        )
-    except (KeyError, TypeError, ZeroDivisionError):
-        return None
-    return Manifest(path, content, grids) if is_whole else None
 
 
 def find_damage(output: Path, manifest: Manifest, workers: Workers, progress: Callable[[int, int], None]) -> Damage:

@@ -10,19 +10,29 @@ from pathlib import Path
 from typing import Any
 
 from tilepipe.engine.attempt import REPORT_VERSION, Progress
-from tilepipe.engine.job import Job, JobOptions, make_job
+from tilepipe.engine.job import Job, JobOptions, open_input, recorded_job
 from tilepipe.engine.workers import Placement, open_workers
 from tilepipe.errors import InputError, RequestError, first_line
 from tilepipe.filters.recipes import Function, Recipe, from_stored
+from tilepipe.io.layouts.fill import Fill
+from tilepipe.io.manifest import Manifest, read_manifest
 from tilepipe.io.opening import PathLike, local_path
-from tilepipe.io.output import FORMAT_VERSION, finished_record, held, is_unfinished
-from tilepipe.io.unfinished import progress_in
+from tilepipe.io.output import held, is_unfinished
+from tilepipe.io.record import finished_record, is_whole, refuse_newer
+from tilepipe.io.unfinished import has_traces, progress_in, tidy
 from tilepipe.verification import repairing
 from tilepipe.verification.sampling import compare_samples
-from tilepipe.verification.stored import Damage, Manifest, find_damage, open_level, read_manifest
+from tilepipe.verification.stored import Damage, find_damage, open_level
 
 # Mending the metadata may be what lets the pixels be read at all.
 _MOST_REPAIRS = 2
+# What a stored step means by leaving a key out, whatever the defaults of the day.
+_UNSAID = {"footprint": "box", "origin": 0, "anchor": "center", "mode": "reflect", "cval": 0, "even": "upper"}
+
+
+class _ReadOtherwiseError(RequestError):
+    def __init__(self) -> None:
+        super().__init__(repairing.READ_OTHERWISE)
 
 
 def blank_report(output: object) -> dict[str, Any]:
@@ -83,10 +93,12 @@ class _Verification:
         if (record := finished_record(self.path)) is None:
             self.path.stat()
             raise InputError(f"{self.path} is no output of tilepipe, or its root's metadata is lost")
-        if record.get("format") != FORMAT_VERSION:
-            raise RequestError(f"{self.path} was written by a newer tilepipe; verify it with that")
-        if (manifest := read_manifest(self.path, record)) is None:
-            self.report["problems"] = ["its manifest, which holds the checksums, is missing or damaged"]
+        refuse_newer(record, self.path)
+        if repairs and has_traces(self.path):
+            tidy(self.path)
+        if not is_whole(record) or (manifest := read_manifest(self.path, record)) is None:
+            part = "manifest, which holds the checksums," if is_whole(record) else "record"
+            self.report["problems"] = [f"its {part} is missing or damaged"]
             return self._conclude("damaged", "cannot be checked or repaired; run its command again with --overwrite")
         self.report["tiles"] = len(manifest.grids[0])
         damage = self._examine(record, manifest)
@@ -110,11 +122,20 @@ class _Verification:
         try:
             job, recipe = self._job(record, manifest)
             stored = open_level(self.path, manifest.content["levels"][0])
-            sampled = compare_samples(job, recipe.specs, stored, manifest.grids[0], self.samples, damage)
+            is_alike = job.output.input.is_read_alike(record["input"])
+            found = damage if is_alike else Damage(cells=dict(damage.cells))
+            sampled = compare_samples(
+                job, recipe.specs, stored, Fill.of(record), manifest.grids[0], self.samples, found
+            )
+            if found.cells != damage.cells:
+                raise _ReadOtherwiseError
         except (InputError, RequestError) as error:
             is_cuda = any(step.get("language") == "cuda" for step in record["steps"])
-            if (self.samples or self.input or (self.functions and not is_cuda)) and not damage.problems:
-                raise type(error)(
+            is_expected = (self.input or (self.functions and not is_cuda)) and not isinstance(
+                error, _ReadOtherwiseError
+            )
+            if (self.samples or is_expected) and not damage.problems:
+                raise (InputError if isinstance(error, InputError) else RequestError)(
                     f"the checksums of {self.path} match, but no window is recomputed: {error}"
                 ) from error
             self.report["unchecked"] = str(error)
@@ -126,19 +147,29 @@ class _Verification:
         """The job that made the output, if all that went into it is still as it was."""
         try:
             stored, made_from = manifest.content["recipe"], record["input"]
-            recipe = Recipe.restored(stored["steps"], self.functions)
+            recipe = Recipe.restored([_UNSAID | step for step in stored["steps"]], self.functions)
             options = JobOptions(**{key: from_stored(value) for key, value in stored["options"].items()})
         except (KeyError, TypeError, AttributeError, EOFError, zlib.error) as error:
             raise InputError(f"the recipe in {manifest.path} is damaged") from error
         try:
-            job = make_job(self.input or made_from["path"], self.path, recipe, options)
+            identity = open_input(self.input or made_from["path"], options)
         except InputError as error:
             raise InputError(f"{error}{'; --input names its new place' * (self.input is None)}") from error
-        if job.output.record["input"]["fingerprint"] != made_from["fingerprint"]:
-            raise InputError(f"{job.source.path} is not the input as it was read: its size, time or header differs")
-        if job.output.record["job"] != record["job"]:
-            raise RequestError("the steps are not those that made it; a function, or what it reads, has changed since")
-        return job, recipe
+        is_alike = identity.is_read_alike(made_from)
+        if not identity.has_same_files(made_from) and (is_alike or self.input):
+            raise InputError(
+                f"{identity.source.path} is not the input as it was read: its size, time or content differs"
+            )
+        if is_alike:
+            return recorded_job(identity, self.path, recipe, options, record), recipe
+        with contextlib.suppress(RequestError):
+            job = recorded_job(identity, self.path, recipe, options, record)
+            if (
+                identity.has_same_files(made_from)
+                and job.choice.arrangement.shape(job.source.shape) == manifest.grids[0].shape
+            ):
+                return job, recipe
+        raise _ReadOtherwiseError
 
     def _sum_up(self, repairs: bool) -> None:
         report = self.report

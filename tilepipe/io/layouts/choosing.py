@@ -18,6 +18,7 @@ from tilepipe.io.layouts.storage import Codec, StoredArray, parse_codec
 from tilepipe.io.metadata import GEOSPATIAL, MICROSCOPY
 
 LAYOUTS = ("auto", "array", "ome", "geo")
+DEFAULT_CODEC = "blosc-zstd"
 # Past this side an OME-Zarr image gets a pyramid unasked, and its last level is no longer than the other.
 _LARGE_SIDE, _LAST_SIDE = 2048, 256
 
@@ -42,6 +43,7 @@ class LayoutChoice:
     codec: Codec
     level_count: int
     notes: tuple[str, ...]
+    seeks_fill: bool = False  # see fill.py
 
     def layout(
         self, tiles: Grid, chunk: Shape, dtype: np.dtype[Any], missing: MissingPolicy, is_categorical: bool
@@ -86,10 +88,13 @@ def level_path(layout: str, level: int) -> str:
     return {"array": "", "ome": str(level), "geo": f"{level}/data" if level else "data"}[layout]
 
 
-def choose_layout(options: StorageOptions, domain: str | None, shape: Shape, names: Names) -> LayoutChoice:
+def choose_layout(
+    options: StorageOptions, domain: str | None, shape: Shape, names: Names, *, is_named_ome: bool = False
+) -> LayoutChoice:
     name, pyramid = require_choice("layout", options.layout, LAYOUTS), options.pyramid
     if pyramid not in (None, True, False):
         raise RequestError(f"pyramid {pyramid!r} must be True, False or None")
+    name = "ome" if name == "auto" and is_named_ome else name
     if name == "array" and pyramid:
         raise RequestError("a bare array has no place for a pyramid; use --layout ome or geo with --pyramid")
     is_asked = name != "auto" or pyramid
@@ -110,5 +115,5 @@ def choose_layout(options: StorageOptions, domain: str | None, shape: Shape, nam
     count = 1
     if pyramid or (pyramid is None and name == "ome" and side > _LARGE_SIDE):
         count += max(side > 1, (ceil_div(side, _LAST_SIDE) - 1).bit_length())
-    codec = parse_codec("blosc-zstd" if options.codec is None else options.codec)
+    codec = parse_codec(DEFAULT_CODEC if options.codec is None else options.codec)
     return LayoutChoice(name, arrangement, int(str(version)), codec, count, tuple(notes))

@@ -15,6 +15,9 @@ from tilepipe.io.metadata import OWN_ATTRIBUTE, Metadata
 def describe_output(layout: Layout, metadata: Metadata, record: dict[str, Any], folder: Path, into: Path) -> Documents:
     """`folder` holds all the pixels. Coordinate arrays and GDAL's sidecars are written under `into`."""
     y, x = layout.arrangement.yx
+    if layout.levels[0].dtype.name != record["dtype"] and metadata.colors in ("rgba", "gray-alpha"):
+        # In the wider type, its values would be all but transparent.
+        metadata = replace(metadata, colors="rgb" if metadata.is_rgb else None)
     documents: Documents = {}
     root: dict[str, Any] = {**metadata.group_attributes, "tilepipe": record}
     for level, array in enumerate(layout.levels):
@@ -38,7 +41,7 @@ def describe_output(layout: Layout, metadata: Metadata, record: dict[str, Any], 
 def losses(layout: Layout, metadata: Metadata) -> list[str]:
     """Notes on what other programs will not find in the output."""
     array, place, notes = layout.levels[0], metadata.georeference, []
-    if layout.has_mask:
+    if layout.has_mask and not (layout.name == "geo" and metadata.colors in ("rgba", "gray-alpha")):
         notes.append(f"the mask goes to {layout.mask_of(0).path} in the output; other programs see its pixels as 0")
     if layout.name != "geo":
         if place is not None:

@@ -30,6 +30,7 @@ class Layout:
     held_type: np.dtype[Any]
     mark: Number | None
     is_categorical: bool = False
+    is_mark_nodata: bool = True  # or else a fill value that no pixel may have
 
     @property
     def has_mask(self) -> bool:
@@ -37,7 +38,7 @@ class Layout:
 
     @property
     def nodata(self) -> Number | None:
-        return None if self.has_mask else self.mark
+        return self.mark if self.is_mark_nodata and not self.has_mask else None
 
     def mask_of(self, level: int) -> StoredArray:
         array = self.levels[level]

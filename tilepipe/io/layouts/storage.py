@@ -18,7 +18,7 @@ from tilepipe.geometry.pixels import Number, json_number
 from tilepipe.geometry.regions import Grid, Region, Shape
 from tilepipe.io.retrying import error_number, retried
 
-# Each with its default and its highest level.
+# Each with its highest level, after the one that its bare name means, also in stored records.
 _CODECS = {"blosc-zstd": (1, 9), "blosc-lz4": (5, 9), "zstd": (1, 22), "gzip": (5, 9), "none": (0, 0)}
 _SHORT_NAMES = {"blosc": "blosc-zstd", "lz4": "blosc-lz4"}
 _LITTLE_ENDIAN = {"name": "bytes", "configuration": {"endian": "little"}}
@@ -130,6 +130,8 @@ class StoredArray:
         spec = {
             "driver": "zarr3" if self.zarr_format == 3 else "zarr",
             "kvstore": {"driver": "file", "path": f"{folder / self.path}/"},
+            # Each file has one writer, and some file systems have no locks.
+            "context": {"file_io_locking": {"mode": "none"}},
             "metadata": self._metadata(),
             "store_data_equal_to_fill_value": self.fill is None,
         }
