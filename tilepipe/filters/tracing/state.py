@@ -16,7 +16,8 @@ import numpy as np
 from tilepipe.filters.tracing.copies import code_objects, is_library, names_used
 from tilepipe.filters.tracing.namespace import NUMPY_NAMES
 
-_PLAIN_TYPES = frozenset({bool, int, float, str, type(None)})
+_EXACT_TYPES = frozenset({int, str, type(None)})
+_PLAIN_TYPES = _EXACT_TYPES | {bool, float}
 _FUNCTION_TYPES = frozenset({np.ufunc, type(np.mean)})
 _NUMPY, _MATH = vars(np), vars(math)
 # Other ufuncs may wrap a Python function, as those of `frompyfunc` do.
@@ -50,11 +51,12 @@ def _state(value: Any, seen: _Seen) -> Any:
     kind = type(value)
     if kind is list or kind is np.ndarray or kind is types.FunctionType:
         if id(value) in seen:
-            return seen[id(value)][0]
+            return "seen", seen[id(value)][0]
         seen[id(value)] = len(seen), value
     if kind is tuple or kind is list:
-        # Equality would take -0.0 for 0.0, and 1 for 1.0.
-        return kind, *[repr(each) if type(each) in _PLAIN_TYPES else _state(each, seen) for each in value]
+        return kind, *[each if type(each) in _EXACT_TYPES else _state(each, seen) for each in value]
+    if kind is float or kind is bool:
+        return kind, repr(value)  # equality would take -0.0 for 0.0, and 1 for 1.0 or True
     if kind is types.FunctionType and not is_library(value.__code__.co_filename):
         return _function_state(value, seen)
     if value is np or value is math or (kind in _FUNCTION_TYPES and value in _PURE_FUNCTIONS):
@@ -66,26 +68,31 @@ def _state(value: Any, seen: _Seen) -> Any:
 
 
 def _function_state(function: Any, seen: _Seen) -> Any:
-    names, members = _names(function.__code__)
-    if vars(function) or members != _members(names):
+    if vars(function):
         raise _Unknown
-    closure, keywords = function.__closure__ or (), function.__kwdefaults__
-    read = *map(function.__globals__.get, names), *[cell.cell_contents for cell in closure], function.__defaults__
-    return function.__code__, members, _state((*read, *keywords.items()) if keywords else read, seen)
+    names, constants = _names(function.__code__, len(_NUMPY) + len(_MATH))
+    read = [*map(function.__globals__.get, names), function.__defaults__]
+    for module, name in constants:
+        read.append(module.get(name))
+    for cell in function.__closure__ or ():
+        read.append(cell.cell_contents)
+    if function.__kwdefaults__:
+        read += function.__kwdefaults__.items()
+    return function.__code__, _state(tuple(read), seen)
 
 
 @lru_cache(maxsize=256)
-def _names(code: types.CodeType) -> tuple[tuple[str, ...], tuple[Any, ...]]:
-    """Those of globals and attributes, and what NumPy and `math` had under them when they were found pure."""
-    names = tuple(dict.fromkeys(names_used(code)))
+def _names(code: types.CodeType, member_count: int) -> tuple[list[str], list[tuple[dict[str, Any], str]]]:
+    """Those of globals and attributes; and those among them of constants in NumPy and `math`, which can be assigned.
+
+    The answer holds while those modules have `member_count` members.
+    """
+    names = list(dict.fromkeys(names_used(code)))
     steps = (step.opname for each in code_objects(code) for step in dis.get_instructions(each))
     if not all(map(_is_pure, names)) or _CHANGING_STEPS.intersection(steps):
         raise _Unknown
-    return names, _members(names)
-
-
-def _members(names: tuple[str, ...]) -> tuple[Any, ...]:
-    return *map(_NUMPY.get, names), *map(_MATH.get, names)
+    members = ((module, name) for module in (_NUMPY, _MATH) for name in names if name in module)
+    return names, [(module, name) for module, name in members if type(module[name]) in _PLAIN_TYPES]
 
 
 def _is_pure(name: str) -> bool:
