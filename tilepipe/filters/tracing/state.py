@@ -70,7 +70,7 @@ def _state(value: Any, seen: _Seen) -> Any:
 def _function_state(function: Any, seen: _Seen) -> Any:
     if vars(function):
         raise _Unknown
-    names, constants = _names(function.__code__, len(_NUMPY) + len(_MATH))
+    names, constants = _names(function.__code__, next(reversed(_NUMPY)), next(reversed(_MATH)))
     read = [*map(function.__globals__.get, names), function.__defaults__]
     for module, name in constants:
         read.append(module.get(name))
@@ -82,10 +82,10 @@ def _function_state(function: Any, seen: _Seen) -> Any:
 
 
 @lru_cache(maxsize=256)
-def _names(code: types.CodeType, member_count: int) -> tuple[list[str], list[tuple[dict[str, Any], str]]]:
+def _names(code: types.CodeType, *newest: str) -> tuple[list[str], list[tuple[dict[str, Any], str]]]:
     """Those of globals and attributes; and those among them of constants in NumPy and `math`, which can be assigned.
 
-    The answer holds while those modules have `member_count` members.
+    The answer holds until those modules get other `newest` members.
     """
     names = list(dict.fromkeys(names_used(code)))
     steps = (step.opname for each in code_objects(code) for step in dis.get_instructions(each))
