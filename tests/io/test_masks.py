@@ -73,4 +73,5 @@ def test_other_filters_and_types_under_a_mask(tmp_path, filter_to):
 def test_a_mask_becomes_nodata_where_the_type_has_room(tmp_path, filter_to, dtype, nodata):
     source, image, present = masked_tiff(tmp_path, dtype, is_internal=not nodata, nodata=nodata)
     floats = np.where(present & (image != nodata), image, np.nan)
-    np.testing.assert_array_equal(xarray_data(filter_to(source)), oracle.rank_filter(floats, (1, 3, 3)))
+    out = filter_to(source, nodata=nodata or "auto")
+    np.testing.assert_array_equal(xarray_data(out), oracle.rank_filter(floats, (1, 3, 3)))

@@ -1,10 +1,11 @@
 """What GDAL, through rasterio, is asked about a TIFF: its place on the map, and pixels that tifffile gets wrong."""
 
 import contextlib
+import os
 import re
 import threading
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -14,10 +15,24 @@ from tilepipe.errors import first_line
 from tilepipe.geometry.pixels import Number
 from tilepipe.geometry.regions import Region
 from tilepipe.io.metadata import GEOSPATIAL, Channel, ControlPoint, Georeference, Metadata, make_scalings
+from tilepipe.io.tiff import pam
 from tilepipe.io.tiff.parsing import damaged
 
 # Pixel scale, tie points, transformation, geo keys, GDAL's metadata and RPCs.
 _GEO_TAGS = (33550, 33922, 34264, 34735, 42112, 50844)
+_GDAL_METADATA = 42112
+_PLACING = (".tfw", ".tifw", ".tiffw", ".wld", ".tab", ".rpb", "_rpc.txt")
+_ATTRIBUTE_TABLE = ".vat.dbf"
+_THEMATIC = re.compile(
+    r'<CategoryNames>|<GDALRasterAttributeTable(?![^>]*athematic)|"(LAYER_TYPE|RepresentationType)"[^>]*>thematic<',
+    re.IGNORECASE,
+)
+# Readers would take these items to be about the new pixels. Those from netCDF have "variable#" in front.
+_OF_THE_PIXELS = re.compile(
+    r"(.*#)?(statistics_.*|histo(gram.*|min|max|numbins|binvalues)|(actual|valid|data)_(range|min|max)"
+    r"|min(imum)?|max(imum)?|mean|median|std(dev)?|_fillvalue|missing_value|nodata(_values)?)",
+    re.IGNORECASE,
+)
 _DESCRIBING = re.compile(rb"<(?:SRS|GeoTransform|GCPList|GCP|NoDataValue|Scale|Offset|Description)\b[^<]*")
 _OLD_JPEG, _JPEG, _LERC, _YCBCR = 6, 7, 34887, 6
 _YCBCR_IN_CODEC = (_JPEG, 33003, 33005, 33007, 34712, 34892)
@@ -27,24 +42,73 @@ _opening = threading.Lock()
 
 
 def sidecars(path: Path) -> list[Path]:
-    """The files beside a TIFF from which GDAL takes its georeference."""
-    names = [path.stem + suffix for suffix in (".tfw", ".tifw", ".tiffw", ".wld", ".tab", ".rpb", "_rpc.txt")]
-    names += [path.stem + name.removeprefix(path.stem).upper() for name in names] + [f"{path.name}.aux.xml"]
-    return [
-        path.with_name(name)
-        for name in names
-        if len(name.encode(errors="replace")) < 256 and path.with_name(name).is_file()
-    ]
+    """The files beside a TIFF from which GDAL takes its georeference, nodata values and classes."""
+    stem = str(path).removesuffix(path.suffix)
+    names = [stem + suffix for suffix in (*_PLACING, *map(str.upper, _PLACING))] + [f"{path}{pam.SUFFIX}"]
+    names += [stem + suffix for suffix in (".aux", ".AUX", ".rpc", ".RPC", ".xml", ".XML", "_RPC.txt")]
+    names += [f"{path}{suffix}" for suffix in (".aux", ".AUX", _ATTRIBUTE_TABLE)]
+    found = [Path(name) for name in dict.fromkeys(names) if os.path.isfile(name)]  # noqa: PTH113  # never raises
+    # Microscopes leave XML files there too, which are not worth loading GDAL for.
+    return [each for each in found if each.name.lower() != f"{path.stem}.xml".lower() or _places(each)]
+
+
+def _places(xml: Path) -> bool:
+    """Whether it has ArcGIS's CRS or Maxar's RPCs."""
+    return re.search(rb"<refSysInfo|<RPB>", xml.read_bytes()) is not None
+
+
+def is_erdas(sidecar: Path) -> bool:
+    return sidecar.suffix.lower() == ".aux"
+
+
+def _is_fingerprinted(sidecar: Path) -> bool:
+    return sidecar.name.endswith((*_PLACING, *map(str.upper, _PLACING), pam.SUFFIX))
 
 
 def sidecar_content(path: Path) -> bytes:
-    """Without the statistics that GDAL adds to its own whenever a user looks at the image."""
-    content = path.read_bytes()
+    """Its part in a fingerprint, whose recipe is fixed. `described_beside` covers more."""
+    content = path.read_bytes() if _is_fingerprinted(path) else b""
     return b"".join(_DESCRIBING.findall(content)) if path.suffix == ".xml" else content
 
 
 def described_beside(path: Path) -> bytes:
-    return b"".join(map(sidecar_content, sidecars(path)))
+    """Without what programs add there whenever a user looks at the image."""
+    return b"".join(
+        pam.description(each) if each.name.endswith(pam.SUFFIX) else each.read_bytes() for each in sidecars(path)
+    )
+
+
+def items_text(page: Any, sidecars: Sequence[Path] = ()) -> str:
+    """The XML of GDAL's metadata in the file, then that beside it, which overrules it."""
+    beside = (each.read_text("utf-8", "replace") for each in sidecars if each.name.endswith(pam.SUFFIX))
+    return "".join([str(page.tags.valueof(_GDAL_METADATA) or ""), *beside])
+
+
+def _holds_classes(page: Any, sidecars: Sequence[Path]) -> bool:
+    has_table = any(each.name.endswith(_ATTRIBUTE_TABLE) for each in sidecars)
+    return has_table or _THEMATIC.search(items_text(page, sidecars)) is not None
+
+
+def is_described_anew(page: Any, sidecars: Sequence[Path]) -> bool:
+    """Whether its place or its classes may differ from those of `Source.reading` 1."""
+    is_unseen = not has_geo_tags(page) and bool(sidecars) and not any(map(_is_fingerprinted, sidecars))
+    return is_unseen or any(map(is_erdas, sidecars)) or (page.colormap is None and _holds_classes(page, sidecars))
+
+
+def is_georeferenced(path: Path, page: Any, sidecars: Sequence[Path]) -> bool:
+    if any(tag in page.tags for tag in _GEO_TAGS if tag != _GDAL_METADATA):
+        return True
+    return bool(sidecars) and geo_metadata(path, page)[0].georeference is not None
+
+
+def nodata_values(path: Path) -> tuple[float | None, ...]:
+    with _opened(str(path)) as image:
+        return tuple(image.nodatavals)
+
+
+def ends_in_alpha(path: Path, page: Any) -> bool:
+    with _opened(_name(path, page)) as image:
+        return bool(image.colorinterp[-1].name == "alpha")
 
 
 def has_geo_tags(page: Any) -> bool:
@@ -53,9 +117,9 @@ def has_geo_tags(page: Any) -> bool:
 
 def geo_metadata(path: Path, page: Any) -> tuple[Metadata, Number | None]:
     """With the nodata value, which a sidecar may hold."""
-    with _opened(
-        str(path) if page.offset == page.parent.pages.first.offset else _directory(path, page.offset)
-    ) as image:
+    name = _name(path, page)
+    has_classes = _holds_classes(page, sidecars(path) if name == str(path) else ())
+    with _opened(name) as image:
         points, points_crs = image.gcps
         crs, transform = image.crs or points_crs, None if image.transform.is_identity else image.transform[:6]
         authority = crs.to_authority(confidence_threshold=100) if crs else None
@@ -76,13 +140,15 @@ def geo_metadata(path: Path, page: Any) -> tuple[Metadata, Number | None]:
             scalings=make_scalings(image.scales, image.offsets),
             georeference=place if any(place) else None,
             attributes={**attributes, **({"units": units.pop()} if len(units) == 1 and all(units) else {})},
+            labels={} if has_classes or of_bands[0].get("LAYER_TYPE") == "thematic" else None,
         )
         return metadata, image.nodata
 
 
 def _items(tags: dict[str, str]) -> dict[str, Any]:
-    """Statistics describe the old pixels."""
-    return {key: text for key, text in tags.items() if not key.startswith(("TIFFTAG_", "STATISTICS_"))}
+    return {
+        key: text for key, text in tags.items() if not (key.startswith("TIFFTAG_") or _OF_THE_PIXELS.fullmatch(key))
+    }
 
 
 def needs_gdal(page: Any) -> bool:
@@ -109,6 +175,10 @@ def read_directory(path: Path, offset: int, region: Region, out: NDArray[Any]) -
 def _samples(region: Region) -> Iterator[tuple[int, int]]:
     for plane in range(region.start[0], region.stop[0]):
         yield from ((plane, sample) for sample in range(region.start[4], region.stop[4]))
+
+
+def _name(path: Path, page: Any) -> str:
+    return str(path) if page.offset == page.parent.pages.first.offset else _directory(path, page.offset)
 
 
 def _directory(path: Path, offset: int) -> str:

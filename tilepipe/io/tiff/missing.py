@@ -1,42 +1,33 @@
-"""Which pixels of a TIFF are missing."""
+"""Which pixels of a TIFF are missing.
+
+As in GDAL, only the first of these that a file has counts: a mask, a nodata colour, nodata values, alpha.
+"""
 
 import contextlib
+import os
 import re
-from dataclasses import dataclass
+import struct
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
+from xml.etree.ElementTree import ParseError
 
 import numpy as np
-from numpy.typing import NDArray
 
-from tilepipe.errors import RequestError
-from tilepipe.geometry.pixels import Number, as_number
-from tilepipe.geometry.regions import Region, Shape
-from tilepipe.io.tiff import gdal
+from tilepipe.errors import InputError, RequestError
+from tilepipe.geometry.pixels import Number, as_number, as_pixel
+from tilepipe.io.tiff import gdal, pam
+from tilepipe.io.tiff.mask_kinds import BandMask, ColorMask, NearMask, StoredMask
+from tilepipe.io.tiff.nodata import has_tolerance, may_be_rounded, normal_spelling, parse_nodata
 from tilepipe.io.tiff.parsing import parsed
 from tilepipe.io.tiff.picks import Pick, stamp_of
+from tilepipe.io.tiff.series import levels_of
 
-_GDAL_METADATA, _GDAL_NODATA = 42112, 42113
+Mask = StoredMask | ColorMask | BandMask | NearMask
 
-
-@dataclass(frozen=True)
-class Mask:
-    pick: Pick
-    shape: Shape  # the image's
-    axes: str
-
-    @property
-    def files(self) -> tuple[Path, ...]:
-        return (self.pick.path,)
-
-    def read(self, region: Region, pixels: NDArray[Any]) -> NDArray[np.bool_]:
-        reader = self.pick.reader()
-        if reader.shape == self.shape:
-            return ~reader.read(region).astype(bool)
-        axes = [self.axes.index(name) for name in "YX"]
-        plane = Region(tuple(region.start[axis] for axis in axes), tuple(region.stop[axis] for axis in axes))
-        shape = [length if axis in axes else 1 for axis, length in enumerate(region.shape)]
-        return ~reader.read(plane).astype(bool).reshape(shape)
+_GDAL_NODATA = 42113
+_SHARED_BY_BANDS = 2  # among GDAL's flags of a mask
+_ALPHA = (1, 2)  # as an extra sample
 
 
 class MissingPixels(NamedTuple):
@@ -48,51 +39,196 @@ class MissingPixels(NamedTuple):
     reading: int = 1
 
 
+class _UnreadError(InputError):
+    """Says what the file has, as `Source.unread_missing` does."""
+
+
+class _Declared(NamedTuple):
+    """The nodata values of the bands."""
+
+    values: Sequence[Number | None] = (None,)
+    unwritten: Number | None = None
+    unread: str | None = None
+    is_new: bool = False  # they are not what the tag, or else a sidecar's first band, literally says
+
+
 def missing_pixels(path: Path, stamp: tuple[int, int], file: Any, chosen: Any, image: Any) -> MissingPixels:
     """`image` is a level of the series `chosen`."""
-    tagged, nodata_problem = _nodata(chosen.keyframe)
-    nodata = tagged
-    if nodata is None and gdal.sidecars(path):
-        with contextlib.suppress(Exception):
-            nodata = gdal.geo_metadata(path, chosen.keyframe)[1]
-    pick, mask_problem = _find_mask(path, stamp, file, chosen, image)
-    mask = None if pick is None else Mask(pick, tuple(image.shape), image.axes)
-    return MissingPixels(nodata, tagged, mask, mask_problem or nodata_problem)
+    page = chosen.keyframe
+    if page.dtype is None:
+        return MissingPixels(None, None, None, None)
+    # GDAL applies them to a file's first image only.
+    sidecars = gdal.sidecars(path) if page.offset == file.pages.first.offset else []
+    declared = _declared(path, page, sidecars)
+    number = next(number for number, each in enumerate(file.series) if each is chosen)
+    level = [each.shape for each in levels_of(file, number)].index(image.shape)
+    pick = Pick(path, stamp, number, level, declared.unwritten)
+    try:
+        found = (
+            _by_stored_mask(pick, file, page, image, declared)
+            or _by_color(pick, page, image, sidecars)
+            or _by_values(image, declared)
+            or _by_alpha(pick, file, page, image, sidecars)
+            or MissingPixels(declared.values[0], None, None, None)
+        )
+    except _UnreadError as error:
+        found = MissingPixels(declared.values[0], None, None, str(error))
+    is_passed_over = not (isinstance(found.mask, StoredMask) or found.unread) and _mask_suffix(path) == ".msk"
+    is_new = declared.is_new or is_passed_over or gdal.is_described_anew(page, sidecars)
+    return found._replace(unwritten=declared.unwritten, reading=max(found.reading, 1 + is_new))
 
 
-def _find_mask(
-    path: Path, stamp: tuple[int, int], file: Any, chosen: Any, image: Any
-) -> tuple[Pick | None, str | None]:
-    """The mask in the file or in GDAL's sidecar; or what keeps one that is there from being used."""
-    if chosen.keyframe.is_mask:
-        return None, None
+def _masked(mask: Mask, *notes: str, is_new: bool = True) -> MissingPixels:
+    return MissingPixels(None, None, mask, None, notes, 1 + is_new)
+
+
+def _by_stored_mask(pick: Pick, file: Any, page: Any, image: Any, declared: _Declared) -> MissingPixels | None:
+    if page.is_mask:
+        return None
     masks = [(number, series) for number, series in enumerate(file.series) if series.keyframe.is_mask]
-    sidecar = Path(f"{path}.msk")
+    path, stamp, suffix = pick.path, pick.stamp, "" if masks else _mask_suffix(pick.path)
     with contextlib.ExitStack() as stack:
-        if not masks and len(sidecar.name.encode(errors="replace")) < 256 and sidecar.is_file():
-            path, stamp = sidecar, stamp_of(sidecar)
-            masks = list(enumerate(stack.enter_context(parsed(sidecar)).series))
-        plane = image.keyframe.imagelength, image.keyframe.imagewidth
+        if suffix:
+            path = Path(f"{path}{suffix}")
+            stamp, sidecar = stamp_of(path), stack.enter_context(parsed(path))
+            masks = list(enumerate(sidecar.series)) if _is_gdals(sidecar.pages.first, page) else []
         fitting = [
-            Pick(path, stamp, number, level)
+            StoredMask(Pick(path, stamp, number, level), axes, suffix)
             for number, series in masks
             for level, each in enumerate(series.levels)
-            if each.shape == image.shape or (each.shape == plane and len(image) == 1)
+            if (axes := _axes_in(each, image))
         ]
-    if len(fitting) == 1:
-        return fitting[0], None
-    return None, "a mask that cannot be matched to this image" if masks else None
+    if not masks:
+        return None
+    if len(fitting) != 1:
+        raise _UnreadError("a mask that cannot be matched to this image")
+    overrules = declared.unread is not None or any(value is not None for value in declared.values)
+    notes = ["as in GDAL, its mask overrules its nodata value; give that with --nodata to apply both"] * overrules
+    return _masked(fitting[0], *notes, is_new=overrules or suffix.isupper() or len(fitting[0].axes) > 2)
 
 
-def _nodata(page: Any) -> tuple[Number | None, str | None]:
-    """The declared value, or what is wrong with it."""
-    if 'name="NODATA_VALUES"' in str(page.tags.valueof(_GDAL_METADATA)):
-        return None, "a nodata colour"
+def _by_color(pick: Pick, page: Any, image: Any, sidecars: list[Path]) -> MissingPixels | None:
+    stated, dtype = _nodata_color(page, sidecars), _type_of(page)
+    if len(stated) < 2:
+        return None
+    values = (_value(text, dtype) for text in stated)
+    color = tuple(pixel for value in values if value is not None and (pixel := as_pixel(value, dtype)) is not None)
+    if len(color) != page.samplesperpixel or len(image) > 1:
+        raise _UnreadError(f"the nodata colour {' '.join(stated)!r}")
+    return _masked(ColorMask(pick, _band_axis(image), 0, color))
+
+
+def _by_values(image: Any, declared: _Declared) -> MissingPixels | None:
+    if declared.unread:
+        raise _UnreadError(declared.unread)
+    pixels = [None if value is None else as_pixel(value, _type_of(image.keyframe)) for value in declared.values]
+    if len(set(map(repr, pixels))) > 1:  # NaN equals nothing
+        if not all(image.keyframe.databytecounts):
+            raise _UnreadError("a nodata value for each band, over tiles that were never written")
+        return _masked(BandMask(_band_axis(image), tuple(pixels)))
+    if (nodata := pixels[0]) is None:
+        return None
+    is_plain = not may_be_rounded(nodata) and abs(nodata.item()) <= 2**24
+    mask = NearMask(nodata) if has_tolerance(nodata) and not is_plain else None
+    return MissingPixels(declared.values[0], None, mask, None, reading=1 + may_be_rounded(nodata))
+
+
+def _by_alpha(pick: Pick, file: Any, page: Any, image: Any, sidecars: list[Path]) -> MissingPixels | None:
+    """GDAL's rule, for maps and pictures. Scientists' programs call any fourth channel alpha, and hide nothing."""
+    if page.samplesperpixel not in (2, 4) or page.dtype not in ("u1", "u2"):
+        return None
+    is_tagged = bool(page.extrasamples) and page.extrasamples[-1] in _ALPHA
+    is_overruled = re.search(r'<ColorInterp>|role="colorinterp"', gdal.items_text(page, sidecars))
+    if not (gdal.ends_in_alpha(pick.path, page) if is_overruled else is_tagged):
+        return None
+    first = file.pages.first
+    is_described = first.is_shaped or first.is_ome or first.is_imagej or first.is_lsm or first.is_micromanager
+    is_array = is_described or first.software.startswith("tifffile")
+    if is_array and (len(image) > 1 or not gdal.is_georeferenced(pick.path, page, sidecars)):
+        return None
+    mask = ColorMask(pick, _band_axis(image), page.samplesperpixel - 1, (_type_of(page).type(0),))
+    return _masked(mask, "its alpha band is a mask: where that is 0, all bands are missing")
+
+
+def _type_of(page: Any) -> np.dtype[Any]:
+    dtype: np.dtype[Any] = np.dtype(page.dtype).newbyteorder("=")
+    return dtype
+
+
+def _declared(path: Path, page: Any, sidecars: list[Path]) -> _Declared:
     # Read as text: tifffile's own reading turns some values near the float32 minimum into 0.
-    text = str(page.tags.valueof(_GDAL_NODATA) or "").strip(" \0")
-    # As old C libraries on Windows print them.
-    number = re.sub(r"1\.#INF.*", "inf", re.sub(r".*1\.#(QNAN|SNAN|IND).*", "nan", text.replace(",", ".")))
+    tag, dtype = str(page.tags.valueof(_GDAL_NODATA) or "").strip(" \0"), _type_of(page)
     try:
-        return as_number("nodata", number) if text else None, None
+        texts, color = [each or tag for each in _nodata_beside(path, page, sidecars)], _nodata_color(page, sidecars)
+        values = [_value(text, dtype) for text in (color if len(color) == 1 else texts)]
+        return _Declared(values, _value(texts[0], dtype), is_new=_is_read_anew(tag or texts[0], values, dtype))
+    except _UnreadError as error:
+        return _Declared(unread=str(error))
+
+
+def _nodata_beside(path: Path, page: Any, sidecars: list[Path]) -> list[str]:
+    """For each band, or an empty text."""
+    texts: dict[int, str] = {}
+    if (sidecar := Path(f"{path}{pam.SUFFIX}")) in sidecars:
+        try:
+            texts = pam.nodata_texts(sidecar)
+        except (ParseError, ValueError, struct.error) as error:
+            if b"NoDataValue" in sidecar.read_bytes():
+                raise _UnreadError(f"a nodata value in the damaged file {sidecar.name}") from error
+    elif any(map(gdal.is_erdas, sidecars)):
+        texts = {band: repr(value) for band, value in enumerate(gdal.nodata_values(path)) if value is not None}
+    return [texts.get(band, "") for band in range(page.samplesperpixel)]
+
+
+def _value(text: str, dtype: np.dtype[Any]) -> Number | None:
+    try:
+        return parse_nodata(text, dtype) if text else None
     except RequestError:
-        return None, f"the nodata value {text!r}"
+        raise _UnreadError(f"the nodata value {text!r}") from None
+
+
+def _is_read_anew(text: str, values: list[Number | None], dtype: np.dtype[Any]) -> bool:
+    """Whether `values` hide other pixels than `text` does, taken literally for all bands."""
+    try:
+        literal = as_pixel(as_number("nodata", normal_spelling(text)), dtype) if text else None
+    except RequestError:
+        return True
+    return any(repr(None if value is None else as_pixel(value, dtype)) != repr(literal) for value in values)
+
+
+def _mask_suffix(path: Path) -> str:
+    return next((suffix for suffix in (".msk", ".MSK") if os.path.isfile(f"{path}{suffix}")), "")  # noqa: PTH113
+
+
+def _is_gdals(mask: Any, page: Any) -> bool:
+    """GDAL passes over a .msk that does not say which bands it is for."""
+    flags = re.findall(r'"INTERNAL_MASK_FLAGS_\d+">\s*(\d+)', gdal.items_text(mask))
+    is_each_bands = [not int(each) & _SHARED_BY_BANDS for each in flags]
+    wanted = page.samplesperpixel if any(is_each_bands) else 1
+    if flags and (len(flags) < page.samplesperpixel or len(set(is_each_bands)) > 1 or mask.samplesperpixel != wanted):
+        raise _UnreadError("a mask for only some of its bands")
+    return bool(flags)
+
+
+def _axes_in(mask: Any, image: Any) -> tuple[int, ...]:
+    """The image's axis for each of the mask's; none if they do not fit."""
+    if mask.shape == image.shape and mask.axes.find("S") == image.axes.find("S"):
+        return tuple(range(len(image.shape)))
+    if len(image) > 1 or not set(mask.axes) <= set(image.axes):
+        return ()
+    axes = tuple(map(image.axes.rindex, mask.axes))
+    return axes if tuple(image.shape[axis] for axis in axes) == mask.shape else ()
+
+
+def _nodata_color(page: Any, sidecars: list[Path]) -> list[str]:
+    stated = re.findall(r'"NODATA_VALUES">([^<]*)', gdal.items_text(page, sidecars))
+    texts: list[str] = stated[-1].split() if stated else []
+    return texts if len(texts) == page.samplesperpixel else []
+
+
+def _band_axis(image: Any) -> int:
+    page = image.keyframe
+    following = page.shape[1:] if page.planarconfig == 2 else ()
+    # tifffile's description may add axes of length 1, and name none.
+    long_axes = [axis for axis, length in enumerate(image.shape) if length > 1]
+    return long_axes[-1 - sum(length > 1 for length in following)]
