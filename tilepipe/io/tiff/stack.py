@@ -2,26 +2,30 @@
 
 import fnmatch
 import hashlib
-import itertools
-import re
+import logging
 import zlib
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from pathlib import Path
+from time import monotonic
 from typing import Any
 
+import numpy as np
 from numpy.typing import NDArray
 
 from tilepipe.errors import InputError, RequestError, first_line
 from tilepipe.geometry.regions import Region, format_shape
 from tilepipe.io.source import InPlaceSource, Source
+from tilepipe.io.tiff import gdal
+from tilepipe.io.tiff.mask_kinds import NearMask
+from tilepipe.io.tiff.missing import Mask
+from tilepipe.io.tiff.numbering import natural_key, order_of
 from tilepipe.io.tiff.picks import Pick, stamp_of
 from tilepipe.io.tiff.source import TiffSource, open_tiff
 
 _SUFFIXES = (".tif", ".tiff", ".btf", ".tf8")
-_DATE = r"(?:19|20)\d\d[-_.][01]\d[-_.][0-3]\d(?:[T_ -][0-2]\d[-_.:]?[0-5]\d(?:[-_.:]?[0-5]\d)?)?(?!\d)"
-# A hyphen is a minus sign only after another separator.
-_NUMBER = re.compile(rf"({_DATE}|(?:(?<=[_= ])-)?\d+(?:\.\d+)?)", re.ASCII)
+_QUIET_SECONDS = 2
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -29,6 +33,8 @@ class StackSource(InPlaceSource):
     folder: Path
     packed_names: bytes  # every task carries them
     first: Pick
+    masks: tuple[Mask | None, ...]  # each kind that occurs, as if it were the first file's
+    packed_masks: bytes  # the number of each file's kind
 
     def read_into(self, region: Region, out: NDArray[Any]) -> None:
         within = Region(region.start[1:], region.stop[1:])
@@ -41,8 +47,28 @@ class StackSource(InPlaceSource):
                 raise InputError(f"{self.folder / name} has changed since it was opened; start again once it is whole")
             reader.read_into(within, plane)
 
+    def read_mask(self, region: Region, pixels: NDArray[Any]) -> NDArray[np.bool_]:
+        within, is_hidden = Region(region.start[1:], region.stop[1:]), np.zeros(region.shape, bool)
+        for (path, mask), plane, out in zip(self._planes(region.slices[0]), pixels, is_hidden, strict=True):
+            try:
+                if mask is not None and (own := mask.read(within, plane)).any():
+                    out[...] = own
+            except OSError as error:
+                raise InputError(f"cannot read the mask of {path}: {first_line(error)}") from error
+        return is_hidden
+
+    def _planes(self, which: slice = slice(None)) -> Iterator[tuple[Path, Mask | None]]:
+        for name, kind in zip(_unpacked(self.packed_names)[which], _unpacked(self.packed_masks)[which], strict=True):
+            path, mask = self.folder / name, self.masks[int(kind)]
+            yield path, mask and mask.of_file(path)
+
     def pixel_files(self) -> list[Path]:
-        return [self.folder / name for name in _unpacked(self.packed_names)]
+        files = (each for path, mask in self._planes() for each in (path, *(mask.files if mask else ())))
+        return list(dict.fromkeys(files))
+
+    def sidecar_content(self) -> bytes:
+        contents = (gdal.described_beside(self.folder / name) for name in _unpacked(self.packed_names))
+        return b"".join(b"%d:" % place + hashlib.sha256(each).digest() for place, each in enumerate(contents) if each)
 
     def fingerprint(self) -> str:
         # Listed anew, so that a plane that arrives during a run is noticed.
@@ -51,20 +77,31 @@ class StackSource(InPlaceSource):
 
 
 def open_stack(path: Path, series: int | None, level: int) -> Source:
-    paths = sorted(tiff_files(path), key=lambda each: _parts(each.name))
+    paths = sorted(tiff_files(path), key=lambda each: natural_key(each.name))
     if not paths:
         raise InputError(f"{path} does not exist, and as a pattern matches no TIFF file; check the path")
-    first = open_tiff(paths[0], series, level)
+    first, folder = open_tiff(paths[0], series, level), paths[0].parent
     if len(paths) > 1 and set(map(str, paths)) <= set(first.files):
         return first  # an OME-TIFF that is spread over them
-    notes = _check_numbering(path, [each.name for each in paths])
-    is_mapped = bool(first.metadata.georeference or first.metadata.scalings)
-    for other in paths:
-        _check_alike(first, first if other == paths[0] else open_tiff(other, series, level, describes=is_mapped))
-    notes.insert(0, f"taking the files from {paths[0].name} to {paths[-1].name} as a stack of {len(paths):,}")
+    order = order_of(path, [each.name for each in paths])
+    first = first if first.path.name == order.names[0] else open_tiff(folder / order.names[0], series, level)
+    masks: dict[Mask | None, int] = {}
+    kinds, unread, reading = [], None, 1 if order.is_plain else 2
+    for name in _with_progress(path, order.names):
+        other = first if name == order.names[0] else open_tiff(folder / name, series, level)
+        _check_alike(first, other)
+        kinds.append(masks.setdefault(other.mask and other.mask.of_file(first.path), len(masks)))
+        unread = unread or (other.unread_missing and f"{other.unread_missing} in {name}")
+        reading = max(reading, other.reading, 1 if isinstance(other.mask, NearMask | None) else 2)
+    notes = [f"taking the files from {order.names[0]} to {order.names[-1]} as a stack of {len(paths):,}"]
     spacings = {axis + 1: spacing for axis, spacing in first.metadata.spacings.items()}
-    if first.metadata.plane_step is not None:
+    if order.gap is not None:
+        notes.append(f"{order.gap}; a plane may be missing")
+    if first.metadata.plane_step is not None and order.gap is None:
         spacings[0] = first.metadata.plane_step
+    elif first.metadata.plane_step is not None:
+        notes.append("the planes' spacing would misplace those after the jump, so the output will not carry it")
+        reading = max(reading, 2)
     described = first.description(
         path=path,
         shape=(len(paths), *first.shape),
@@ -72,13 +109,33 @@ def open_stack(path: Path, series: int | None, level: int) -> Source:
         grain=(1, *first.grain),
         storage=f"{len(paths):,} files, each {first.storage}",
         levels=tuple((len(paths), *shape) for shape in first.levels),
-        has_mask=False,
-        unread_missing="a mask in each file" if first.has_mask else first.unread_missing,
+        has_mask=any(masks),
+        unread_missing=unread,
+        reading=reading,
         metadata=replace(first.metadata, spacings=spacings),
         notes=(*notes, *first.notes),
     )
-    names = zlib.compress("/".join(each.name for each in paths).encode(errors="surrogateescape"))
-    return StackSource(**described, folder=paths[0].parent, packed_names=names, first=first.pick)
+    return StackSource(
+        **described,
+        folder=folder,
+        packed_names=_packed(order.names),
+        first=first.pick,
+        masks=tuple(masks),
+        packed_masks=_packed(list(map(str, kinds))),
+    )
+
+
+def _with_progress(path: Path, names: list[str]) -> Iterator[str]:
+    last = monotonic()
+    for done, name in enumerate(names):
+        if monotonic() - last >= _QUIET_SECONDS:
+            logging.getLogger("tilepipe").info("opening %s: %s of %s files", path, f"{done:,}", f"{len(names):,}")
+            last = monotonic()
+        yield name
+
+
+def _packed(texts: list[str]) -> bytes:
+    return zlib.compress("/".join(texts).encode(errors="surrogateescape"))
 
 
 @lru_cache(maxsize=8)
@@ -96,47 +153,12 @@ def tiff_files(path: Path) -> list[Path]:
     return [each for each, names in spellings if any(fnmatch.fnmatchcase(name, pattern) for name in names)]
 
 
-def _parts(name: str) -> tuple[Any, ...]:
-    """Text and numbers in turn, which sort as people count. A date, with its time, is one number."""
-    pieces = _NUMBER.split(Path(name).stem)
-    return tuple(_value(piece) if place % 2 else piece for place, piece in enumerate(pieces))
-
-
-def _value(text: str) -> int | float:
-    if re.fullmatch(_DATE, text):
-        return float(re.sub(r"\D", "", text).ljust(14, "0"))
-    return float(text) if "." in text else int(text)
-
-
-def _check_numbering(path: Path, names: list[str]) -> list[str]:
-    """Refuses names that are not one run of planes, and gives a note on a gap."""
-    parts = list(map(_parts, names))
-    remedy = f"pick one stack with a quoted pattern, as in '{path if path.is_dir() else path.parent}/*_c1.tif'"
-    for name, own in zip(names, parts, strict=True):
-        if own[::2] != parts[0][::2]:
-            raise RequestError(
-                f"{names[0]} and {name} in {path} differ in more than their numbers; {remedy}, "
-                "or filter each by itself with a pattern in `tilepipe run`"
-            )
-    if len(names) == 1:
-        return []
-    varying = (column for column in zip(*(own[1::2] for own in parts), strict=True) if len(set(column)) > 1)
-    numbers = next(varying, [0] * len(names))
-    steps = [second - first for first, second in itertools.pairwise(numbers)]
-    if 0 in steps:
-        pair = " and ".join(names[steps.index(0) :][:2])
-        raise RequestError(f"the files in {path} are not numbered along one axis, as {pair} show; {remedy}")
-    if not all(isinstance(number, int) for number in numbers):
-        return []  # dates and positions need not be evenly spaced
-    gap = next((place for place, step in enumerate(steps) if step != min(steps)), None)
-    return [] if gap is None else [f"the numbers jump from {names[gap]} to {names[gap + 1]}; a plane may be missing"]
-
-
 def _check_alike(first: TiffSource, other: TiffSource) -> None:
     def kind(source: TiffSource) -> str:
-        nodata = "" if (value := source.pick.reader().nodata) is None else f" with nodata {value}"
+        nodata = "" if source.pick.nodata is None else f" with nodata {source.pick.nodata}"
+        nodata += " that a mask overrules" if nodata and source.nodata is None else ""
         series = "" if source.pick.series == first.pick.series else " in another series"
-        return f"{format_shape(source.shape)} {source.dtype}{nodata}{' with a mask' * source.has_mask}{series}"
+        return f"{format_shape(source.shape)} {source.dtype}{nodata}{series}"
 
     if kind(other) != kind(first):
         raise InputError(
