@@ -2,10 +2,12 @@ import numpy as np
 import pyproj
 import pytest
 import rasterio
+import xarray
 from hypothesis import given
 from hypothesis import strategies as st
 
 from tilepipe.io.metadata import Georeference, Metadata, Spacing
+from tilepipe.io.opening import open_source
 from tilepipe.io.pixel_size import pixel_sizes
 
 
@@ -42,6 +44,14 @@ def test_a_grid_without_a_crs():
     assert on_map(None, (2, 0, 0, 0, -3, 0)) == (None, 3, 2)
     assert on_map(None, arc_seconds) == (None, None, None)
     assert on_map(None, arc_seconds, names=("lat", "lon"))[1:] == pytest.approx((30.715, 30.922), 1e-4)
+
+
+@pytest.mark.parametrize(("units", "sizes"), [("degrees_north", (27643.6, 27829.9)), ("m", (0.25, 0.25))])
+def test_coordinates_may_say_that_they_are_degrees(units, sizes, tmp_path):
+    coordinates = {"y": ("y", [-0.25, 0, 0.25], {"units": units}), "x": [0, 0.25]}
+    xarray.DataArray(np.ones((3, 2)), coordinates, ("y", "x"), "h").to_zarr(tmp_path / "in.zarr", consolidated=False)
+    source = open_source(tmp_path / "in.zarr")
+    assert pixel_sizes(source.metadata, source.shape, "yx")[1:] == pytest.approx(sizes)
 
 
 @pytest.mark.parametrize(

@@ -113,8 +113,7 @@ def result_nodata(request: ArrayRequest, dtype: np.dtype[Any] | None) -> Any:
 def label(result: Any, array: Any, request: ArrayRequest, nodata: Any) -> None:
     """Gives the DataArray `result` the attributes and the encoding of `array`, as far as they are true of it."""
     steps = _steps(request)
-    # A user's function may have a built-in's name.
-    records = [{"filter": ""} if "language" in record else record for record in (step.to_json() for step in steps)]
+    records = [step.to_json() for step in steps]
     attributes = _true_attributes(array.attrs, records)
     encoding = {key: array.encoding[key] for key in _PLACING if key in array.encoding}
     is_masked = bool(_numbers(array.encoding, _NODATA_KEYS[:2]))
@@ -138,13 +137,17 @@ def _true_attributes(given: Mapping[Any, Any], records: list[dict[str, Any]]) ->
     def carried(metadata: Metadata) -> Metadata:
         return carrying.of_result(metadata, records, (), Arrangement((), ()))[0]
 
-    outdated = {*_NODATA_KEYS, _NODATA_OF_BANDS, "actual_range", "dtype", "_Unsigned"}
-    kept = {key: value for key, value in given.items() if key not in outdated and "STATISTICS_" not in str(key)}
+    rewritten = {*_NODATA_KEYS, _NODATA_OF_BANDS, *(key for keys in _SCALING_KEYS for key in keys)}
+    named = {key: value for key, value in given.items() if isinstance(key, str) and key not in rewritten}
+    attributes = dict(carried(Metadata(attributes=named)).attributes)
     for keys in _SCALING_KEYS:
-        scales, offsets = np.broadcast_arrays(*map(kept.get, keys, Scaling()))
+        scales, offsets = np.broadcast_arrays(*map(given.get, keys, Scaling()))
         before = tuple(map(Scaling, scales.ravel().tolist(), offsets.ravel().tolist()))
-        if set(before) != {Scaling()} and (after := carried(Metadata(scalings=before)).scalings) != before:
-            kept = {key: value for key, value in kept.items() if key not in keys and (after or key != "units")}
-            if after:
-                kept |= dict(zip(keys, zip(*after, strict=True) if scales.ndim else after[0], strict=True))
-    return dict(carried(Metadata(attributes=kept)).attributes)
+        after = before if set(before) == {Scaling()} else carried(Metadata(scalings=before)).scalings
+        if after == before:
+            attributes |= {key: given[key] for key in keys if key in given}
+        elif after:
+            attributes.update(zip(keys, zip(*after, strict=True) if scales.ndim else after[0], strict=True))
+        else:
+            attributes.pop("units", None)
+    return attributes | {key: value for key, value in given.items() if not isinstance(key, str)}

@@ -39,11 +39,23 @@ def pixel_sizes(metadata: Metadata, shape: Shape, axis_names: Sequence[str]) -> 
     y, x = roles.index("y"), roles.index("x")
     place = metadata.georeference
     if place is not None and place.transform is not None:
-        says_degrees = axis_names[y].lower().startswith("lat")
+        says_degrees = not place.wkt and _is_latitude(metadata, axis_names[y])
         return None, *ground_sizes(place, shape[y], shape[x], says_degrees=says_degrees)
     z = roles.index("z") if "z" in roles else roles.index(None) if roles.count(None) == 1 else None
     spacings = (None if axis is None else metadata.spacings.get(axis) for axis in (z, y, x))
     return in_one_unit([spacing and (spacing.step, spacing.unit) for spacing in spacings])
+
+
+def _is_latitude(metadata: Metadata, name: str) -> bool:
+    """By the name of the y axis, or by what CF's attributes say of its coordinate."""
+    words = [name]
+    for coordinate in metadata.coordinates:
+        if role_of(coordinate.name) == "y":
+            from tilepipe.io.zarr.nodes import open_node
+
+            attributes = open_node(coordinate.path).attributes
+            words += [coordinate.name, attributes.get("units", ""), attributes.get("standard_name", "")]
+    return any(str(word).lower().startswith(("lat", "grid_lat", "degree")) for word in words)
 
 
 def in_one_unit(steps: Sequence[tuple[float, str | None] | None]) -> Sizes:
