@@ -9,15 +9,29 @@ from tilepipe.errors import RequestError, first_line
 PathLike = str | os.PathLike[str]
 
 ZARR_METADATA = ("zarr.json", ".zarray", ".zgroup")
+_MOST_NAME_BYTES, _MOST_PATH_BYTES = 255, 4095
 
 
 def local_path(path: PathLike) -> Path:
     """Absolute and free of links, so that it means the same to every worker."""
-    if not isinstance(path, str | os.PathLike) or not os.fspath(path):
+    if not isinstance(path, str | os.PathLike) or not isinstance(text := os.fspath(path), str) or not text:
         raise RequestError(f"{path!r} is not a path")
-    if re.match(r"[A-Za-z][A-Za-z0-9+.-]+://", os.fspath(path)):
-        raise RequestError(f"{os.fspath(path)} is a URL; tilepipe takes only paths on a local or shared file system")
-    return Path(os.path.realpath(os.path.expanduser(path)))  # noqa: PTH111  # Path's own raise on odd names
+    if "\0" in text:
+        raise RequestError(f"{text!r} is not a path: it holds a NUL character")
+    try:
+        names = os.fsencode(text).split(b"/")
+    except UnicodeEncodeError as error:
+        raise RequestError(f"{text!r} is not a path: {error.reason}") from None
+    if re.match(r"[A-Za-z][A-Za-z0-9+.-]+://", text):
+        raise RequestError(f"{text} is a URL; tilepipe takes only paths on a local or shared file system")
+    resolved = os.path.realpath(os.path.expanduser(text))  # noqa: PTH111  # Path's own raise on odd names
+    is_long = max(map(len, names)) > _MOST_NAME_BYTES or len(os.fsencode(resolved)) > _MOST_PATH_BYTES
+    # Some file systems count characters.
+    if is_long and not os.path.lexists(resolved):
+        raise RequestError(
+            f"{text[:100]}... is too long: a name may have {_MOST_NAME_BYTES} bytes, and a path {_MOST_PATH_BYTES}"
+        )
+    return Path(resolved)
 
 
 def is_zarr(path: Path) -> bool:
