@@ -70,6 +70,7 @@ BOMB = "a0: &a0 [x, x, x, x, x, x, x, x, x]\n" + "".join(
         ("clean/{stem}", "{stem}", 4, "in quotes"),
         ("    size: 3", "\tsize: 3", 8, "indent with spaces"),
         ("size: 3", "size: [3, 3", 8, "not valid YAML"),
+        ("version: 1", "version:\N{NO-BREAK SPACE}1", 1, "no-break space"),
         ("holes: fill", "holes: !!python/object/apply:os.getcwd []", 5, "is not allowed"),
         ("holes: fill", "holes: " + "[" * 5000 + "]" * 5000, 5, "nested past the limit"),
         ("holes: fill", BOMB, 10, "more than the limit"),
@@ -159,3 +160,8 @@ def test_paths_are_relative_to_the_file_and_flags_override_it(pipeline, tmp_path
     np.testing.assert_array_equal(array, oracle.rank_filter(noise((40, 50), seed=1), footprint=np.eye(3) > 0, rank=-1))
     with pytest.raises(RequestError, match="did you mean 'geo'"):
         tilepipe.run_pipeline(path, layout="goe")
+
+
+def test_a_number_may_be_in_quotes(pipeline):
+    settings = load_pipeline(pipeline("settle: '0.5'\nlevel: '1'\ncluster: {workers: '2'}")).settings
+    assert settings == {"settle": 0.5, "level": 1, "workers": 2}

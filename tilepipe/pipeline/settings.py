@@ -46,9 +46,9 @@ def _sides(name: str, item: Item) -> Any:
 
 
 def _whole(name: str, item: Item) -> int:
-    if type(item.value) is not int or item.value < 0:
+    if type(number := item.unquoted()) is not int or number < 0:
         raise RequestError(f"{name} {item.plain()!r} must be a whole number")
-    return item.value
+    return number
 
 
 def _count(name: str, item: Item) -> int | None:
@@ -94,7 +94,7 @@ SETTINGS: dict[str | None, dict[str, Reader]] = {
         "series": _whole,
         "level": _whole,
         "array": text,
-        "settle": lambda name, item: seconds(name, item.plain()),
+        "settle": lambda name, item: seconds(name, item.unquoted()),
         "allow_empty": _switch,
     },
     "storage": {

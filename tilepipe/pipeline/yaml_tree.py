@@ -36,6 +36,10 @@ class Item(NamedTuple):
             return {key: item.plain() for key, item in self.value.items()}
         return [item.plain() for item in self.value] if isinstance(self.value, list) else self.value
 
+    def unquoted(self) -> Any:
+        """For a number, which means the same in quotes."""
+        return _scalar(self.text) if self.text else self.plain()
+
 
 class MistakeError(RequestError):
     """Becomes a message with the file's name."""
@@ -71,6 +75,10 @@ def read_tree(path: Path) -> Item:
 def _syntax_mistake(error: yaml.MarkedYAMLError, content: bytes) -> MistakeError:
     line = error.problem_mark.line + 1 if error.problem_mark else 1
     text = b"".join(content.splitlines()[line - 1 : line])
+    # It looks like a space, but joins the words around it, and so is noticed only on the next line.
+    for number, each in list(enumerate(content.splitlines()[:line], 1))[-2:]:
+        if re.search(rb"(^|[-:]) *\xc2\xa0", each.partition(b"#")[0]):
+            return MistakeError(number, "this has a no-break space, as text from a web page may; type a plain one")
     # An unclosed bracket or quote is noticed only further down.
     if error.context_mark and re.search("flow|quoted|simple key", error.context or ""):
         line = error.context_mark.line + 1
