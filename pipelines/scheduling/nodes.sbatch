@@ -11,15 +11,20 @@
 #SBATCH --time=04:00:00
 set -euo pipefail
 
-file=$PWD/scheduler-$SLURM_JOB_ID.json
+# Whoever gets into a cluster can run code in it, so it has a key that only you can read, and no HTTP routes.
+private=$(mktemp -d "$PWD/scheduler-$SLURM_JOB_ID.XXXXXX")
+trap 'kill $(jobs -p) || true; wait; rm -rf "$private"' EXIT
+openssl req -x509 -newkey ed25519 -nodes -days 365 -subj /CN=dask -keyout "$private/key.pem" -out "$private/key.pem"
+export DASK_DISTRIBUTED__COMM__TLS__{CA_FILE,{SCHEDULER,WORKER,CLIENT}__{CERT,KEY}}="$private/key.pem"
+export DASK_DISTRIBUTED__COMM__REQUIRE_ENCRYPTION=True DASK_DISTRIBUTED__{SCHEDULER,WORKER}__HTTP__ROUTES='[]'
+
+file=$private/scheduler.json
 common=(--scheduler-file "$file" --interface "$1" --no-dashboard --dashboard-address 127.0.0.1:0)
 shift
-rm -f "$file"  # a requeued job has the same number
-trap 'kill $(jobs -p); wait; rm -f "$file"' EXIT
 
 dask scheduler "${common[@]}" --port 0 &
 # Each thread is one CUDA stream. tilepipe's plan bounds the memory.
-srun --cpus-per-task "$SLURM_CPUS_PER_TASK" dask cuda worker "${common[@]}" --memory-limit 0 \
+srun --export=ALL --cpus-per-task "$SLURM_CPUS_PER_TASK" dask cuda worker "${common[@]}" --memory-limit 0 \
   --nthreads $((SLURM_CPUS_PER_TASK / SLURM_GPUS_ON_NODE)) &
 
 # tilepipe plans for the workers that it finds, so wait for all of them.

@@ -105,7 +105,7 @@ def test_the_slurm_script_requeues_and_the_next_start_resumes(site):
 
 
 def test_the_slurm_script_for_several_nodes(site, backend):
-    node = f'dask {"cuda" * (backend == "cuda")} worker "${{@:6}}" &\n'
+    node = f'dask {"cuda" * (backend == "cuda")} worker "${{@:7}}" &\n'
     tools = {
         "srun": f"trap 'kill $(jobs -p); wait' TERM\n{node * 2}wait",  # both nodes are this machine
         "python": f'exec "{sys.executable}" "$@"',
@@ -121,5 +121,5 @@ def test_the_slurm_script_for_several_nodes(site, backend):
     assert subprocess.run(script, cwd=site, env=environment, timeout=400).returncode == 0
     (report,) = json.loads((site / "tilepipe-7.json").read_text())["files"]
     assert ("4 threads in 2 " if backend == "cpu" else "4 streams in 2 ") in report["plan"]
-    assert not (site / "scheduler-7.json").exists()
+    assert ("of tls://" in report["plan"], list(site.glob("scheduler-*"))) == (True, [])
     oracle.assert_same_bits(read_zarr(site / "filtered" / "monday" / "a.zarr"), oracle.rank_filter(noise((40, 50)), 15))
