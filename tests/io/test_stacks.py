@@ -4,6 +4,7 @@ import datetime
 import itertools
 import logging
 import pickle
+import time
 from pathlib import Path
 
 import numpy as np
@@ -141,6 +142,15 @@ def test_a_jump_in_a_counter_drops_the_spacing(tmp_path, stems, has_gap):
     source = open_source(write_named(tmp_path, stems.split("|"), ome=True, metadata={"PhysicalSizeZ": 0.25}))
     assert any("jump" in note for note in source.notes) == has_gap
     assert (0 in source.metadata.spacings, source.reading) == (not has_gap, 1 + has_gap)
+
+
+def test_ordering_takes_time_in_proportion():
+    def seconds(count):
+        stems, start = [f"run2.{number}" for number in range(count)], time.process_time()
+        assert ordered(stems) == stems
+        return time.process_time() - start
+
+    assert seconds(20_000) < 40 * seconds(2_000)
 
 
 def write_masked(folder):

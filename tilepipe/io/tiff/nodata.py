@@ -53,17 +53,20 @@ def near_nodata(pixels: NDArray[Any], nodata: np.generic) -> NDArray[np.bool_]:
     """True for the floats that GDAL takes for `nodata` though they are not it; a lone False if there is none."""
     if not has_tolerance(nodata):
         return np.zeros((), bool)
-    value, limit = nodata.item(), float(np.finfo(pixels.dtype).max)
-    # GDAL scales its tolerance by the sum of the two, so it also takes whatever makes that overflow.
-    least = min(abs(value) * (1 - 8 * _EPSILON), (limit - abs(value)) * (1 - 8 * _EPSILON))
-    is_beyond = np.less_equal if value < 0 else np.greater_equal
-    bound, flat = pixels.dtype.type(math.copysign(max(least, abs(value) * 2**-60), value)), pixels.reshape(-1)
-    near = None
+    size, limit = abs(nodata.item()), float(np.finfo(pixels.dtype).max)
+    least, most = size * (1 - 8 * _EPSILON), size * (1 + 8 * _EPSILON)
+    if size > limit * 2**-59:
+        # GDAL scales its tolerance by the sum of the two, so it also takes whatever makes that overflow.
+        least, most = max(min(least, (limit - size) / 2), limit * 2**-60), limit
+    sign, reaches, passes = (-1, np.less_equal, np.less) if nodata.item() < 0 else (1, np.greater_equal, np.greater)
+    flat, near = pixels.reshape(-1), None
     for start in range(0, flat.size, _CACHED_PIXELS):
         part = flat[start : start + _CACHED_PIXELS]
         # Nodata mostly lies beyond all real values, and then one or two comparisons settle it.
-        count = np.count_nonzero(is_beyond(part, bound))
-        if not count or count == np.count_nonzero(part == nodata):
+        count = np.count_nonzero(reaches(part, sign * least))
+        count -= np.count_nonzero(part == nodata) if count else 0
+        count -= np.count_nonzero(passes(part, sign * most)) if count else 0
+        if not count:
             continue
         with np.errstate(all="ignore"):
             found = (abs(part - nodata) < _EPSILON * abs(part + nodata) * 2) & (part != nodata)

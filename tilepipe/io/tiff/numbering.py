@@ -165,7 +165,8 @@ def _numeric_spellings(stems: Spelling) -> list[Spelling]:
     pairs = next((column for column in found if len(set(column)) > 1), ())
     wholes, fractions = {whole for whole, _ in pairs}, {fraction for _, fraction in pairs}
     # Among fractions of several lengths, only a counter ends in 0, and only a decimal begins with it.
-    longer = [each for each in fractions if len(each) > min(map(len, fractions))]
+    shortest = min(map(len, fractions), default=0)
+    longer = [each for each in fractions if len(each) > shortest]
     is_grid = 1 < len(wholes) < len(pairs) == len(wholes) * len(fractions) and _counts(list(map(int, fractions)))
     if any(each.endswith("0") for each in longer) or (is_grid and len(fractions) != 10):
         spellings = [counters]
