@@ -2,11 +2,11 @@
 
 import numpy as np
 import pytest
-import rasterio
+import rasterio.shutil
 import zarr
 
 from tests.helpers import noise
-from tests.io.readers import main_array, write_geotiff, xarray_data
+from tests.io.readers import gdal_open, main_array, write_geotiff, xarray_data
 from tests.io.stores import missing_of, write_dataset
 from tilepipe import InputError
 from tilepipe.io.layouts import carrying
@@ -38,6 +38,7 @@ def result_of(step, **metadata):
         ({"valid_range": [0, 1]}, {"median"}),
         ({"dtype": "bool"}, {"median", "padded", "max"}),
         ({"flag_masks": [1, 2]}, PICKING),
+        ({"LAYER_TYPE": "thematic"}, PICKING),
         ({"colorBarMaximum": 30}, {*PICKING, "mean"}),
         ({"institution": "ours"}, set(STEPS)),
     ],
@@ -52,6 +53,27 @@ def test_attributes_stay_only_while_they_are_true(attribute, keeping):
         result = result_of(step, attributes={"band_metadata": [band | attribute], **prefixed, "time#units": "h"})
         bands = [band | attribute if is_kept else band]
         assert result.attributes == {"band_metadata": bands, **(prefixed if is_kept else {}), "time#units": "h"}
+
+
+def test_items_that_gdal_does_not_act_on_hide_and_scale_nothing_in_the_output(tmp_path, filter_to):
+    items = {"scale_factor": "0.01", "add_offset": "3"}
+    with gdal_open(write_geotiff(tmp_path / "in.tif", noise((1, 9, 9), "u1")), "r+") as image:
+        image.update_tags(**items, valid_range="0, 100", _FillValue="7")
+    source = open_source(filter_to(tmp_path / "in.tif"))
+    assert (source.nodata, source.has_mask, source.metadata.scalings) == (None, False, ())
+    assert source.metadata.attributes["gdal_metadata"] == items
+    assert "gdal_metadata" not in result_of("std", attributes=source.metadata.attributes).attributes
+
+
+@pytest.mark.parametrize("count", [2, 4])
+def test_the_alpha_of_gdals_store_reaches_gdal_again(tmp_path, filter_to, count):
+    image = noise((count, 9, 11), "u1") // 2 + 1
+    image[-1, :3] = 0
+    colors = {"photometric": "rgb" if count == 4 else "minisblack", "alpha": "yes"}
+    rasterio.shutil.copy(write_geotiff(tmp_path / "in.tif", image, **colors), tmp_path / "in.zarr", driver="Zarr")
+    with gdal_open(filter_to(tmp_path / "in.zarr")) as written:
+        assert written.colorinterp[-1].name == "alpha"
+        np.testing.assert_array_equal(written.read_masks(1) == 0, image[-1] == 0)
 
 
 def test_dates_and_spans_of_time():
@@ -110,8 +132,9 @@ def test_what_is_a_label_image(tmp_path):
     write_labels(tmp_path / "in.zarr", {}, "labels/cells")
     write_labels(tmp_path / "in.zarr", {}, "raw/cells")
     zarr.create_array(tmp_path / "in.zarr/cover", shape=(4, 4), dtype="u1", attributes={"flag_values": [1]})
-    sources = [open_source(tmp_path / "in.zarr", array=name) for name in ("labels/cells", "raw/cells", "cover")]
-    assert [(each.metadata.labels, each.reading) for each in sources] == [({}, 2), (None, 1), ({}, 1)]
+    zarr.create_array(tmp_path / "in.zarr/soil", shape=(4, 4), dtype="u1", attributes={"LAYER_TYPE": "thematic"})
+    sources = [open_source(tmp_path / "in.zarr", array=name) for name in ("labels/cells", "raw/cells", "cover", "soil")]
+    assert [(each.metadata.labels, each.reading) for each in sources] == [({}, 2), (None, 1), ({}, 1), ({}, 2)]
     assert {step for step in STEPS if carrying.holds_classes(result_of(step, labels={}), [STEPS[step]])} == PICKING
 
 

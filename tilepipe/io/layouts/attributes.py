@@ -15,8 +15,8 @@ _ALWAYS = re.compile(
     r"|_unsigned|nbits|pixeltype|_quantize.*|least_significant_digit|_chunksizes",
     re.IGNORECASE,
 )
-# GDAL keeps netCDF's as items of a band, beside the values that it applies. Outputs state their own.
-_WRITTEN_ANEW = ("_FillValue", "missing_value", "scale_factor", "add_offset")
+_SCALING = ("scale_factor", "add_offset")
+_NAMING_CLASSES = (*CLASS_ATTRIBUTES, "LAYER_TYPE", "RepresentationType")
 _SHOWING_LEVELS = ("unpacked_valid_range", "colorBarMinimum", "colorBarMaximum", "display_min", "display_max")
 _NAMING_LEVELS = ("standard_name", "long_name")
 _TIME = re.compile(r"\s*(\w+) +since .+")
@@ -35,16 +35,18 @@ class Kept(NamedTuple):
 
 def array_attributes(attributes: Attributes, kept: Kept) -> dict[str, Any]:
     bands = attributes.get("band_metadata")
-    if not (isinstance(bands, list) and all(isinstance(band, dict) for band in bands)):
-        return _current(attributes, kept)
-    # GDAL lists the attributes of each netCDF variable as "name#key".
-    prefixes = {"", *(f"{band.get('NETCDF_VARNAME')}#" for band in bands)}
-    current = {key: value for key, value in attributes.items() if "#" not in key or _prefix(key) not in prefixes}
-    current = _current(current, kept)
-    for prefix in sorted(prefixes - {""}):
-        own = {key.removeprefix(prefix): value for key, value in attributes.items() if key.startswith(prefix)}
+    bands = bands if isinstance(bands, list) and all(isinstance(band, dict) for band in bands) else []
+    current = _current(attributes, kept)
+    # GDAL lists the attributes of a netCDF variable as "name#key".
+    for prefix in sorted({f"{band.get('NETCDF_VARNAME')}#" for band in bands}):
+        own = {key.removeprefix(prefix): current.pop(key) for key in list(current) if key.startswith(prefix)}
         current |= {prefix + key: value for key, value in _current(own, kept).items()}
-    return current | {"band_metadata": [_current(band, kept) for band in bands]}
+    # GDAL does not act on its items of these names, which are text. Readers of Zarr would, so they are set aside.
+    items = {key: current.pop(key) for key in _SCALING if isinstance(current.get(key), str)}
+    if isinstance(current.get("gdal_metadata"), dict):
+        items |= _current(current.pop("gdal_metadata"), kept)
+    nested = {"band_metadata": [_current(band, kept) for band in bands], "gdal_metadata": items}
+    return current | {key: value for key, value in nested.items() if value}
 
 
 def group_attributes(attributes: Attributes, kept: Kept) -> dict[str, Any]:
@@ -65,14 +67,10 @@ def label_description(labels: Attributes) -> dict[str, Any]:
     return described
 
 
-def _prefix(key: str) -> str:
-    return key[: key.index("#") + 1]
-
-
 def _current(attributes: Attributes, kept: Kept) -> dict[str, Any]:
-    outdated, changed = {*_WRITTEN_ANEW}, {}
-    outdated.update(() if kept.range else RANGE_ATTRIBUTES, () if kept.classes else CLASS_ATTRIBUTES)
-    outdated.update(() if kept.levels else (*_SHOWING_LEVELS, *_NAMING_LEVELS))
+    outdated, changed = set[str](), {}
+    outdated.update(() if kept.range else RANGE_ATTRIBUTES, () if kept.classes else _NAMING_CLASSES)
+    outdated.update(() if kept.levels else (*_SCALING, *_SHOWING_LEVELS, *_NAMING_LEVELS))
     has_units = kept.units
     if not kept.levels and (time := _TIME.fullmatch(str(attributes.get("units")))):
         # A sum of dates is none.

@@ -1,6 +1,7 @@
 """The arrays that go with a georeferenced image: its coordinates and its grid mapping, as CF and xarray have them."""
 
 import base64
+import contextlib
 import json
 import math
 import struct
@@ -92,7 +93,9 @@ def _average(coordinate: Coordinate, count: int, create: Any) -> None:
 
 def _copy(coordinate: Coordinate, zarr_format: int, create: Any) -> None:
     source = zarr_array(node := open_node(coordinate.path))
-    values = missing_values(node, source, is_ome=False) if source.dtype.kind in "iuf" else []
+    values: list[Number] = []
+    with contextlib.suppress(ValueError, struct.error):
+        values = missing_values(node, source, is_ome=False) if source.dtype.kind in "iuf" else []
     nodata = next(iter(sorted(values, key=math.isnan)), None)
     attributes = {**_attributes_of(coordinate), **(missing_in_v3(nodata) if zarr_format == 3 else {})}
     layout = {"shape": source.shape, "chunks": source.chunks, "dtype": source.metadata.dtype, "fill_value": nodata}

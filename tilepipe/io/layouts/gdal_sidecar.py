@@ -3,6 +3,7 @@
 from pathlib import Path
 from xml.etree.ElementTree import Element, ElementTree, SubElement
 
+from tilepipe.geometry.axis_names import role_of
 from tilepipe.io.durable import sync_tree
 from tilepipe.io.layouts.storage import StoredArray
 from tilepipe.io.metadata import ControlPoint, Georeference, Metadata
@@ -35,7 +36,7 @@ def band_count(array: StoredArray) -> int:
     """0 where GDAL's bands are not the channels."""
     if len(array.shape) == 2:
         return 1
-    return array.shape[0] if array.axis_names[:-2] == ("band",) else 0
+    return array.shape[0] if list(map(role_of, array.axis_names[:-2])) == ["c"] else 0
 
 
 def _add_place(dataset: Element, place: Georeference, height: int, width: int) -> None:

@@ -58,16 +58,17 @@ def chunk_reader(node: Node, *, as_stated: bool) -> Callable[[tuple[slice, ...]]
     # TensorStore aborts the process when it gets no memory.
     memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
     _require_room(node, array, memory, "that is more than this machine's memory")
+    # Its driver for zip files passes over their checksums.
     if archive_of(node.folder) is None:
         mended = _mended(node, as_stated)
         spec = {
             "driver": "zarr3" if node.zarr_format == 3 else "zarr",
             "kvstore": {"driver": "file", "path": f"{node.folder}/"},
-            **({} if mended == node.document else {"metadata": mended, "assume_metadata": True}),
+            **({} if mended == node.document else {"metadata": mended}),
         }
         # It lacks some codecs and filters, and takes only paths in UTF-8.
         with contextlib.suppress(ValueError, RuntimeError):
-            store = tensorstore.open(spec, read=True, open=True).result()
+            store = tensorstore.open(spec, read=True, open=True, assume_metadata="metadata" in spec).result()
             return lambda slices: store[slices].read().result()
     return array.__getitem__  # type: ignore[no-any-return]
 

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from tilepipe.errors import InputError
 from tilepipe.geometry.axis_names import role_of
-from tilepipe.io.layouts.carrying import keeps_levels, without_alpha
+from tilepipe.io.layouts.carrying import keeps_levels, picks_pixels, without_alpha
 from tilepipe.io.metadata import CLASS_ATTRIBUTES, GEOSPATIAL, OWN_ATTRIBUTE, OWN_FORMAT, Metadata
 from tilepipe.io.source import noting_failure
 from tilepipe.io.zarr import conventions, gdal, ome
@@ -61,10 +61,12 @@ def describe_array(array: Node, image: tuple[Node, int] | None) -> Description:
         metadata = replace(metadata, group_attributes=stated.group_attributes)
     with noting_failure("sidecar", notes):
         metadata = metadata if own else gdal.with_bands(metadata, array)
-    if not keeps_levels(first_release_steps(array)):
+    if not keeps_levels(steps := first_release_steps(array)):
         metadata = without_alpha(metadata)
     has_flags = not array.attributes.keys().isdisjoint(CLASS_ATTRIBUTES)
-    labels = ome.label_description(array, image and image[0])
+    labels = ome.label_description(array, image and image[0]) if picks_pixels(steps) else None
+    if labels is None and array.attributes.get("LAYER_TYPE") == "thematic":  # from a GeoTIFF, through rioxarray
+        labels = {}
     has_new_classes = (labels is not None and not has_flags) or (metadata.colors == "palette" and not own)
     if labels is None:
         labels = {} if has_flags and metadata.labels is None else metadata.labels

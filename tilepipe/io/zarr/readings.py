@@ -13,9 +13,9 @@ from tilepipe.io.zarr.nodes import Node
 
 def has_new_axes(array: Node, names: tuple[str | None, ...]) -> bool:
     """It knew only their names, and a coordinate's `axis` of X or Y."""
-    lacks_yx = not {"y", "x"} <= {role_of(name) for name in names if name}
+    has_guesses = not all(name and role_of(name) for name in names)
     for stored, name in zip(array.dimension_names, names, strict=True):
-        if isinstance(name, AxisName) and (name.role == "t" or lacks_yx):
+        if isinstance(name, AxisName) and (name.role == "t" or has_guesses):
             return True
         if stored != name and not ((own := array.sibling(stored)) and own.attributes.get("axis") == str(name).upper()):
             return True
