@@ -147,6 +147,14 @@ def test_an_odd_window_has_two_middles_only_beside_missing_pixels(backend, dtype
     )
 
 
+@pytest.mark.parametrize("options", [{}, {"even": "mean"}, {"nodata": True, "holes": "fill"}], ids=str)
+def test_any_byte_but_zero_is_true(backend, options):
+    image = noise((20, 41), "?")
+    as_from_pillow = (image * np.uint8(255)).view(bool)
+    result = tilepipe.median_filter(as_from_pillow, 2, backend=backend, **options)
+    np.testing.assert_array_equal(result, oracle.rank_filter(image, 2, **options))
+
+
 def test_a_mean_never_turns_into_nodata(backend):
     row = np.array([-1, 1, 5], "i2")
     assert tilepipe.median_filter(row, 2, even="mean", nodata=0, backend=backend).tolist() == [-1, 1, 3]

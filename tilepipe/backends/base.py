@@ -31,6 +31,10 @@ class Backend(ProgramRunner):
 
     def run_passes(self, source: Any, passes: Sequence[Pass], missing: MissingPolicy, out: Any = None) -> Any:
         """Filter an array in the back end's own memory. `out` must not overlap `source`."""
+        if source.dtype == bool and (missing.nodata or any(map(_averages, passes))):
+            # Any byte but 0 is true, and Pillow writes 255. The rank kernels order those rightly, but match and
+            # average them as they are.
+            source = np.not_equal(source.view(np.uint8), 0, out=self._empty(source.shape, source.dtype))
         for done, current in enumerate(passes, 1):
             step, shape = current.step, (len(source), *current.shape)
             dtype, missing_after = pixels_after([step], source.dtype, missing)
@@ -63,3 +67,7 @@ class Backend(ProgramRunner):
 
     @abstractmethod
     def _fill(self, array: Any, value: float) -> None: ...
+
+
+def _averages(current: Pass) -> bool:
+    return not isinstance(current.step, ProgramFilter) and current.step.even == "mean"
