@@ -20,6 +20,10 @@ from tests.helpers import awkward_values
 from tests.watchdog import KernelFailure, Watchdog
 from tests.watchdog import watched as watched
 from tilepipe import window_filter
+from tilepipe.expressions.loops import repeat
+from tilepipe.expressions.operations import add, less
+from tilepipe.filters import statistics
+from tilepipe.filters.formula import Formula
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 
@@ -171,6 +175,22 @@ def test_majority_ends_beside_the_last_row_and_column(watched, backend, size):
     votes = [ndimage.correlate((labels == label).astype("u1"), np.ones((size, size))) for label in range(-1, 5)]
     result = watched(window_filter, labels, "majority", size, backend=backend)
     np.testing.assert_array_equal(result, np.argmax(votes, axis=0) - 1)
+
+
+def counted_up(images, backend):
+    def formula(around):
+        (count,) = repeat((around.own,), lambda state: (add(*state, 1),), lambda state: less(*state, 200), 100, [])
+        return Formula(count, of_floats=False)
+
+    statistics.STATISTICS["majority"] = formula
+    return [window_filter(image, "majority", 1, backend=backend) for image in images]
+
+
+def test_a_loop_ends_at_its_bound_or_when_the_real_windows_are_done(backend):
+    with contextlib.closing(Watchdog()) as watchdog:
+        bounded, done = watchdog(counted_up, [np.full((3, 33), first, "i4") for first in (-7, 150)], backend)
+    assert (bounded == 93).all()
+    assert (done == 200).all()
 
 
 def test_nothing_is_divided_by_zero_past_a_rows_end(watched, backend):

@@ -24,8 +24,7 @@ def repeat(
 ) -> State:
     """Steps while `goes_on` holds, but `most` times at most.
 
-    Neighbouring windows step together, so a step too many must not change the answer. Those past the image's edge
-    step too, from a first state that need not fit their pixels: `goes_on` should soon fail for any state.
+    Neighbouring windows step together, so a step too many must not change the answer.
     """
     scope = _scope("repeat", [*first, *inputs])
     state = arguments(scope, first)

@@ -66,9 +66,7 @@ def commonest(keys: Elements) -> Node:
         current, best, most, left = state
         count = keys.count_where(equal(keys.values, current))
         (following,) = replace(keys, selected=both(keys.selected, less(current, keys.values))).extreme("minimum")
-        # After the greatest value nothing is left, even if the first was not the least and so some went uncounted.
-        left = where(less(current, following), subtract(left, count), 0)
-        return following, where(less(most, count), current, best), maximum(most, count), left
+        return following, where(less(most, count), current, best), maximum(most, count), subtract(left, count)
 
     (least,) = keys.extreme("minimum")
     first = least, least, constant(0, INT32), keys.count()

@@ -44,6 +44,7 @@ def _write(stencil: Stencil, code: VectorCode, job: Job) -> None:
             _stage(stencil, code, source, planes, (plane, z, top, left), (1, height, width))
         with code.stepping(height) as (y, _), code.stepping(width, code.lanes) as (x, count):
             place = plane, z, code.total(top, y), code.total(left, x)
+            code.lanes_in_row = count
             corners = [each.address((0, 0, y, x)) for each in planes]
 
             def pixel(number: int, index: Index) -> Any:

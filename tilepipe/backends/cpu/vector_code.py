@@ -38,6 +38,7 @@ class VectorCode(Target):
 
     def __init__(self, builder: Any, lanes: int) -> None:
         self.builder, self.lanes = builder, lanes
+        self.lanes_in_row: Any = lanes  # the others lie past its end
 
     def total(self, *terms: Any) -> Any:
         """The sum of `terms`: numbers, counters, or pairs of them to be multiplied."""
@@ -134,7 +135,8 @@ class VectorCode(Target):
         rest, end = builder.append_basic_block(), builder.append_basic_block()
 
         def stop_unless(condition: Any) -> None:
-            bits = builder.bitcast(condition, ir.IntType(self.lanes))
+            bits = builder.zext(builder.bitcast(condition, ir.IntType(self.lanes)), _WORD)
+            bits = builder.and_(bits, self.total(builder.shl(_WORD(1), _word(self.lanes_in_row)), -1))
             builder.cbranch(builder.icmp_unsigned("!=", bits, bits.type(0)), rest, end)
             builder.position_at_end(rest)
 

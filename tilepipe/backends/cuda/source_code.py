@@ -94,7 +94,10 @@ class SourceCode(Target):
 
     @contextmanager
     def on_rows(self, count: int) -> Iterator[None]:
-        """The thread works on `count` windows together, one below the other. Expressions may use their `row`."""
+        """The thread works on `count` windows together, one below the other. Expressions may use their `row`.
+
+        The function's argument `rows` says how many of them have a result.
+        """
         self._windows = count
         if count == 1:
             self.line("constexpr int row = 0;")
@@ -164,7 +167,7 @@ class SourceCode(Target):
     def _stop_unless(self, condition: str) -> None:
         goes_on = self._new_name("v")
         self.line(f"bool {goes_on} = false;")
-        self.for_each_window(f"{goes_on} |= {condition};")
+        self.for_each_window(f"{goes_on} |= (row < rows) & {condition};")
         self.line(f"if (!{goes_on}) break;")
 
     def _new_name(self, prefix: str) -> str:

@@ -52,7 +52,10 @@ class Target(ABC):
 
     @abstractmethod
     def repeating(self, most: int) -> AbstractContextManager[Callable[[Any], None]]:
-        """A loop of up to `most` steps; it gives a function that leaves it unless a condition holds for some window."""
+        """A loop of up to `most` steps; it gives a function that leaves it unless a condition holds for some window.
+
+        Windows past the results' edge have no say: their inputs do not fit their pixels, so they might never be done.
+        """
 
 
 class Staged(NamedTuple):
