@@ -168,7 +168,7 @@ def test_the_key_is_in_no_file_command_line_or_environment(cluster):
 
 
 def test_the_commands_fork_server_and_workers_are_private_too(backend, small_tiff, tmp_path):
-    arguments = "median", small_tiff, tmp_path / "out.zarr", "--size", 3, "--tile", 4, "--backend", backend
+    arguments = "median", small_tiff, tmp_path / "out.zarr", "--size", 3, "--tile", 8, "--backend", backend
     running = psutil.Popen(command(*arguments, "--workers", 1, "--memory-limit", "8GB"))
     while not any(tmp_path.glob("out.zarr/*/c")):
         assert running.poll() is None
