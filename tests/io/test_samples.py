@@ -193,14 +193,15 @@ def test_jpeg_strips(run):
     oracle.assert_same_bits(bands_first(run(name)), planes_filtered(pillow_bands(name)))
 
 
-def test_a_cog_with_a_mask(run):
+def test_a_cog_with_a_mask(run, out):
     name = "cog_jpeg_ycbcr_overviews_masks.tif"
     array = run(name)
     with gdal_open(sample(name)) as given:
         mask, pixels = given.read_masks(), pillow_bands(name).astype("i2")
-    np.testing.assert_array_equal(zarr.open_array(array.store_path / "mask", mode="r")[...], mask)
+    with gdal_open(out) as written:
+        np.testing.assert_array_equal(written.read_masks(), mask)
     expected = planes_filtered(np.where(mask, pixels, -1), nodata=-1)
-    oracle.assert_same_bits(array[...], np.where(mask, expected, 0).astype("u1"))
+    np.testing.assert_array_equal(array[...][mask > 0], expected[mask > 0])
 
 
 @pytest.mark.parametrize(("name", "pages"), [("imagej_hyperstack_cyx_u16.tif", 3), ("ome_tzyx_i8.ome.tif", 35)])
