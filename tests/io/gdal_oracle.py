@@ -31,7 +31,7 @@ def read_in_pieces(source, side=None):
     )
     for region in map(grid.region, grid.touched_by(whole)):
         pixels[region.slices] = piece = source.read(region)
-        if source.has_mask:
+        if source.has_mask or source.has_near_nodata:
             is_missing[region.slices] = source.read_mask(region, piece)
     if source.nodata is not None and (nodata := as_pixel(source.nodata, source.dtype)) is not None:
         is_missing |= pixels == nodata

@@ -71,8 +71,7 @@ def test_floats_close_to_nodata(tmp_path_factory, drawn):
     with np.errstate(all="ignore"):
         close = nodata * (1 + np.arange(-20, 21) * 2.0**-24)
         pixels = np.array([*close, *(limit * 0.5 ** np.arange(70)), *(-limit * 0.5 ** np.arange(70)), np.inf], dtype)
-    if abs(nodata) > 2**24:
-        assert_read_like_gdal(write_tagged(tmp_path_factory.mktemp("close"), pixels, repr(nodata)), side=None)
+    assert_read_like_gdal(write_tagged(tmp_path_factory.mktemp("close"), pixels, repr(nodata)), side=None)
 
 
 @pytest.mark.parametrize(("dtype", "text"), [("f8", "-1.79769313486232E+308"), ("f4", "-3.403e38")])
@@ -173,6 +172,7 @@ def test_alpha(tmp_path, count, dtype, nodata, is_mask):
         write_geotiff(tmp_path / "in.tif", pixels, alpha="yes", photometric=colors, nodata=nodata)
     )
     assert (source.has_mask, source.reading) == (is_mask, 1 + is_mask)
+    assert not is_mask or source.metadata.colors == ("rgba" if count == 4 else "gray-alpha")
 
 
 def test_a_fourth_band_that_is_declared_to_be_data_or_alpha(tmp_path):
@@ -192,7 +192,7 @@ def test_the_fourth_channel_of_a_scientists_array_is_data(tmp_path, options):
     with gdal_open(path) as image:
         assert not image.read_masks().all()
         image.stats()
-    assert (hidden(path), open_source(path).reading) == ([], 1)
+    assert (hidden(path), open_source(path).reading, open_source(path).metadata.colors) == ([], 1, "rgb")
     (tmp_path / "in.tfw").write_text("2\n0\n0\n-2\n101\n199\n")
     assert assert_read_like_gdal(path).has_mask
 
@@ -210,6 +210,16 @@ def test_an_overview_has_the_nodata_of_the_sidecar(tmp_path):
         image.build_overviews([2])
     write_sidecar(path, nodata_element(2))
     assert open_source(path, level=1).nodata == 2
+
+
+def test_floats_close_to_an_ordinary_nodata_value_need_no_mask(tmp_path, filtered):
+    pixels = noise((1, 20, 30), "u1").astype("f4")
+    pixels[0, ::3, ::2], pixels[0, 1::3, ::5] = -9999, -9998.999
+    path = write_geotiff(tmp_path / "dem.tif", pixels, nodata=-9999)
+    assert (open_source(path).has_mask, open_source(path).reading) == (False, 1)
+    expected = oracle.rank_filter(np.where(pixels[0] < 0, np.float32(-9999), pixels[0]), 3, nodata=-9999)
+    oracle.assert_same_bits(filtered(path, median(3), tile=16), expected)
+    oracle.assert_same_bits(filtered(path, median(3), nodata="none"), oracle.rank_filter(pixels[0], 3))
 
 
 def test_jobs_leave_out_what_gdal_hides(tmp_path, filtered):

@@ -144,6 +144,15 @@ def test_a_jump_in_a_counter_drops_the_spacing(tmp_path, stems, has_gap):
     assert (0 in source.metadata.spacings, source.reading) == (not has_gap, 1 + has_gap)
 
 
+def test_no_window_reaches_across_a_jump_unasked(tmp_path, filtered):
+    (tmp_path / "in").mkdir()
+    folder, pixels = write_named(tmp_path / "in", "1245"), np.arange(4, dtype="u1").repeat(4).reshape(4, 2, 2)
+    with pytest.raises(RequestError, match=r"jump from 2.tif to 4.tif.*--axes"):
+        filtered(folder, median((3, 1, 1)))
+    oracle.assert_same_bits(filtered(folder, median(3)), pixels)
+    oracle.assert_same_bits(filtered(folder, median((3, 1, 1)), axes="zyx"), oracle.rank_filter(pixels, (3, 1, 1)))
+
+
 def test_ordering_takes_time_in_proportion():
     def seconds(count):
         stems, start = [f"run2.{number}" for number in range(count)], time.process_time()

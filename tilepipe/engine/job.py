@@ -171,6 +171,11 @@ def _job(
     asked = {"tile": options.tile, "chunk": options.chunk}
     sizes = [whole_numbers(name, sides) for name, sides in asked.items() if sides is not None]
     spatial, z_guess = window_axes(names, any(step.window.shape[0] > 1 for step in steps) or 3 in map(len, sizes))
+    if source.gap and spatial.spread(halo_of(steps), 0)[0] and not (options.axes or resolved.axes):
+        raise RequestError(
+            f"in {source.path} {source.gap}, so a window would join planes that are no neighbours; "
+            "add the missing ones, or name the axes with --axes to take the files as they are"
+        )
     taken = {key: value for key, value in resolved._asdict().items() if value is not None}
     storage = StorageOptions(*(taken.get(name, getattr(options, name)) for name in StorageOptions._fields))
     choice = choose_layout(storage, metadata.domain, source.shape, names, is_named_ome=is_named_ome)

@@ -12,7 +12,7 @@ from tilepipe.errors import RequestError
 from tilepipe.filters.missing import MissingPolicy, make_missing_policy
 from tilepipe.geometry.pixels import Number
 from tilepipe.geometry.regions import Region
-from tilepipe.io.source import Source
+from tilepipe.io.source import InPlaceSource, Source
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -38,6 +38,25 @@ class MarkedSource(Source):
         return self.masked.sidecar_content()
 
 
+@dataclass(frozen=True, kw_only=True)
+class InPlaceMarkedSource(InPlaceSource, MarkedSource):
+    """For a mark that fits the source's own type."""
+
+    masked: InPlaceSource
+
+    def read_into(self, region: Region, out: NDArray[Any]) -> None:
+        self.masked.read_into(region, out)
+        if (is_hidden := self.masked.read_mask(region, out)).any():
+            np.copyto(out, self.dtype.type(self.mark), where=is_hidden)
+
+
+def _marked(source: Source, mark: Number, **changes: Any) -> Source:
+    described = source.description(nodata=mark, has_mask=False, has_near_nodata=False, **changes)
+    if isinstance(source, InPlaceSource) and described["dtype"] == source.dtype:
+        return InPlaceMarkedSource(**described, masked=source, mark=mark)
+    return MarkedSource(**described, masked=source, mark=mark)
+
+
 def with_missing_marked(source: Source, nodata: object, holes: object) -> tuple[Source, MissingPolicy]:
     """The source as the filters read it, and how they tell its missing pixels. The options are the user's."""
     missing, word = make_missing_policy(source.dtype, nodata, holes, source.nodata), str(nodata).lower()
@@ -46,6 +65,8 @@ def with_missing_marked(source: Source, nodata: object, holes: object) -> tuple[
     if word == "auto" and missing.nodata is not None and not math.isnan(missing.nodata):
         note = f"the input declares {missing.nodata} as nodata, so it is left out; --nodata none filters it too"
         source = replace(source, notes=(*source.notes, note))
+    if source.has_near_nodata and not source.has_mask and word == "auto" and missing.nodata is not None:
+        return _marked(source, missing.nodata), missing
     if not source.has_mask or word == "none":
         return source, missing
     dtype = source.dtype
@@ -59,5 +80,4 @@ def with_missing_marked(source: Source, nodata: object, holes: object) -> tuple[
         missing = replace(missing, nodata=int(np.iinfo(dtype).min), masked_type=source.dtype)
     assert missing.nodata is not None
     notes = *source.notes, "the pixels under the input's mask are left out; --nodata none filters them too"
-    described = source.description(dtype=dtype, nodata=missing.nodata, has_mask=False, notes=notes)
-    return MarkedSource(**described, masked=source, mark=missing.nodata), missing
+    return _marked(source, missing.nodata, dtype=dtype, notes=notes), missing

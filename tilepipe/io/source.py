@@ -36,6 +36,8 @@ class Source(ABC):
     is_raw: bool = False  # reading a pixel decodes no others
     holds_all_blocks: bool = False  # a read decodes all of its blocks at once, and not one after another
     has_mask: bool = False
+    has_near_nodata: bool = False  # `read_mask` finds the floats that are so close to `nodata` that they count as it
+    gap: str | None = None  # where planes seem to be missing along the first axis
     unread_missing: str | None = None  # a way of marking missing pixels that the file has and that is not read
     # Rises for a kind of file when a release takes it to mean something else, which outdates the outputs made of it.
     reading: int = 1

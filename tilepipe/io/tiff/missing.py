@@ -8,6 +8,7 @@ import os
 import re
 import struct
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 from xml.etree.ElementTree import ParseError
@@ -16,6 +17,7 @@ import numpy as np
 
 from tilepipe.errors import InputError, RequestError
 from tilepipe.geometry.pixels import Number, as_number, as_pixel
+from tilepipe.io.metadata import Metadata
 from tilepipe.io.tiff import gdal, pam
 from tilepipe.io.tiff.mask_kinds import BandMask, ColorMask, NearMask, StoredMask
 from tilepipe.io.tiff.nodata import has_tolerance, may_be_rounded, normal_spelling, parse_nodata
@@ -27,6 +29,7 @@ Mask = StoredMask | ColorMask | BandMask | NearMask
 
 _GDAL_NODATA = 42113
 _SHARED_BY_BANDS = 2  # among GDAL's flags of a mask
+_RGB, _PALETTE = 2, 3
 _ALPHA = (1, 2)  # as an extra sample
 
 
@@ -37,6 +40,10 @@ class MissingPixels(NamedTuple):
     unread: str | None
     notes: tuple[str, ...] = ()
     reading: int = 1
+    colors: str | None = None  # where they tell whether the last band is alpha
+
+    def recolored(self, metadata: Metadata) -> Metadata:
+        return replace(metadata, colors=self.colors) if self.colors else metadata
 
 
 class _UnreadError(InputError):
@@ -128,8 +135,7 @@ def _by_values(image: Any, declared: _Declared) -> MissingPixels | None:
         return _masked(BandMask(_band_axis(image), tuple(pixels)))
     if (nodata := pixels[0]) is None:
         return None
-    is_plain = not may_be_rounded(nodata) and abs(nodata.item()) <= 2**24
-    mask = NearMask(nodata) if has_tolerance(nodata) and not is_plain else None
+    mask = NearMask(nodata) if has_tolerance(nodata) else None
     return MissingPixels(declared.values[0], None, mask, None, reading=1 + may_be_rounded(nodata))
 
 
@@ -139,15 +145,19 @@ def _by_alpha(pick: Pick, file: Any, page: Any, image: Any, sidecars: list[Path]
         return None
     is_tagged = bool(page.extrasamples) and page.extrasamples[-1] in _ALPHA
     is_overruled = re.search(r'<ColorInterp>|role="colorinterp"', gdal.items_text(page, sidecars))
-    if not (gdal.ends_in_alpha(pick.path, page) if is_overruled else is_tagged):
+    is_alpha = gdal.ends_in_alpha(pick.path, page) if is_overruled else is_tagged
+    if not (is_alpha or is_tagged):
         return None
     first = file.pages.first
     is_described = first.is_shaped or first.is_ome or first.is_imagej or first.is_lsm or first.is_micromanager
     is_array = is_described or first.software.startswith("tifffile")
-    if is_array and (len(image) > 1 or not gdal.is_georeferenced(pick.path, page, sidecars)):
-        return None
+    if not is_alpha or (is_array and (len(image) > 1 or not gdal.is_georeferenced(pick.path, page, sidecars))):
+        # An output that called the band alpha would get the holes that the input has not.
+        return MissingPixels(None, None, None, None, colors="rgb" if page.photometric == _RGB else None)
     mask = ColorMask(pick, _band_axis(image), page.samplesperpixel - 1, (_type_of(page).type(0),))
-    return _masked(mask, "its alpha band is a mask: where that is 0, all bands are missing")
+    found = _masked(mask, "its alpha band is a mask: where that is 0, all bands are missing")
+    colors = "rgba" if page.samplesperpixel == 4 else "gray-alpha"
+    return found._replace(colors=None if page.photometric in (0, _PALETTE) else colors)
 
 
 def _type_of(page: Any) -> np.dtype[Any]:

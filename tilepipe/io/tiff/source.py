@@ -16,6 +16,7 @@ from tilepipe.io.metadata import Metadata
 from tilepipe.io.source import InPlaceSource
 from tilepipe.io.tiff import gdal
 from tilepipe.io.tiff.describing import describe_image, describe_storage
+from tilepipe.io.tiff.mask_kinds import NearMask
 from tilepipe.io.tiff.missing import Mask, missing_pixels
 from tilepipe.io.tiff.pages import PageReader
 from tilepipe.io.tiff.picks import Pick, opening, stamp_of
@@ -87,10 +88,11 @@ def open_tiff(path: Path, series: int | None, level: int, *, describes: bool = T
             choice={"level": level} if series is None else {"series": series, "level": level},
             levels=tuple(tuple(each.shape) for each in levels),
             is_raw=reader.is_raw,
-            has_mask=mask is not None,
+            has_mask=not isinstance(mask, NearMask | None),
+            has_near_nodata=isinstance(mask, NearMask),
             unread_missing=missing.unread,
             reading=max(missing.reading, described.reading if described else 1),
-            metadata=described.metadata if described else Metadata(),
+            metadata=missing.recolored(described.metadata) if described else Metadata(),
             notes=tuple(notes),
             pick=Pick(path, stamp, series, level, missing.unwritten),
             mask=mask,
