@@ -21,8 +21,9 @@ class _Listener(logging.Logger):
         return level >= logging.WARNING
 
     def handle(self, record: logging.LogRecord) -> None:
-        if self._wanted.search(message := record.getMessage()):
-            self.heard.append(re.sub(r"<tifffile\.[^>]*> ?", "", message))
+        message = re.sub(r"<tifffile\.[^>]*> ?", "", record.getMessage())  # without the file's name
+        if self._wanted.search(message):
+            self.heard.append(message)
 
 
 @contextlib.contextmanager

@@ -16,6 +16,7 @@ from tilepipe.io.metadata import (
     make_window,
     with_spacings,
 )
+from tilepipe.io.tiff.descriptions import shaped_metadata
 from tilepipe.io.units import unit_name
 
 _KINDS = ("svs", "ndpi", "scn", "qpi", "bif", "philips", "lsm", "stk", "metaseries", "micromanager", "scanimage")
@@ -23,6 +24,8 @@ _INCH = 25_400
 _MICROMETERS = {2: _INCH, 3: 10_000, 4: 1000, 5: 1}  # in each ResolutionUnit
 # Programs that know no size write up to this many dots an inch.
 _SCREEN_DOTS = 96
+_MOST_PRINT_DOTS = 2400
+_USUAL_DOTS = (72, 96, 100, 120, 144, 150, 180, 200, 240, 300, 350, 360, 400, 600, 720, 1200, 1440, 2400, 4800, 9600)
 
 
 def microscopy_metadata(file: Any, series: Any) -> Metadata:
@@ -30,7 +33,7 @@ def microscopy_metadata(file: Any, series: Any) -> Metadata:
     page, axes = series.keyframe, series.axes
     if file.is_imagej and file.imagej_metadata:
         return _imagej(file.imagej_metadata, page, axes, series.shape)
-    if file.is_shaped and "unit" in (shaped := file.shaped_metadata[0]):
+    if "unit" in (shaped := shaped_metadata(page)):
         return replace(_imagej(shaped, page, axes, series.shape), domain=None)  # ImageJ's keys, in tifffile's own form
     sizes, channels = _tagged_sizes(page), tuple[Channel, ...]()
     if page.is_svs and (found := re.search(r"\|\s*MPP\s*=\s*([\d.,]+)", page.description)):
@@ -43,18 +46,62 @@ def microscopy_metadata(file: Any, series: Any) -> Metadata:
     return with_spacings(Metadata(MICROSCOPY if is_microscopy else None, channels=channels), spacings, axes)
 
 
+def is_sized_anew(file: Any, series: Any) -> bool:
+    """Whether the first release took another pixel size from the same tags."""
+    page, first = series.keyframe, file.pages.first
+    if file.is_imagej and (described := file.imagej_metadata):
+        is_unknown = "ResolutionUnit" in page.tags and not unit_name(described.get("unit")) and _is_for_print(page)
+        return is_unknown or _is_in_centimeters(described, page)
+    if "unit" in {**shaped_metadata(first), **shaped_metadata(page)}:
+        return bool(page.offset != first.offset or file.is_stack or _is_in_centimeters(shaped_metadata(page), page))
+    is_overruled = file.is_lsm or (page.is_svs and "MPP" in page.description)
+    return (
+        _is_for_print(page) and not is_overruled and (page.resolutionunit != 2 or min(page.resolution) > _SCREEN_DOTS)
+    )
+
+
+def imagej_calibration(file: Any) -> dict[str, Any] | None:
+    """A curve from the stored values to measured ones. ImageJ's own filters work on the stored values too."""
+    described = file.imagej_metadata or {}
+    coefficients = [described[key] for number in range(10) if (key := f"c{number}") in described]
+    if not described.get("cf"):
+        return None
+    return {"function": described["cf"], "coefficients": coefficients, "unit": described.get("vunit")}
+
+
+def _is_for_print(page: Any) -> bool:
+    """Whether the resolution is one that people choose for paper or a screen."""
+    if "XResolution" not in page.tags:
+        return False
+    dots = min(page.resolution)
+    if page.resolutionunit == 3:
+        in_centimeters = (each / 2.54 for each in _USUAL_DOTS)
+        return any(abs(dots - each) < 0.02 or dots in (int(each), round(each)) for each in in_centimeters)
+    # 127 dots an inch are 5 a millimeter, so their multiples come from a scanner that was set to a pixel size.
+    is_round = abs(dots - round(dots)) < 0.02 and round(dots) % 127 != 0
+    is_chosen = is_round and (dots <= _MOST_PRINT_DOTS or round(dots) in _USUAL_DOTS)
+    return bool(page.resolutionunit == 2 and (dots <= _SCREEN_DOTS or is_chosen))
+
+
+def _is_in_centimeters(described: Mapping[str, Any], page: Any) -> bool:
+    """Micro-Manager gives dots a centimeter beside the unit `um`, and ImageJ converts them."""
+    return bool(page.resolutionunit == 3 and described.get("unit") == "um")
+
+
 def _tagged_sizes(page: Any) -> dict[str, float]:
     """In micrometers."""
     unit = _MICROMETERS.get(page.resolutionunit)
-    if unit is None or "XResolution" not in page.tags or min(page.resolution) <= (_SCREEN_DOTS if unit == _INCH else 0):
+    if unit is None or "XResolution" not in page.tags or min(page.resolution) <= 0 or _is_for_print(page):
         return {}
     return {axis: unit / dots for axis, dots in zip("XY", page.resolution, strict=True)}
 
 
 def _imagej(described: Mapping[str, Any], page: Any, axes: str, shape: tuple[int, ...]) -> Metadata:
     tagged = {2: "inch", 3: "centimeter"}.get(page.resolutionunit) if "ResolutionUnit" in page.tags else None
-    unit, spacings = unit_name(described.get("unit")) or tagged, {}
-    steps = [1 / dots if dots else None for dots in page.resolution]
+    is_unknown = tagged and not unit_name(described.get("unit")) and _is_for_print(page)
+    unit, spacings = unit_name(described.get("unit")) or (None if is_unknown else tagged), {}
+    length = _MICROMETERS[3] if _is_in_centimeters(described, page) else 1
+    steps = [length / dots if dots and not is_unknown else None for dots in page.resolution]
     for axis, step in zip("XYZ", (*steps, described.get("spacing", 1 if unit and "Z" in axes else None)), strict=True):
         if step is not None and (unit or step != 1):
             own_unit = unit_name(described.get(f"{axis.lower()}unit")) or unit

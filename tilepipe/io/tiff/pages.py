@@ -15,8 +15,10 @@ from tilepipe.geometry.buffers import empty_block
 from tilepipe.geometry.pixels import Number, as_pixel
 from tilepipe.geometry.regions import Grid, Region, Shape
 from tilepipe.io.tiff import gdal
+from tilepipe.io.tiff.byte_counts import stated_lengths, true_lengths
 from tilepipe.io.tiff.complaints import complaints_about
 from tilepipe.io.tiff.parsing import damaged
+from tilepipe.io.tiff.stream_ends import early_end_test
 from tilepipe.io.tiff.tile_rows import TileRows, lay_side_by_side
 
 # Up to this many bytes a row, whole rows of an uncompressed image are better read in one call than parts in many.
@@ -25,6 +27,7 @@ _WHOLE_ROW_BYTES = 2**17
 _PADDED = re.compile("truncated|padded")
 # A tile or strip this large cannot have shrunk this much. Decoders crash on such claims instead of refusing them.
 _HUGE_SEGMENT_BYTES, _IMPOSSIBLE_RATIO = 2**30, 2**16
+_IMPOSSIBLE_OVERHANG = 64  # nor be this many times as large as its image
 
 
 class _Page(NamedTuple):
@@ -44,20 +47,23 @@ class PageReader:
             raise InputError(f"{path} has pixels of {key.bitspersample} bits in a format that cannot be read")
         self.path, self.shape, self.nodata = path, tuple(image.shape), nodata
         self._needs_gdal = gdal.needs_gdal(key)
-        self.dtype = np.dtype(key.dtype).newbyteorder("=")
-        self._is_swapped = not self.dtype.newbyteorder(key.parent.byteorder).isnative
+        self._stored_type, self._transform = np.dtype(key.dtype).newbyteorder("="), image.transform
+        self.dtype = self._transform(np.zeros(0, self._stored_type)).dtype if self._transform else self._stored_type
+        self._is_swapped = not self._stored_type.newbyteorder(key.parent.byteorder).isnative
         is_plain = (
             key.compression == key.predictor == key.fillorder == 1 and not self._needs_gdal and not key.is_subsampled
         )
-        self.is_raw = bool(is_plain and not key.is_tiled and key.bitspersample == 8 * self.dtype.itemsize)
+        self.is_raw = bool(is_plain and not key.is_tiled and key.bitspersample == 8 * self._stored_type.itemsize)
         self._decode, self._jpeg_header = key.decode, key.jpegheader
-        self._tile_rows = TileRows.of(key)
+        self._tile_rows, self._ends_early = TileRows.of(key), early_end_test(key)
 
         piece = (
             (key.tiledepth, key.tilelength, key.tilewidth) if key.is_tiled else (1, key.rowsperstrip, key.imagewidth)
         )
         self._segments = Grid(tuple(key.shaped), (1, *piece, key.shaped[4]))
         self._page_axes, self._leading = _match_axes(path, tuple(image.shape), self._segments.shape)
+        self.segment_bytes = math.prod(self._segments.cell) * self.dtype.itemsize
+        self.reading = 1
         self._pages = self._list_pages(image)
         self.files = tuple(dict.fromkeys(page.path for page in self._pages))
 
@@ -72,6 +78,13 @@ class PageReader:
         return pixels
 
     def read_into(self, region: Region, out: NDArray[Any]) -> None:
+        if self._transform is None:
+            self._read_stored(region, out)
+        else:
+            self._read_stored(region, stored := empty_block(region.shape, self._stored_type))
+            out[...] = self._transform(stored)
+
+    def _read_stored(self, region: Region, out: NDArray[Any]) -> None:
         count = len(self._leading)
         within = Region(
             tuple(0 if axis is None else region.start[axis] for axis in self._page_axes),
@@ -85,49 +98,59 @@ class PageReader:
             )
 
     def _read_page(self, page: _Page, region: Region, out: NDArray[Any]) -> None:
-        if self._needs_gdal:
-            gdal.read_directory(Path(page.path), page.directory, region, out)
-            return
         try:
             # Not kept open: a stack may have more files than a process can hold.
             with Path(page.path).open("rb", buffering=0) as file:
                 read = self._read_rows if self.is_raw else self._read_tiles if self._tile_rows else self._read_segments
-                read(file.fileno(), page, region, out)
+                (self._read_by_gdal if self._needs_gdal else read)(file.fileno(), page, region, out)
         except OSError as error:
             raise InputError(f"cannot read {page.path}: {first_line(error)}") from error
 
     def _list_pages(self, image: Any) -> list[_Page]:
-        key, count = image.keyframe, math.prod(self._leading)
-        if any(page is None for page in image):
-            raise damaged(self.path, "some of its planes, or the files that hold them, are missing")
+        key, count, segments = image.keyframe, math.prod(self._leading), len(self._segments)
         if len({page.keyframe.hash for page in image}) > 1:
             raise InputError(f"the planes of {self.path} differ in codec, byte order or tiling; export it again")
-        pages = [
-            _Page(
-                page.parent.filehandle.path,
-                page.offset,
-                np.array(page.dataoffsets, np.int64),
-                np.array(page.databytecounts, np.int64),
-                page.jpegtables,
-            )
-            for page in image
-        ]
-        sizes = {name: Path(name).stat().st_size for name in {page.path for page in pages}}
-        if len(pages) == 1 < count and key.is_contiguous and count * key.nbytes <= sizes[pages[0].path]:
-            # ImageJ describes only the first plane of a large stack; the others follow it without a gap.
-            pages = [pages[0]._replace(offsets=pages[0].offsets + number * key.nbytes) for number in range(count)]
-        if len(pages) != count:
-            raise damaged(self.path, f"it holds {len(pages)} of its {count} planes")
-        claimed = math.prod(self._segments.cell) * self.dtype.itemsize
-        for page in pages:
-            if not len(page.offsets) == len(page.lengths) == len(self._segments):
-                raise damaged(self.path, f"it lists {len(page.offsets)} of {len(self._segments)} tiles or strips")
-            if claimed > _HUGE_SEGMENT_BYTES and 0 < int(page.lengths.max()) * _IMPOSSIBLE_RATIO < claimed:
-                raise damaged(self.path, f"it claims {claimed:,} bytes of pixels for each tile or strip")
-            end = int((page.offsets + page.lengths).max())
-            if end > sizes[page.path]:
-                raise damaged(self.path, f"it ends at byte {sizes[page.path]:,}, but its pixels go on to {end:,}")
-        return pages
+        for page in image:
+            if (listed := len(page.dataoffsets)) != segments or len(stated_lengths(page)) != segments:
+                listed = len(stated_lengths(page)) if listed == segments else listed
+                raise damaged(self.path, f"it lists {listed} of {segments} tiles or strips")
+        paths, directories = [page.parent.filehandle.path for page in image], [page.offset for page in image]
+        tables, sizes = [page.jpegtables for page in image], {name: Path(name).stat().st_size for name in set(paths)}
+        offsets = np.array([page.dataoffsets for page in image], np.int64)
+        lengths = np.array([stated_lengths(page) for page in image], np.int64)
+        if ((offsets == 0) != (lengths == 0)).any():
+            stated = lengths.copy()
+            for name, size in sizes.items():
+                own = np.array(paths) == name
+                lengths[own] = true_lengths(Path(name), key, offsets[own], lengths[own], size)
+            self.reading = 1 + bool((lengths != stated).any())
+            if self.reading > 1 and self._needs_gdal and segments > 1:
+                raise damaged(self.path, "the byte counts of its tiles or strips are 0")
+        if len(paths) == 1 < count and key.is_contiguous and count * key.nbytes <= sizes[paths[0]]:
+            offsets, lengths = offsets + key.nbytes * np.arange(count)[:, np.newaxis], np.repeat(lengths, count, 0)
+            paths, directories, tables = paths * count, directories * count, tables * count
+        if len(paths) != count:
+            raise damaged(self.path, f"it holds {len(paths)} of its {count} planes")
+        longest, most = lengths.max(axis=1), _IMPOSSIBLE_OVERHANG * key.nbytes
+        is_shrunk = ((longest > 0) & (longest < self.segment_bytes / _IMPOSSIBLE_RATIO)).any()
+        if self.segment_bytes > _HUGE_SEGMENT_BYTES and (is_shrunk or self.segment_bytes > most):
+            raise damaged(self.path, f"it claims {self.segment_bytes:,} bytes of pixels for each tile or strip")
+        for name, end in zip(paths, (offsets + lengths).max(axis=1).tolist(), strict=True):
+            if end > sizes[name]:
+                raise damaged(self.path, f"it ends at byte {sizes[name]:,}, but its pixels go on to {end:,}")
+        return list(map(_Page, paths, directories, offsets, lengths, tables))
+
+    def _read_by_gdal(self, file: int, page: _Page, region: Region, out: NDArray[Any]) -> None:
+        for index in self._segments.touched_by(region) if self._ends_early else ():
+            if page.lengths[number := self._segments.number(index)]:
+                self._encoded(file, page, number)
+        gdal.read_directory(Path(page.path), page.directory, region, out)
+
+    def _encoded(self, file: int, page: _Page, number: int) -> bytes:
+        data = os.pread(file, int(page.lengths[number]), int(page.offsets[number]))
+        if len(data) < page.lengths[number] or (self._ends_early and self._ends_early(data, number)):
+            raise damaged(self.path, f"tile or strip {number} ends early")
+        return data
 
     def _read_tiles(self, file: int, page: _Page, region: Region, out: NDArray[Any]) -> None:
         rows, (_, _, height, width, samples) = self._tile_rows, self._segments.cell
@@ -155,8 +178,8 @@ class PageReader:
             if not (page.offsets[number] and page.lengths[number]):
                 target.fill(self._sparse_value())
                 continue
-            data = os.pread(file, int(page.lengths[number]), int(page.offsets[number]))
             try:
+                data = self._encoded(file, page, number)
                 with complaints_about(_PADDED) as complaints:
                     decoded = self._decode(data, number, jpegtables=page.jpeg_tables, jpegheader=self._jpeg_header)[0]
             except (NotImplementedError, ImportError) as error:
@@ -164,16 +187,16 @@ class PageReader:
             except (ValueError, RuntimeError, IndexError) as error:
                 raise damaged(self.path, f"tile or strip {number} does not decode: {first_line(error)}") from error
             pixels = decoded[np.newaxis][part.relative_to(cell.start).slices]
-            if complaints or len(data) < page.lengths[number] or pixels.shape != target.shape:
+            if complaints or pixels.shape != target.shape:
                 raise damaged(self.path, f"tile or strip {number} is too short")
             target[...] = pixels
 
     def _read_rows(self, file: int, page: _Page, region: Region, out: NDArray[Any]) -> None:
         width, samples = self._segments.shape[3:]
-        pixel_bytes = samples * self.dtype.itemsize
+        pixel_bytes = samples * self._stored_type.itemsize
         strips, rows = np.divmod(np.arange(region.start[2], region.stop[2]), self._segments.cell[2])
         is_direct = region.shape[4] == samples and out[0, 0].flags.c_contiguous
-        whole = out if is_direct else empty_block((*region.shape[:4], samples), self.dtype)
+        whole = out if is_direct else empty_block((*region.shape[:4], samples), self._stored_type)
         for sample, layer in itertools.product(*map(range, region.start[:2], region.stop[:2])):
             numbers = strips + self._segments.number((sample, layer, 0, 0, 0))
             is_sparse = (page.offsets[numbers] == 0) | (page.lengths[numbers] == 0)
@@ -201,7 +224,7 @@ class PageReader:
 
     def _sparse_value(self) -> Any:
         """What a tile or strip that was never written holds, as GDAL has it."""
-        pixel = None if self.nodata is None else as_pixel(self.nodata, self.dtype)
+        pixel = None if self.nodata is None else as_pixel(self.nodata, self._stored_type)
         return 0 if pixel is None else pixel
 
 

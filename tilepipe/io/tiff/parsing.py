@@ -13,7 +13,8 @@ from tilepipe.io.tiff.complaints import complaints_about
 
 # tifffile logs these and goes on with fewer pages or tags, or with zeros.
 _DAMAGE = re.compile(
-    r"invalid (page |value )?offset|invalid circular|corrupted|missing|failed to read|invalid TiffData|out of range",
+    r"invalid (page |value )?offset|invalid circular|corrupted|missing (data offset|required)|invalid TiffData"
+    r"|OME series failed to read",
     re.IGNORECASE,
 )
 
@@ -23,13 +24,15 @@ def damaged(path: Path, cause: str) -> InputError:
 
 
 @contextlib.contextmanager
-def parsed(path: Path, **options: Any) -> Iterator[Any]:
-    """The open file. The options are tifffile's."""
+def parsed(path: Path, *, walks: bool = True, **options: Any) -> Iterator[Any]:
+    """The open file. If it `walks`, its whole chain of directories is sound. The other options are tifffile's."""
     with complaints_about(_DAMAGE) as complaints:
         try:
-            # Otherwise tifffile compares a few pages, and decodes all the others like the first.
-            with tifffile.TiffFile(path, is_uniform=False, **options) as file:
-                file.pages[-1]  # walks the whole chain of directories
+            # Otherwise tifffile looks at a few pages, and takes all the others to be like them, or as far apart.
+            with tifffile.TiffFile(path, is_uniform=False, is_scanimage=False, **options) as file:
+                file.is_scanimage = file.pages.first.is_scanimage  # type: ignore[attr-defined]
+                if walks:
+                    file.pages[-1]
                 if complaints:
                     raise damaged(path, complaints[0])
                 yield file

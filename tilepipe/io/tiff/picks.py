@@ -51,7 +51,7 @@ def _reader(pick: Pick, stamp: tuple[int, int]) -> PageReader:
     try:
         if stamp_of(path) != stamp:
             raise _changed(path)
-        with opened(path, as_stack=pick.series is None) as (file, _, _):
+        with opened(path, as_stack=pick.series is None) as file:
             levels = levels_of(file, pick.series or 0)
             return PageReader(path, levels[pick.level], pick.nodata)
     except OSError as error:

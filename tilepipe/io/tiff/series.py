@@ -1,46 +1,142 @@
 """The images of a TIFF file, their levels and their masks."""
 
 import contextlib
+import logging
 import math
-from collections.abc import Iterator
+import threading
+from collections.abc import Callable, Iterator
+from functools import cached_property
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from tilepipe.errors import InputError, RequestError
 from tilepipe.geometry.regions import format_shape
-from tilepipe.io.tiff import ome
+from tilepipe.io.tiff import descriptions, ome
+from tilepipe.io.tiff.descriptions import DoubtError, MisfitError
+from tilepipe.io.tiff.directories import Directories
+from tilepipe.io.tiff.formats import OTHER_KINDS, format_series
+from tilepipe.io.tiff.images import Series, plain_series
 from tilepipe.io.tiff.parsing import damaged, parsed
 
-_SLIDE_KINDS = ("svs", "ndpi", "scn", "qpi", "bif", "philips")
-_SLIDE_EXTRAS = ("thumbnail", "label", "macro", "overview", "map")
+_QUIET_SECONDS, _LINE_SECONDS = 2.0, 5.0
 
 
-class OpenedTiff(NamedTuple):
-    file: Any
-    holder: Path | None = None  # of its OME-XML, if that is another file
-    problem: str | None = None  # for which its description was set aside
+class Tiff:
+    """tifffile's open file, but with the `series` that its pages bear out."""
+
+    def __init__(self, path: Path, stack: contextlib.ExitStack, *, is_lenient: bool) -> None:
+        self._path, self._stack, self._is_lenient = path, stack, is_lenient
+        self._file = stack.enter_context(parsed(path, walks=False))
+        self.directories = Directories(self._file)
+        self.holder: Path | None = None  # of its OME-XML, if that is another file
+        self.ome_metadata = ome.own_description(self._file.pages.first)
+        self.is_stack = False  # whether each page's own description is passed over
+
+    def __getattr__(self, name: str) -> Any:
+        if name == "series":  # making them has raised an AttributeError
+            raise ValueError("its description makes no sense")
+        return getattr(self._file, name)
+
+    @cached_property
+    def series(self) -> list[Series]:
+        directories, misfit = self.directories, None
+        if not directories.chain:
+            raise InputError(f"{self._path} holds no pixels")
+        for arrange in self._arrangers():
+            try:
+                series = _with_other_pages(directories, arrange())
+                break
+            except MisfitError as error:
+                misfit = error
+            except DoubtError as error:
+                if not self._is_lenient:
+                    remedy = "or read its pages as they are with --series 0"
+                    raise InputError(f"{damaged(self._path, str(error))}, {remedy}") from error
+                misfit = MisfitError(str(error), is_new=False)
+        else:
+            series = plain_series(directories, directories.chain)
+        for each in series.copy():
+            if misfit:
+                each.amend(f"the file's description is set aside: {misfit}", is_new=misfit.is_new)
+            if part := each.whole_part:
+                each.amend(f"--series {len(series)} reads the first {format_shape(part.shape)} with their axes")
+                part.is_extra = True
+                series.append(part)
+        return series
+
+    def _arrangers(self) -> Iterator[Callable[[], list[Series]]]:
+        """In the order in which they are believed."""
+        file, directories = self._file, self.directories
+        if self.is_stack:
+            return
+        if file.is_shaped:
+            yield self._shaped
+            return
+        if file.is_lsm or file.is_mmstack:
+            if file.is_ome and not ome.syntax_problem(self.ome_metadata):
+                ome.check_companions(self._path, self.ome_metadata)
+            yield lambda: format_series(directories, file)
+            return
+        if self.ome_metadata:
+            yield self._ome
+        if file.is_imagej:
+            yield lambda: descriptions.imagej_series(directories)
+        elif not self.ome_metadata and any(getattr(file, f"is_{kind}", False) for kind in OTHER_KINDS):
+            yield lambda: format_series(directories, file)
+        elif file.is_scanimage:
+            yield lambda: descriptions.scanimage_series(directories)
+
+    def _shaped(self) -> list[Series]:
+        """tifffile adds its description to one that it is handed, which says more but may be another image's."""
+        series = descriptions.shaped_series(self.directories)
+        if not (self.ome_metadata or self._file.is_imagej):
+            return series
+        with contextlib.suppress(InputError, MisfitError, DoubtError):
+            others = self._ome() if self.ome_metadata else descriptions.imagej_series(self.directories)
+            if len(others) == len(series) and all(map(_agree, others, series)):
+                for other, own in zip(others, series, strict=True):
+                    other.amend(is_new=other.kind == "ome" or (other.shape, other.axes) != (own.shape, own.axes))
+                return others
+        self.holder = None
+        return series
+
+    def _ome(self) -> list[Series]:
+        if problem := ome.syntax_problem(self.ome_metadata):
+            raise DoubtError(problem)
+        found = ome.description_of(self._path, self.ome_metadata, self.directories.chain)
+        self.ome_metadata, self.holder = found.text, found.holder
+        options = {"omexml": found.text, "is_shaped": False, "is_imagej": False}
+        series = format_series(self.directories, self._stack.enter_context(parsed(self._path, walks=False, **options)))
+        return [each.amend(is_new=found.is_new) for each in series]
 
 
 @contextlib.contextmanager
-def opened(path: Path, *, as_stack: bool = False, is_lenient: bool = True) -> Iterator[OpenedTiff]:
-    """If `is_lenient`, a file whose description is wrong is taken as plain pages."""
-    with parsed(path, is_shaped=False if as_stack else None) as file:
-        problem = _description_problem(file)
-        text, holder = ome.description_of(path, file) if file.is_ome and problem is None else ("", None)
-        if problem is None and holder is None:
-            yield OpenedTiff(file)
-            return
-    if problem is not None and not is_lenient:
-        raise InputError(f"{damaged(path, problem)}, or read its pages as they are with --series 0")
-    options = {"omexml": text} if problem is None else {"is_ome": False, "is_imagej": False}
-    with parsed(path, **options) as file:
-        yield OpenedTiff(file, holder, problem)
+def opened(path: Path, *, as_stack: bool = False, is_lenient: bool = True) -> Iterator[Tiff]:
+    """If `is_lenient`, a file that may have been cut short, or else has a wrong description, is taken as its pages."""
+    with contextlib.ExitStack() as stack:
+        file = Tiff(path, stack, is_lenient=is_lenient)
+        stack.enter_context(_announced(path, file.directories))
+        file.directories.walk()
+        file.is_stack = as_stack
+        yield file
 
 
-def is_written_page_by_page(file: Any) -> bool:
-    """Calling tifffile's writer in a loop makes each plane of a stack an image of its own."""
-    is_one_kind = len({series.keyframe.hash for series in file.series}) == 1
-    return bool(file.is_shaped and is_one_kind and 1 < len(file.series) == len(file.pages))
+@contextlib.contextmanager
+def _announced(path: Path, directories: Directories) -> Iterator[None]:
+    """From a thread, as much of the time may be spent inside tifffile."""
+    is_open = threading.Event()
+
+    def announce() -> None:
+        pause = _QUIET_SECONDS
+        while not is_open.wait(pause):
+            logging.getLogger("tilepipe").info("opening %s: %s pages so far", path, f"{len(directories.chain):,}")
+            pause = _LINE_SECONDS
+
+    threading.Thread(target=announce, daemon=True).start()
+    try:
+        yield
+    finally:
+        is_open.set()
 
 
 def choose_series(path: Path, file: Any, wanted: int | None) -> int:
@@ -50,53 +146,72 @@ def choose_series(path: Path, file: Any, wanted: int | None) -> int:
         return wanted
     images = _images(file)
     if len(images) > 1:
-        listed = [
-            f"{n}: {format_shape(each.shape)} {each.dtype} {each.name or ''}".strip() for n, each in images.items()
-        ]
+        listed = [f"{n}: {format_shape(each.shape)} {each.dtype} {each.name}".strip() for n, each in images.items()]
         shown = "; ".join(listed[:6] + ["..."] * (len(listed) > 6))
         raise RequestError(f"{path} holds {len(images)} images; pick one with --series ({shown})")
     return next(iter(images), 0)
 
 
-def levels_of(file: Any, series: int) -> list[Any]:
+def levels_of(file: Any, series: int) -> list[Series]:
     """From the finest. tifffile links an overview to its image only where it is 2 to 4 times smaller than the last."""
     chosen = file.series[series]
     levels = list(chosen.levels)
-    if chosen.kind in ("generic", "geotiff") and list(_images(file)) == [series]:
+    if chosen.kind in ("generic", "shaped", "imagej", "ome") and list(_images(file)) == [series]:
         others = (each for each in file.series if each.keyframe.is_reduced and not each.keyframe.is_mask)
-        levels += [level for each in others if _is_overview(each, chosen) for level in each.levels]
+        found = (_as_level(level, chosen) for each in others if each is not chosen for level in each.levels)
+        levels += filter(None, found)
     return sorted(levels, key=lambda level: -math.prod(level.shape))
 
 
-def _is_overview(other: Any, image: Any) -> bool:
-    if other is image or (other.axes, other.dtype) != (image.axes, image.dtype):
-        return False
-    own, whole = (dict(zip(each.axes, each.shape, strict=True)) for each in (other, image))
-    rows, columns = own.pop("Y"), own.pop("X")
-    height, width = whole.pop("Y"), whole.pop("X")
-    return bool(own == whole and abs(rows * width - columns * height) <= height + width)
-
-
-def _images(file: Any) -> dict[int, Any]:
-    def is_extra(series: Any) -> bool:
-        is_slides = series.kind in _SLIDE_KINDS and str(series.name).lower() in _SLIDE_EXTRAS
-        return bool(is_slides or series.keyframe.is_mask or series.keyframe.is_reduced)
-
-    return {number: series for number, series in enumerate(file.series) if not is_extra(series)}
-
-
-def _description_problem(file: Any) -> str | None:
-    """Such a file may have been cut short. Or another program took planes from it, and left the description."""
-    if file.is_ome:
-        return ome.syntax_problem(file.ome_metadata)
-    page, claimed = file.pages.first, (file.imagej_metadata or {}).get("images", 1)
-    if not isinstance(claimed, int) or claimed <= len(file.pages) or file.is_micromanager:
-        return None
-    # ImageJ describes only the first plane of a large stack.
+def _as_level(other: Series, image: Series) -> Series | None:
+    """With the image's axes, which a program that added the overview knew nothing of."""
+    own, whole, y, x = other.keyframe, image.keyframe, image.axes.rfind("Y"), image.axes.rfind("X")
+    rows, columns, height, width = own.imagelength, own.imagewidth, whole.imagelength, whole.imagewidth
+    shape = tuple({y: rows, x: columns}.get(axis, length) for axis, length in enumerate(image.shape))
+    is_alike = (own.axes, own.dtype, own.samplesperpixel) == (whole.axes, whole.dtype, whole.samplesperpixel)
     if (
-        len(file.pages) == 1
-        and page.is_contiguous
-        and page.dataoffsets[0] + claimed * page.nbytes <= file.filehandle.size
+        not is_alike
+        or math.prod(shape) != math.prod(other.shape)
+        or (image.shape[y], image.shape[x]) != (height, width)
     ):
         return None
-    return f"it holds {len(file.pages)} of its {claimed:,} planes"
+    if abs(rows * width - columns * height) > height + width:
+        return None
+    return (
+        other
+        if (other.shape, other.axes) == (shape, image.axes)
+        else Series(other.pages, shape, image.axes, own, image.kind)
+    )
+
+
+def _images(file: Any) -> dict[int, Series]:
+    return {number: series for number, series in enumerate(file.series) if not series.is_extra}
+
+
+def _with_other_pages(directories: Directories, series: list[Series]) -> list[Series]:
+    """Other programs add overviews, masks and pages, and leave the description as it was."""
+    if series[0].kind not in ("shaped", "imagej", "ome", "scanimage", "mmstack", "row"):
+        return series
+    pages = [page for each in series for level in each.levels for page in level]
+    used = {page.offset for page in pages if page.parent.filehandle.path == directories.file.filehandle.path}
+    others = plain_series(directories, (page for page in directories.chain if page.offset not in used))
+    is_alone = sum(not each.is_extra for each in series) == 1 and len(used) == len(pages)
+    for number, other in enumerate(others, len(series)):
+        if is_alone and other.keyframe.hash == series[0].keyframe.hash:
+            raise MisfitError(f"it leaves out {len(other):,} of the pages", is_new=True)
+        if other.keyframe.is_mask:
+            series[0].amend()
+        elif not other.is_extra and series[0].kind in ("ome", "mmstack"):
+            other.is_extra = True
+            series[0].amend(f"--series {number} reads pages that the description leaves out", is_new=False)
+    return series + others
+
+
+def _agree(described: Series, shaped: Series) -> bool:
+    own, wanted = (
+        [(length, axis) for length, axis in zip(each.shape, each.axes, strict=True) if length > 1]
+        for each in (described, shaped)
+    )
+    is_same = [page.offset for page in described] == [page.offset for page in shaped] and len(own) == len(wanted)
+    pairs = zip(own, wanted, strict=True)
+    return is_same and not described.notes and all(a == b or (a[0] == b[0] and b[1] in "QS") for a, b in pairs)

@@ -1,6 +1,5 @@
 """TIFF and BigTIFF: choosing a file's image, and making sure that all of it is there."""
 
-import contextlib
 import hashlib
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,11 +15,12 @@ from tilepipe.io.metadata import Metadata
 from tilepipe.io.source import InPlaceSource
 from tilepipe.io.tiff import gdal
 from tilepipe.io.tiff.describing import describe_image, describe_storage
+from tilepipe.io.tiff.descriptions import is_written_page_by_page
 from tilepipe.io.tiff.mask_kinds import NearMask
 from tilepipe.io.tiff.missing import Mask, missing_pixels
 from tilepipe.io.tiff.pages import PageReader
 from tilepipe.io.tiff.picks import Pick, opening, stamp_of
-from tilepipe.io.tiff.series import choose_series, is_written_page_by_page, levels_of, opened
+from tilepipe.io.tiff.series import choose_series, levels_of, opened
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -28,6 +28,12 @@ class TiffSource(InPlaceSource):
     pick: Pick
     mask: Mask | None
     files: tuple[str, ...]  # with other planes, its mask or its description
+    segment_bytes: int
+
+    @property
+    def decoded_grain_bytes(self) -> int:
+        """A tile is decoded whole, also where it reaches far past the image."""
+        return 0 if self.is_raw else self.segment_bytes
 
     def read_into(self, region: Region, out: NDArray[Any]) -> None:
         self.pick.reader().read_into(region, out)
@@ -58,10 +64,9 @@ class TiffSource(InPlaceSource):
 def open_tiff(path: Path, series: int | None, level: int, *, describes: bool = True) -> TiffSource:
     """Without `describes`, the metadata is left unread."""
     stamp = stamp_of(path)
-    with opening, contextlib.ExitStack() as stack:
-        file, holder, problem = stack.enter_context(opened(path, is_lenient=series is not None))
-        if series is None and is_written_page_by_page(file):
-            file = stack.enter_context(opened(path, as_stack=True)).file
+    with opening, opened(path, is_lenient=series is not None) as file:
+        if series is None and is_written_page_by_page(file.directories):
+            file.is_stack = True
         else:
             series = choose_series(path, file, series)
         chosen, levels = file.series[series or 0], levels_of(file, series or 0)
@@ -71,12 +76,10 @@ def open_tiff(path: Path, series: int | None, level: int, *, describes: bool = T
         missing = missing_pixels(path, stamp, file, chosen, image)
         reader, mask = PageReader(path, image, missing.unwritten), missing.mask
         described = describe_image(path, file, series or 0, image.shape) if describes else None
-        notes = [*(described.notes if described else ()), *missing.notes]
-        if problem is not None:
-            notes.append(f"the file's description is ignored: {problem}")
+        notes = [*chosen.notes, *(described.notes if described else ()), *missing.notes]
         if series is None:
             notes.append(f"taking its {len(image)} images of one shape as a stack; --series picks one")
-        others = [*reader.files, *([holder] if holder else []), *(mask.files if mask else [])]
+        others = [*reader.files, *([file.holder] if file.holder else []), *(mask.files if mask else [])]
         return TiffSource(
             path=path,
             shape=tuple(image.shape),
@@ -91,10 +94,11 @@ def open_tiff(path: Path, series: int | None, level: int, *, describes: bool = T
             has_mask=not isinstance(mask, NearMask | None),
             has_near_nodata=isinstance(mask, NearMask),
             unread_missing=missing.unread,
-            reading=max(missing.reading, described.reading if described else 1),
+            reading=max(chosen.reading, reader.reading, missing.reading, described.reading if described else 1),
             metadata=missing.recolored(described.metadata) if described else Metadata(),
             notes=tuple(notes),
             pick=Pick(path, stamp, series, level, missing.unwritten),
             mask=mask,
+            segment_bytes=reader.segment_bytes,
             files=tuple(dict.fromkeys(map(str, others))),
         )

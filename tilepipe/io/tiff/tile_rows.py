@@ -14,6 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tilepipe.geometry.regions import Shape
+from tilepipe.io.tiff.stream_ends import SHORT_BLANK
 
 # Of each of a thread's two buffers.
 MOST_ROW_BYTES = 6 * 2**20
@@ -105,6 +106,8 @@ def _decode_all(
         encoded[start - len(_ENCODED_FENCE) : start] = _ENCODED_FENCE
     if not _read_scattered(file, offsets, sources):
         return False
+    if any(each[-len(SHORT_BLANK) :] == SHORT_BLANK for each in sources):
+        return False  # it may have lost its end
     step = len(decoded) // len(sources)
     size, starts = step - len(_FENCE), range(0, len(decoded), step)
     try:
