@@ -1,7 +1,7 @@
 """Tells a tile or strip that was cut short, or ends in zeros, for the codecs that would make up the rest.
 
-The others refuse such a stream themselves. PackBits and zstd store some pixels as they are, and a few zeros there cannot
-be told from pixels.
+The others refuse such a stream themselves. PackBits and zstd store some pixels as they are, and a few zeros there
+cannot be told from pixels.
 """
 
 import re
