@@ -22,11 +22,11 @@ from typing import Any
 
 from bench_images import write_large_tiff
 
-from tilepipe.engine.allocator import keep_freed_memory
-from tilepipe.engine.job import JobOptions, make_job
-from tilepipe.engine.plan import make_plan
-from tilepipe.engine.resources import local_resources
-from tilepipe.filters.recipes import Recipe
+from tilepipe.ops.recipes import Recipe
+from tilepipe.planner.job import JobOptions, make_job
+from tilepipe.planner.plan import make_plan
+from tilepipe.planner.resources import local_resources
+from tilepipe.runtime.allocator import keep_freed_memory
 
 _BOTH = ["--size 3", "--size 3 --batch 1", "--size 3 --workers 1"]
 CASES = {"zstd": [*_BOTH, "--size 51"], "raw": _BOTH}

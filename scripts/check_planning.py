@@ -13,7 +13,7 @@ from pathlib import Path
 
 import zarr
 
-from tilepipe.io.unfinished import progress_in
+from tilepipe.checkpoint.run_folder import progress_in
 
 
 def main() -> None:

@@ -28,10 +28,10 @@ import tifffile
 import zarr
 
 import tilepipe
-from tilepipe.engine.job import JobOptions, make_job
-from tilepipe.engine.plan import make_plan
-from tilepipe.engine.resources import local_resources
-from tilepipe.filters.recipes import Recipe
+from tilepipe.ops.recipes import Recipe
+from tilepipe.planner.job import JobOptions, make_job
+from tilepipe.planner.plan import make_plan
+from tilepipe.planner.resources import local_resources
 
 # As the command line spells it, so that the manifests are alike too.
 STEP = {"filter": "median", "args": {}, "size": (5,)}

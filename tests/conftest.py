@@ -39,8 +39,8 @@ def placement(backend):
     with contextlib.ExitStack() as stack:
         options = {"backend": backend}
         if backend == "cuda":
-            from tilepipe.engine.cluster import start_cluster
-            from tilepipe.engine.resources import local_resources
+            from tilepipe.planner.resources import local_resources
+            from tilepipe.runtime.cluster import start_cluster
 
             options["scheduler"] = stack.enter_context(start_cluster(local_resources("cuda", 1, 4, None)))
         yield options

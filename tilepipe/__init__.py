@@ -7,10 +7,10 @@ from tilepipe.errors import InputError, OutputBusyError, RequestError, RunError,
 from tilepipe.version import __version__
 
 if TYPE_CHECKING:
+    from tilepipe.api import open, process
     from tilepipe.arrays import median_filter, percentile_filter, rank_filter, window_filter
-    from tilepipe.jobs import open, process
-    from tilepipe.pipeline.running import run_pipeline
-    from tilepipe.verification.verifying import verify
+    from tilepipe.pipeline.runner import run_pipeline
+    from tilepipe.verification.verifier import verify
 
 __all__ = [
     "InputError",
@@ -35,10 +35,10 @@ _HOMES = {
     "percentile_filter": "arrays",
     "rank_filter": "arrays",
     "window_filter": "arrays",
-    "open": "jobs",
-    "process": "jobs",
-    "run_pipeline": "pipeline.running",
-    "verify": "verification.verifying",
+    "open": "api",
+    "process": "api",
+    "run_pipeline": "pipeline.runner",
+    "verify": "verification.verifier",
 }
 
 

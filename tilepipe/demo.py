@@ -9,9 +9,9 @@ import tifffile
 import zarr
 from numpy.typing import NDArray
 
+from tilepipe.api import process
 from tilepipe.errors import RequestError, RunError, first_line
 from tilepipe.inspection.preview import draw_preview
-from tilepipe.jobs import process
 
 SIZE = 15
 _SHAPE = (1500, 2000)

@@ -80,8 +80,8 @@ def test_of_two_runs_started_at_once_one_exits_75(write_tiff, tmp_path):
 
 
 def test_a_doubled_signal_does_not_wait_for_a_slow_tile_and_is_reported(small_tiff, tmp_path):
-    stuck = "tilepipe.io.layouts.layout.Layout.write_tile = lambda *_: (open('begun', 'w'), time.sleep(600))"
-    (tmp_path / "stuck.py").write_text(f"import time, tilepipe.io.layouts.layout\n{stuck}\nf = lambda w: w.max()")
+    stuck = "tilepipe.formats.layouts.layout.Layout.write_tile = lambda *_: (open('begun', 'w'), time.sleep(600))"
+    (tmp_path / "stuck.py").write_text(f"import time, tilepipe.formats.layouts.layout\n{stuck}\nf = lambda w: w.max()")
     steps = "steps: {filter: 'stuck.py:f', size: 3}"
     (tmp_path / "p.yaml").write_text(f"version: 1\ninputs: [absent.tif, in.tif]\noutput: '{{stem}}.zarr'\n{steps}")
     arguments = "run", "p.yaml", "--backend", "cpu", "--report", "r.json", "-q"

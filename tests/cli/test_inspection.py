@@ -83,7 +83,7 @@ def test_palettes_min_is_white_and_flat_images(write_tiff, drawn):
 
 
 def test_a_terapixel_image_is_drawn_from_a_bounded_part(tmp_path, drawn, monkeypatch, caplog):
-    monkeypatch.setattr("tilepipe.inspection.sampling.MOST_DECODED_PIXELS", 2**22)
+    monkeypatch.setattr("tilepipe.inspection.subsample.MOST_DECODED_PIXELS", 2**22)
     array = zarr.create_array(tmp_path / "in.zarr", shape=(10**6, 2 * 10**6), chunks=(256, 256), dtype="u1")
     array[600_000:600_150, 5:305] = 9
     assert drawn(tmp_path / "in.zarr").shape == (512, 1024)

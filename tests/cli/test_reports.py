@@ -15,15 +15,15 @@ import pytest
 from tests.helpers import command, run_cli
 from tilepipe import OutputBusyError
 from tilepipe.cli.reports import report_kept
-from tilepipe.engine.reports import batch_report, job_report
-from tilepipe.verification.verifying import blank_report
+from tilepipe.runtime.reports import batch_report, job_report
+from tilepipe.verification.verifier import blank_report
 
 STALE = '{"status": "finished"}'
 ABOUT_THE_RUN = {"host", "pid", "started", "updated"}
 # A function whose file holds up the second tile, for as long as `hold` exists.
 HELD_UP = """
 import itertools, os, time
-from tilepipe.io.layouts.layout import Layout
+from tilepipe.formats.layouts.layout import Layout
 
 def write_tile(*arguments, own=Layout.write_tile, calls=itertools.count()):
     while next(calls) and os.path.exists("hold"):

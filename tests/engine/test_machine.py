@@ -3,7 +3,7 @@
 import psutil
 import pytest
 
-from tilepipe.engine.machine import machine_cores, machine_memory
+from tilepipe.planner.machine import machine_cores, machine_memory
 
 MB = 10**6
 NO_LIMIT_V1 = 9223372036854771712

@@ -13,14 +13,14 @@ from tests.backends.devices import H100
 from tests.helpers import median
 from tilepipe import RequestError
 from tilepipe.backends.cuda.device import Device
-from tilepipe.engine.dispatch import as_graphs, dispatch
-from tilepipe.engine.executors import Executor, ThreadExecutor
-from tilepipe.engine.graph import tile_graphs
-from tilepipe.engine.job import JobOptions, make_job
-from tilepipe.engine.plan import make_plan
-from tilepipe.engine.resources import Resources
-from tilepipe.filters.recipes import Recipe
-from tilepipe.io.unfinished import Progress, TileGrid
+from tilepipe.checkpoint.run_folder import Progress, TileGrid
+from tilepipe.ops.recipes import Recipe
+from tilepipe.planner.job import JobOptions, make_job
+from tilepipe.planner.plan import make_plan
+from tilepipe.planner.resources import Resources
+from tilepipe.runtime.dispatch import as_graphs, dispatch
+from tilepipe.runtime.executors import Executor, ThreadExecutor
+from tilepipe.runtime.graph import tile_graphs
 
 
 def plan_for(path, size=15, memory=10**10, earlier=None, **options):

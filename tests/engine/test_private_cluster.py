@@ -19,8 +19,8 @@ from distributed.core import rpc
 import tilepipe
 from tests import oracle
 from tests.helpers import command, median, noise, read_zarr, run_cli
-from tilepipe.engine.cluster import start_cluster
-from tilepipe.engine.resources import local_resources
+from tilepipe.planner.resources import local_resources
+from tilepipe.runtime.cluster import start_cluster
 
 EXPECTED = oracle.rank_filter(noise((100, 120)), 3)
 # As for another cluster of the user's, on a day when its files are not mounted.

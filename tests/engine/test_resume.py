@@ -17,9 +17,9 @@ from tests import oracle
 from tests.helpers import InterruptionError, files_in, median, noise, read_zarr, stop_after
 from tests.io.readers import main_array
 from tilepipe import InputError, RequestError, RunError
-from tilepipe.io.journal import JOURNAL, Journal
-from tilepipe.io.layouts.cells import CellRecord
-from tilepipe.io.layouts.storage import StoredArray
+from tilepipe.checkpoint.journal import JOURNAL, Journal
+from tilepipe.formats.layouts.levels import CellRecord
+from tilepipe.formats.layouts.stored_array import StoredArray
 
 IMAGE = noise((100, 120))
 EXPECTED = oracle.rank_filter(IMAGE, 3)
@@ -234,7 +234,7 @@ def test_a_kill_between_any_two_changes_to_the_folders(run, out, tmp_path, monke
 
 @pytest.fixture
 def no_pauses(monkeypatch):
-    monkeypatch.setattr("tilepipe.io.retrying.PAUSE_SECONDS", (0, 0, 0, 0))
+    monkeypatch.setattr("tilepipe.storage.retries.PAUSE_SECONDS", (0, 0, 0, 0))
 
 
 def failing(own, failures, error):

@@ -16,7 +16,7 @@ import tilepipe
 from tests import oracle
 from tests.helpers import command, median, noise, read_zarr, run_cli
 from tilepipe import RequestError
-from tilepipe.engine.resources import choose_devices
+from tilepipe.planner.resources import choose_devices
 
 IMAGE = noise((250, 260))
 EXPECTED = oracle.rank_filter(IMAGE, 5)
@@ -79,8 +79,8 @@ def test_a_batch_stays_on_one_worker(cluster, write_tiff, tmp_path):
 @pytest.mark.parametrize(
     ("owner", "name", "value", "message"),
     [
-        ("tilepipe.engine.survey", "build", lambda: "0.0.1", "has tilepipe 0.0.1, and this is"),
-        ("tilepipe.engine.survey", "load_backend", lambda name: 1 / 0, "cannot run tilepipe .division by zero"),
+        ("tilepipe.runtime.survey", "build", lambda: "0.0.1", "has tilepipe 0.0.1, and this is"),
+        ("tilepipe.runtime.survey", "load_backend", lambda name: 1 / 0, "cannot run tilepipe .division by zero"),
         ("os", "access", lambda path, mode: "in.tif" not in str(path), "does not see .*in.tif"),
         ("os", "access", lambda path, mode: "out.zarr" not in str(path), "cannot write to .*out.zarr"),
     ],
@@ -90,7 +90,7 @@ def test_an_unfit_worker_is_named_before_any_tile(cluster, small_tiff, tmp_path,
     def swap(new):
         import importlib
 
-        importlib.import_module("tilepipe.engine.survey")._SIGHT_SECONDS = 0.3
+        importlib.import_module("tilepipe.runtime.survey")._SIGHT_SECONDS = 0.3
         module = importlib.import_module(owner)
         own = vars(module).setdefault(f"own_{name}", getattr(module, name))
         setattr(module, name, new or own)
@@ -127,7 +127,7 @@ def test_paused_workers_end_the_run(cluster, small_tiff, tmp_path, monkeypatch):
         dask_worker.memory_manager.memory_pause_fraction = False
         dask_worker.status = type(dask_worker.status)[status]
 
-    monkeypatch.setattr("tilepipe.engine.workers._WORKERLESS_SECONDS", 0.5)
+    monkeypatch.setattr("tilepipe.runtime.workers._WORKERLESS_SECONDS", 0.5)
     options = {"tile": 4, "scheduler": cluster, "progress": lambda done, total: cluster.run(become, "paused")}
     try:
         with pytest.raises(tilepipe.RunError, match="all workers paused"):

@@ -6,10 +6,10 @@ import zipfile
 
 import numpy as np
 
+from tilepipe.formats.inputs import open_source
+from tilepipe.formats.masks import with_missing_marked
 from tilepipe.geometry.pixels import missing_among
 from tilepipe.geometry.regions import Region
-from tilepipe.io.masks import with_missing_marked
-from tilepipe.io.opening import open_source
 
 UTM, CORNER = "EPSG:32633", (30.0, 0.0, 600_000.0, 0.0, -30.0, 5_000_000.0)
 

@@ -9,10 +9,10 @@ from tests.helpers import noise
 from tests.io.readers import gdal_open, main_array, write_geotiff, xarray_data
 from tests.io.stores import missing_of, write_dataset
 from tilepipe import InputError
-from tilepipe.io.layouts import carrying
-from tilepipe.io.layouts.arrangement import as_given
-from tilepipe.io.metadata import Metadata
-from tilepipe.io.opening import open_source
+from tilepipe.formats import result_metadata
+from tilepipe.formats.arrangement import as_given
+from tilepipe.formats.inputs import open_source
+from tilepipe.formats.metadata import Metadata
 
 STEPS = {
     "median": {"filter": "median"},
@@ -28,7 +28,7 @@ PICKING = {"median", "padded", "max", "widened"}
 
 
 def result_of(step, **metadata):
-    return carrying.of_result(Metadata(**metadata), [STEPS[step]], ("y", "x"), as_given(("y", "x")))[0]
+    return result_metadata.of_result(Metadata(**metadata), [STEPS[step]], ("y", "x"), as_given(("y", "x")))[0]
 
 
 @pytest.mark.parametrize(
@@ -135,7 +135,9 @@ def test_what_is_a_label_image(tmp_path):
     zarr.create_array(tmp_path / "in.zarr/soil", shape=(4, 4), dtype="u1", attributes={"LAYER_TYPE": "thematic"})
     sources = [open_source(tmp_path / "in.zarr", array=name) for name in ("labels/cells", "raw/cells", "cover", "soil")]
     assert [(each.metadata.labels, each.reading) for each in sources] == [({}, 2), (None, 1), ({}, 1), ({}, 2)]
-    assert {step for step in STEPS if carrying.holds_classes(result_of(step, labels={}), [STEPS[step]])} == PICKING
+    assert {
+        step for step in STEPS if result_metadata.holds_classes(result_of(step, labels={}), [STEPS[step]])
+    } == PICKING
 
 
 def test_a_newer_format_of_our_own_attribute_is_refused(tmp_path):

@@ -10,7 +10,7 @@ import tilepipe
 from tests import oracle
 from tests.helpers import InterruptionError, files_in, median, noise, stop_after
 from tests.io.readers import gdal_open, main_array, write_geotiff, xarray_data
-from tilepipe.io.layouts.fill import Draft
+from tilepipe.formats.layouts.fill import Draft
 
 PRESENT = noise((48, 48), "u1") > 40
 COPY = median(1)

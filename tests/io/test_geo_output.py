@@ -12,7 +12,7 @@ from tests import oracle
 from tests.helpers import median, noise
 from tests.io.readers import gdal_open, main_array, write_geotiff, xarray_data
 from tilepipe import RequestError
-from tilepipe.io.opening import open_source
+from tilepipe.formats.inputs import open_source
 
 pytestmark = pytest.mark.filterwarnings("ignore::PendingDeprecationWarning", "ignore:Consolidated metadata")
 

@@ -9,7 +9,7 @@ from rasterio.rpc import RPC
 from tests.helpers import noise
 from tests.io.gdal_oracle import assert_read_like_gdal, nodata_element, write_sidecar
 from tests.io.readers import gdal_open, write_geotiff
-from tilepipe.io.opening import open_source
+from tilepipe.formats.inputs import open_source
 
 
 @pytest.fixture

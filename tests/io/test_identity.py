@@ -14,9 +14,9 @@ import tilepipe
 from tests import oracle
 from tests.helpers import InterruptionError, median, noise, read_zarr, stop_after
 from tilepipe import RequestError
-from tilepipe.io import identity
-from tilepipe.io.identity import InputIdentity
-from tilepipe.io.opening import open_source
+from tilepipe.formats import identity
+from tilepipe.formats.identity import InputIdentity
+from tilepipe.formats.inputs import open_source
 
 SHAPE = 600, 200
 

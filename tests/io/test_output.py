@@ -11,9 +11,9 @@ import tilepipe
 from tests import oracle
 from tests.helpers import InterruptionError, median, noise, read_zarr, stop_after
 from tilepipe import InputError, OutputBusyError, RequestError
-from tilepipe.filters.missing import MissingPolicy
 from tilepipe.geometry.regions import Grid
-from tilepipe.io.layouts.choosing import StorageOptions, choose_layout
+from tilepipe.ops.missing import MissingPolicy
+from tilepipe.planner.layout_choice import StorageOptions, choose_layout
 
 
 @pytest.fixture

@@ -6,9 +6,9 @@ import xarray
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tilepipe.io.metadata import Georeference, Metadata, Spacing
-from tilepipe.io.opening import open_source
-from tilepipe.io.pixel_size import pixel_sizes
+from tilepipe.formats.inputs import open_source
+from tilepipe.formats.metadata import Georeference, Metadata, Spacing
+from tilepipe.formats.pixel_size import pixel_sizes
 
 
 def on_map(crs, transform, shape=(100, 100), names="yx", version="WKT2_2019"):

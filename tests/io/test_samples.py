@@ -14,8 +14,8 @@ from tests import oracle
 from tests.helpers import command, median, sample
 from tests.io.gdal_oracle import as_bands, assert_same_place, missing_in_gdal, read_in_pieces
 from tests.io.readers import assert_valid_ome, gdal_open, main_array
+from tilepipe.formats.inputs import open_source
 from tilepipe.geometry.regions import Region
-from tilepipe.io.opening import open_source
 
 PLAIN = [
     *("bench_micro_speckles_u16_be", "bigtiff_be_rgb", "bilevel_strips", "caspian_f64_planar_deflate", "gray_12bit"),

@@ -19,10 +19,10 @@ from tests.helpers import median, noise
 from tests.io.gdal_oracle import missing_in_gdal, nodata_element, read_in_pieces, write_sidecar
 from tests.io.readers import gdal_open, write_geotiff
 from tilepipe import InputError, RequestError
+from tilepipe.formats.inputs import open_source
+from tilepipe.formats.tiff import stack
+from tilepipe.formats.tiff.file_order import order_of
 from tilepipe.geometry.regions import Region
-from tilepipe.io.opening import open_source
-from tilepipe.io.tiff import stack
-from tilepipe.io.tiff.numbering import order_of
 
 
 def write_named(folder, stems, **options):

@@ -15,8 +15,8 @@ from tests import oracle
 from tests.helpers import TYPES, awkward_values, median, noise
 from tests.io.readers import assert_valid_ome, main_array
 from tilepipe import InputError, RequestError
-from tilepipe.io.layouts.downsampling import halved
-from tilepipe.io.opening import open_source
+from tilepipe.formats.inputs import open_source
+from tilepipe.formats.layouts.pyramid import halved
 
 
 @pytest.fixture

@@ -12,8 +12,8 @@ import tilepipe
 from tests.helpers import noise, sample
 from tests.oracle import assert_same_bits
 from tilepipe import InputError, RequestError
+from tilepipe.formats.inputs import open_source
 from tilepipe.geometry.regions import Region
-from tilepipe.io.opening import open_source
 
 STORAGE = {
     "one strip": {},
@@ -237,7 +237,7 @@ def test_a_short_tile_is_not_made_up_for_by_a_long_one(tmp_path):
 @given(st.integers(0, 2**32))
 def test_rows_of_tiles_read_as_tifffile_reads_them(write_tiff, monkeypatch, seed):
     random = np.random.default_rng(seed)
-    monkeypatch.setattr("tilepipe.io.tiff.tile_rows.MOST_ROW_BYTES", int(random.choice([2**13, 2**14, 2**22])))
+    monkeypatch.setattr("tilepipe.formats.tiff.tile_rows.MOST_ROW_BYTES", int(random.choice([2**13, 2**14, 2**22])))
     compression, planar = [None, "zstd", "zlib", "lzw"][random.integers(4)], random.choice(["contig", "separate"])
     image = noise((70, 150, 3) if planar == "contig" else (3, 70, 150), random.choice(["u1", "i2", "u4"]), seed)
     options = {"predictor": bool(compression and random.integers(2)), "byteorder": str(random.choice(["<", ">"]))}

@@ -12,7 +12,7 @@ from tests import oracle
 from tests.helpers import median, noise, run_cli
 from tests.io.readers import gdal_open, main_array, write_geotiff
 from tilepipe import InputError, RequestError
-from tilepipe.io.opening import open_source
+from tilepipe.formats.inputs import open_source
 
 
 def read(path, **options):

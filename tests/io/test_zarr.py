@@ -8,8 +8,8 @@ from tests.helpers import noise, sample
 from tests.io.readers import write_geotiff
 from tests.oracle import assert_same_bits
 from tilepipe import InputError, RequestError
+from tilepipe.formats.inputs import open_source
 from tilepipe.geometry.regions import Region
-from tilepipe.io.opening import open_source
 
 
 def read(path, **options):
@@ -103,7 +103,7 @@ def test_what_is_not_read_is_named(tmp_path):
 
 
 def test_a_small_region_across_many_chunks(tmp_path, monkeypatch):
-    monkeypatch.setattr("tilepipe.io.source._SPARE_PIXELS", 0)
+    monkeypatch.setattr("tilepipe.formats.source._SPARE_PIXELS", 0)
     image = noise((6, 40, 40))
     zarr.create_array(tmp_path / "in.zarr", data=image, chunks=(1, 20, 40))
     region = Region((1, 18, 3), (5, 23, 9))

@@ -21,9 +21,9 @@ from tests.io.readers import xarray_data
 from tests.io.stores import CORNER, edit_json, pixels_of, write_dataset, zip_up
 from tests.oracle import assert_same_bits
 from tilepipe import InputError, RequestError
+from tilepipe.formats.inputs import open_source
+from tilepipe.formats.zarr.source import open_array
 from tilepipe.geometry.regions import Region
-from tilepipe.io.opening import open_source
-from tilepipe.io.zarr.source import open_array
 
 IMAGE = noise((2, 20, 30))
 NAMINGS = [(name, separator) for name in ("default", "v2") for separator in "/."]

@@ -12,8 +12,8 @@ from tests.helpers import noise
 from tests.io.readers import gdal_open, main_array, write_geotiff, xarray_data
 from tests.io.stores import epsg_of, missing_of, write_dataset
 from tilepipe import RequestError
+from tilepipe.formats.inputs import open_source
 from tilepipe.geometry.regions import Region
-from tilepipe.io.opening import open_source
 
 PACKED = {"scale_factor": 0.01, "add_offset": 200.0}
 

@@ -11,8 +11,8 @@ from tests.helpers import noise
 from tests.io.readers import gdal_open, write_geotiff, xarray_data
 from tests.io.stores import CORNER, UTM, axes_of, epsg_of, write_dataset
 from tilepipe import RequestError
+from tilepipe.formats.inputs import open_source
 from tilepipe.geometry.axis_names import name_axes, role_of, window_axes
-from tilepipe.io.opening import open_source
 
 IMAGE, WKT = noise((12, 16)), pyproj.CRS(UTM).to_wkt()
 OTHER = pyproj.CRS(4326).to_wkt()

@@ -9,8 +9,8 @@ import xarray
 
 from tests.io.readers import gdal_open, write_geotiff
 from tests.io.stores import axes_of, missing_of, pixels_of, zip_up
+from tilepipe.formats.inputs import open_source
 from tilepipe.geometry.axis_names import name_axes, role_of
-from tilepipe.io.opening import open_source
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 PLACES = [

@@ -13,8 +13,8 @@ import tilepipe
 from tests import oracle
 from tests.helpers import InterruptionError, median, noise, read_zarr, run_cli, stop_after, write_settled
 from tilepipe import InputError, RequestError
-from tilepipe.io.output import held
-from tilepipe.io.tiff.source import TiffSource
+from tilepipe.formats.output import held
+from tilepipe.formats.tiff.source import TiffSource
 
 
 def statuses(report):
@@ -41,7 +41,7 @@ def test_three_steps_equal_three_runs(pipeline, placement, mode):
 
 
 def test_one_cluster_serves_all_files_and_a_second_run_writes_nothing(backend, pipeline, monkeypatch):
-    from tilepipe.engine import cluster
+    from tilepipe.runtime import cluster
 
     starts, own = [], cluster.start_cluster
     monkeypatch.setattr(cluster, "start_cluster", lambda resources: starts.append(resources) or own(resources))
@@ -56,7 +56,7 @@ def test_one_cluster_serves_all_files_and_a_second_run_writes_nothing(backend, p
 
 
 def test_small_files_run_side_by_side(pipeline, monkeypatch):
-    monkeypatch.setattr("tilepipe.engine.resources.CPU_COUNT", 3)
+    monkeypatch.setattr("tilepipe.planner.resources.CPU_COUNT", 3)
     together, own = threading.Barrier(3, timeout=60), TiffSource.read_into
     monkeypatch.setattr(TiffSource, "read_into", lambda *arguments: (together.wait(), own(*arguments))[1])
     assert run(pipeline())["counts"] == {"finished": 3}

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 import tilepipe
 from tests.helpers import noise, write_settled
 from tilepipe.errors import InputChangedError
-from tilepipe.pipeline.settling import Settling
+from tilepipe.pipeline.quiescence import Settling
 
 HOUR, YEAR = 3600, 365 * 86400
 KINDS = ["tiff", "tiff with a sidecar", "folder", "folder of one", "store"]
@@ -29,7 +29,7 @@ def clock(monkeypatch, tmp_path):
 
     clock = SimpleNamespace(ahead=0, slept=0, monotonic=time.monotonic, sleep=sleep)
     clock.time = lambda: time.time() + clock.ahead
-    monkeypatch.setattr("tilepipe.pipeline.settling.time", clock)
+    monkeypatch.setattr("tilepipe.pipeline.quiescence.time", clock)
     monkeypatch.setenv("TILEPIPE_CACHE_DIR", str(tmp_path / "cache"))
     return clock
 

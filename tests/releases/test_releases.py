@@ -13,10 +13,10 @@ import tilepipe
 from tests.helpers import files_in, median, run_cli
 from tests.io.readers import gdal_open, main_array
 from tilepipe import RequestError
+from tilepipe.checkpoint.record import finished_record
 from tilepipe.inspection.info import describe
 from tilepipe.inspection.preview import draw_preview
-from tilepipe.io.layouts import choosing
-from tilepipe.io.record import finished_record
+from tilepipe.planner import layout_choice
 
 ARCHIVES = sorted(Path(__file__).parent.glob("*.tar.xz"))
 
@@ -187,8 +187,8 @@ def test_a_rerun_takes_the_defaults_that_the_first_run_had(folder, monkeypatch):
     run("asked.zarr", codec="gzip")
     with pytest.raises(KeyboardInterrupt):
         run("begun.zarr", tile=16, progress=stop)
-    monkeypatch.setattr(choosing, "DEFAULT_CODEC", "zstd")
-    monkeypatch.setattr(choosing, "_LARGE_SIDE", 8)
+    monkeypatch.setattr(layout_choice, "DEFAULT_CODEC", "zstd")
+    monkeypatch.setattr(layout_choice, "_LARGE_SIDE", 8)
     assert [run(name)["status"] for name in ("defaults.zarr", "new.zarr")] == ["up to date"] * 2
     assert run("begun.zarr")["tiles_kept"] and run("half.zarr", pyramid=True)["tiles_kept"]
     for name in "defaults.zarr", "new.zarr", "begun.zarr", "half.zarr":

@@ -14,8 +14,8 @@ from tests import oracle
 from tests.helpers import InterruptionError, awkward_values, files_in, median, noise, read_zarr, run_cli, stop_after
 from tests.io.readers import write_geotiff
 from tilepipe import InputError, OutputBusyError, RequestError
-from tilepipe.io.layouts.layout import Layout
-from tilepipe.io.output import held
+from tilepipe.formats.layouts.layout import Layout
+from tilepipe.formats.output import held
 
 WEIGHTS = np.array([[1, 0, 2.5], [0, 3, 1]])
 STEPS = [

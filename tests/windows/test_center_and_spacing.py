@@ -12,8 +12,8 @@ from scipy import ndimage
 from tests.helpers import noise, write_settled
 from tests.io.readers import write_geotiff
 from tilepipe import RequestError, RunError, process, verify, window_filter
-from tilepipe.filters.missing import MissingPolicy
-from tilepipe.filters.recipes import Recipe
+from tilepipe.ops.missing import MissingPolicy
+from tilepipe.ops.recipes import Recipe
 
 RING = np.array([[1, 1, 1, 1], [1, 0, 0, 1], [1, 1, 1, 1]], bool)
 IMAGE = noise((9, 11), "u1")

@@ -11,7 +11,7 @@ from scipy import ndimage
 from tests import oracle
 from tests.helpers import ROOT, noise, read_zarr, run_cli
 from tilepipe import RequestError, process, window_filter
-from tilepipe.filters.arguments import parse_arguments
+from tilepipe.ops.arguments import parse_arguments
 
 EXAMPLES = ROOT / "pipelines"
 STABILITY = f"{EXAMPLES / 'stability.py'}:stability"

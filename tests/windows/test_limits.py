@@ -22,8 +22,8 @@ from tests.watchdog import watched as watched
 from tilepipe import window_filter
 from tilepipe.expressions.loops import repeat
 from tilepipe.expressions.operations import add, less
-from tilepipe.filters import statistics
-from tilepipe.filters.formula import Formula
+from tilepipe.ops import statistics
+from tilepipe.ops.formula import Formula
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 

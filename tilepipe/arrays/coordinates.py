@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from tilepipe.filters.formula import PixelSizes
+from tilepipe.formats.metadata import Georeference, Spacing
+from tilepipe.formats.pixel_size import ground_sizes, in_one_unit, is_geographic
 from tilepipe.geometry.axis_names import role_of
-from tilepipe.io.metadata import Georeference, Spacing
-from tilepipe.io.pixel_size import ground_sizes, in_one_unit, is_geographic
-from tilepipe.io.units import unit_name
+from tilepipe.geometry.units import unit_name
+from tilepipe.ops.formula import PixelSizes
 
 # Of a step: how far a coordinate may lie from an even line.
 _TOLERANCE = 1e-3

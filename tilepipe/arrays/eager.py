@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from tilepipe.arrays.request import ArrayRequest
 from tilepipe.backends.choice import check_runs_on, choose_backend, load_backend
-from tilepipe.backends.splitting import whole_or_in_halves
+from tilepipe.backends.halves import whole_or_in_halves
 from tilepipe.errors import RequestError
 from tilepipe.geometry.edges import read_extended
 from tilepipe.geometry.regions import Grid, Region, Shape, ceil_div
@@ -31,7 +31,7 @@ def is_cupy(array: object) -> bool:
 
 
 def check_kernel(array: Any, request: ArrayRequest, backend: str) -> None:
-    from tilepipe.engine.spot_check import compare, take_samples
+    from tilepipe.runtime.spot_check import compare, take_samples
 
     def read(region: Region) -> NDArray[Any]:
         part = array[region.slices]

@@ -13,14 +13,14 @@ import numpy as np
 from tilepipe.arrays.coordinates import spacing_of
 from tilepipe.arrays.request import Arguments, ArrayRequest, checked_axes
 from tilepipe.errors import RequestError
-from tilepipe.filters.catalogue import BUILT_IN
-from tilepipe.filters.chain import Step, pixels_after
+from tilepipe.formats import result_metadata
+from tilepipe.formats.arrangement import Arrangement
+from tilepipe.formats.metadata import Metadata, Scaling
 from tilepipe.geometry.edges import CONSTANT_MODES
 from tilepipe.geometry.pixels import Number, as_number, as_pixel, native_type
 from tilepipe.geometry.regions import Shape
-from tilepipe.io.layouts import carrying
-from tilepipe.io.layouts.arrangement import Arrangement
-from tilepipe.io.metadata import Metadata, Scaling
+from tilepipe.ops.catalogue import BUILT_IN
+from tilepipe.ops.chain import Step, pixels_after
 
 _NODATA_KEYS = ("_FillValue", "missing_value", "fill_value", "nodata")
 # rioxarray's, with a value for each band.
@@ -120,7 +120,7 @@ def label(result: Any, array: Any, request: ArrayRequest, nodata: Any) -> None:
     keys = [key for key in _NODATA_KEYS if key in array.attrs]
     if nodata is not None and (keys or not is_masked or not math.isnan(nodata)):
         attributes |= dict.fromkeys(keys or ["_FillValue"], nodata)
-    elif carrying.picks_pixels(records) and result.dtype == array.dtype and steps[0].mode not in CONSTANT_MODES:
+    elif result_metadata.picks_pixels(records) and result.dtype == array.dtype and steps[0].mode not in CONSTANT_MODES:
         encoding |= {key: array.encoding[key] for key in _PACKING if key in array.encoding}
     elif is_masked and result.dtype.kind == "f":
         encoding["_FillValue"] = math.nan
@@ -135,7 +135,7 @@ def _true_attributes(given: Mapping[Any, Any], records: list[dict[str, Any]]) ->
     """By the rules for files."""
 
     def carried(metadata: Metadata) -> Metadata:
-        return carrying.of_result(metadata, records, (), Arrangement((), ()))[0]
+        return result_metadata.of_result(metadata, records, (), Arrangement((), ()))[0]
 
     rewritten = {*_NODATA_KEYS, _NODATA_OF_BANDS, *(key for keys in _SCALING_KEYS for key in keys)}
     named = {key: value for key, value in given.items() if isinstance(key, str) and key not in rewritten}

@@ -11,8 +11,8 @@ from dask.array.overlap import ensure_minimum_chunksize
 from tilepipe.arrays.eager import filter_cupy, filter_numpy, is_cupy
 from tilepipe.arrays.request import ArrayRequest
 from tilepipe.errors import RequestError
-from tilepipe.filters.program import ProgramFilter
 from tilepipe.geometry.regions import Region, Shape
+from tilepipe.ops.program import ProgramFilter
 
 
 def filter_dask(array: Any, request: ArrayRequest, backend: str) -> Any:

@@ -10,17 +10,17 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tilepipe.errors import RequestError
-from tilepipe.filters.catalogue import BUILT_IN, define, is_rank_filter, parameter_of
-from tilepipe.filters.chain import Pass, Step, pixels_after, plan_passes
-from tilepipe.filters.converting import rank_steps
-from tilepipe.filters.formula import Neighbourhood, PixelSizes, WindowOptions, make_program_filter
-from tilepipe.filters.missing import MissingPolicy, make_missing_policy
-from tilepipe.filters.rank import check_even
-from tilepipe.filters.tracing.state import state_of
 from tilepipe.geometry.axes import WindowAxes
 from tilepipe.geometry.pixels import native_type, parse_type
 from tilepipe.geometry.regions import Region, Shape
 from tilepipe.geometry.windows import make_window, whole_numbers
+from tilepipe.ops.catalogue import BUILT_IN, define, is_rank_filter, parameter_of
+from tilepipe.ops.chain import Pass, Step, pixels_after, plan_passes
+from tilepipe.ops.conversion import rank_steps
+from tilepipe.ops.formula import Neighbourhood, PixelSizes, WindowOptions, make_program_filter
+from tilepipe.ops.missing import MissingPolicy, make_missing_policy
+from tilepipe.ops.rank import check_even
+from tilepipe.tracing.state import state_of
 
 # An axis shorter than this, such as colour, makes poor rows.
 _SHORT_AXIS = 16

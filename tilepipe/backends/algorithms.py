@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from tilepipe.backends.networks import build_network
-from tilepipe.filters.rank import RankFilter
 from tilepipe.geometry.regions import Shape
 from tilepipe.geometry.windows import Window
+from tilepipe.ops.rank import RankFilter
 
 NETWORK = "selection network"
 TILE_SORT = "tile sort"

@@ -9,11 +9,11 @@ from numpy.typing import NDArray
 
 from tilepipe.backends.programs.runner import ProgramRunner
 from tilepipe.errors import RunError
-from tilepipe.filters.chain import Pass, pixels_after
-from tilepipe.filters.missing import MissingPolicy
-from tilepipe.filters.program import ProgramFilter
 from tilepipe.geometry.buffers import empty_block
 from tilepipe.geometry.regions import Shape
+from tilepipe.ops.chain import Pass, pixels_after
+from tilepipe.ops.missing import MissingPolicy
+from tilepipe.ops.program import ProgramFilter
 
 
 class Backend(ProgramRunner):

@@ -11,9 +11,9 @@ from tilepipe.backends.cuda.device import Device, visible_devices
 from tilepipe.backends.programs.lowering import stages_of
 from tilepipe.backends.programs.stages import Ranking, Separable, Stencil, Sweep
 from tilepipe.errors import RequestError, require_choice
-from tilepipe.filters.chain import Step
-from tilepipe.filters.missing import MissingPolicy
-from tilepipe.filters.program import ProgramFilter
+from tilepipe.ops.chain import Step
+from tilepipe.ops.missing import MissingPolicy
+from tilepipe.ops.program import ProgramFilter
 
 BACKENDS = ("auto", "cuda", "cpu")
 

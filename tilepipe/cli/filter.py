@@ -14,9 +14,9 @@ from tilepipe.cli.options import (
     writing_options,
 )
 from tilepipe.cli.reports import report_kept
-from tilepipe.engine.reports import job_report
 from tilepipe.errors import RequestError
-from tilepipe.preloading import preload_workers
+from tilepipe.runtime.head_start import preload_workers
+from tilepipe.runtime.reports import job_report
 
 _STEP_KEYS = ("size", "footprint", "origin", "anchor", "mode", "cval", "even", "percentile", "rank", "dtype")
 
@@ -71,8 +71,8 @@ def _run(name: str, input: str, output: str, report: str | None, quiet: bool, **
     with report_kept(report, job_report(input, output), arguments["trace"], arguments["dry_run"]) as file:
         if not arguments["dry_run"]:
             preload_workers(arguments["backend"], arguments["workers"], arguments["scheduler"])
+        from tilepipe.api import process
         from tilepipe.cli.progress import reporting, summary
-        from tilepipe.jobs import process
 
         with reporting(quiet) as progress:
             step = _step(name, arguments.pop("arg", ()), {key: arguments.pop(key, None) for key in _STEP_KEYS})
@@ -84,8 +84,8 @@ def _run(name: str, input: str, output: str, report: str | None, quiet: bool, **
 
 
 def _step(name: str, arg: tuple[str, ...], given: dict[str, Any]) -> dict[str, Any]:
-    from tilepipe.filters.arguments import parse_arguments
-    from tilepipe.filters.catalogue import BUILT_IN, SIZED_BY_PARAMETER
+    from tilepipe.ops.arguments import parse_arguments
+    from tilepipe.ops.catalogue import BUILT_IN, SIZED_BY_PARAMETER
 
     is_sized = given["size"] is not None or given["footprint"] not in (None, "box", "disk")
     if not is_sized and name in BUILT_IN and name not in SIZED_BY_PARAMETER:

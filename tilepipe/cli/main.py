@@ -14,7 +14,7 @@ from tilepipe.cli.options import debug_option
 from tilepipe.cli.preview import preview
 from tilepipe.cli.reports import report_misuse
 from tilepipe.cli.run import run
-from tilepipe.cli.stopping import Stopped, last_words, stop_on_signals
+from tilepipe.cli.signals import Stopped, last_words, stop_on_signals
 from tilepipe.cli.verify import verify
 from tilepipe.errors import message_of
 from tilepipe.version import __version__

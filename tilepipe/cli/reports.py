@@ -11,10 +11,10 @@ from pathlib import Path
 
 import click
 
-from tilepipe.cli.stopping import Stopped, last_words
-from tilepipe.engine.reports import Claim, Report, batch_report, job_report, verification_report
+from tilepipe.cli.signals import Stopped, last_words
 from tilepipe.errors import OutputBusyError, RequestError, RunError, TilepipeError, first_line, message_of
-from tilepipe.io.paths import json_path
+from tilepipe.runtime.reports import Claim, Report, batch_report, job_report, verification_report
+from tilepipe.storage.paths import json_path
 
 _RENEW_SECONDS = 10
 

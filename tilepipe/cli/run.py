@@ -7,8 +7,8 @@ from click.core import ParameterSource
 
 from tilepipe.cli.options import image_options, missing_options, placement_options, storage_options, writing_options
 from tilepipe.cli.reports import report_kept
-from tilepipe.engine.reports import batch_report
-from tilepipe.preloading import preload_workers
+from tilepipe.runtime.head_start import preload_workers
+from tilepipe.runtime.reports import batch_report
 
 _EXIT_STATUSES = {"failed": 1, "busy": 75}
 _WORDS = {"finished": "written", "busy": "held by another run", "deferred": "left for the next run"}
@@ -37,7 +37,7 @@ def run(context: click.Context, /, pipeline: str, report: str | None, quiet: boo
         if not arguments["dry_run"]:
             preload_workers(arguments["backend"], arguments["workers"], arguments["scheduler"])
         from tilepipe.cli.progress import reporting
-        from tilepipe.pipeline.running import run_pipeline
+        from tilepipe.pipeline.runner import run_pipeline
 
         with reporting(quiet) as progress:
             file.report = result = run_pipeline(pipeline, progress=file.watching(progress), **given)

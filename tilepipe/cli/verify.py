@@ -6,7 +6,7 @@ import click
 
 from tilepipe.cli.options import cluster_options, debug_option, quiet_option, report_option
 from tilepipe.cli.reports import report_kept
-from tilepipe.engine.reports import verification_report
+from tilepipe.runtime.reports import verification_report
 
 _MOST_LISTED = 10
 
@@ -25,7 +25,7 @@ def verify(output: str, report: str | None, quiet: bool, **arguments: Any) -> in
     """Check that an output is whole, and that sampled windows equal a recomputation from its input."""
     with report_kept(report, verification_report(output)) as file:
         from tilepipe.cli.progress import reporting
-        from tilepipe.verification.verifying import verify as verify_output
+        from tilepipe.verification.verifier import verify as verify_output
 
         with reporting(quiet) as progress:
             file.report = result = verify_output(output, progress=file.watching(progress), **arguments)

@@ -5,12 +5,12 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from tilepipe.checkpoint.run_folder import progress_in
+from tilepipe.formats.output import is_unfinished
 from tilepipe.geometry.pixels import json_number
 from tilepipe.geometry.regions import format_bytes, format_shape
-from tilepipe.inspection.opened import open_named, record_of
-from tilepipe.io.durable import without_nan
-from tilepipe.io.output import is_unfinished
-from tilepipe.io.unfinished import progress_in
+from tilepipe.inspection.image import open_named, record_of
+from tilepipe.storage.atomic_files import without_nan
 
 _FORMAT_VERSION = 1
 _MOST_LISTED = 12

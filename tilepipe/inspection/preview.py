@@ -11,16 +11,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tilepipe.errors import InputError, RequestError, TilepipeError, first_line
+from tilepipe.formats.display import channel_colors
+from tilepipe.formats.identity import InputIdentity
+from tilepipe.formats.inputs import open_source
+from tilepipe.formats.masks import with_missing_marked
+from tilepipe.formats.result_metadata import keeps_levels
+from tilepipe.formats.source import Source
 from tilepipe.geometry.axis_names import role_of
-from tilepipe.inspection import painting, sampling
-from tilepipe.inspection.opened import Opened, open_named, record_of
+from tilepipe.inspection import paint, subsample
+from tilepipe.inspection.image import Opened, open_named, record_of
 from tilepipe.inspection.view import View, channels_of, choose_view
-from tilepipe.io.display import channel_colors
-from tilepipe.io.identity import InputIdentity
-from tilepipe.io.layouts.carrying import keeps_levels
-from tilepipe.io.masks import with_missing_marked
-from tilepipe.io.opening import open_source
-from tilepipe.io.source import Source
 
 # Up to here a picture comes from the level that was asked for. Lower levels are averaged, which hides noise.
 _QUICK_PIXELS = 2**27
@@ -45,7 +45,7 @@ def draw_preview(
     image, record = open_named(path, axes, choice), record_of(path)
     view = choose_view(image, region, planes, size)
     values = _sampled(image, choice, view, None if image.source.unread_missing else "auto")
-    ranges = painting.ranges_of(values, are_alike=_is_colour(image, view))
+    ranges = paint.ranges_of(values, are_alike=_is_colour(image, view))
     panels = [_painted(image, view, values, ranges)]
     del values
     # Under other names for the axes, the input would not match.
@@ -54,7 +54,7 @@ def draw_preview(
             panels.insert(0, _input_panel(record, view, ranges if keeps_levels(record["steps"]) else None))
         except TilepipeError as error:
             _log.warning("note: the input is not shown: %s", error)
-    encoded = imagecodecs.png_encode(painting.side_by_side(panels))
+    encoded = imagecodecs.png_encode(paint.side_by_side(panels))
     try:
         picture.parent.mkdir(parents=True, exist_ok=True)
         picture.write_bytes(encoded)
@@ -73,7 +73,7 @@ def draw_preview(
     return ", ".join(["before (left) and after"] * (len(panels) > 1) + shown + stretch)
 
 
-def _input_panel(record: dict[str, Any], view: View, ranges: painting.Ranges | None) -> NDArray[np.uint8]:
+def _input_panel(record: dict[str, Any], view: View, ranges: paint.Ranges | None) -> NDArray[np.uint8]:
     made_from = record["input"]
     choice = {key: made_from[key] for key in ("series", "level", "array") if made_from.get(key) not in (None, "")}
     image = open_named(Path(made_from["path"]), None, choice, tuple(record["axes"]))
@@ -90,26 +90,26 @@ def _input_panel(record: dict[str, Any], view: View, ranges: painting.Ranges | N
     nodata = record["missing"]["nodata"]
     values = _sampled(image, choice, own, "auto" if record["missing"].get("mask") else nodata)
     if ranges is None or len(ranges) != len(values):
-        ranges = painting.ranges_of(values, are_alike=_is_colour(image, own))
+        ranges = paint.ranges_of(values, are_alike=_is_colour(image, own))
     return _painted(image, own, values, ranges)
 
 
 def _sampled(image: Opened, choice: dict[str, Any], view: View, nodata: object) -> NDArray[np.float64]:
     axes = image.axis_of("y"), image.axis_of("x")
 
-    def picks_in(source: Source) -> list[sampling.Picks]:
+    def picks_in(source: Source) -> list[subsample.Picks]:
         start, stop = (
             tuple(share * source.shape[axis] for share, axis in zip(end, axes, strict=True)) for end in view[:2]
         )
-        return sampling.picks_for(source, axes, start, stop, view.shape)
+        return subsample.picks_for(source, axes, start, stop, view.shape)
 
     source = image.source
     for level in range(choice.get("level", 0) + 1, len(source.levels)):
-        if sampling.decoded_pixels(source, axes, picks_in(source)) <= _QUICK_PIXELS:
+        if subsample.decoded_pixels(source, axes, picks_in(source)) <= _QUICK_PIXELS:
             break
         source = open_source(source.path, **{**choice, "level": level})
     wanted = picks_in(source)
-    picks = sampling.within_budget(source, axes, wanted)
+    picks = subsample.within_budget(source, axes, wanted)
     if any(own is not asked for own, asked in zip(picks, wanted, strict=True)):
         _log.warning(
             "note: %s is large and has no small level, so it is drawn coarsely; --region shows detail", source.path
@@ -120,17 +120,17 @@ def _sampled(image: Opened, choice: dict[str, Any], view: View, nodata: object) 
         axis: range(first := int(span[0] * scales[axis]), first + len(span)) for axis, span in view.planes.items()
     }
     marked, missing = with_missing_marked(source, nodata, "keep")
-    return sampling.sample(marked, axes, picks, planes, missing.nodata)
+    return subsample.sample(marked, axes, picks, planes, missing.nodata)
 
 
 def _is_colour(image: Opened, view: View) -> bool:
     return len(channels_of(image, view)) == 3 and image.metadata.is_rgb
 
 
-def _painted(image: Opened, view: View, values: NDArray[Any], ranges: painting.Ranges) -> NDArray[np.uint8]:
+def _painted(image: Opened, view: View, values: NDArray[Any], ranges: paint.Ranges) -> NDArray[np.uint8]:
     metadata, shown = image.metadata, channels_of(image, view)
     if metadata.palette:
-        return painting.looked_up(values, metadata.eight_bit_palette)
+        return paint.looked_up(values, metadata.eight_bit_palette)
     count = math.prod(
         length for length, name in zip(image.source.shape, image.names, strict=True) if role_of(name) == "c"
     )
@@ -139,4 +139,4 @@ def _painted(image: Opened, view: View, values: NDArray[Any], ranges: painting.R
         colors = ["FFFFFF"]
     elif _is_colour(image, view):
         colors = ["FF0000", "00FF00", "0000FF"]
-    return painting.blended(values, ranges, colors, is_inverted=metadata.colors == "min-is-white")
+    return paint.blended(values, ranges, colors, is_inverted=metadata.colors == "min-is-white")

@@ -8,10 +8,10 @@ from typing import NamedTuple
 import numpy as np
 
 from tilepipe.errors import RequestError
+from tilepipe.formats.metadata import GEOSPATIAL
 from tilepipe.geometry.axis_names import role_of
 from tilepipe.geometry.regions import Region, Shape, format_shape
-from tilepipe.inspection.opened import Opened
-from tilepipe.io.metadata import GEOSPATIAL
+from tilepipe.inspection.image import Opened
 
 _LEAST_SIDE, _MOST_SIDE = 256, 4096
 _MOST_BLENDED = 6

@@ -10,11 +10,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tilepipe.errors import RequestError, suggestion
-from tilepipe.filters.arguments import read_npy
-from tilepipe.filters.catalogue import BUILT_IN, PARAMETERS
-from tilepipe.filters.steps import STEP_KEYS, parse_steps
-from tilepipe.io.opening import PathLike, local_path
-from tilepipe.pipeline.naming import Template
+from tilepipe.formats.inputs import PathLike, local_path
+from tilepipe.ops.arguments import read_npy
+from tilepipe.ops.catalogue import BUILT_IN, PARAMETERS
+from tilepipe.ops.steps import STEP_KEYS, parse_steps
+from tilepipe.pipeline.outputs import Template
 from tilepipe.pipeline.settings import SETTINGS, numbers, text
 from tilepipe.pipeline.yaml_tree import Item, MistakeError, read_tree
 

@@ -10,15 +10,15 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from tilepipe.engine.dispatch import as_graphs, dispatch
-from tilepipe.engine.workers import Workers
+from tilepipe.checkpoint.manifest import Manifest, file_checksum, has_outline
 from tilepipe.errors import InputError, TilepipeError, first_line
+from tilepipe.formats.layouts.levels import checksum_of
+from tilepipe.formats.source import Source
+from tilepipe.formats.zarr.source import open_array
 from tilepipe.geometry.regions import Grid, Region, format_shape
-from tilepipe.io.layouts.cells import checksum_of
-from tilepipe.io.manifest import Manifest, file_checksum, has_outline
-from tilepipe.io.retrying import retried
-from tilepipe.io.source import Source
-from tilepipe.io.zarr.source import open_array
+from tilepipe.runtime.dispatch import as_graphs, dispatch
+from tilepipe.runtime.workers import Workers
+from tilepipe.storage.retries import retried
 
 # As it is stored, decoded and gathered.
 _COPIES_OF_A_CELL = 3

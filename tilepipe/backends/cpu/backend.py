@@ -20,11 +20,11 @@ from tilepipe.backends.keys import bits_type
 from tilepipe.backends.programs.runner import Reading
 from tilepipe.backends.programs.stages import Scan, Stages, Stencil
 from tilepipe.backends.timeline import timed
-from tilepipe.filters.chain import Pass
-from tilepipe.filters.missing import MissingPolicy
-from tilepipe.filters.rank import LOWER_MIDDLE, RankFilter, RankRule
 from tilepipe.geometry.edges import read_extended
 from tilepipe.geometry.regions import Region, Shape, ceil_div
+from tilepipe.ops.chain import Pass
+from tilepipe.ops.missing import MissingPolicy
+from tilepipe.ops.rank import LOWER_MIDDLE, RankFilter, RankRule
 
 _GENERAL_KERNELS = {
     algorithms.BISECTION: run_bisection,

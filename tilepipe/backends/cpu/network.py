@@ -20,11 +20,11 @@ from tilepipe.backends.cpu.pixels import address_of, helper
 from tilepipe.backends.cpu.simd import copy_bytes, splat
 from tilepipe.backends.keys import bits_of, bits_type, key_format, missing_bits
 from tilepipe.backends.networks import build_network
-from tilepipe.filters.missing import MissingPolicy
-from tilepipe.filters.rank import RankFilter
 from tilepipe.geometry.edges import MODES
 from tilepipe.geometry.regions import Shape, ceil_div
 from tilepipe.geometry.windows import Window
+from tilepipe.ops.missing import MissingPolicy
+from tilepipe.ops.rank import RankFilter
 
 _VECTOR_BYTES = 64
 _REFLECT, _NEAREST, _WRAP, _CONSTANT = map(MODES.index, ("reflect", "nearest", "wrap", "constant"))

@@ -8,10 +8,10 @@ import numpy as np
 
 from tilepipe.backends.cpu.compiler import planes_type
 from tilepipe.backends.keys import key_format, missing_bits
-from tilepipe.filters.missing import MissingPolicy
-from tilepipe.filters.rank import RankRule
 from tilepipe.geometry.regions import Shape
 from tilepipe.geometry.windows import Window
+from tilepipe.ops.missing import MissingPolicy
+from tilepipe.ops.rank import RankRule
 
 
 class Selection(NamedTuple):

@@ -9,10 +9,10 @@ from tilepipe.backends import algorithms
 from tilepipe.backends.programs.lowering import stages_of
 from tilepipe.backends.programs.runner import piece_bytes
 from tilepipe.backends.programs.stages import Ranking, Stages, Stencil
-from tilepipe.filters.chain import Step
-from tilepipe.filters.rank import RankFilter
 from tilepipe.geometry.regions import Shape, round_up
 from tilepipe.geometry.windows import Window
+from tilepipe.ops.chain import Step
+from tilepipe.ops.rank import RankFilter
 
 STENCIL_TILE = (1, 64, 256)
 

@@ -8,9 +8,9 @@ import numpy as np
 
 from tilepipe.backends.cuda.backend import CudaBackend
 from tilepipe.backends.cuda.commands import recording_on
-from tilepipe.filters.chain import Pass
-from tilepipe.filters.missing import MissingPolicy
 from tilepipe.geometry.axes import WindowAxes
+from tilepipe.ops.chain import Pass
+from tilepipe.ops.missing import MissingPolicy
 
 _backend = CudaBackend()
 

@@ -22,10 +22,10 @@ from tilepipe.backends.cuda.variants import Pixels, average_variant, choose_gene
 from tilepipe.backends.keys import bits_of, bits_type, can_be_missing
 from tilepipe.backends.programs.runner import Reading
 from tilepipe.backends.programs.stages import Scan, Stages, Stencil, Sweep
-from tilepipe.filters.chain import Pass
-from tilepipe.filters.missing import MissingPolicy
-from tilepipe.filters.rank import LOWER_MIDDLE, RankFilter
 from tilepipe.geometry.regions import Shape
+from tilepipe.ops.chain import Pass
+from tilepipe.ops.missing import MissingPolicy
+from tilepipe.ops.rank import LOWER_MIDDLE, RankFilter
 
 # The share of the device's memory that the arrays between a program's kernels may take, on each stream.
 _PIECE_SHARE = 1 / 128

@@ -10,7 +10,7 @@ import cupy
 import numpy as np
 from numpy.typing import NDArray
 
-from tilepipe.backends.cuda.pinning import is_pinned, pinned_bytes
+from tilepipe.backends.cuda.pinned_memory import is_pinned, pinned_bytes
 from tilepipe.backends.timeline import add_span, is_recording, timed
 from tilepipe.geometry.regions import Shape
 

@@ -13,11 +13,11 @@ from tilepipe.backends.cuda.device import Device
 from tilepipe.backends.cuda.variants import Variant, pivot_moves
 from tilepipe.backends.keys import bits_of, missing_bits
 from tilepipe.errors import RequestError
-from tilepipe.filters.missing import MissingPolicy
-from tilepipe.filters.rank import RankFilter, RankRule
 from tilepipe.geometry.edges import MODES
 from tilepipe.geometry.regions import Shape, ceil_div
 from tilepipe.geometry.windows import Window
+from tilepipe.ops.missing import MissingPolicy
+from tilepipe.ops.rank import RankFilter, RankRule
 
 # `Job` in job.cuh.
 _JOB = JobFormat("2P 12q 6q 2q 4Q 3d 4q 2P 6q 3P")

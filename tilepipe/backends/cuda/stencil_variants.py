@@ -12,7 +12,7 @@ from tilepipe.backends.programs.emitter import Index, Staged, emit
 from tilepipe.backends.programs.planes import COSTLY, COSTLY_OPERATIONS
 from tilepipe.backends.programs.stages import Stencil
 from tilepipe.expressions.graph import DType, Node, walk
-from tilepipe.filters.functions import CudaCall
+from tilepipe.ops.functions import CudaCall
 
 _TILES = ((1, 64, 64), (1, 32, 64), (1, 16, 64))
 _MOST_OPERATIONS_ON_ROWS = 600

@@ -16,10 +16,10 @@ from tilepipe.expressions.graph import LOOPS, DType, Node, rewrite, substitute, 
 from tilepipe.expressions.operations import FLOAT64, TRUE, is_nan, negate, outside_input, part, pixels
 from tilepipe.expressions.reductions import Elements, Rule, in_two_passes, ranked
 from tilepipe.expressions.selection import select
-from tilepipe.filters.program import Program
-from tilepipe.filters.rank import RankRule
 from tilepipe.geometry.regions import Region
 from tilepipe.geometry.windows import make_window
+from tilepipe.ops.program import Program
+from tilepipe.ops.rank import RankRule
 
 
 class _Tuning(NamedTuple):

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from tilepipe.expressions.graph import DType, Node
-from tilepipe.filters.rank import RankFilter, RankRule
 from tilepipe.geometry.regions import Region, Shape
+from tilepipe.ops.rank import RankFilter, RankRule
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,0 +1,1 @@
+"""What an output says of itself, finished or not: its record, manifest and journal, and their versions."""

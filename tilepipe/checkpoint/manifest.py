@@ -1,0 +1,117 @@
+"""What a finished output should hold, and how to compute it again."""
+
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import xxhash
+
+from tilepipe.checkpoint.record import Record, refuse_newer
+from tilepipe.formats.layouts.fill import DRAFT_FOLDER
+from tilepipe.formats.layouts.layout import Layout
+from tilepipe.formats.layouts.stored_array import Documents, joined
+from tilepipe.geometry.regions import Grid
+from tilepipe.planner.layout_choice import level_path
+from tilepipe.storage.atomic_files import read_json
+
+# It lies in the folder of the finest level, since zarr-python warns of any stray file in a group.
+MANIFEST = "tilepipe-manifest.json"
+FORMAT_VERSION = 1
+
+
+class Manifest(NamedTuple):
+    path: Path
+    content: dict[str, Any]
+    grids: list[Grid]
+
+
+def read_manifest(output: Path, record: Record) -> Manifest | None:
+    """None if it is gone or damaged."""
+    try:
+        path = output / level_path(record["layout"], 0) / MANIFEST
+        content = read_json(path)
+        refuse_newer(content, output, FORMAT_VERSION)
+        grids = [Grid(tuple(level["shape"]), tuple(level["cell"])) for level in content["levels"]]
+        names = [*content["files"], *(name for level in content["levels"] for name in level["arrays"])]
+        is_whole = (
+            content["job"] == record["job"]
+            and len(grids) == record["storage"]["levels"]
+            and [len(level["checksums"]) for level in content["levels"]] == list(map(len, grids))
+            and not any(Path(name).is_absolute() or ".." in Path(name).parts for name in names)
+        )
+    except (KeyError, TypeError, ZeroDivisionError):
+        return None
+    return Manifest(path, content, grids) if is_whole else None
+
+
+def manifest_document(
+    job: str,
+    layout: Layout,
+    checksums: Sequence[Sequence[str]],
+    documents: Documents,
+    folder: Path,
+    recipe: Mapping[str, Any],
+) -> Documents:
+    """`folder` holds the cells and the coordinates. `checksums` has a list for each level."""
+    levels = [
+        {
+            "arrays": [array.path for array in layout.level(number).arrays],
+            "shape": level.shape,
+            "dtype": level.dtype.name,
+            "cell": level.cell,
+            "checksums": checksums[number],
+        }
+        for number, level in enumerate(layout.levels)
+    ]
+    files = {**{name: outline_of(name, each) for name, each in documents.items()}, **_other_files(layout, folder)}
+    content = {
+        "format": FORMAT_VERSION,
+        "job": job,
+        "recipe": recipe,
+        "files": dict(sorted(files.items())),
+        "levels": levels,
+    }
+    return {joined(layout.levels[0].path, MANIFEST): content}
+
+
+def file_checksum(path: Path) -> str:
+    return xxhash.xxh3_64_hexdigest(path.read_bytes())
+
+
+def outline_of(name: str, document: Mapping[str, Any]) -> dict[str, Any]:
+    """What must stay of a file of metadata. People may edit attributes, so of those it is just the names."""
+    if name.endswith(".zattrs"):
+        return dict.fromkeys(document)
+    return {key: dict.fromkeys(each) if key in ("attributes", "metadata") else each for key, each in document.items()}
+
+
+def has_outline(found: Any, outline: Any) -> bool:
+    """Null stands for anything, and keys may have been added."""
+    if isinstance(outline, dict):
+        return isinstance(found, dict) and all(
+            key in found and has_outline(found[key], outline[key]) for key in outline
+        )
+    if isinstance(outline, list):
+        return isinstance(found, list) and len(found) == len(outline) and all(map(has_outline, found, outline))
+    return outline is None or bool(found == outline)
+
+
+def _described(path: Path) -> Any:
+    if path.name.endswith(".aux.xml"):
+        return None  # GDAL adds its statistics
+    return outline_of(path.name, read_json(path)) if path.name.startswith((".z", "zarr.json")) else file_checksum(path)
+
+
+def _other_files(layout: Layout, folder: Path) -> dict[str, Any]:
+    """Those of a geo layout."""
+    if layout.name != "geo":
+        return {}
+    images, paths = {folder / DRAFT_FOLDER, *(folder / level.path for level in layout.levels)}, list[Path]()
+    for parent, folders, names in os.walk(folder):
+        is_image = Path(parent) in images
+        if is_image:
+            folders.clear()
+        if Path(parent) != folder:
+            paths += [Path(parent, name) for name in names if not is_image or name.endswith(".aux.xml")]
+    return {str(path.relative_to(folder)): _described(path) for path in paths}

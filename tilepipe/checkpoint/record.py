@@ -1,0 +1,77 @@
+"""An output's `tilepipe` attribute, which says what made it. An unfinished output has the same in its marker.
+
+Format 2 added the input's `reading`, `digest`, `inodes` and `stamp`, and `fill`. Format 1's marker has only the job's
+hash and its input.
+"""
+
+import hashlib
+import json
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from tilepipe.errors import RequestError
+from tilepipe.storage.atomic_files import read_json
+
+# Of the record, the marker and the journal.
+FORMAT_VERSION = 2
+# What is computed, and how it is stored.
+WORK_KEYS = ("steps", "missing", "axes", "dtype", "layout", "storage")
+
+Record = Mapping[str, Any]
+
+
+def finished_record(path: Path) -> dict[str, Any] | None:
+    """What made the output at `path`, if tilepipe finished one there."""
+    attributes = read_json(path / "zarr.json").get("attributes")
+    if not attributes and any((path / name).is_file() for name in (".zarray", ".zgroup")):
+        attributes = read_json(path / ".zattrs")
+    record = attributes.get("tilepipe") if isinstance(attributes, dict) else None
+    return record if isinstance(record, dict) else None
+
+
+def refuse_newer(stored: Record, path: Path, known: int = FORMAT_VERSION) -> None:
+    if isinstance(found := stored.get("format"), int) and found > known:
+        raise RequestError(
+            f"{path} was written by a newer tilepipe, in format {found}, and this one knows up to {known}; upgrade it"
+        )
+
+
+def is_whole(record: Record) -> bool:
+    """Whether it has all its parts. People may edit attributes."""
+    kinds = {"job": str, "input": dict, "steps": list, "missing": dict, "axes": list, "layout": str, "storage": dict}
+    return (
+        all(isinstance(record.get(key), kind) for key, kind in kinds.items())
+        and all(isinstance(step, dict) for step in record["steps"])
+        and record["storage"].keys() >= {"zarr_format", "codec", "levels"}
+    )
+
+
+def job_hash(fingerprint: str, choice: Record, work: Record) -> str:
+    return hashlib.sha256(json.dumps([fingerprint, choice, work], sort_keys=True).encode()).hexdigest()
+
+
+def describes(stored: Record, work: Record) -> bool:
+    """Whether a record or a marker is of this work, whatever its input."""
+    if is_whole(stored):
+        ours = json.loads(json.dumps(work))
+        return (
+            all(stored.get(key) == ours[key] for key in WORK_KEYS if key != "steps")
+            and len(stored["steps"]) == len(ours["steps"])
+            and all(map(_is_same_step, stored["steps"], ours["steps"]))
+        )
+    # In format 1, CUDA functions had no trace.
+    steps = [_without(step, "trace") if step.get("language") == "cuda" else step for step in work["steps"]]
+    made_from = stored["input"]
+    choice = {key: made_from[key] for key in ("series", "level", "array") if key in made_from}
+    return bool(stored.get("job") == job_hash(made_from.get("fingerprint"), choice, {**work, "steps": steps}))
+
+
+def _is_same_step(stored: Record, ours: Record) -> bool:
+    """A function is known by what it computes, and not by its file's comments, where both are recorded."""
+    spare = "source" if "trace" in stored else "trace"
+    return _without(stored, spare) == _without(ours, spare)
+
+
+def _without(step: Record, spare: str) -> dict[str, Any]:
+    return {key: value for key, value in step.items() if key != spare}

@@ -1,0 +1,141 @@
+"""The folder in which an output is built, and how it becomes a Zarr store.
+
+    tilepipe-unfinished.json    the marker: the record, the options as they were given, and the grid
+    tilepipe-run-*/             the journal and the cells, but no metadata, so nothing opens as an image
+
+The workers of a cluster can outlive a run that was stopped or killed. The next run therefore gives the run folder a new
+name, and what they still write goes astray. At the end the cells move up, and the root's metadata is written last.
+"""
+
+import contextlib
+import shutil
+import uuid
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from tilepipe.checkpoint.journal import JOURNAL, Journal
+from tilepipe.checkpoint.manifest import MANIFEST
+from tilepipe.checkpoint.record import refuse_newer
+from tilepipe.checkpoint.store_entries import RUN_PREFIX, is_run_folder
+from tilepipe.formats.inputs import ZARR_METADATA
+from tilepipe.formats.layouts.fill import DRAFT_FOLDER
+from tilepipe.formats.layouts.stored_array import Documents
+from tilepipe.geometry.regions import Shape
+from tilepipe.storage.atomic_files import read_json, sync, write_json
+
+MARKER = "tilepipe-unfinished.json"
+_ROOT_FILES = (*ZARR_METADATA, ".zattrs", ".zmetadata", MANIFEST)
+
+
+class TileGrid(NamedTuple):
+    """Along the input's axes."""
+
+    tile: Shape
+    chunk: Shape
+
+
+class Progress(NamedTuple):
+    grid: TileGrid
+    tiles: int
+    tiles_done: int
+
+
+def read_marker(folder: Path) -> dict[str, Any]:
+    marker = read_json(folder / MARKER)
+    refuse_newer(marker, folder)
+    return marker
+
+
+def progress_in(folder: Path, job: str | None = None) -> Progress | None:
+    """None if there is nothing to resume, or nothing of `job`."""
+    marker = read_marker(folder)
+    if (grid := _grid_in(marker)) is None or job not in (None, marker["job"]):
+        return None
+    run = _resumable_run(folder)
+    done = 0 if run is None else len(Journal(run, marker["job"]).levels[0])
+    return Progress(grid, marker["tiles"], done)
+
+
+def begin(folder: Path, record: Mapping[str, Any], grid: TileGrid, tiles: int) -> Journal:
+    """Takes over what an earlier run of the same job left on this grid, and removes all else that a run left."""
+    folder.mkdir(exist_ok=True)
+    marker, run = read_marker(folder), new_run_folder(folder)
+    earlier = _resumable_run(folder) if marker.get("job") == record["job"] and _grid_in(marker) == grid else None
+    if earlier is not None:
+        earlier.rename(run)
+    # The files go first, so that no metadata outlives its cells.
+    for entry in sorted(folder.iterdir(), key=Path.is_dir):
+        if entry.name.removesuffix(".part") in _ROOT_FILES:
+            entry.unlink()
+        elif is_run_folder(entry) and entry != run:
+            remove_run(entry)
+        elif entry.name in marker.get("placed", ()):
+            _remove(entry if earlier is None else run / entry.name)
+            if earlier is not None:
+                entry.rename(run / entry.name)
+    write_json(folder / MARKER, {**record, **grid._asdict(), "tiles": tiles})
+    run.mkdir(exist_ok=True)
+    return Journal(run, record["job"])
+
+
+def finish(run: Path, documents: Documents) -> None:
+    folder = run.parent
+    for name in (name for name in documents if "/" in name):
+        write_json(run / name, documents[name])
+    entries = [entry for entry in run.iterdir() if entry.name not in (JOURNAL, DRAFT_FOLDER)]
+    write_json(folder / MARKER, {**read_marker(folder), "placed": [entry.name for entry in entries]})
+    for stray in _ROOT_FILES:
+        (folder / stray).unlink(missing_ok=True)  # a careless look during the run leaves an empty group
+    for entry in entries:
+        entry.rename(folder / entry.name)
+    sync(folder)
+    for name in sorted((name for name in documents if "/" not in name), key=ZARR_METADATA.__contains__):
+        write_json(folder / name, documents[name])
+    tidy(folder)
+
+
+def has_traces(folder: Path) -> bool:
+    """Of the building, or of a repair."""
+    return (folder / MARKER).is_file() or any(map(is_run_folder, folder.iterdir()))
+
+
+def tidy(folder: Path) -> None:
+    """Removes the traces of the building."""
+    for run in filter(is_run_folder, folder.iterdir()):
+        remove_run(run)
+    for name in f"{MARKER}.part", MARKER:
+        (folder / name).unlink(missing_ok=True)
+
+
+def discard(folder: Path) -> None:
+    """For a folder in which nothing has been moved into place."""
+    with contextlib.suppress(OSError):
+        tidy(folder)
+        folder.rmdir()
+
+
+def new_run_folder(folder: Path) -> Path:
+    return folder / f"{RUN_PREFIX}{uuid.uuid4().hex}"
+
+
+def remove_run(run: Path) -> None:
+    (run / JOURNAL).unlink(missing_ok=True)
+    shutil.rmtree(run, ignore_errors=True)  # a late write may get in the way, and can do no harm
+
+
+def _resumable_run(folder: Path) -> Path | None:
+    return next((run for run in folder.iterdir() if is_run_folder(run) and (run / JOURNAL).is_file()), None)
+
+
+def _grid_in(marker: Mapping[str, Any]) -> TileGrid | None:
+    if not marker.keys() >= {"job", "tile", "chunk", "tiles"}:
+        return None
+    return TileGrid(tuple(marker["tile"]), tuple(marker["chunk"]))
+
+
+def _remove(path: Path) -> None:
+    if path.is_dir():
+        shutil.rmtree(path)
+    else:
+        path.unlink(missing_ok=True)

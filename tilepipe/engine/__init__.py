@@ -1,1 +1,0 @@
-"""File-to-file jobs: plan, Dask graph, cluster and run."""

@@ -1,0 +1,164 @@
+"""Whether an input is the one that an output was made of.
+
+Sizes and times tell most files apart, and survive `cp -p`. Where they agree, a digest of the content decides. The
+inodes' change times, which no program can set, spare a rerun that digest.
+"""
+
+import contextlib
+import filecmp
+import itertools
+from bisect import bisect_right
+from collections.abc import Iterator, Mapping
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import xxhash
+
+from tilepipe.errors import InputError, TilepipeError, first_line
+from tilepipe.formats.inputs import open_source
+from tilepipe.formats.source import Source
+from tilepipe.storage.retries import retried
+
+# Outputs store the digest, so these never change. Up to the limits it covers every byte, and beyond them the pieces.
+WHOLE_BYTES, _WHOLE_FILES = 2**27, 1024
+_PIECES, _PIECE_BYTES = 128, 2**16
+_CHOICES = ("series", "level", "array")
+
+Recorded = Mapping[str, Any]
+
+
+class InputIdentity:
+    def __init__(self, source: Source, *, is_picked: bool = False) -> None:
+        """`is_picked` says that the user chose the image among those of its file."""
+        self.source, self._is_picked = source, is_picked
+        with self._reading():
+            self.fingerprint = retried(source.fingerprint)
+            self._files, self._sidecars = retried(source.pixel_files), retried(source.sidecar_content)
+            statuses = [retried(path.stat) for path in self._files]
+        self._sizes = [each.st_size for each in statuses]
+        # Not the device's number, which differs between the clients of a file server.
+        self._inodes = _hash(
+            [(each.st_ino, each.st_mode, each.st_uid, each.st_gid, each.st_nlink) for each in statuses]
+        )
+        self._stamp = _hash([self._sidecars, *((each.st_ino, each.st_ctime_ns) for each in statuses)])
+        self._verdicts: dict[str, bool] = {}
+
+    def to_json(self) -> dict[str, Any]:
+        source = self.source
+        stored = {"fingerprint": self.fingerprint, "digest": self.digest, "inodes": self._inodes, "stamp": self._stamp}
+        return {"path": str(source.path), **source.choice, "reading": source.reading, **stored}
+
+    @cached_property
+    def digest(self) -> str:
+        def compute() -> str:
+            digest = xxhash.xxh3_128(self._sidecars)
+            for path, start, length in self._pieces():
+                with path.open("rb", buffering=0) as file:
+                    file.seek(start)
+                    while length and (piece := file.read(min(length, 2**20))):
+                        digest.update(piece)
+                        length -= len(piece)
+            return digest.hexdigest()
+
+        with self._reading():
+            return retried(compute)
+
+    def has_changed(self) -> bool:
+        """Since this was made. A backup or a new owner changes the inodes too, and must not cost a run its tiles."""
+        with self._reading():
+            if retried(self.source.fingerprint) != self.fingerprint:
+                return True
+        now = InputIdentity(self.source)
+        return now._stamp != self._stamp and now.digest != self.digest
+
+    def is_same(self, recorded: Recorded) -> bool:
+        return self.is_read_alike(recorded) and self.is_same_image(recorded) and self.has_same_files(recorded)
+
+    def is_read_alike(self, recorded: Recorded) -> bool:
+        return bool(recorded.get("reading", 1) == self.source.reading)
+
+    def is_same_image(self, recorded: Recorded) -> bool:
+        return _choice_in(recorded) == self.source.choice
+
+    def has_same_files(self, recorded: Recorded) -> bool:
+        if (key := repr(recorded)) not in self._verdicts:
+            self._verdicts[key] = self._has_same_files(recorded)
+        return self._verdicts[key]
+
+    def succeeds(self, recorded: Recorded) -> bool:
+        """Whether this is that image, as it was or in a later version."""
+        if self.has_same_files(recorded) and self.is_read_alike(recorded):
+            return self.is_same_image(recorded)
+        # A new version of a file may keep its one image under another number or name.
+        is_same_file = recorded.get("path") == str(self.source.path) or self.has_same_files(recorded)
+        return is_same_file and (self.is_same_image(recorded) or not (self._is_picked or recorded.get("level")))
+
+    def difference(self, recorded: Recorded) -> str | None:
+        """In words."""
+        path, is_in_place = self.source.path, recorded.get("path") == str(self.source.path)
+        if (is_in_place or self.has_same_files(recorded)) and not self.succeeds(recorded):
+            picked = ", ".join(f"--{key} {value}" for key, value in _choice_in(recorded).items() if value != "")
+            return f"another input: another image of {path}" + f" ({picked})" * bool(picked)
+        if not self.has_same_files(recorded):
+            return (
+                f"another input: {path} has changed since" if is_in_place else f"another input, {recorded.get('path')}"
+            )
+        return None if self.is_read_alike(recorded) else f"{path} as another version of tilepipe read it"
+
+    @property
+    def _is_whole(self) -> bool:
+        return sum(self._sizes) <= WHOLE_BYTES and len(self._files) <= _WHOLE_FILES
+
+    def _pieces(self) -> Iterator[tuple[Path, int, int]]:
+        if self._is_whole:
+            yield from zip(self._files, itertools.repeat(0), self._sizes)
+            return
+        starts = list(itertools.accumulate(self._sizes, initial=0))
+        total = starts.pop()
+        for number in range(_PIECES + 1):
+            # Each at another place within its share, so that they do not all fall on the same margin of a stack.
+            share = (number + number * 0.618034 % 1) / _PIECES
+            at = max(0, min(int(share * total), total - _PIECE_BYTES))
+            file = bisect_right(starts, at) - 1
+            yield self._files[file], at - starts[file], _PIECE_BYTES
+
+    def _has_same_files(self, recorded: Recorded) -> bool:
+        if recorded.get("fingerprint") != self.fingerprint:
+            return False
+        if recorded.get("stamp") == self._stamp:
+            return True
+        if "digest" in recorded and (recorded["digest"] != self.digest or self._is_whole):
+            return bool(recorded["digest"] == self.digest)
+        if recorded.get("path") == str(self.source.path):
+            # Where only the change time is new, the file was written to and its modification time was put back.
+            return recorded.get("inodes") != self._inodes
+        return self._equals_original(recorded)
+
+    def _equals_original(self, recorded: Recorded) -> bool:
+        """Only the whole files tell a copy from a lookalike. One whose original is gone is taken to have moved."""
+        try:
+            choice = {key: value for key, value in _choice_in(recorded).items() if value != ""}
+            original = InputIdentity(open_source(recorded.get("path", ""), **choice))
+        except TilepipeError:
+            return True
+        if original.fingerprint != self.fingerprint or len(original._files) != len(self._files):
+            return True
+        with self._reading():
+            filecmp.clear_cache()  # it goes by sizes and times
+            return all(filecmp.cmp(*pair, shallow=False) for pair in zip(original._files, self._files, strict=True))
+
+    @contextlib.contextmanager
+    def _reading(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            raise InputError(f"cannot read {error.filename or self.source.path}: {first_line(error)}") from error
+
+
+def _choice_in(recorded: Recorded) -> dict[str, Any]:
+    return {key: recorded[key] for key in _CHOICES if key in recorded}
+
+
+def _hash(values: object) -> str:
+    return xxhash.xxh3_64_hexdigest(repr(values).encode())

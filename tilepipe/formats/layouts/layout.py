@@ -1,0 +1,80 @@
+"""The arrays of an output, and the writing of their tiles. Workers carry this, so it holds no metadata."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tilepipe.formats.arrangement import Arrangement
+from tilepipe.formats.layouts.levels import CellRecord, Level
+from tilepipe.formats.layouts.pyramid import halved
+from tilepipe.formats.layouts.stored_array import StoredArray, joined
+from tilepipe.geometry.pixels import Number
+from tilepipe.geometry.regions import Grid, Region, Shape, ceil_div
+
+# Inside the folder of the array that it belongs to, where no other reader takes it for an image.
+MASK_FOLDER = "mask"
+_PRESENT = 255  # as in GDAL's masks
+
+
+@dataclass(frozen=True)
+class Layout:
+    """Pixels come and go as the filters hold them: of `held_type`, with `mark` for the missing ones."""
+
+    name: str
+    tiles: Grid  # along the input's axes
+    arrangement: Arrangement
+    levels: tuple[StoredArray, ...]
+    held_type: np.dtype[Any]
+    mark: Number | None
+    is_categorical: bool = False
+    is_mark_nodata: bool = True  # or else a fill value that no pixel may have
+
+    @property
+    def has_mask(self) -> bool:
+        return self.held_type != self.levels[0].dtype
+
+    @property
+    def nodata(self) -> Number | None:
+        return self.mark if self.is_mark_nodata and not self.has_mask else None
+
+    def mask_of(self, level: int) -> StoredArray:
+        array = self.levels[level]
+        return replace(array, path=joined(array.path, MASK_FOLDER), dtype=np.dtype("u1"), fill=_PRESENT)
+
+    def level(self, number: int) -> Level:
+        return Level(number, (self.levels[number], *[self.mask_of(number)] * self.has_mask))
+
+    def cell_number(self, index: Shape) -> int:
+        """Of the tile at `index`, among the cells of the finest level."""
+        return self.levels[0].cells.number_at(self.arrangement.region(self.tiles.region(index)).start)
+
+    def write_tile(self, folder: Path, index: Shape, pixels: NDArray[Any]) -> CellRecord:
+        """Atomically and durably. No metadata is written: that comes last, and means "finished"."""
+        return self.write(folder, 0, self.arrangement.region(self.tiles.region(index)), self.arrangement.pixels(pixels))
+
+    def write_lower_cell(self, folder: Path, into: Path, level: int, cell: Region) -> CellRecord:
+        """From the level above in `folder`, a quarter at a time: that is about one tile of it."""
+        axes = self.arrangement.yx
+        factors = [2 if axis in axes else 1 for axis in range(len(cell.shape))]
+        pixels, above = np.empty(cell.shape, self.held_type), Region.whole(self.levels[level - 1].shape)
+        for part in Grid(cell.shape, tuple(map(ceil_div, self.levels[level].cell, factors))):
+            start, shape = np.add(cell.start, part.start) * factors, np.multiply(part.shape, factors)
+            covered = Region.at(start.tolist(), shape.tolist())
+            source = self.read(folder, level - 1, covered.intersect(above))
+            pixels[part.slices] = halved(source, axes, self.mark, is_categorical=self.is_categorical)
+        return self.write(into, level, cell, pixels)
+
+    def write(self, folder: Path, level: int, cell: Region, pixels: NDArray[Any]) -> CellRecord:
+        if not self.has_mask:
+            return self.level(level).write(folder, cell, [pixels])
+        is_present = pixels != self.mark
+        return self.level(level).write(folder, cell, [pixels * is_present, is_present * np.uint8(_PRESENT)])
+
+    def read(self, folder: Path, level: int, region: Region) -> NDArray[Any]:
+        pixels = self.levels[level].read(folder, region).astype(self.held_type, copy=False)
+        if self.has_mask:
+            pixels[self.mask_of(level).read(folder, region) == 0] = self.mark
+        return pixels

@@ -1,0 +1,185 @@
+"""One Zarr array of an output. Its chunks are written without its metadata, which comes last."""
+
+import errno
+import json
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import tensorstore
+from numpy.typing import NDArray
+
+from tilepipe.errors import RequestError, RunError, first_line, require_choice
+from tilepipe.geometry.pixels import Number, json_number
+from tilepipe.geometry.regions import Grid, Region, Shape
+from tilepipe.storage.retries import error_number, retried
+
+# Each with its highest level, after the one that its bare name means, also in stored records.
+_CODECS = {"blosc-zstd": (1, 9), "blosc-lz4": (5, 9), "zstd": (1, 22), "gzip": (5, 9), "none": (0, 0)}
+_SHORT_NAMES = {"blosc": "blosc-zstd", "lz4": "blosc-lz4"}
+_LITTLE_ENDIAN = {"name": "bytes", "configuration": {"endian": "little"}}
+
+# By their paths in the store.
+Documents = dict[str, dict[str, Any]]
+
+
+class Codec(NamedTuple):
+    name: str
+    level: int
+
+    def __str__(self) -> str:
+        return self.name if self.level == _CODECS[self.name][0] else f"{self.name}:{self.level}"
+
+    def in_v2(self) -> dict[str, Any] | None:
+        kind, _, inner = self.name.partition("-")
+        if kind == "blosc":
+            return {"id": kind, "cname": inner, "clevel": self.level, "shuffle": 1, "blocksize": 0}
+        return None if kind == "none" else {"id": kind, "level": self.level}
+
+    def in_v3(self, itemsize: int) -> list[dict[str, Any]]:
+        kind, _, inner = self.name.partition("-")
+        settings = {
+            "blosc": {"cname": inner, "clevel": self.level, "shuffle": "shuffle", "typesize": itemsize, "blocksize": 0},
+            "zstd": {"level": self.level, "checksum": False},
+            "gzip": {"level": self.level},
+        }
+        return [_LITTLE_ENDIAN, *([] if kind == "none" else [{"name": kind, "configuration": settings[kind]}])]
+
+
+def parse_codec(text: object) -> Codec:
+    """NAME or NAME:LEVEL."""
+    name, colon, level = str(text).lower().partition(":")
+    name = require_choice("codec", _SHORT_NAMES.get(name, name), _CODECS)
+    default, highest = _CODECS[name]
+    if colon and not (level.isdecimal() and 1 <= int(level) <= highest):
+        raise RequestError(f"codec {text!r} has no such level; use " + (f"1 to {highest}" if highest else name))
+    return Codec(name, int(level) if colon else default)
+
+
+@dataclass(frozen=True)
+class StoredArray:
+    path: str  # in the store
+    shape: Shape
+    cell: Shape  # what one task writes: a shard, or else whole chunks
+    chunk: Shape
+    dtype: np.dtype[Any]
+    axis_names: tuple[str, ...]
+    fill: Number | None  # None only in v2, where every chunk is then stored
+    zarr_format: int
+    is_sharded: bool
+    codec: Codec
+
+    @property
+    def cells(self) -> Grid:
+        return Grid(self.shape, self.cell)
+
+    def keys(self, region: Region) -> list[str]:
+        """The paths in the store of the files that hold `region`."""
+        return [joined(self._key_prefix, *map(str, index)) for index in self._files.touched_by(region)]
+
+    def cell_of(self, key: str) -> int | None:
+        """The number of the cell that a file belongs to, if it is this array's."""
+        parts, count = key.split("/"), len(self.shape)
+        if len(parts) < count or "/".join(parts[:-count]) != self._key_prefix:
+            return None
+        if not all(part.isdecimal() for part in parts[-count:]):
+            return None
+        return self.cells.number_at(self._files.region(list(map(int, parts[-count:]))).start)
+
+    def documents(self, attributes: Mapping[str, Any]) -> Documents:
+        if self.zarr_format == 3:
+            return {joined(self.path, "zarr.json"): {**self._metadata(), "attributes": attributes}}
+        attributes = {"_ARRAY_DIMENSIONS": self.axis_names, **attributes}
+        return {joined(self.path, ".zarray"): self._metadata(), joined(self.path, ".zattrs"): attributes}
+
+    def write(self, folder: Path, region: Region, pixels: NDArray[Any]) -> None:
+        """`region` is made of whole cells. Each file is replaced atomically and durably."""
+        if not folder.is_dir():
+            raise RunError(f"{folder} is not there; every worker must see the output under that path")
+
+        def store() -> None:
+            self._opened(folder)[region.slices].write(pixels, can_reference_source_data_indefinitely=True).result()
+
+        try:
+            retried(store)
+        except (ValueError, OSError) as error:
+            number = error_number(error)
+            cause = first_line(error) if number is None else os.strerror(number)
+            remedy = "make room, and run again" if number in (errno.ENOSPC, errno.EDQUOT) else "run again"
+            raise RunError(f"cannot write to {folder.parent}: {cause}; {remedy} to resume") from error
+
+    def read(self, folder: Path, region: Region) -> NDArray[Any]:
+        try:
+            return np.asarray(retried(lambda: self._opened(folder)[region.slices].read().result()))
+        except (ValueError, OSError) as error:
+            raise RunError(f"cannot read back {folder / self.path}: {first_line(error)}") from error
+
+    @property
+    def _files(self) -> Grid:
+        return Grid(self.shape, self.cell if self.is_sharded else self.chunk)
+
+    @property
+    def _key_prefix(self) -> str:
+        return joined(self.path, "c" * (self.zarr_format == 3))
+
+    def _opened(self, folder: Path) -> Any:
+        spec = {
+            "driver": "zarr3" if self.zarr_format == 3 else "zarr",
+            "kvstore": {"driver": "file", "path": f"{folder / self.path}/"},
+            # Each file has one writer, and some file systems have no locks.
+            "context": {"file_io_locking": {"mode": "none"}},
+            "metadata": self._metadata(),
+            "store_data_equal_to_fill_value": self.fill is None,
+        }
+        return _store_of(json.dumps(spec))
+
+    def _metadata(self) -> dict[str, Any]:
+        fill = None if self.fill is None else json_number(self.dtype.type(self.fill).item())
+        if self.zarr_format == 2:
+            return {
+                "zarr_format": 2,
+                "shape": list(self.shape),
+                "chunks": list(self.chunk),
+                "dtype": self.dtype.newbyteorder("<").str,
+                "compressor": self.codec.in_v2(),
+                "filters": None,
+                "fill_value": fill,
+                "order": "C",
+                "dimension_separator": "/",
+            }
+        codecs, grid = self.codec.in_v3(self.dtype.itemsize), self.chunk
+        if self.is_sharded:
+            index = [_LITTLE_ENDIAN, {"name": "crc32c"}]
+            sharding = {"chunk_shape": list(self.chunk), "codecs": codecs, "index_codecs": index}
+            codecs, grid = [{"name": "sharding_indexed", "configuration": sharding}], self.cell
+        return {
+            "zarr_format": 3,
+            "node_type": "array",
+            "shape": list(self.shape),
+            "data_type": self.dtype.name,
+            "chunk_grid": {"name": "regular", "configuration": {"chunk_shape": list(grid)}},
+            "chunk_key_encoding": {"name": "default", "configuration": {"separator": "/"}},
+            "fill_value": fill,
+            "codecs": codecs,
+            "dimension_names": list(self.axis_names),
+        }
+
+
+@lru_cache(maxsize=64)
+def _store_of(spec: str) -> Any:
+    """It caches no chunks and holds no files, so it stays right whatever becomes of the folder."""
+    return tensorstore.open(json.loads(spec), open=True, assume_metadata=True).result()
+
+
+def group_documents(path: str, zarr_format: int, attributes: Mapping[str, Any]) -> Documents:
+    if zarr_format == 3:
+        return {joined(path, "zarr.json"): {"zarr_format": 3, "node_type": "group", "attributes": attributes}}
+    return {joined(path, ".zgroup"): {"zarr_format": 2}, joined(path, ".zattrs"): dict(attributes)}
+
+
+def joined(*parts: str) -> str:
+    return "/".join(filter(None, parts))

@@ -1,0 +1,83 @@
+"""Turns the pixels under a mask into missing values, which is all that the filters know."""
+
+import math
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tilepipe.errors import RequestError
+from tilepipe.formats.source import InPlaceSource, Source
+from tilepipe.geometry.pixels import Number
+from tilepipe.geometry.regions import Region
+from tilepipe.ops.missing import MissingPolicy, make_missing_policy
+
+
+@dataclass(frozen=True, kw_only=True)
+class MarkedSource(Source):
+    """`masked`, with `mark` in place of its hidden pixels."""
+
+    masked: Source
+    mark: Number
+
+    def read(self, region: Region) -> NDArray[Any]:
+        stored = self.masked.read(region)
+        is_hidden, pixels = self.masked.read_mask(region, stored), np.require(stored, self.dtype, "W")
+        np.copyto(pixels, self.dtype.type(self.mark), where=is_hidden)
+        return pixels
+
+    def fingerprint(self) -> str:
+        return self.masked.fingerprint()
+
+    def pixel_files(self) -> list[Path]:
+        return self.masked.pixel_files()
+
+    def sidecar_content(self) -> bytes:
+        return self.masked.sidecar_content()
+
+
+@dataclass(frozen=True, kw_only=True)
+class InPlaceMarkedSource(InPlaceSource, MarkedSource):
+    """For a mark that fits the source's own type."""
+
+    masked: InPlaceSource
+
+    def read_into(self, region: Region, out: NDArray[Any]) -> None:
+        self.masked.read_into(region, out)
+        if (is_hidden := self.masked.read_mask(region, out)).any():
+            np.copyto(out, self.dtype.type(self.mark), where=is_hidden)
+
+
+def _marked(source: Source, mark: Number, **changes: Any) -> Source:
+    described = source.description(nodata=mark, has_mask=False, has_near_nodata=False, **changes)
+    if isinstance(source, InPlaceSource) and described["dtype"] == source.dtype:
+        return InPlaceMarkedSource(**described, masked=source, mark=mark)
+    return MarkedSource(**described, masked=source, mark=mark)
+
+
+def with_missing_marked(source: Source, nodata: object, holes: object) -> tuple[Source, MissingPolicy]:
+    """The source as the filters read it, and how they tell its missing pixels. The options are the user's."""
+    missing, word = make_missing_policy(source.dtype, nodata, holes, source.nodata), str(nodata).lower()
+    if word == "auto" and source.unread_missing:
+        raise RequestError(f"{source.path} has {source.unread_missing}, which is not read; give --nodata VALUE or none")
+    if word == "auto" and missing.nodata is not None and not math.isnan(missing.nodata):
+        note = f"the input declares {missing.nodata} as nodata, so it is left out; --nodata none filters it too"
+        source = replace(source, notes=(*source.notes, note))
+    if source.has_near_nodata and not source.has_mask and word == "auto" and missing.nodata is not None:
+        return _marked(source, missing.nodata), missing
+    if not source.has_mask or word == "none":
+        return source, missing
+    dtype = source.dtype
+    if missing.nodata is None and dtype.kind == "f":
+        missing = replace(missing, nodata=math.nan)
+    elif missing.nodata is None:
+        if dtype.itemsize == 8:
+            raise RequestError(f"{source.path} has a mask over {dtype}; name a value that marks it with --nodata")
+        # Every value of the type may be a real one, so the mark needs a wider type.
+        dtype = np.dtype(f"i{2 * dtype.itemsize}")
+        missing = replace(missing, nodata=int(np.iinfo(dtype).min), masked_type=source.dtype)
+    assert missing.nodata is not None
+    notes = *source.notes, "the pixels under the input's mask are left out; --nodata none filters them too"
+    return _marked(source, missing.nodata, dtype=dtype, notes=notes), missing

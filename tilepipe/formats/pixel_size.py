@@ -1,0 +1,117 @@
+"""The size of an image's pixels, as the lengths that a slope or a distance needs."""
+
+import math
+import re
+from collections.abc import Sequence
+
+from tilepipe.formats.metadata import Affine, Georeference, Metadata
+from tilepipe.geometry.axis_names import role_of
+from tilepipe.geometry.regions import Shape
+from tilepipe.geometry.units import LENGTHS
+
+Sizes = tuple[float | None, ...]
+
+_POWERS = {
+    **{"yocto": -24, "zepto": -21, "atto": -18, "femto": -15, "pico": -12, "nano": -9, "micro": -6, "milli": -3},
+    **{"centi": -2, "deci": -1, "": 0, "hecto": 2, "kilo": 3, "mega": 6, "giga": 9, "tera": 12, "peta": 15},
+}
+_METERS = {
+    **{f"{prefix}meter": 10.0**power for prefix, power in _POWERS.items()},
+    **{"angstrom": 1e-10, "inch": 0.0254, "foot": 0.3048, "yard": 0.9144, "mile": 1609.344},
+}
+_WGS84 = 6378137.0, 298.257223563
+# How far one size in metres may be off, anywhere in an image whose pixels are angles.
+_TOLERANCE = 0.01
+# With no CRS, a grid that fits the globe and is finer than this may well be in degrees.
+_LIKELY_DEGREES = 0.02
+# Every job asks, so the WKT is not worth loading GDAL for.
+_NUMBER = r"\s*([\d.eE+-]+)"
+_ELLIPSOID = re.compile(rf'(?:ELLIPSOID|SPHEROID)\["[^"]*",{_NUMBER},{_NUMBER}')
+_ANGLE_UNIT = re.compile(rf'(?:AXIS\[.*?ANGLE|\b)UNIT\["[^"]*",{_NUMBER}', re.DOTALL)
+
+
+def pixel_sizes(metadata: Metadata, shape: Shape, axis_names: Sequence[str]) -> Sizes:
+    """Along z, y and x, in the unit of x, or in metres for a geographic CRS. None for what is unknown.
+
+    `axis_names` are the final ones, and `metadata` has been fitted to them.
+    """
+    roles = list(map(role_of, axis_names))
+    y, x = roles.index("y"), roles.index("x")
+    place = metadata.georeference
+    if place is not None and place.transform is not None:
+        says_degrees = not place.wkt and _is_latitude(metadata, axis_names[y])
+        return None, *ground_sizes(place, shape[y], shape[x], says_degrees=says_degrees)
+    z = roles.index("z") if "z" in roles else roles.index(None) if roles.count(None) == 1 else None
+    spacings = (None if axis is None else metadata.spacings.get(axis) for axis in (z, y, x))
+    return in_one_unit([spacing and (spacing.step, spacing.unit) for spacing in spacings])
+
+
+def _is_latitude(metadata: Metadata, name: str) -> bool:
+    """By the name of the y axis, or by what CF's attributes say of its coordinate."""
+    words = [name]
+    for coordinate in metadata.coordinates:
+        if role_of(coordinate.name) == "y":
+            from tilepipe.formats.zarr.nodes import open_node
+
+            attributes = open_node(coordinate.path).attributes
+            words += [coordinate.name, attributes.get("units", ""), attributes.get("standard_name", "")]
+    return any(str(word).lower().startswith(("lat", "grid_lat", "degree")) for word in words)
+
+
+def in_one_unit(steps: Sequence[tuple[float, str | None] | None]) -> Sizes:
+    """In the unit of the last that is known. None for those that cannot be given in it."""
+    wanted = next((step[1] for step in reversed(steps) if step), None)
+
+    def converted(step: float, unit: str | None) -> float | None:
+        if unit == wanted:
+            return abs(step)
+        if unit in LENGTHS and wanted in LENGTHS:
+            return float(f"{abs(step) * _METERS[unit] / _METERS[wanted]:.15g}")
+        return None
+
+    return tuple(converted(*step) if step else None for step in steps)
+
+
+def ground_sizes(place: Georeference, rows: int, columns: int, *, says_degrees: bool = False) -> Sizes:
+    """A pixel's height and width under the transform of `place`. `says_degrees` stands in for a CRS."""
+    assert place.transform is not None
+    a, b, c, d, e, f = place.transform
+    corners = [(c + a * column + b * row, f + d * column + e * row) for row in (0, rows) for column in (0, columns)]
+    sizes, wkt = (math.hypot(b, e), math.hypot(a, d)), (place.wkt or "").upper()
+    if not all(0 < size < math.inf for size in sizes):
+        return None, None
+    if is_geographic(place) or (says_degrees and not wkt):
+        return _in_meters(place.transform, [y for _, y in corners], wkt)
+    fits_the_globe = all(abs(x) <= 361 and abs(y) <= 91 for x, y in corners)
+    return (None, None) if not wkt and fits_the_globe and max(sizes) < _LIKELY_DEGREES else sizes
+
+
+def is_geographic(place: Georeference) -> bool:
+    if wkt := (place.wkt or "").upper():
+        return not re.search(r"PROJCR?S\[", wkt) and bool(_ELLIPSOID.search(wkt))
+    return str((place.grid_mapping or {}).get("grid_mapping_name")).endswith("latitude_longitude")
+
+
+def _in_meters(transform: Affine, latitudes: Sequence[float], wkt: str) -> Sizes:
+    """At the middle latitude, if that serves for all of them."""
+    a, b, _, d, e, _ = transform
+    ellipsoid, unit = _ELLIPSOID.search(wkt), _ANGLE_UNIT.search(wkt)
+    radius, inverse_flattening = map(float, ellipsoid.groups()) if ellipsoid else _WGS84
+    radians = float(unit[1]) if unit else math.radians(1)
+    squared_eccentricity = (2 - 1 / inverse_flattening) / inverse_flattening if inverse_flattening else 0
+
+    def at(latitude: float) -> tuple[float, float]:
+        factor = 1 - squared_eccentricity * math.sin(latitude * radians) ** 2
+        east = radians * radius * math.cos(latitude * radians) / math.sqrt(factor)
+        north = radians * radius * (1 - squared_eccentricity) / factor**1.5
+        return math.hypot(b * east, e * north), math.hypot(a * east, d * north)
+
+    south, north = min(latitudes), max(latitudes)
+    if max(-south, north) * radians > math.pi / 2:
+        return None, None
+    middle, nearest_equator = at((south + north) / 2), min(max(south, 0), north)
+    for latitude in south, north, nearest_equator:
+        if any(abs(size - true) > _TOLERANCE * true for size, true in zip(middle, at(latitude), strict=True)):
+            return None, None
+    # Rounded, since a job's identity must not follow the last place of one machine's cosine.
+    return tuple(float(f"{size:.6g}") for size in middle)

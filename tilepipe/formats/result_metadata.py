@@ -1,0 +1,146 @@
+"""What of the input's metadata is still true of the result."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from tilepipe.formats.arrangement import Arrangement
+from tilepipe.formats.attributes import Kept, array_attributes, group_attributes, label_description
+from tilepipe.formats.metadata import CLASS_ATTRIBUTES, Metadata, Scaling
+from tilepipe.geometry.axis_names import Names, role_of
+from tilepipe.geometry.edges import CONSTANT_MODES
+from tilepipe.geometry.regions import Shape
+from tilepipe.geometry.units import LENGTHS, TIMES
+
+# A step is given as its JSON, which an output's record holds too.
+StepRecord = Mapping[str, Any]
+
+_PICK_A_PIXEL = ("median", "percentile", "rank", "min", "max", "majority", "despike", "convert")
+_AVERAGE = ("mean", "gaussian")
+_MEASURE_SPREAD = ("range", "std")
+
+
+def picks_pixels(steps: Sequence[StepRecord]) -> bool:
+    return all(_built_in(step) in _PICK_A_PIXEL and step.get("even") != "mean" for step in steps)
+
+
+def keeps_levels(steps: Sequence[StepRecord]) -> bool:
+    """Whether a flat image stays as it is."""
+    return all(_built_in(step) in _PICK_A_PIXEL + _AVERAGE or math.isclose(step.get("total", 0), 1) for step in steps)
+
+
+def keeps_range(steps: Sequence[StepRecord]) -> bool:
+    """Whether each pixel of the result is sure to be one of the input's."""
+    # A step that names its type may have changed it.
+    return picks_pixels(steps) and not any("dtype" in step or step.get("mode") in CONSTANT_MODES for step in steps)
+
+
+def holds_classes(metadata: Metadata, steps: Sequence[StepRecord]) -> bool:
+    """Whether a mean of the result's values has no meaning. `metadata` is the result's."""
+    majorities = [done for done, step in enumerate(steps) if _built_in(step) == "majority"]
+    has_flags = not metadata.attributes.keys().isdisjoint(CLASS_ATTRIBUTES)
+    is_declared = metadata.colors == "palette" or metadata.labels is not None or has_flags
+    return is_declared or bool(majorities and picks_pixels(steps[majorities[-1] :]))
+
+
+def named(metadata: Metadata, shape: Shape, stated: Sequence[str | None], names: Names) -> tuple[Metadata, list[str]]:
+    """Without what the axes' final names contradict, with a note on each such thing."""
+    roles, notes = list(map(role_of, names)), []
+    wrong_units = {"t": LENGTHS, "z": TIMES, "y": TIMES, "x": TIMES}
+    spacings = {
+        axis: spacing
+        for axis, spacing in metadata.spacings.items()
+        if roles[axis] != "c" and spacing.unit not in wrong_units.get(roles[axis] or "", ())
+    }
+    if len(spacings) < len(metadata.spacings):
+        notes.append("an axis has a new role, so the output will not carry its spacing")
+    count = math.prod(length for length, role in zip(shape, roles, strict=True) if role == "c")
+    channels = metadata.channels if len(metadata.channels) == count else ()
+    if any(channel.name for channel in metadata.channels) and not channels:
+        notes.append(f"the input names {len(metadata.channels)} channels but has {count}; the names are dropped")
+    is_moved = any(
+        own != role
+        for own, role in zip((name and role_of(name) for name in stated), roles, strict=True)
+        if own in ("y", "x")
+    )
+    if is_moved and metadata.georeference is not None:
+        notes.append("y and x are not the input's own, so the output will not carry its georeference")
+        metadata = replace(metadata, georeference=None, domain=None)
+    is_short = count < 3 if metadata.is_rgb else count < 2 and metadata.has_alpha
+    colors = None if is_short else metadata.colors
+    if colors is None and stated[-1] is None and roles[-1] == "c" and shape[-1] in (3, 4):
+        colors = "rgb"
+    return replace(metadata, spacings=spacings, channels=channels, colors=colors), notes
+
+
+def of_result(
+    metadata: Metadata, steps: Sequence[StepRecord], stated: Sequence[str | None], arrangement: Arrangement
+) -> tuple[Metadata, list[str]]:
+    """Along the output's axes. `stated` are the input's own names for its axes."""
+    scalings, notes = metadata.scalings, []
+    has_units = True
+    for step in steps:
+        has_units &= _built_in(step) in (*_PICK_A_PIXEL, *_AVERAGE, *_MEASURE_SPREAD, "sum", "convolve")
+        after = [_scaling_after(step, scaling) for scaling in scalings]
+        scalings = tuple(filter(None, after)) if all(after) else ()
+    if metadata.scalings and not scalings:
+        has_units = False
+        notes.append("the input's scale and offset do not apply to this result, which is of the stored values")
+    if not keeps_levels(steps):
+        metadata = without_alpha(metadata)
+        metadata = replace(metadata, channels=tuple(each._replace(window=None) for each in metadata.channels))
+        metadata = replace(metadata, colors=None if metadata.colors == "min-is-white" else metadata.colors)
+    if not picks_pixels(steps):
+        metadata = replace(metadata, labels=None)
+        if metadata.colors == "palette":
+            notes.append("the result is no index into the input's colour map, so the output will not carry that")
+            metadata = replace(metadata, colors=None, palette=())
+    types = {step["dtype"] for step in steps if "dtype" in step}
+    kept = Kept(keeps_range(steps), picks_pixels(steps), keeps_levels(steps), has_units, _cancels_origin(steps), types)
+    firsts = [group[0] for group in arrangement.groups]
+    renamed = {stated[axis]: name for axis, name in zip(firsts, arrangement.names, strict=True)}
+    coordinates = (
+        each._replace(
+            dimensions=tuple(renamed.get(name, name) for name in each.dimensions),
+            name=renamed.get(each.name, each.name),
+        )
+        for each in metadata.coordinates
+    )
+    return replace(
+        metadata,
+        spacings={firsts.index(axis): spacing for axis, spacing in metadata.spacings.items() if axis in firsts},
+        scalings=scalings,
+        coordinates=tuple(coordinates),
+        attributes=array_attributes(metadata.attributes, kept),
+        group_attributes=group_attributes(metadata.group_attributes, kept),
+        labels=metadata.labels and label_description(metadata.labels),
+    ), notes
+
+
+def without_alpha(metadata: Metadata) -> Metadata:
+    return replace(metadata, colors="rgb" if metadata.is_rgb else None) if metadata.has_alpha else metadata
+
+
+def _built_in(step: StepRecord) -> str | None:
+    """A user's function may have any name."""
+    return None if "args" in step else step["filter"]
+
+
+def _cancels_origin(steps: Sequence[StepRecord]) -> bool:
+    """Whether the result stays the same when a constant is added to the input."""
+    return any(
+        _built_in(step) in _MEASURE_SPREAD or math.isclose(step.get("total", 1), 0, abs_tol=1e-9) for step in steps
+    )
+
+
+def _scaling_after(step: StepRecord, scaling: Scaling) -> Scaling | None:
+    name, (scale, offset) = _built_in(step), scaling
+    if name in _PICK_A_PIXEL or name in _AVERAGE:
+        return scaling
+    if name in _MEASURE_SPREAD:
+        return Scaling(abs(scale), 0.0)
+    if name == "convolve":
+        return Scaling(scale, offset * step["total"])
+    # A sum holds the offset once for each pixel that is present.
+    return scaling if name == "sum" and not offset else None

@@ -1,0 +1,197 @@
+"""What GDAL, through rasterio, is asked about a TIFF: its place on the map, and pixels that tifffile gets wrong."""
+
+import contextlib
+import os
+import re
+import threading
+import warnings
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from numpy.typing import NDArray
+
+from tilepipe.errors import first_line
+from tilepipe.formats.metadata import GEOSPATIAL, Channel, ControlPoint, Georeference, Metadata, make_scalings
+from tilepipe.formats.tiff import pam
+from tilepipe.formats.tiff.parser import damaged
+from tilepipe.geometry.pixels import Number
+from tilepipe.geometry.regions import Region
+
+# Pixel scale, tie points, transformation, geo keys, GDAL's metadata and RPCs.
+_GEO_TAGS = (33550, 33922, 34264, 34735, 42112, 50844)
+_GDAL_METADATA = 42112
+_PLACING = (".tfw", ".tifw", ".tiffw", ".wld", ".tab", ".rpb", "_rpc.txt")
+_ATTRIBUTE_TABLE = ".vat.dbf"
+_THEMATIC = re.compile(
+    r'<CategoryNames>|<GDALRasterAttributeTable(?![^>]*athematic)|"(LAYER_TYPE|RepresentationType)"[^>]*>thematic<',
+    re.IGNORECASE,
+)
+# Readers would take these items to be about the new pixels. Those from netCDF have "variable#" in front.
+_OF_THE_PIXELS = re.compile(
+    r"(.*#)?(statistics_.*|histo(gram.*|min|max|numbins|binvalues)|(actual|valid|data)_(range|min|max)"
+    r"|min(imum)?|max(imum)?|mean|median|std(dev)?|_fillvalue|missing_value|nodata(_values)?)",
+    re.IGNORECASE,
+)
+_DESCRIBING = re.compile(rb"<(?:SRS|GeoTransform|GCPList|GCP|NoDataValue|Scale|Offset|Description)\b[^<]*")
+_OLD_JPEG, _JPEG, _LERC, _YCBCR = 6, 7, 34887, 6
+_YCBCR_IN_CODEC = (_JPEG, 33003, 33005, 33007, 34712, 34892)
+
+# Filters of warnings are global, so only one thread may change them at a time.
+_opening = threading.Lock()
+
+
+def sidecars(path: Path) -> list[Path]:
+    """The files beside a TIFF from which GDAL takes its georeference, nodata values and classes."""
+    stem = str(path).removesuffix(path.suffix)
+    names = [stem + suffix for suffix in (*_PLACING, *map(str.upper, _PLACING))] + [f"{path}{pam.SUFFIX}"]
+    names += [stem + suffix for suffix in (".aux", ".AUX", ".rpc", ".RPC", ".xml", ".XML", "_RPC.txt")]
+    names += [f"{path}{suffix}" for suffix in (".aux", ".AUX", _ATTRIBUTE_TABLE)]
+    found = [Path(name) for name in dict.fromkeys(names) if os.path.isfile(name)]  # noqa: PTH113  # never raises
+    # Microscopes leave XML files there too, which are not worth loading GDAL for.
+    return [each for each in found if each.name.lower() != f"{path.stem}.xml".lower() or _places(each)]
+
+
+def _places(xml: Path) -> bool:
+    """Whether it has ArcGIS's CRS or Maxar's RPCs."""
+    return re.search(rb"<refSysInfo|<RPB>", xml.read_bytes()) is not None
+
+
+def is_erdas(sidecar: Path) -> bool:
+    return sidecar.suffix.lower() == ".aux"
+
+
+def _is_fingerprinted(sidecar: Path) -> bool:
+    return sidecar.name.endswith((*_PLACING, *map(str.upper, _PLACING), pam.SUFFIX))
+
+
+def sidecar_content(path: Path) -> bytes:
+    """Its part in a fingerprint, whose recipe is fixed. `described_beside` covers more."""
+    content = path.read_bytes() if _is_fingerprinted(path) else b""
+    return b"".join(_DESCRIBING.findall(content)) if path.suffix == ".xml" else content
+
+
+def described_beside(path: Path) -> bytes:
+    """Without what programs add there whenever a user looks at the image."""
+    return b"".join(
+        pam.description(each) if each.name.endswith(pam.SUFFIX) else each.read_bytes() for each in sidecars(path)
+    )
+
+
+def items_text(page: Any, sidecars: Sequence[Path] = ()) -> str:
+    """The XML of GDAL's metadata in the file, then that beside it, which overrules it."""
+    beside = (each.read_text("utf-8", "replace") for each in sidecars if each.name.endswith(pam.SUFFIX))
+    return "".join([str(page.tags.valueof(_GDAL_METADATA) or ""), *beside])
+
+
+def _holds_classes(page: Any, sidecars: Sequence[Path]) -> bool:
+    has_table = any(each.name.endswith(_ATTRIBUTE_TABLE) for each in sidecars)
+    return has_table or _THEMATIC.search(items_text(page, sidecars)) is not None
+
+
+def is_described_anew(page: Any, sidecars: Sequence[Path]) -> bool:
+    """Whether its place or its classes may differ from those of `Source.reading` 1."""
+    is_unseen = not has_geo_tags(page) and bool(sidecars) and not any(map(_is_fingerprinted, sidecars))
+    return is_unseen or any(map(is_erdas, sidecars)) or (page.colormap is None and _holds_classes(page, sidecars))
+
+
+def is_georeferenced(path: Path, page: Any, sidecars: Sequence[Path]) -> bool:
+    if any(tag in page.tags for tag in _GEO_TAGS if tag != _GDAL_METADATA):
+        return True
+    return bool(sidecars) and geo_metadata(path, page)[0].georeference is not None
+
+
+def nodata_values(path: Path) -> tuple[float | None, ...]:
+    with _opened(str(path)) as image:
+        return tuple(image.nodatavals)
+
+
+def ends_in_alpha(path: Path, page: Any) -> bool:
+    with _opened(_name(path, page)) as image:
+        return bool(image.colorinterp[-1].name == "alpha")
+
+
+def has_geo_tags(page: Any) -> bool:
+    return any(tag in page.tags for tag in _GEO_TAGS)
+
+
+def geo_metadata(path: Path, page: Any) -> tuple[Metadata, Number | None]:
+    """With the nodata value, which a sidecar may hold."""
+    name = _name(path, page)
+    has_classes = _holds_classes(page, sidecars(path) if name == str(path) else ())
+    with _opened(name) as image:
+        points, points_crs = image.gcps
+        crs, transform = image.crs or points_crs, None if image.transform.is_identity else image.transform[:6]
+        authority = crs.to_authority(confidence_threshold=100) if crs else None
+        place = Georeference(
+            wkt=crs.to_wkt(version="WKT2_2019") if crs else None,
+            code=":".join(authority) if authority else None,
+            transform=transform,
+            control_points=tuple(ControlPoint(each.row, each.col, each.x, each.y, each.z or 0) for each in points),
+            rpcs=image.rpcs.to_dict() if image.rpcs else None,
+        )
+        units = set(image.units)
+        attributes, of_bands = _items(image.tags()), [_items(image.tags(band)) for band in image.indexes]
+        if any(of_bands):
+            attributes["band_metadata"] = of_bands
+        metadata = Metadata(
+            GEOSPATIAL if any(place) else None,
+            channels=tuple(map(Channel, image.descriptions)) if any(image.descriptions) else (),
+            scalings=make_scalings(image.scales, image.offsets),
+            georeference=place if any(place) else None,
+            attributes={**attributes, **({"units": units.pop()} if len(units) == 1 and all(units) else {})},
+            labels={} if has_classes or of_bands[0].get("LAYER_TYPE") == "thematic" else None,
+        )
+        return metadata, image.nodata
+
+
+def _items(tags: dict[str, str]) -> dict[str, Any]:
+    return {
+        key: text for key, text in tags.items() if not (key.startswith("TIFFTAG_") or _OF_THE_PIXELS.fullmatch(key))
+    }
+
+
+def needs_gdal(page: Any) -> bool:
+    """tifffile takes LERC's missing pixels for zeros, any three bands in a JPEG for colours, and YCbCr as it is."""
+    is_ycbcr = page.photometric == _YCBCR and page.compression not in _YCBCR_IN_CODEC and page.bitspersample == 8
+    is_bands = page.samplesperpixel > 1 and (page.photometric in (0, 1) or page.planarconfig == 2)
+    return bool(is_ycbcr or (page.compression == _JPEG and is_bands) or page.compression in (_OLD_JPEG, _LERC))
+
+
+def read_directory(path: Path, offset: int, region: Region, out: NDArray[Any]) -> None:
+    """`region` and `out` have the axes of a page. GDAL's datasets serve one thread, and cache blocks until closed."""
+    from rasterio.errors import RasterioError
+
+    bands = [1 + max(plane, sample) for plane, sample in _samples(region)]
+    rows, columns = list(zip(region.start, region.stop, strict=True))[2:4]
+    try:
+        with _opened(_directory(path, offset), GEOREF_SOURCES="NONE") as image:
+            pixels = image.read(bands, window=(rows, columns))
+    except RasterioError as error:
+        raise damaged(path, first_line(error.__cause__ or error)) from error
+    out[...] = pixels.reshape(len(out), -1, 1, *pixels.shape[1:]).transpose(0, 2, 3, 4, 1)
+
+
+def _samples(region: Region) -> Iterator[tuple[int, int]]:
+    for plane in range(region.start[0], region.stop[0]):
+        yield from ((plane, sample) for sample in range(region.start[4], region.stop[4]))
+
+
+def _name(path: Path, page: Any) -> str:
+    return str(path) if page.offset == page.parent.pages.first.offset else _directory(path, page.offset)
+
+
+def _directory(path: Path, offset: int) -> str:
+    return f"GTIFF_DIR:off:{offset}:{path}"
+
+
+@contextlib.contextmanager
+def _opened(name: str, **options: str) -> Iterator[Any]:
+    import rasterio
+
+    # Without a listing, GDAL asks for each sidecar by name, which is quicker in a folder of thousands.
+    with rasterio.Env(GDAL_DISABLE_READDIR_ON_OPEN="TRUE"):
+        with _opening, warnings.catch_warnings(action="ignore"):
+            image = rasterio.open(name, driver="GTiff", **options)
+        with image:
+            yield image

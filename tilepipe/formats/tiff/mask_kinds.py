@@ -1,0 +1,97 @@
+"""The ways, beside one nodata value, in which a TIFF hides pixels. Each `read` is a `Source.read_mask`."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tilepipe.formats.tiff.nodata import near_nodata
+from tilepipe.formats.tiff.picks import Pick
+from tilepipe.geometry.regions import Region
+
+
+@dataclass(frozen=True)
+class StoredMask:
+    """An image of its own, in the file or beside it, which is 0 where pixels are missing."""
+
+    pick: Pick
+    axes: tuple[int, ...]  # the image's axis for each of its own
+    suffix: str = ""  # that its file's name adds to the image's
+
+    @property
+    def files(self) -> tuple[Path, ...]:
+        return (self.pick.path,)
+
+    def of_file(self, path: Path) -> "StoredMask":
+        return replace(self, pick=replace(self.pick, path=Path(f"{path}{self.suffix}"), stamp=None))
+
+    def read(self, region: Region, pixels: NDArray[Any]) -> NDArray[np.bool_]:
+        own = Region(tuple(region.start[axis] for axis in self.axes), tuple(region.stop[axis] for axis in self.axes))
+        is_hidden: NDArray[np.bool_] = self.pick.reader().read(own) == 0
+        self.pick.check_unchanged()
+        shape = [length if axis in self.axes else 1 for axis, length in enumerate(region.shape)]
+        return is_hidden.transpose(np.argsort(self.axes)).reshape(shape)
+
+
+@dataclass(frozen=True)
+class ColorMask:
+    """Hides all bands where those from `first` on hold `color`. For alpha, that is a 0 in the last."""
+
+    pick: Pick  # the image
+    axis: int  # of the bands
+    first: int
+    color: tuple[np.generic, ...]
+    files = ()
+
+    def of_file(self, path: Path) -> "ColorMask":
+        return replace(self, pick=replace(self.pick, path=path, stamp=None))
+
+    def read(self, region: Region, pixels: NDArray[Any]) -> NDArray[np.bool_]:
+        start, stop = list(region.start), list(region.stop)
+        start[self.axis], stop[self.axis] = self.first, self.first + len(self.color)
+        needed = Region(tuple(start), tuple(stop))
+        if region.intersect(needed) == needed:
+            bands = pixels[needed.relative_to(region.start).slices]
+        else:
+            bands = self.pick.reader().read(needed)
+            self.pick.check_unchanged()
+        is_hidden = np.ones(bands.shape[: self.axis] + bands.shape[self.axis + 1 :], bool)
+        for band, value in zip(np.moveaxis(bands, self.axis, 0), self.color, strict=True):
+            is_hidden &= band == value
+        return np.expand_dims(is_hidden, self.axis)
+
+
+@dataclass(frozen=True)
+class BandMask:
+    """Each band has a nodata value of its own, or none."""
+
+    axis: int
+    values: tuple[np.generic | None, ...]
+    files = ()
+
+    def of_file(self, path: Path) -> "BandMask":
+        return self
+
+    def read(self, region: Region, pixels: NDArray[Any]) -> NDArray[np.bool_]:
+        is_hidden = np.zeros(pixels.shape, bool)
+        bands, masks = np.moveaxis(pixels, self.axis, 0), np.moveaxis(is_hidden, self.axis, 0)
+        for band, mask, value in zip(bands, masks, self.values[region.slices[self.axis]], strict=True):
+            if value is not None:
+                np.logical_or(band == value, near_nodata(band, value), out=mask)
+        return is_hidden
+
+
+@dataclass(frozen=True)
+class NearMask:
+    """The floats that are all but the nodata value. The filters know that value itself."""
+
+    nodata: np.generic
+    files = ()
+
+    def of_file(self, path: Path) -> "NearMask":
+        return self
+
+    def read(self, region: Region, pixels: NDArray[Any]) -> NDArray[np.bool_]:
+        return near_nodata(pixels, self.nodata)

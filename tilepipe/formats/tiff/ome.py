@@ -1,0 +1,174 @@
+"""OME-XML: the files that an OME-TIFF is spread over, and what it says of an image."""
+
+import math
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+from xml.etree import ElementTree
+
+from tilepipe.errors import InputError, first_line
+from tilepipe.formats.metadata import MICROSCOPY, Channel, Metadata, make_spacing, with_spacings
+from tilepipe.formats.tiff.descriptions import MisfitError
+from tilepipe.formats.tiff.directories import Directory
+from tilepipe.formats.tiff.images import MOST_PLANES
+from tilepipe.formats.tiff.parser import damaged, parsed
+from tilepipe.geometry.regions import format_shape
+from tilepipe.geometry.units import unit_name
+
+_MOST_PIXELS = 10**15
+
+
+class Description(NamedTuple):
+    text: str  # in which the root has the UUID of the file at hand, as tifffile wants it
+    holder: Path | None  # of the text, if that is another file
+    is_new: bool  # whether the first release read another file's planes for this one's
+
+
+def own_description(page: Any) -> str:
+    """The OME-XML of a file's first page, which may have two descriptions; or nothing."""
+    return next((text for text in (page.description, page.description1) if text[-10:].strip().endswith("OME>")), "")
+
+
+def description_of(path: Path, text: str, pages: Sequence[Directory]) -> Description:
+    """For the file that has `text` and `pages`. Makes sure that its other files are there."""
+    root, holder = _parse(path, text), None
+    own = root.get("UUID")
+    if (pointer := root.find("{*}BinaryOnly")) is not None:
+        holder = _companion(path, pointer.get("MetadataFile", ""))
+        root = _parse(holder, text := _read_description(holder))
+    _check_sizes(holder or path, root, pages)
+    files = _files(root)
+    uuid = own if own in files else _identify(path, root, files, is_pointed_to=holder is not None)
+    for other, name in files.items():
+        # A set whose files all have one text has one UUID too, and only the names tell its files apart.
+        if other != uuid and (found := _uuid_of(_companion(path, name))) != other and own in files:
+            if found == own and path.name in files.values():
+                uuid = next(each for each, name in files.items() if name == path.name)
+            elif found is not None:
+                raise InputError(f"{path} needs its companion file {name}, but the file of that name is another")
+    if uuid is not None and uuid != root.get("UUID"):
+        root.set("UUID", uuid)
+        text = ElementTree.tostring(root, "unicode")
+    return Description(text, holder, uuid in files and uuid != own and (own in files or files[uuid] != path.name))
+
+
+def check_companions(path: Path, text: str) -> None:
+    """For a file whose planes are found by other means. One that has been renamed stands for one that is absent."""
+    names = set(_files(_parse(path, text)).values())
+    absent = sorted(name for name in names if not (path.parent / name).is_file())
+    for name in absent[path.name not in names :]:
+        _companion(path, name)
+
+
+def plane_size(text: str) -> tuple[int, int] | None:
+    """Of the first image: its height and width."""
+    pixels = None if syntax_problem(text) else ElementTree.fromstring(text).find("{*}Image/{*}Pixels")
+    return None if pixels is None else _plane_size(pixels)
+
+
+def _plane_size(pixels: ElementTree.Element) -> tuple[int, int]:
+    return int(pixels.get("SizeY", 0)), int(pixels.get("SizeX", 0))
+
+
+def _check_sizes(path: Path, root: ElementTree.Element, pages: Sequence[Directory]) -> None:
+    sizes = set()
+    for pixels in root.iterfind("{*}Image/{*}Pixels"):
+        counts = [int(data.get("PlaneCount", 1)) for data in pixels.iterfind("{*}TiffData")]
+        planes, size = (
+            max([math.prod(int(pixels.get(f"Size{axis}", 1)) for axis in "ZCT"), *counts]),
+            _plane_size(pixels),
+        )
+        if planes > MOST_PLANES or math.prod(size) > _MOST_PIXELS:
+            raise damaged(path, f"it claims {planes:,} planes of {format_shape(size)}")
+        sizes |= {size} if counts else set()
+    if not any((page.keyframe.imagelength, page.keyframe.imagewidth) in sizes for page in pages if not page.is_extra):
+        raise MisfitError("its OME-XML has no image of the pages' size", is_new=False)
+
+
+def _files(root: ElementTree.Element) -> dict[str | None, str]:
+    """Their names, by UUID."""
+    return {each.text: each.get("FileName", "") for each in root.iterfind(".//{*}TiffData/{*}UUID")}
+
+
+def _identify(
+    path: Path, root: ElementTree.Element, files: dict[str | None, str], *, is_pointed_to: bool
+) -> str | None:
+    """The UUID under which its planes are listed, for a file that does not say so itself."""
+    for uuid, name in files.items():
+        if name.lower() in (path.name.lower(), ""):
+            return uuid
+    if not files or any(data.find("{*}UUID") is None for data in root.iterfind(".//{*}TiffData")):
+        return None
+    if len(files) == 1 and not is_pointed_to:
+        return next(iter(files))  # it has been renamed
+    raise InputError(
+        f"{path} is part of an OME-TIFF of several files, and none of them has its name; "
+        f"give it back its old one, such as {next(iter(files.values()))}"
+    )
+
+
+def _uuid_of(path: Path) -> str | None:
+    with parsed(path, walks=False) as file:
+        found = re.search(r"""<(?:\w+:)?OME\b[^>]*\sUUID=["']([^"']*)""", own_description(file.pages.first))
+    return found[1] if found else None
+
+
+def syntax_problem(text: str) -> str | None:
+    try:
+        ElementTree.fromstring(text)
+    except ElementTree.ParseError as error:
+        return f"its OME-XML does not parse: {first_line(error)}"
+    return None
+
+
+def first_file_of(companion: Path) -> Path:
+    """A TIFF that the OME-XML file `companion` describes."""
+    named = _parse(companion, _read_description(companion)).find(".//{*}TiffData/{*}UUID")
+    if named is None:
+        raise InputError(f"{companion} is OME-XML that names no TIFF file; give the image's own file")
+    return _companion(companion, named.get("FileName", ""))
+
+
+def ome_metadata(text: str, series: int, axes: str) -> Metadata:
+    """`series` counts the images that have pixels. `axes` has a capital letter for each axis."""
+    images = ElementTree.fromstring(text).findall("{*}Image")
+    image = ([each for each in images if each.find("{*}Pixels/{*}TiffData") is not None] or images)[series]
+    (pixels,) = image.findall("{*}Pixels")
+    keys = {**{axis: (f"PhysicalSize{axis}", "um") for axis in "XYZ"}, "T": ("TimeIncrement", "s")}
+    spacings = {
+        axis: make_spacing(pixels.get(key), unit_name(pixels.get(f"{key}Unit", unit)))
+        for axis, (key, unit) in keys.items()
+    }
+    channels = []
+    for channel in pixels.iterfind("{*}Channel"):
+        name, rgba, samples = channel.get("Name") or channel.get("Fluor"), channel.get("Color"), _samples(channel)
+        color = None if rgba is None else f"{int(rgba) >> 8 & 0xFFFFFF:06X}"
+        channels += [Channel(name, color)] if samples == 1 else [Channel(name)] * samples
+    return with_spacings(Metadata(MICROSCOPY, image.get("Name"), channels=tuple(channels)), spacings, axes)
+
+
+def _samples(channel: ElementTree.Element) -> int:
+    return min(int(channel.get("SamplesPerPixel", 1)), 2**16)
+
+
+def _companion(path: Path, name: str) -> Path:
+    companion = path.parent / (name or path.name)
+    if not companion.is_file():
+        raise InputError(f"{path} needs its companion file {name}, which is missing; put it in the same folder")
+    return companion
+
+
+def _read_description(path: Path) -> str:
+    with path.open("rb") as file:
+        if file.read(2) not in (b"II", b"MM"):
+            return path.read_text("utf-8-sig", errors="replace")
+    with parsed(path) as file:
+        return str(file.ome_metadata)
+
+
+def _parse(path: Path, text: str) -> ElementTree.Element:
+    try:
+        return ElementTree.fromstring(text)
+    except ElementTree.ParseError as error:
+        raise damaged(path, str(syntax_problem(text))) from error

@@ -1,0 +1,237 @@
+"""Reads regions of a TIFF image by offset, without the locks and copies of tifffile's own array interface."""
+
+import itertools
+import math
+import os
+import re
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tilepipe.errors import InputError, first_line
+from tilepipe.formats.tiff import gdal
+from tilepipe.formats.tiff.byte_counts import stated_lengths, true_lengths
+from tilepipe.formats.tiff.complaints import complaints_about
+from tilepipe.formats.tiff.parser import damaged
+from tilepipe.formats.tiff.stream_ends import early_end_test
+from tilepipe.formats.tiff.tile_rows import TileRows, lay_side_by_side
+from tilepipe.geometry.buffers import empty_block
+from tilepipe.geometry.pixels import Number, as_pixel
+from tilepipe.geometry.regions import Grid, Region, Shape
+
+# Up to this many bytes a row, whole rows of an uncompressed image are better read in one call than parts in many.
+_WHOLE_ROW_BYTES = 2**17
+# Newer tifffile fills up a tile or strip that decodes short, and only logs it.
+_PADDED = re.compile("truncated|padded")
+# A tile or strip this large cannot have shrunk this much. Decoders crash on such claims instead of refusing them.
+_HUGE_SEGMENT_BYTES, _IMPOSSIBLE_RATIO = 2**30, 2**16
+_IMPOSSIBLE_OVERHANG = 64  # nor be this many times as large as its image
+
+
+class _Page(NamedTuple):
+    path: str
+    directory: int  # its offset
+    offsets: NDArray[np.int64]
+    lengths: NDArray[np.int64]
+    jpeg_tables: bytes | None
+
+
+class PageReader:
+    """An image is a run of pages, each with the axes (separate sample, depth, y, x, interleaved sample)."""
+
+    def __init__(self, path: Path, image: Any, nodata: Number | None) -> None:
+        key = image.keyframe
+        if key.dtype is None:
+            raise InputError(f"{path} has pixels of {key.bitspersample} bits in a format that cannot be read")
+        self.path, self.shape, self.nodata = path, tuple(image.shape), nodata
+        self._needs_gdal = gdal.needs_gdal(key)
+        self._stored_type, self._transform = np.dtype(key.dtype).newbyteorder("="), image.transform
+        self.dtype = self._transform(np.zeros(0, self._stored_type)).dtype if self._transform else self._stored_type
+        self._is_swapped = not self._stored_type.newbyteorder(key.parent.byteorder).isnative
+        is_plain = (
+            key.compression == key.predictor == key.fillorder == 1 and not self._needs_gdal and not key.is_subsampled
+        )
+        self.is_raw = bool(is_plain and not key.is_tiled and key.bitspersample == 8 * self._stored_type.itemsize)
+        self._decode, self._jpeg_header = key.decode, key.jpegheader
+        self._tile_rows, self._ends_early = TileRows.of(key), early_end_test(key)
+
+        piece = (
+            (key.tiledepth, key.tilelength, key.tilewidth) if key.is_tiled else (1, key.rowsperstrip, key.imagewidth)
+        )
+        self._segments = Grid(tuple(key.shaped), (1, *piece, key.shaped[4]))
+        self._page_axes, self._leading = _match_axes(path, tuple(image.shape), self._segments.shape)
+        self.segment_bytes = math.prod(self._segments.cell) * self.dtype.itemsize
+        self.reading = 1
+        self._pages = self._list_pages(image)
+        self.files = tuple(dict.fromkeys(page.path for page in self._pages))
+
+        cell = list(self._segments.cell)
+        if self.is_raw:
+            cell[2:4] = 1, cell[3] if cell[3] * cell[4] * self.dtype.itemsize <= _WHOLE_ROW_BYTES else 1
+        sides = dict(zip(self._page_axes, cell, strict=True))
+        self.grain = tuple(min(length, sides.get(axis, 1)) for axis, length in enumerate(image.shape))
+
+    def read(self, region: Region) -> NDArray[Any]:
+        self.read_into(region, pixels := empty_block(region.shape, self.dtype))
+        return pixels
+
+    def read_into(self, region: Region, out: NDArray[Any]) -> None:
+        if self._transform is None:
+            self._read_stored(region, out)
+        else:
+            self._read_stored(region, stored := empty_block(region.shape, self._stored_type))
+            out[...] = self._transform(stored)
+
+    def _read_stored(self, region: Region, out: NDArray[Any]) -> None:
+        count = len(self._leading)
+        within = Region(
+            tuple(0 if axis is None else region.start[axis] for axis in self._page_axes),
+            tuple(1 if axis is None else region.stop[axis] for axis in self._page_axes),
+        )
+        pages = Grid(self._leading, (1,) * count)
+        wanted = pages.touched_by(Region(region.start[:count], region.stop[:count]))
+        for index, place in zip(wanted, np.ndindex(region.shape[:count]), strict=True):
+            self._read_page(
+                self._pages[pages.number(index)], within, out[*place, ...].reshape(within.shape, copy=False)
+            )
+
+    def _read_page(self, page: _Page, region: Region, out: NDArray[Any]) -> None:
+        try:
+            # Not kept open: a stack may have more files than a process can hold.
+            with Path(page.path).open("rb", buffering=0) as file:
+                read = self._read_rows if self.is_raw else self._read_tiles if self._tile_rows else self._read_segments
+                (self._read_by_gdal if self._needs_gdal else read)(file.fileno(), page, region, out)
+        except OSError as error:
+            raise InputError(f"cannot read {page.path}: {first_line(error)}") from error
+
+    def _list_pages(self, image: Any) -> list[_Page]:
+        key, count, segments = image.keyframe, math.prod(self._leading), len(self._segments)
+        if len({page.keyframe.hash for page in image}) > 1:
+            raise InputError(f"the planes of {self.path} differ in codec, byte order or tiling; export it again")
+        for page in image:
+            if (listed := len(page.dataoffsets)) != segments or len(stated_lengths(page)) != segments:
+                listed = len(stated_lengths(page)) if listed == segments else listed
+                raise damaged(self.path, f"it lists {listed} of {segments} tiles or strips")
+        paths, directories = [page.parent.filehandle.path for page in image], [page.offset for page in image]
+        tables, sizes = [page.jpegtables for page in image], {name: Path(name).stat().st_size for name in set(paths)}
+        offsets = np.array([page.dataoffsets for page in image], np.int64)
+        lengths = np.array([stated_lengths(page) for page in image], np.int64)
+        if ((offsets == 0) != (lengths == 0)).any():
+            stated = lengths.copy()
+            for name, size in sizes.items():
+                own = np.array(paths) == name
+                lengths[own] = true_lengths(Path(name), key, offsets[own], lengths[own], size)
+            self.reading = 1 + bool((lengths != stated).any())
+            if self.reading > 1 and self._needs_gdal and segments > 1:
+                raise damaged(self.path, "the byte counts of its tiles or strips are 0")
+        if len(paths) == 1 < count and key.is_contiguous and count * key.nbytes <= sizes[paths[0]]:
+            offsets, lengths = offsets + key.nbytes * np.arange(count)[:, np.newaxis], np.repeat(lengths, count, 0)
+            paths, directories, tables = paths * count, directories * count, tables * count
+        if len(paths) != count:
+            raise damaged(self.path, f"it holds {len(paths)} of its {count} planes")
+        longest, most = lengths.max(axis=1), _IMPOSSIBLE_OVERHANG * key.nbytes
+        is_shrunk = ((longest > 0) & (longest < self.segment_bytes / _IMPOSSIBLE_RATIO)).any()
+        if self.segment_bytes > _HUGE_SEGMENT_BYTES and (is_shrunk or self.segment_bytes > most):
+            raise damaged(self.path, f"it claims {self.segment_bytes:,} bytes of pixels for each tile or strip")
+        for name, end in zip(paths, (offsets + lengths).max(axis=1).tolist(), strict=True):
+            if end > sizes[name]:
+                raise damaged(self.path, f"it ends at byte {sizes[name]:,}, but its pixels go on to {end:,}")
+        return list(map(_Page, paths, directories, offsets, lengths, tables))
+
+    def _read_by_gdal(self, file: int, page: _Page, region: Region, out: NDArray[Any]) -> None:
+        for index in self._segments.touched_by(region) if self._ends_early else ():
+            if page.lengths[number := self._segments.number(index)]:
+                self._encoded(file, page, number)
+        gdal.read_directory(Path(page.path), page.directory, region, out)
+
+    def _encoded(self, file: int, page: _Page, number: int) -> bytes:
+        data = os.pread(file, int(page.lengths[number]), int(page.offsets[number]))
+        if len(data) < page.lengths[number] or (self._ends_early and self._ends_early(data, number)):
+            raise damaged(self.path, f"tile or strip {number} ends early")
+        return data
+
+    def _read_tiles(self, file: int, page: _Page, region: Region, out: NDArray[Any]) -> None:
+        rows, (_, _, height, width, samples) = self._tile_rows, self._segments.cell
+        assert rows is not None
+        runs = Grid(self._segments.shape, (1, 1, height, width * rows.most_tiles, samples))
+        # The runs begin at the region's first tile.
+        shift = (0, 0, 0, region.start[3] // width * width, 0)
+        for index in runs.touched_by(region.relative_to(shift)):
+            part = Region.at(np.add(runs.region(index).start, shift).tolist(), runs.cell).intersect(region)
+            target = out[part.relative_to(region.start).slices]
+            first, (y, x, sample) = self._segments.number_at(part.start), part.start[2:]
+            numbers = slice(first, first + (part.stop[3] - 1) // width - x // width + 1)
+            lines = slice(y % height, y % height + part.shape[2])
+            tiles = rows.read(file, page.offsets[numbers].tolist(), page.lengths[numbers].tolist(), lines)
+            if tiles is None:
+                self._read_segments(file, page, part, target)
+            else:
+                lay_side_by_side(tiles[..., sample : part.stop[4]], x % width, target[0, 0])
+
+    def _read_segments(self, file: int, page: _Page, region: Region, out: NDArray[Any]) -> None:
+        for index in self._segments.touched_by(region):
+            number, cell = self._segments.number(index), self._segments.region(index)
+            part = cell.intersect(region)
+            target = out[part.relative_to(region.start).slices]
+            if not (page.offsets[number] and page.lengths[number]):
+                target.fill(self._sparse_value())
+                continue
+            try:
+                data = self._encoded(file, page, number)
+                with complaints_about(_PADDED) as complaints:
+                    decoded = self._decode(data, number, jpegtables=page.jpeg_tables, jpegheader=self._jpeg_header)[0]
+            except (NotImplementedError, ImportError) as error:
+                raise InputError(f"{self.path} is stored in a way that cannot be read: {first_line(error)}") from error
+            except (ValueError, RuntimeError, IndexError) as error:
+                raise damaged(self.path, f"tile or strip {number} does not decode: {first_line(error)}") from error
+            pixels = decoded[np.newaxis][part.relative_to(cell.start).slices]
+            if complaints or pixels.shape != target.shape:
+                raise damaged(self.path, f"tile or strip {number} is too short")
+            target[...] = pixels
+
+    def _read_rows(self, file: int, page: _Page, region: Region, out: NDArray[Any]) -> None:
+        width, samples = self._segments.shape[3:]
+        pixel_bytes = samples * self._stored_type.itemsize
+        strips, rows = np.divmod(np.arange(region.start[2], region.stop[2]), self._segments.cell[2])
+        is_direct = region.shape[4] == samples and out[0, 0].flags.c_contiguous
+        whole = out if is_direct else empty_block((*region.shape[:4], samples), self._stored_type)
+        for sample, layer in itertools.product(*map(range, region.start[:2], region.stop[:2])):
+            numbers = strips + self._segments.number((sample, layer, 0, 0, 0))
+            is_sparse = (page.offsets[numbers] == 0) | (page.lengths[numbers] == 0)
+            if (~is_sparse & ((rows + 1) * width * pixel_bytes > page.lengths[numbers])).any():
+                raise damaged(self.path, "a strip is too short for its rows")
+            starts = page.offsets[numbers] + (rows * width + region.start[3]) * pixel_bytes
+            plane = whole[sample - region.start[0], layer - region.start[1]]
+            # Rows that follow one another in the file are read in one call.
+            breaks = np.flatnonzero((np.diff(starts) != plane[0].nbytes) | is_sparse[1:] | is_sparse[:-1]) + 1
+            for first, stop in itertools.pairwise([0, *breaks.tolist(), len(plane)]):
+                if not is_sparse[first]:
+                    self._read_into(file, int(starts[first]), plane[first:stop].data.cast("B"))
+            if self._is_swapped:
+                plane.byteswap(inplace=True)
+            plane[is_sparse] = self._sparse_value()
+        if whole is not out:
+            out[...] = whole[..., region.slices[4]]
+
+    def _read_into(self, file: int, offset: int, buffer: memoryview) -> None:
+        while buffer:
+            count = os.preadv(file, [buffer], offset)
+            if not count:
+                raise damaged(self.path, f"it ends at byte {offset:,}")
+            offset, buffer = offset + count, buffer[count:]
+
+    def _sparse_value(self) -> Any:
+        """What a tile or strip that was never written holds, as GDAL has it."""
+        pixel = None if self.nodata is None else as_pixel(self.nodata, self._stored_type)
+        return 0 if pixel is None else pixel
+
+
+def _match_axes(path: Path, shape: Shape, page_shape: Shape) -> tuple[tuple[int | None, ...], Shape]:
+    """The image's axis for each axis of a page that is longer than one, and the shape of the run of pages."""
+    long_axes = [axis for axis, length in enumerate(shape) if length > 1]
+    matched = [long_axes.pop() if length > 1 and long_axes else None for length in reversed(page_shape)][::-1]
+    if tuple(1 if axis is None else shape[axis] for axis in matched) != page_shape:
+        raise InputError(f"{path} claims the shape {shape}, which does not fit its pages; export it again")
+    return tuple(matched), shape[: min((axis for axis in matched if axis is not None), default=len(shape))]

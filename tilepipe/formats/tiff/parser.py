@@ -1,0 +1,44 @@
+"""Opens a TIFF with tifffile, and turns what it only logs about damage into errors."""
+
+import contextlib
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import tifffile
+
+from tilepipe.errors import InputError, TilepipeError, first_line
+from tilepipe.formats.tiff.complaints import complaints_about
+
+# tifffile logs these and goes on with fewer pages or tags, or with zeros.
+_DAMAGE = re.compile(
+    r"invalid (page |value )?offset|invalid circular|corrupted|missing (data offset|required)|invalid TiffData"
+    r"|OME series failed to read",
+    re.IGNORECASE,
+)
+
+
+def damaged(path: Path, cause: str) -> InputError:
+    return InputError(f"{path} is truncated or damaged ({cause}); copy or export it again")
+
+
+@contextlib.contextmanager
+def parsed(path: Path, *, walks: bool = True, **options: Any) -> Iterator[Any]:
+    """The open file. If it `walks`, its whole chain of directories is sound. The other options are tifffile's."""
+    with complaints_about(_DAMAGE) as complaints:
+        try:
+            # Otherwise tifffile looks at a few pages, and takes all the others to be like them, or as far apart.
+            with tifffile.TiffFile(path, is_uniform=False, is_scanimage=False, **options) as file:
+                file.is_scanimage = file.pages.first.is_scanimage  # type: ignore[attr-defined]
+                if walks:
+                    file.pages[-1]
+                if complaints:
+                    raise damaged(path, complaints[0])
+                yield file
+        except (TilepipeError, PermissionError, FileNotFoundError):
+            raise
+        except Exception as error:
+            raise damaged(path, complaints[0] if complaints else first_line(error)) from error
+    if complaints:
+        raise damaged(path, complaints[0])

@@ -1,0 +1,58 @@
+"""Names one image of a TIFF file, so that any process can open it again."""
+
+import threading
+from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path
+
+from tilepipe.errors import InputChangedError, InputError, first_line
+from tilepipe.formats.tiff.pages import PageReader
+from tilepipe.formats.tiff.series import levels_of, opened
+from tilepipe.geometry.pixels import Number
+
+opening = threading.Lock()
+
+
+@dataclass(frozen=True)
+class Pick:
+    """One level of one image of a file, as the file was when it was opened."""
+
+    path: Path
+    stamp: tuple[int, int] | None  # None for as it is now
+    series: int | None  # None for all of them as one stack
+    level: int
+    nodata: Number | None = None  # what a tile that was never written holds
+
+    def reader(self) -> PageReader:
+        with opening:
+            return _reader(self, self.stamp or stamp_of(self.path))
+
+    def check_unchanged(self) -> None:
+        """Pixels from another version must not reach a tile, which would count again if this one came back."""
+        try:
+            if self.stamp not in (None, stamp_of(self.path)):
+                raise _changed(self.path)
+        except OSError as error:
+            raise InputError(f"cannot read {self.path}: {first_line(error)}") from error
+
+
+def stamp_of(path: Path) -> tuple[int, int]:
+    status = path.stat()
+    return status.st_size, status.st_mtime_ns
+
+
+def _changed(path: Path) -> InputChangedError:
+    return InputChangedError(f"{path} has changed since it was opened; start again once it is whole")
+
+
+@lru_cache(maxsize=256)
+def _reader(pick: Pick, stamp: tuple[int, int]) -> PageReader:
+    path = pick.path
+    try:
+        if stamp_of(path) != stamp:
+            raise _changed(path)
+        with opened(path, as_stack=pick.series is None) as file:
+            levels = levels_of(file, pick.series or 0)
+            return PageReader(path, levels[pick.level], pick.nodata)
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {first_line(error)}") from error

@@ -1,0 +1,217 @@
+"""The images of a TIFF file, their levels and their masks."""
+
+import contextlib
+import logging
+import math
+import threading
+from collections.abc import Callable, Iterator
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from tilepipe.errors import InputError, RequestError
+from tilepipe.formats.tiff import descriptions, ome
+from tilepipe.formats.tiff.descriptions import DoubtError, MisfitError
+from tilepipe.formats.tiff.directories import Directories
+from tilepipe.formats.tiff.formats import OTHER_KINDS, format_series
+from tilepipe.formats.tiff.images import Series, plain_series
+from tilepipe.formats.tiff.parser import damaged, parsed
+from tilepipe.geometry.regions import format_shape
+
+_QUIET_SECONDS, _LINE_SECONDS = 2.0, 5.0
+
+
+class Tiff:
+    """tifffile's open file, but with the `series` that its pages bear out."""
+
+    def __init__(self, path: Path, stack: contextlib.ExitStack, *, is_lenient: bool) -> None:
+        self._path, self._stack, self._is_lenient = path, stack, is_lenient
+        self._file = stack.enter_context(parsed(path, walks=False))
+        self.directories = Directories(self._file)
+        self.holder: Path | None = None  # of its OME-XML, if that is another file
+        self.ome_metadata = ome.own_description(self._file.pages.first)
+        self.is_stack = False  # whether each page's own description is passed over
+
+    def __getattr__(self, name: str) -> Any:
+        if name == "series":  # making them has raised an AttributeError
+            raise ValueError("its description makes no sense")
+        return getattr(self._file, name)
+
+    @cached_property
+    def series(self) -> list[Series]:
+        directories, misfit = self.directories, None
+        if not directories.chain:
+            raise InputError(f"{self._path} holds no pixels")
+        for arrange in self._arrangers():
+            try:
+                series = _with_other_pages(directories, arrange())
+                break
+            except MisfitError as error:
+                misfit = error
+            except DoubtError as error:
+                if not self._is_lenient:
+                    remedy = "or read its pages as they are with --series 0"
+                    raise InputError(f"{damaged(self._path, str(error))}, {remedy}") from error
+                misfit = MisfitError(str(error), is_new=False)
+        else:
+            series = plain_series(directories, directories.chain)
+        for each in series.copy():
+            if misfit:
+                each.amend(f"the file's description is set aside: {misfit}", is_new=misfit.is_new)
+            if part := each.whole_part:
+                each.amend(f"--series {len(series)} reads the first {format_shape(part.shape)} with their axes")
+                part.is_extra = True
+                series.append(part)
+        return series
+
+    def _arrangers(self) -> Iterator[Callable[[], list[Series]]]:
+        """In the order in which they are believed."""
+        file, directories = self._file, self.directories
+        if self.is_stack:
+            return
+        if file.is_shaped:
+            yield self._shaped
+            return
+        if file.is_lsm or file.is_mmstack:
+            if file.is_ome and not ome.syntax_problem(self.ome_metadata):
+                ome.check_companions(self._path, self.ome_metadata)
+            yield lambda: format_series(directories, file)
+            return
+        if self.ome_metadata:
+            yield self._ome
+        if file.is_imagej:
+            yield lambda: descriptions.imagej_series(directories)
+        elif not self.ome_metadata and any(getattr(file, f"is_{kind}", False) for kind in OTHER_KINDS):
+            yield lambda: format_series(directories, file)
+        elif file.is_scanimage:
+            yield lambda: descriptions.scanimage_series(directories)
+
+    def _shaped(self) -> list[Series]:
+        """tifffile adds its description to one that it is handed, which says more but may be another image's."""
+        series = descriptions.shaped_series(self.directories)
+        if not (self.ome_metadata or self._file.is_imagej):
+            return series
+        with contextlib.suppress(InputError, MisfitError, DoubtError):
+            others = self._ome() if self.ome_metadata else descriptions.imagej_series(self.directories)
+            if len(others) == len(series) and all(map(_agree, others, series)):
+                for other, own in zip(others, series, strict=True):
+                    other.amend(is_new=other.kind == "ome" or (other.shape, other.axes) != (own.shape, own.axes))
+                return others
+        self.holder = None
+        return series
+
+    def _ome(self) -> list[Series]:
+        if problem := ome.syntax_problem(self.ome_metadata):
+            raise DoubtError(problem)
+        found = ome.description_of(self._path, self.ome_metadata, self.directories.chain)
+        self.ome_metadata, self.holder = found.text, found.holder
+        options = {"omexml": found.text, "is_shaped": False, "is_imagej": False}
+        series = format_series(self.directories, self._stack.enter_context(parsed(self._path, walks=False, **options)))
+        return [each.amend(is_new=found.is_new) for each in series]
+
+
+@contextlib.contextmanager
+def opened(path: Path, *, as_stack: bool = False, is_lenient: bool = True) -> Iterator[Tiff]:
+    """If `is_lenient`, a file that may have been cut short, or else has a wrong description, is taken as its pages."""
+    with contextlib.ExitStack() as stack:
+        file = Tiff(path, stack, is_lenient=is_lenient)
+        stack.enter_context(_announced(path, file.directories))
+        file.directories.walk()
+        file.is_stack = as_stack
+        yield file
+
+
+@contextlib.contextmanager
+def _announced(path: Path, directories: Directories) -> Iterator[None]:
+    """From a thread, as much of the time may be spent inside tifffile."""
+    is_open = threading.Event()
+
+    def announce() -> None:
+        pause = _QUIET_SECONDS
+        while not is_open.wait(pause):
+            logging.getLogger("tilepipe").info("opening %s: %s pages so far", path, f"{len(directories.chain):,}")
+            pause = _LINE_SECONDS
+
+    threading.Thread(target=announce, daemon=True).start()
+    try:
+        yield
+    finally:
+        is_open.set()
+
+
+def choose_series(path: Path, file: Any, wanted: int | None) -> int:
+    if wanted is not None:
+        if not 0 <= wanted < len(file.series):
+            raise RequestError(f"{path} has no series {wanted}; use --series 0 to {len(file.series) - 1}")
+        return wanted
+    images = _images(file)
+    if len(images) > 1:
+        listed = [f"{n}: {format_shape(each.shape)} {each.dtype} {each.name}".strip() for n, each in images.items()]
+        shown = "; ".join(listed[:6] + ["..."] * (len(listed) > 6))
+        raise RequestError(f"{path} holds {len(images)} images; pick one with --series ({shown})")
+    return next(iter(images), 0)
+
+
+def levels_of(file: Any, series: int) -> list[Series]:
+    """From the finest. tifffile links an overview to its image only where it is 2 to 4 times smaller than the last."""
+    chosen = file.series[series]
+    levels = list(chosen.levels)
+    if chosen.kind in ("generic", "shaped", "imagej", "ome") and list(_images(file)) == [series]:
+        others = (each for each in file.series if each.keyframe.is_reduced and not each.keyframe.is_mask)
+        found = (_as_level(level, chosen) for each in others if each is not chosen for level in each.levels)
+        levels += filter(None, found)
+    return sorted(levels, key=lambda level: -math.prod(level.shape))
+
+
+def _as_level(other: Series, image: Series) -> Series | None:
+    """With the image's axes, which a program that added the overview knew nothing of."""
+    own, whole, y, x = other.keyframe, image.keyframe, image.axes.rfind("Y"), image.axes.rfind("X")
+    rows, columns, height, width = own.imagelength, own.imagewidth, whole.imagelength, whole.imagewidth
+    shape = tuple({y: rows, x: columns}.get(axis, length) for axis, length in enumerate(image.shape))
+    is_alike = (own.axes, own.dtype, own.samplesperpixel) == (whole.axes, whole.dtype, whole.samplesperpixel)
+    if (
+        not is_alike
+        or math.prod(shape) != math.prod(other.shape)
+        or (image.shape[y], image.shape[x]) != (height, width)
+    ):
+        return None
+    if abs(rows * width - columns * height) > height + width:
+        return None
+    return (
+        other
+        if (other.shape, other.axes) == (shape, image.axes)
+        else Series(other.pages, shape, image.axes, own, image.kind)
+    )
+
+
+def _images(file: Any) -> dict[int, Series]:
+    return {number: series for number, series in enumerate(file.series) if not series.is_extra}
+
+
+def _with_other_pages(directories: Directories, series: list[Series]) -> list[Series]:
+    """Other programs add overviews, masks and pages, and leave the description as it was."""
+    if series[0].kind not in ("shaped", "imagej", "ome", "scanimage", "mmstack", "row"):
+        return series
+    pages = [page for each in series for level in each.levels for page in level]
+    used = {page.offset for page in pages if page.parent.filehandle.path == directories.file.filehandle.path}
+    others = plain_series(directories, (page for page in directories.chain if page.offset not in used))
+    is_alone = sum(not each.is_extra for each in series) == 1 and len(used) == len(pages)
+    for number, other in enumerate(others, len(series)):
+        if is_alone and other.keyframe.hash == series[0].keyframe.hash:
+            raise MisfitError(f"it leaves out {len(other):,} of the pages", is_new=True)
+        if other.keyframe.is_mask:
+            series[0].amend()
+        elif not other.is_extra and series[0].kind in ("ome", "mmstack"):
+            other.is_extra = True
+            series[0].amend(f"--series {number} reads pages that the description leaves out", is_new=False)
+    return series + others
+
+
+def _agree(described: Series, shaped: Series) -> bool:
+    own, wanted = (
+        [(length, axis) for length, axis in zip(each.shape, each.axes, strict=True) if length > 1]
+        for each in (described, shaped)
+    )
+    is_same = [page.offset for page in described] == [page.offset for page in shaped] and len(own) == len(wanted)
+    pairs = zip(own, wanted, strict=True)
+    return is_same and not described.notes and all(a == b or (a[0] == b[0] and b[1] in "QS") for a, b in pairs)

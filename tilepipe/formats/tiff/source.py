@@ -1,0 +1,104 @@
+"""TIFF and BigTIFF: choosing a file's image, and making sure that all of it is there."""
+
+import hashlib
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tilepipe.errors import RequestError
+from tilepipe.formats.metadata import Metadata
+from tilepipe.formats.source import InPlaceSource
+from tilepipe.formats.tiff import gdal
+from tilepipe.formats.tiff.descriptions import is_written_page_by_page
+from tilepipe.formats.tiff.mask_kinds import NearMask
+from tilepipe.formats.tiff.metadata import describe_image, describe_storage
+from tilepipe.formats.tiff.missing import Mask, missing_pixels
+from tilepipe.formats.tiff.pages import PageReader
+from tilepipe.formats.tiff.picks import Pick, opening, stamp_of
+from tilepipe.formats.tiff.series import choose_series, levels_of, opened
+from tilepipe.geometry.pixels import native_type
+from tilepipe.geometry.regions import Region
+
+
+@dataclass(frozen=True, kw_only=True)
+class TiffSource(InPlaceSource):
+    pick: Pick
+    mask: Mask | None
+    files: tuple[str, ...]  # with other planes, its mask or its description
+    segment_bytes: int
+
+    @property
+    def decoded_grain_bytes(self) -> int:
+        """A tile is decoded whole, also where it reaches far past the image."""
+        return 0 if self.is_raw else self.segment_bytes
+
+    def read_into(self, region: Region, out: NDArray[Any]) -> None:
+        self.pick.reader().read_into(region, out)
+        self.pick.check_unchanged()
+
+    @property
+    def parts(self) -> tuple[Path, ...]:
+        return tuple(dict.fromkeys(Path(name).resolve() for name in (str(self.path), *self.files)))
+
+    def read_mask(self, region: Region, pixels: NDArray[Any]) -> NDArray[np.bool_]:
+        assert self.mask is not None
+        return self.mask.read(region, pixels)
+
+    def pixel_files(self) -> list[Path]:
+        return list(self.parts)
+
+    def sidecar_content(self) -> bytes:
+        return gdal.described_beside(self.path)
+
+    def fingerprint(self) -> str:
+        with self.path.open("rb") as file:
+            header = file.read(65536)
+        stamps = [stamp_of(Path(name)) for name in (str(self.path), *self.files)]
+        sidecars = b"".join(map(gdal.sidecar_content, gdal.sidecars(self.path)))
+        return hashlib.sha256(repr(stamps).encode() + header + sidecars).hexdigest()
+
+
+def open_tiff(path: Path, series: int | None, level: int, *, describes: bool = True) -> TiffSource:
+    """Without `describes`, the metadata is left unread."""
+    stamp = stamp_of(path)
+    with opening, opened(path, is_lenient=series is not None) as file:
+        if series is None and is_written_page_by_page(file.directories):
+            file.is_stack = True
+        else:
+            series = choose_series(path, file, series)
+        chosen, levels = file.series[series or 0], levels_of(file, series or 0)
+        if not 0 <= level < len(levels):
+            raise RequestError(f"{path} has no level {level}; use --level 0 to {len(levels) - 1}")
+        image = levels[level]
+        missing = missing_pixels(path, stamp, file, chosen, image)
+        reader, mask = PageReader(path, image, missing.unwritten), missing.mask
+        described = describe_image(path, file, series or 0, image.shape) if describes else None
+        notes = [*chosen.notes, *(described.notes if described else ()), *missing.notes]
+        if series is None:
+            notes.append(f"taking its {len(image)} images of one shape as a stack; --series picks one")
+        others = [*reader.files, *([file.holder] if file.holder else []), *(mask.files if mask else [])]
+        return TiffSource(
+            path=path,
+            shape=tuple(image.shape),
+            dtype=native_type(reader.dtype, str(path)),
+            axis_names=tuple(letter.lower() if letter in "TCZYXS" else None for letter in image.axes),
+            grain=reader.grain,
+            storage=describe_storage(file, image.keyframe),
+            nodata=missing.nodata,
+            choice={"level": level} if series is None else {"series": series, "level": level},
+            levels=tuple(tuple(each.shape) for each in levels),
+            is_raw=reader.is_raw,
+            has_mask=not isinstance(mask, NearMask | None),
+            has_near_nodata=isinstance(mask, NearMask),
+            unread_missing=missing.unread,
+            reading=max(chosen.reading, reader.reading, missing.reading, described.reading if described else 1),
+            metadata=missing.recolored(described.metadata) if described else Metadata(),
+            notes=tuple(notes),
+            pick=Pick(path, stamp, series, level, missing.unwritten),
+            mask=mask,
+            segment_bytes=reader.segment_bytes,
+            files=tuple(dict.fromkeys(map(str, others))),
+        )

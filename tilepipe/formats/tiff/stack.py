@@ -1,0 +1,172 @@
+"""A folder, or a pattern, of numbered TIFF files as one stack."""
+
+import fnmatch
+import hashlib
+import logging
+import zlib
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import lru_cache
+from pathlib import Path
+from time import monotonic
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tilepipe.errors import InputError, RequestError, first_line
+from tilepipe.formats.source import InPlaceSource, Source
+from tilepipe.formats.tiff import gdal
+from tilepipe.formats.tiff.file_order import natural_key, order_of
+from tilepipe.formats.tiff.mask_kinds import NearMask
+from tilepipe.formats.tiff.missing import Mask
+from tilepipe.formats.tiff.picks import Pick, stamp_of
+from tilepipe.formats.tiff.source import TiffSource, open_tiff
+from tilepipe.geometry.regions import Region, format_shape
+
+_SUFFIXES = (".tif", ".tiff", ".btf", ".tf8")
+_QUIET_SECONDS = 2
+
+
+@dataclass(frozen=True, kw_only=True)
+class StackSource(InPlaceSource):
+    folder: Path
+    packed_names: bytes  # every task carries them
+    first: Pick
+    masks: tuple[Mask | None, ...]  # each kind that occurs, as if it were the first file's
+    packed_masks: bytes  # the number of each file's kind
+
+    def read_into(self, region: Region, out: NDArray[Any]) -> None:
+        within = Region(region.start[1:], region.stop[1:])
+        for name, plane in zip(_unpacked(self.packed_names)[region.slices[0]], out, strict=True):
+            try:
+                reader = replace(self.first, path=self.folder / name, stamp=None).reader()
+            except OSError as error:
+                raise InputError(f"cannot read {self.folder / name}: {first_line(error)}") from error
+            if reader.shape != self.shape[1:]:
+                raise InputError(f"{self.folder / name} has changed since it was opened; start again once it is whole")
+            reader.read_into(within, plane)
+
+    def read_mask(self, region: Region, pixels: NDArray[Any]) -> NDArray[np.bool_]:
+        within, is_hidden = Region(region.start[1:], region.stop[1:]), np.zeros(region.shape, bool)
+        for (path, mask), plane, out in zip(self._planes(region.slices[0]), pixels, is_hidden, strict=True):
+            try:
+                if mask is not None and (own := mask.read(within, plane)).any():
+                    out[...] = own
+            except OSError as error:
+                raise InputError(f"cannot read the mask of {path}: {first_line(error)}") from error
+        return is_hidden
+
+    def _planes(self, which: slice = slice(None)) -> Iterator[tuple[Path, Mask | None]]:
+        for name, kind in zip(_unpacked(self.packed_names)[which], _unpacked(self.packed_masks)[which], strict=True):
+            path, mask = self.folder / name, self.masks[int(kind)]
+            yield path, mask and mask.of_file(path)
+
+    def pixel_files(self) -> list[Path]:
+        files = (each for path, mask in self._planes() for each in (path, *(mask.files if mask else ())))
+        return list(dict.fromkeys(files))
+
+    def sidecar_content(self) -> bytes:
+        contents = (gdal.described_beside(self.folder / name) for name in _unpacked(self.packed_names))
+        return b"".join(b"%d:" % place + hashlib.sha256(each).digest() for place, each in enumerate(contents) if each)
+
+    def fingerprint(self) -> str:
+        # Listed anew, so that a plane that arrives during a run is noticed.
+        stamps = [(path.name, *stamp_of(path)) for path in sorted(tiff_files(self.path))]
+        return hashlib.sha256(repr(stamps).encode()).hexdigest()
+
+
+def open_stack(path: Path, series: int | None, level: int) -> Source:
+    paths = sorted(tiff_files(path), key=lambda each: natural_key(each.name))
+    if not paths:
+        raise InputError(f"{path} does not exist, and as a pattern matches no TIFF file; check the path")
+    first, folder = open_tiff(paths[0], series, level), paths[0].parent
+    if len(paths) > 1 and set(map(str, paths)) <= set(first.files):
+        return first  # an OME-TIFF that is spread over them
+    order = order_of(path, [each.name for each in paths])
+    first = first if first.path.name == order.names[0] else open_tiff(folder / order.names[0], series, level)
+    masks: dict[Mask | None, int] = {}
+    kinds, unread, reading = [], None, 1 if order.is_plain else 2
+    for name in _with_progress(path, order.names):
+        other = first if name == order.names[0] else open_tiff(folder / name, series, level)
+        _check_alike(first, other)
+        kinds.append(masks.setdefault(other.mask and other.mask.of_file(first.path), len(masks)))
+        unread = unread or (other.unread_missing and f"{other.unread_missing} in {name}")
+        reading = max(reading, other.reading, 1 if isinstance(other.mask, NearMask | None) else 2)
+    notes = [f"taking the files from {order.names[0]} to {order.names[-1]} as a stack of {len(paths):,}"]
+    spacings = {axis + 1: spacing for axis, spacing in first.metadata.spacings.items()}
+    if order.gap is not None:
+        notes.append(f"{order.gap}; a plane may be missing")
+    if first.metadata.plane_step is not None and order.gap is None:
+        spacings[0] = first.metadata.plane_step
+    elif first.metadata.plane_step is not None:
+        notes.append("the planes' spacing would misplace those after the jump, so the output will not carry it")
+        reading = max(reading, 2)
+    described = first.description(
+        path=path,
+        shape=(len(paths), *first.shape),
+        axis_names=(None, *first.axis_names),
+        grain=(1, *first.grain),
+        storage=f"{len(paths):,} files, each {first.storage}",
+        levels=tuple((len(paths), *shape) for shape in first.levels),
+        has_mask=not all(isinstance(mask, NearMask | None) for mask in masks),
+        gap=order.gap,
+        unread_missing=unread,
+        reading=reading,
+        metadata=replace(first.metadata, spacings=spacings),
+        notes=(*notes, *first.notes),
+    )
+    return StackSource(
+        **described,
+        folder=folder,
+        packed_names=_packed(order.names),
+        first=first.pick,
+        masks=tuple(masks),
+        packed_masks=_packed(list(map(str, kinds))),
+    )
+
+
+def _with_progress(path: Path, names: list[str]) -> Iterator[str]:
+    last = monotonic()
+    for done, name in enumerate(names):
+        if monotonic() - last >= _QUIET_SECONDS:
+            logging.getLogger("tilepipe").info("opening %s: %s of %s files", path, f"{done:,}", f"{len(names):,}")
+            last = monotonic()
+        yield name
+
+
+def _packed(texts: list[str]) -> bytes:
+    return zlib.compress("/".join(texts).encode(errors="surrogateescape"))
+
+
+@lru_cache(maxsize=8)
+def _unpacked(names: bytes) -> list[str]:
+    return zlib.decompress(names).decode(errors="surrogateescape").split("/")
+
+
+def tiff_files(path: Path) -> list[Path]:
+    folder, pattern = (path, "*") if path.is_dir() else (path.parent, path.name)
+    found = (each for each in folder.iterdir() if each.suffix.lower() in _SUFFIXES and not each.name.startswith("."))
+    # The suffix may be in either case, whatever the pattern's.
+    spellings = (
+        (each, (each.name, each.stem + each.suffix.lower(), each.stem + each.suffix.upper())) for each in found
+    )
+    return [each for each, names in spellings if any(fnmatch.fnmatchcase(name, pattern) for name in names)]
+
+
+def _check_alike(first: TiffSource, other: TiffSource) -> None:
+    def kind(source: TiffSource) -> str:
+        nodata = "" if source.pick.nodata is None else f" with nodata {source.pick.nodata}"
+        nodata += " that a mask overrules" if nodata and source.nodata is None else ""
+        series = "" if source.pick.series == first.pick.series else " in another series"
+        return f"{format_shape(source.shape)} {source.dtype}{nodata}{series}"
+
+    if kind(other) != kind(first):
+        raise InputError(
+            f"{other.path} is {kind(other)}, but {first.path.name} is {kind(first)}; the files of a stack must be alike"
+        )
+    own, wanted = ((each.metadata.georeference, each.metadata.scalings) for each in (other, first))
+    if own != wanted:
+        raise InputError(f"{other.path} and {first.path.name} differ in georeference or scale, so they are no stack")
+    if len({name for name in other.files if Path(name).suffix.lower() in _SUFFIXES}) > 1:
+        raise RequestError(f"{other.path} is part of an OME-TIFF of several files; give that file, not the folder")

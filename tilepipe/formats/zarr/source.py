@@ -1,0 +1,227 @@
+"""Zarr v2 and v3 input, in a folder or a zip file."""
+
+import hashlib
+import json
+import math
+import os
+import uuid
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tilepipe.errors import InputError, RequestError, TilepipeError, first_line
+from tilepipe.formats.layouts.layout import MASK_FOLDER
+from tilepipe.formats.metadata import RANGE_ATTRIBUTES
+from tilepipe.formats.result_metadata import keeps_levels, keeps_range
+from tilepipe.formats.source import Source, most_decoded_at_once
+from tilepipe.formats.zarr import conventions, gdal, ome
+from tilepipe.formats.zarr.archive import archive_of
+from tilepipe.formats.zarr.chunks import chunk_reader, is_misnamed, zarr_array
+from tilepipe.formats.zarr.geozarr import inherited
+from tilepipe.formats.zarr.image_choice import choose_levels, ome_image_of, store_root
+from tilepipe.formats.zarr.metadata import describe_array, first_release_steps, own_attribute
+from tilepipe.formats.zarr.missing import ValueMask, missing_pixels
+from tilepipe.formats.zarr.nodes import Node, is_node, open_node
+from tilepipe.geometry.axis_names import role_of
+from tilepipe.geometry.pixels import native_type
+from tilepipe.geometry.regions import Grid, Region, format_shape, round_up
+
+_MOST_SAMPLED_BYTES = 2**26
+
+
+@dataclass(frozen=True, kw_only=True)
+class ZarrSource(Source):
+    holds_all_blocks: bool = True
+    array_path: Path
+    opening: str  # tells this opening from others of the path, whose store may have been replaced since
+    group: Path | None = None  # whose attributes describe it
+    helpers: tuple[Path, ...] = ()  # its coordinates and grid mapping
+    as_stated: bool = False  # its chunks are sought only where its metadata says
+    has_stored_mask: bool = False
+    value_mask: ValueMask | None = None
+    alpha_axis: int | None = None  # whose last band hides all where it is 0
+
+    def read(self, region: Region) -> NDArray[Any]:
+        chunks = Grid(self.shape, self.grain)
+        spans = zip(region.start, region.stop, self.padded_grain or self.grain, strict=True)
+        decoded = math.prod(round_up(stop, side) - start // side * side for start, stop, side in spans)
+        if decoded <= most_decoded_at_once(region.size):
+            return self._read_at_once(region)
+        # TensorStore would hold every chunk at once, for the little that is wanted of each.
+        pixels = np.empty(region.shape, self.dtype)
+        for index in chunks.touched_by(region):
+            part = chunks.region(index).intersect(region)
+            pixels[part.relative_to(region.start).slices] = self._read_at_once(part)
+        return pixels
+
+    @property
+    def parts(self) -> tuple[Path, ...]:
+        is_image = self.group is not None and bool(ome.pyramids_of(open_node(self.group)))
+        return self.path, *self.helpers, *([self.group] if self.group and is_image else [])
+
+    def read_mask(self, region: Region, pixels: NDArray[Any]) -> NDArray[np.bool_]:
+        is_hidden = self.value_mask.hides(pixels) if self.value_mask else np.zeros((), bool)
+        if self.has_stored_mask:
+            mask = replace(self, array_path=self.array_path / MASK_FOLDER, dtype=np.dtype(bool))
+            is_hidden = is_hidden | ~mask.read(region)
+        if (axis := self.alpha_axis) is not None:
+            if region.stop[axis] < self.shape[axis]:
+                start, stop = list(region.start), list(region.stop)
+                start[axis], stop[axis] = self.shape[axis] - 1, self.shape[axis]
+                pixels = self.read(Region(tuple(start), tuple(stop)))
+            is_hidden = is_hidden | (pixels.take([-1], axis) == 0)
+        return is_hidden
+
+    def pixel_files(self) -> list[Path]:
+        if archive := archive_of(self.array_path):
+            return [archive.path]
+        return [path for top in (self.array_path, *self.helpers) for path in _files_under(top)]
+
+    def sidecar_content(self) -> bytes:
+        node = open_node(self.array_path)
+        return json.dumps(inherited(node)[1:], sort_keys=True).encode() + gdal.sidecar_content(node)
+
+    def fingerprint(self) -> str:
+        digest = hashlib.sha256()
+        if archive := archive_of(self.array_path):
+            status, checksums = archive.path.stat(), [member.CRC for member in archive.members.values()]
+            digest.update(repr((status.st_size, status.st_mtime_ns, checksums)).encode())
+            return digest.hexdigest()
+        for top in self.array_path, *self.helpers:
+            for path in _files_under(top):
+                status = path.stat()
+                content = path.read_bytes() if path.name in ("zarr.json", ".zarray", ".zattrs") else b""
+                digest.update(repr((str(path.relative_to(top)), status.st_size, status.st_mtime_ns, content)).encode())
+        for path in [self.group / "zarr.json", self.group / ".zattrs"] if self.group else []:
+            attributes = json.loads(path.read_bytes()) if path.is_file() else {}
+            # Not the rest: consolidating a group's metadata changes no image.
+            digest.update(json.dumps(attributes.get("attributes", attributes), sort_keys=True).encode())
+        return digest.hexdigest()
+
+    def _read_at_once(self, region: Region) -> NDArray[Any]:
+        try:
+            pixels = _reader(self.array_path, self.opening, self.as_stated)(region.slices)
+        except (MemoryError, TilepipeError):
+            raise
+        except Exception as error:
+            raise InputError(f"cannot read {self.array_path}, which may be damaged: {first_line(error)}") from error
+        return np.asarray(pixels, self.dtype)
+
+
+def open_zarr(path: Path, series: int | None, level: int, array_name: str | None) -> ZarrSource:
+    try:
+        root = store_root(path)
+        levels = choose_levels(root, series, array_name)
+        if not 0 <= level < len(levels):
+            raise RequestError(f"{path} has no level {level}; use --level 0 to {len(levels) - 1}")
+        if not is_node(levels[level]):
+            raise InputError(f"{path} lists the array {levels[level]}, which is missing; copy the store again")
+        source = _open_image(open_node(levels[level]), "/".join(levels[level].relative_to(root).parts))
+        return replace(source, path=path, levels=tuple(open_node(each).shape for each in levels if is_node(each)))
+    except TilepipeError:
+        raise
+    except Exception as error:
+        raise InputError(f"the Zarr metadata in {path} cannot be read: {first_line(error)}") from error
+
+
+def open_array(folder: Path) -> ZarrSource:
+    """Just its pixels, as any program finds them, whatever its attributes and its group say."""
+    try:
+        return replace(_plain_source(folder, zarr_array(open_node(folder), as_stated=True)), as_stated=True)
+    except Exception as error:
+        raise InputError(f"the Zarr metadata in {folder} cannot be read: {first_line(error)}") from error
+
+
+def _plain_source(folder: Path, array: Any) -> ZarrSource:
+    return ZarrSource(
+        path=folder,
+        shape=tuple(array.shape),
+        dtype=native_type(array.dtype, str(folder)),
+        axis_names=(None,) * array.ndim,
+        grain=tuple(map(min, array.chunks, array.shape)),
+        padded_grain=tuple(array.chunks),
+        storage="",
+        nodata=None,
+        choice={},
+        levels=(),
+        array_path=folder,
+        opening=uuid.uuid4().hex,
+    )
+
+
+def _open_image(node: Node, name: str) -> ZarrSource:
+    folder, array, image = node.folder, zarr_array(node), ome_image_of(node.folder)
+    names, metadata, notes, reading = describe_array(node, image)
+    helpers = [each.path for each in metadata.coordinates]
+    if mapping := node.sibling(conventions.mapping_name(node)):
+        helpers.append(mapping.folder)
+    kind = f"Zarr v{node.zarr_format}{name and f' array {name}'}{' in a zip file' * bool(archive_of(folder))}"
+    shards = f" in shards of {format_shape(array.shards)}" if array.shards else ""
+    source = replace(
+        _plain_source(folder, array),
+        dtype=conventions.pixel_type(node, array.dtype),
+        axis_names=names,
+        storage=f"{kind}, chunks of {format_shape(array.chunks)}{shards}",
+        choice={"array": name},
+        reading=2 if is_misnamed(node) else reading,
+        metadata=metadata,
+        notes=tuple(notes),
+        group=image[0].folder if image else folder.parent if node.group and metadata.georeference else None,
+        helpers=tuple(helpers),
+    )
+    return _with_missing(source, node, array, is_ome=image is not None)
+
+
+def _with_missing(source: ZarrSource, node: Node, array: Any, *, is_ome: bool) -> ZarrSource:
+    metadata, steps = source.metadata, first_release_steps(node)
+    is_stale = keeps_levels(steps) and not keeps_range(steps)
+    missing = missing_pixels(node, array, lambda: _middle_chunk(source), is_ome=is_ome, has_range=not is_stale)
+    attributes = {key: value for key, value in metadata.attributes.items() if key not in RANGE_ATTRIBUTES}
+    is_masked = bool(own_attribute(node).get("mask"))
+    has_stored_mask = is_masked and is_node(node.folder / MASK_FOLDER)
+    alpha_axis = None if is_masked or missing.nodata is not None else _alpha_axis(source)
+    return replace(
+        source,
+        nodata=missing.nodata,
+        has_mask=has_stored_mask or bool(missing.mask) or alpha_axis is not None,
+        unread_missing="a mask whose folder is gone" if is_masked and not has_stored_mask else missing.unread,
+        reading=max(source.reading, missing.reading, 1 + (alpha_axis is not None)),
+        metadata=replace(metadata, attributes={**attributes, **missing.range_attributes}),
+        has_stored_mask=has_stored_mask,
+        value_mask=missing.mask,
+        alpha_axis=alpha_axis,
+    )
+
+
+def _alpha_axis(source: Source) -> int | None:
+    """As in GDAL, it is the last of two or four bands, of 8 or 16 bits."""
+    count = {"rgba": 4, "gray-alpha": 2}.get(source.metadata.colors or "")
+    axes = [axis for axis, name in enumerate(source.axis_names) if name and role_of(name) == "c"]
+    return axes[-1] if axes and source.shape[axes[-1]] == count and source.dtype in (np.uint8, np.uint16) else None
+
+
+def _middle_chunk(source: Source) -> NDArray[Any]:
+    """No pixels, if it is large."""
+    if 0 in source.shape or source.decoded_grain_bytes > _MOST_SAMPLED_BYTES:
+        return np.empty(0, source.dtype)
+    chunks = Grid(source.shape, source.grain)
+    return source.read(chunks.region(tuple(count // 2 for count in chunks.counts)))
+
+
+def _files_under(top: Path) -> list[Path]:
+    found = []
+    for folder, folders, names in os.walk(top, followlinks=True):
+        folders.sort()
+        # GDAL leaves its statistics in any store that it looks at.
+        found += [Path(folder, name) for name in sorted(names) if not name.endswith(".aux.xml")]
+    return found
+
+
+@lru_cache(maxsize=8)
+def _reader(folder: Path, opening: str, as_stated: bool) -> Callable[[tuple[slice, ...]], Any]:
+    return chunk_reader(open_node(folder), as_stated=as_stated)

@@ -1,0 +1,40 @@
+"""An image with its axes named, and the record of the job that made it, if one did."""
+
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from tilepipe.checkpoint.record import finished_record, is_whole, refuse_newer
+from tilepipe.errors import InputError
+from tilepipe.formats.inputs import open_source
+from tilepipe.formats.metadata import Metadata
+from tilepipe.formats.result_metadata import named
+from tilepipe.formats.source import Source
+from tilepipe.geometry.axis_names import Names, name_axes, role_of
+
+
+class Opened(NamedTuple):
+    source: Source
+    names: Names
+    metadata: Metadata
+    notes: tuple[str, ...]
+
+    def axis_of(self, role: str) -> int:
+        return list(map(role_of, self.names)).index(role)
+
+
+def open_named(path: Path, axes: str | None, choice: dict[str, Any], names: Names | None = None) -> Opened:
+    """`choice` picks the image. `names`, if given, are final."""
+    source, guesses = open_source(path, **choice), tuple[str, ...]()
+    if names is None:
+        names, guesses = name_axes(source.shape, source.axis_names, axes)
+    if len(names) != len(source.shape):
+        raise InputError(f"{path} has {len(source.shape)} axes, not {len(names)}")
+    metadata, contradicted = named(source.metadata, source.shape, source.axis_names, names)
+    return Opened(source, names, metadata, (*source.notes, *guesses, *contradicted))
+
+
+def record_of(path: Path) -> dict[str, Any] | None:
+    """None too for a record that is damaged."""
+    record = (finished_record(path) if path.is_dir() else None) or {}
+    refuse_newer(record, path)
+    return record if is_whole(record) else None

@@ -1,0 +1,133 @@
+"""The steps of a file-to-file job, from the mappings that users write."""
+
+import math
+import os
+from collections.abc import Hashable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from tilepipe.errors import RequestError
+from tilepipe.geometry.edges import CONSTANT_MODES, parse_mode
+from tilepipe.geometry.pixels import as_number, parse_type, require_pixel
+from tilepipe.geometry.windows import make_window, whole_numbers
+from tilepipe.ops.arguments import read_npy
+from tilepipe.ops.catalogue import PARAMETERS, check_name, define, is_rank_filter, parameter_of
+from tilepipe.ops.chain import Step, pixels_after
+from tilepipe.ops.conversion import rank_steps
+from tilepipe.ops.formula import Neighbourhood, PixelSizes, WindowOptions, make_program_filter
+from tilepipe.ops.missing import MissingPolicy
+from tilepipe.ops.program import ProgramFilter
+from tilepipe.ops.rank import check_even
+
+StepSpec = Mapping[str, Any]
+
+_DEFAULTS: dict[str, Any] = {
+    "size": None,
+    "footprint": "box",
+    "origin": 0,
+    "anchor": "center",
+    "mode": "reflect",
+    "cval": 0,
+    "even": "upper",
+    "dtype": None,
+    "args": {},
+}
+STEP_KEYS = tuple(_DEFAULTS)
+
+
+def parse_steps(
+    specs: StepSpec | Sequence[StepSpec],
+    dtype: np.dtype[Any],
+    missing: MissingPolicy | None = None,
+    spacing: PixelSizes = (1.0, 1.0, 1.0),
+    known: dict[Hashable, list[Step]] | None = None,
+) -> tuple[Step, ...]:
+    """`dtype` and `missing` describe the pixels that the first step gets, and `spacing` their size in z, y and x.
+
+    The defaults serve to check steps that have no image yet. `known` keeps what was parsed of these `specs`.
+    """
+    listed = [specs] if isinstance(specs, Mapping) else specs
+    if not isinstance(listed, Sequence) or not listed or not all(isinstance(spec, Mapping) for spec in listed):
+        raise RequestError(f"steps {specs!r} must be a list of mappings, like [{{'filter': 'median', 'size': 15}}]")
+    steps: list[Step] = []
+    known = {} if known is None else known
+    for number, spec in enumerate(listed):
+        pixels = pixels_after(steps, dtype, missing or MissingPolicy())
+        key = number, repr(pixels)  # NaN equals nothing
+        parsed = known.get(key) or known.get((key, spacing)) or _parse_step(spec, *pixels, spacing)
+        takes_spacing = isinstance(parsed[0], ProgramFilter) and parsed[0].takes_spacing
+        known[(key, spacing) if takes_spacing else key] = parsed
+        steps += parsed
+    if len({step.mode == "wrap" for step in steps}) > 1:
+        raise RequestError("mode 'wrap' must apply to every step of a chain or to none")
+    return tuple(steps)
+
+
+def _parse_step(spec: StepSpec, dtype: np.dtype[Any], missing: MissingPolicy, spacing: PixelSizes) -> list[Step]:
+    given = {**_DEFAULTS, **spec}
+    function, arguments = given.get("filter"), _arguments(given)
+    wanted = None if given["dtype"] is None else parse_type("dtype", given["dtype"])
+    size, origin = (_lone_or_several(key, given[key]) for key in ("size", "origin"))
+    options = WindowOptions(size, load_footprint(given["footprint"]), origin, given["anchor"])
+    edges = {"mode": given["mode"], "cval": _cval(given["cval"], given["mode"], wanted, missing)}
+    if not is_rank_filter(function):
+        definition = define(function, arguments)
+        check_even(given["even"], definition.name)
+        ndim, axes = _axes(options, definition.ndim)
+        around = Neighbourhood(definition.window(ndim, options), axes, dtype, missing, spacing[-ndim:])
+        return [make_program_filter(definition, around, **edges, dtype=wanted)]
+
+    name, (ndim, axes) = str(function), _axes(options)
+    around = Neighbourhood(make_window(ndim, *options), axes, dtype, missing)
+    return rank_steps(name, parameter_of(name, arguments), around, **edges, even=given["even"], dtype=wanted)
+
+
+def _cval(given: object, mode: object, wanted: np.dtype[Any] | None, missing: MissingPolicy) -> object:
+    """Under a mask, the wider type that the pixels are held in must not show."""
+    if missing.masked_type is None or parse_mode(mode) not in CONSTANT_MODES:
+        return given
+    if math.isnan(cval := as_number("cval", given)):
+        return missing.nodata
+    require_pixel("cval", cval, wanted if mode == "interior" and wanted is not None else missing.masked_type)
+    return cval
+
+
+def _arguments(given: StepSpec) -> dict[str, Any]:
+    """A built-in filter's parameter may also stand beside its name."""
+    function, arguments = given.get("filter"), given["args"]
+    if not isinstance(arguments, Mapping) or not all(isinstance(key, str) for key in arguments):
+        raise RequestError(f"args {arguments!r} must be a mapping from names to values")
+    check_name(function)
+    own = PARAMETERS.get(function, ())[:1] if isinstance(function, str) else ()
+    known = [*own, *_DEFAULTS]
+    for key in given:
+        if key != "filter" and key not in known:
+            name = getattr(function, "__name__", function)
+            raise RequestError(f"the {name} filter takes no {key!r}; it takes: {', '.join(known)}")
+        if key in own and key in arguments:
+            raise RequestError(f"{key} is given twice")
+    return {**arguments, **{key: given[key] for key in own if key in given}}
+
+
+def _axes(options: WindowOptions, implied: int | None = None) -> tuple[int, tuple[int | None, ...]]:
+    """How many axes the window has, and which of them are z, y and x."""
+    ndim = implied
+    if ndim is None:
+        ndim = np.ndim(options.footprint) or (len(options.size) if isinstance(options.size, tuple) else 2)
+    if ndim not in (2, 3):
+        raise RequestError(f"the window has {ndim} axes; it must have two (y, x) or three (z, y, x)")
+    return ndim, (None, 0, 1, 2)[ndim - 2 : ndim + 1]
+
+
+def _lone_or_several(name: str, value: object) -> int | tuple[int, ...] | None:
+    if value is None:
+        return None
+    numbers = whole_numbers(name, value)
+    return numbers[0] if len(numbers) == 1 else numbers
+
+
+def load_footprint(footprint: Any) -> Any:
+    if not isinstance(footprint, str | os.PathLike) or footprint in ("box", "disk"):
+        return footprint
+    return read_npy("footprint", footprint, "'box', 'disk' or ")

@@ -1,0 +1,213 @@
+"""Runs one recipe over many inputs on one set of workers, small files side by side.
+
+This thread opens and plans each file in turn, since tracing a user's function is not safe in two threads. Each job then
+runs in a thread of its own, which only waits: for its tiles, and for the disk.
+"""
+
+import collections
+import concurrent.futures
+import contextlib
+import logging
+import threading
+import time
+from collections.abc import Iterator, Sequence
+from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from tilepipe.errors import ClusterLostError, InputChangedError, InputError
+from tilepipe.ops.recipes import Recipe
+from tilepipe.pipeline.outputs import Pair
+from tilepipe.pipeline.quiescence import Settling
+from tilepipe.planner.job import Job, JobOptions, make_job
+from tilepipe.planner.memory import idle_bytes
+from tilepipe.planner.plan import Plan
+from tilepipe.runtime.attempt import Attempt, Progress
+from tilepipe.runtime.profile import Trace
+from tilepipe.runtime.reports import batch_report
+from tilepipe.runtime.run import check_kernels
+from tilepipe.runtime.spot_check import steps_to_check
+from tilepipe.runtime.workers import Workers
+
+# A small job spends much of its time on its metadata, so the threads need more of them than they can run at once.
+_TILES_A_THREAD = 3
+_MOST_JOBS = 128
+# The system may hand a signal to another thread, and then Python notices it only when this one wakes.
+_WAKE_SECONDS = 0.25
+_log = logging.getLogger("tilepipe")
+
+
+class Batch:
+    def __init__(
+        self,
+        pairs: Sequence[Pair],
+        recipe: Recipe,
+        options: JobOptions,
+        progress: Progress | None,
+        trace: Trace | None,
+        pipeline: Path,
+    ) -> None:
+        self._pipeline, self._started = pipeline, time.perf_counter()
+        self._recipe, self._options, self._pairs = recipe, options, pairs
+        self._tally = _Tally(len(pairs), progress)
+        self._attempts = [_FileAttempt(pair, self._tally, trace) for pair in pairs]
+        self._running: dict[Future[None], Plan] = {}
+        self._checked: list[Any] = []
+
+    def report(self) -> dict[str, Any]:
+        files = [attempt.report for attempt in self._attempts]
+        counts = collections.Counter(each["status"] for each in files)
+        status = next(
+            (each for each in ("stopped", "failed", "busy", "planned", "finished") if counts[each]), "up to date"
+        )
+        told = {"files": files, "counts": dict(counts), "seconds": time.perf_counter() - self._started}
+        return {**batch_report(self._pipeline), "status": status, **told}
+
+    def run(self, workers: Workers, settling: Settling, *, dry_run: bool) -> None:
+        with ThreadPoolExecutor(_MOST_JOBS, "tilepipe-job") as threads:
+            try:
+                for pair, attempt in zip(self._pairs, self._attempts, strict=True):
+                    work = None
+                    with attempt.contained():
+                        work = self._prepare(pair, attempt, workers, settling, dry_run)
+                    self._tally.opened(attempt, 0 if work is None else work[1].pixels)
+                    if work is None:
+                        attempt.tell()
+                        continue
+                    self._make_room(work[1])
+                    workers.start()
+                    attempt.report["status"] = "stopped"  # unless it gets further
+                    self._running[threads.submit(attempt.carry_out, *work, workers)] = work[1]
+                while self._running:
+                    self._wait()
+            except BaseException as error:
+                workers.stop_jobs()
+                # Now, since a slow tile may outlast the process.
+                vars(error)["report"] = self.report()
+                raise
+
+    def _prepare(
+        self, pair: Pair, attempt: "_FileAttempt", workers: Workers, settling: Settling, dry_run: bool
+    ) -> tuple[Job, Plan] | None:
+        settling.check(pair.input)
+        try:
+            job = make_job(pair.input, pair.output, self._recipe, self._options)
+        except InputError:
+            settling.check(pair.input)  # its writer may have gone on since
+            raise
+        if others := [part for part in job.source.parts if not part.is_relative_to(pair.input.resolve())]:
+            settling.check(pair.input, *others)
+        plan = workers.sized_for(job.pixels, partial(attempt.prepare, job, dry_run=dry_run, jobs=len(self._pairs)))
+        if attempt.report["status"] == "planned":
+            workers.settle()  # as a real run would, by starting them
+        if plan is None:
+            return None
+        if steps_to_check(plan.steps) and not any(plan.steps is steps for steps in self._checked):
+            with workers.executor() as executor:
+                check_kernels(plan, executor)
+            self._checked.append(plan.steps)
+        return job, plan
+
+    def _make_room(self, plan: Plan) -> None:
+        resources, idle = plan.resources, idle_bytes(plan.resources)
+        while self._running:
+            others = self._running.values()
+            memory = idle + sum(each.memory.host - idle for each in (plan, *others))
+            # One large job alone never keeps the next from being made ready.
+            tiles = sum(min(each.schedule.tiles_in_flight, 2 * resources.threads) for each in others)
+            if memory <= resources.memory_limit and tiles < min(_MOST_JOBS, _TILES_A_THREAD * resources.threads):
+                return
+            self._wait()
+
+    def _wait(self) -> None:
+        for future in concurrent.futures.wait(self._running, _WAKE_SECONDS, concurrent.futures.FIRST_COMPLETED).done:
+            del self._running[future]
+            future.result()
+
+
+class _Tally:
+    """What all the files have done and said so far."""
+
+    def __init__(self, files: int, progress: Progress | None) -> None:
+        self._files, self._progress, self._lock = files, progress, threading.Lock()
+        self._done: dict[Attempt, int] = {}
+        self._pixels = self._pixels_done = self._told = 0
+        self._said: set[str] = set()
+
+    def opened(self, attempt: Attempt, pixels: int) -> None:
+        with self._lock:
+            self._done[attempt], self._pixels = 0, self._pixels + pixels
+
+    def advance(self, attempt: Attempt, done: int) -> None:
+        """The files that are not open yet are taken to be like those that are."""
+        with self._lock:
+            self._pixels_done += done - self._done[attempt]
+            self._done[attempt] = done
+            if self._progress is not None:
+                self._progress(self._pixels_done, self._pixels * self._files // len(self._done))
+
+    def is_new(self, message: str) -> bool:
+        with self._lock:
+            is_new = message not in self._said
+            self._said.add(message)
+            return is_new
+
+    def place(self) -> str:
+        with self._lock:
+            self._told += 1
+            return f"[{self._told}/{self._files}]"
+
+
+class _FileAttempt(Attempt):
+    def __init__(self, pair: Pair, tally: _Tally, trace: Trace | None) -> None:
+        super().__init__(*pair, trace=trace)
+        self._name, self._tally = pair.input.name, tally
+
+    @contextlib.contextmanager
+    def contained(self) -> Iterator[None]:
+        """No file's error reaches the others."""
+        try:
+            with self.recorded():
+                yield
+        except InputChangedError:
+            self.report["status"] = "deferred"
+        except CancelledError:
+            self.report.update(status="stopped", error="the run was stopped")
+        except ClusterLostError:
+            raise
+        except Exception:
+            _log.debug("%s failed", self._name, exc_info=True)
+
+    def carry_out(self, job: Job, plan: Plan, workers: Workers) -> None:
+        with self.contained():
+            self.run(job, plan, workers, checks_kernels=False)
+        self.tell()
+
+    def tell(self) -> None:
+        report, place = self.report, self._tally.place()
+        if report["status"] == "finished":
+            _log.info("%s wrote %s", place, report["output"])
+        elif report["status"] == "deferred":
+            _log.warning("%s left for the next run: %s", place, report["error"])
+        elif report["status"] in ("failed", "busy"):
+            _log.error(
+                "%s %s %s: %s",
+                place,
+                self._name,
+                "failed" if report["status"] == "failed" else "is skipped",
+                report["error"],
+            )
+
+    def started(self, plan: Plan) -> None:
+        resources = plan.resources
+        if self._tally.is_new(""):
+            _log.info("back end: %s (%s); %s", resources.backend, resources.reason, resources)
+        for note in filter(self._tally.is_new, plan.notes):
+            _log.warning("note, first for %s: %s", self._name, note)
+
+    def note(self, message: str) -> None:
+        _log.info("%s: %s", self._name, message)
+
+    def advanced(self, done: int, total: int) -> None:
+        self._tally.advance(self, done)

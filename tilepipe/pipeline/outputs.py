@@ -1,0 +1,92 @@
+"""Gives each input its output, and refuses a batch in which they would get in each other's way."""
+
+import contextlib
+import os
+import re
+from collections.abc import Iterable
+from pathlib import Path
+from typing import NamedTuple
+
+from tilepipe.checkpoint.record import finished_record
+from tilepipe.checkpoint.run_folder import MARKER
+from tilepipe.errors import RequestError, suggestion
+from tilepipe.formats.inputs import is_zarr, local_path
+from tilepipe.formats.output import check_output_path
+from tilepipe.formats.tiff.stack import tiff_files
+from tilepipe.pipeline.patterns import Found
+from tilepipe.storage.atomic_files import read_json
+
+_FIELDS = ("stem", "name", "parent", "folders")
+_FIELD = re.compile(r"\{([^{}]*)\}")
+_SUFFIX = re.compile(r"(?<=.)(\.companion)?(\.ome)?\.(tf[28]|[a-z]{2,5})$", re.IGNORECASE)
+
+
+class Pair(NamedTuple):
+    input: Path
+    output: Path
+
+
+class Template:
+    def __init__(self, text: str) -> None:
+        local_path(text)  # refuses a URL
+        for field in _FIELD.findall(text):
+            if field not in _FIELDS:
+                known = ", ".join(f"{{{each}}}" for each in _FIELDS)
+                raise RequestError(f"the output has no field {{{field}}}; {suggestion(field, _FIELDS)}use {known}")
+        if re.search("[{}]", _FIELD.sub("", text)):
+            raise RequestError(f"the output {text!r} has a brace without its partner")
+        if text.lower().endswith((".tif", ".tiff", "{name}")):
+            raise RequestError(f"the output {text!r} is a Zarr store, not a TIFF; end its name in .zarr")
+        self._text = os.path.expanduser(text)  # noqa: PTH111  # Path's own raises on odd names
+
+    def output_of(self, found: Found, folder: Path) -> Path:
+        path = Path(os.path.normpath(found.path))
+        values = _SUFFIX.sub("", path.name), path.name, path.parent.name, str(found.between)
+        fields = dict(zip(_FIELDS, values, strict=True))
+        return local_path(folder / _FIELD.sub(lambda field: fields[field[1]], self._text))
+
+
+def pair_up(found: Iterable[Found], template: Template, folder: Path) -> list[Pair]:
+    """A pattern may also match what earlier runs have written. Those are left out, as is an input's second mention."""
+    pairs: dict[Pair, Found] = {}
+    for each in found:
+        pairs.setdefault(Pair(local_path(each.path), template.output_of(each, folder)), each)
+    outputs = {pair.output for pair in pairs if pair.output != pair.input}
+    folders = {parent for output in outputs for parent in output.parents}
+    for pair, each in list(pairs.items()):
+        with contextlib.suppress(OSError):
+            origin = _made_from(pair.input) if each.is_match else None
+            if origin is not None:
+                is_own = pair.input in outputs or template.output_of(each._replace(path=origin), folder) == pair.input
+            else:
+                is_own = each.is_match and pair.input in folders and _holds_no_image(pair.input)
+            if is_own:
+                del pairs[pair]
+    _refuse_clashes(list(pairs))
+    return [Pair(each.path, pair.output) for pair, each in pairs.items()]
+
+
+def _made_from(store: Path) -> Path | None:
+    made_from = (finished_record(store) or read_json(store / MARKER)).get("input")
+    return Path(made_from["path"]) if isinstance(made_from, dict) and isinstance(made_from.get("path"), str) else None
+
+
+def _holds_no_image(folder: Path) -> bool:
+    return folder.is_dir() and not is_zarr(folder) and not tiff_files(folder)
+
+
+def _refuse_clashes(pairs: list[Pair]) -> None:
+    writers: dict[Path, Path] = {}
+    for input, output in pairs:
+        check_output_path(output, input)
+        if writers.setdefault(output, input) != input:
+            raise RequestError(
+                f"{writers[output]} and {input} would both be written to {output}; "
+                "tell them apart in the output with {stem}, {name}, {parent} or {folders}"
+            )
+    inputs = {pair.input for pair in pairs}
+    for input, output in pairs:
+        for holder in (path for path in (input, *input.parents) if path in writers):
+            raise RequestError(f"the output of {writers[holder]} would take the place of the input {input}")
+        for holder in (path for path in output.parents if path in writers or path in inputs):
+            raise RequestError(f"the output {output} would lie inside {holder}, which is part of this batch too")

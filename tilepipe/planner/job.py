@@ -1,0 +1,214 @@
+"""What a job computes and how it is stored, which is its identity. Where and how fast is the plan's matter."""
+
+import contextlib
+import itertools
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from tilepipe.checkpoint.manifest import read_manifest
+from tilepipe.checkpoint.record import Record, describes, finished_record, is_whole, job_hash
+from tilepipe.errors import RequestError
+from tilepipe.formats import result_metadata
+from tilepipe.formats.identity import InputIdentity
+from tilepipe.formats.inputs import PathLike, local_path, open_source
+from tilepipe.formats.layouts.fill import needs_fill
+from tilepipe.formats.masks import with_missing_marked
+from tilepipe.formats.metadata import Metadata
+from tilepipe.formats.output import Output, check_output_path, records_at
+from tilepipe.formats.pixel_size import pixel_sizes
+from tilepipe.formats.source import Source
+from tilepipe.geometry.axis_names import Names, name_axes, role_of, window_axes
+from tilepipe.geometry.pixels import as_number
+from tilepipe.geometry.windows import whole_numbers
+from tilepipe.ops.chain import Step, halo_of, pixels_after
+from tilepipe.ops.missing import MissingPolicy
+from tilepipe.ops.recipes import Recipe, to_stored
+from tilepipe.planner.layout_choice import LayoutChoice, StorageOptions, choose_layout
+from tilepipe.planner.tiler import Tiler
+from tilepipe.storage.retries import retried
+
+# Those that a job's identity follows from.
+_DECIDING_OPTIONS = ("nodata", "holes", "axes", "series", "level", "array", *StorageOptions._fields)
+
+
+@dataclass(frozen=True)
+class JobOptions:
+    """As the user gave them."""
+
+    nodata: Any = "auto"
+    holes: Any = "keep"
+    axes: Any = None
+    series: Any = None
+    level: Any = 0
+    array: Any = None
+    layout: Any = "auto"
+    zarr_format: Any = None
+    codec: Any = None
+    chunk: Any = None
+    pyramid: Any = None
+    tile: Any = None
+    batch: Any = None
+    overwrite: bool = False
+    update: bool = False
+
+
+@dataclass(frozen=True)
+class Job:
+    source: Source
+    output: Output
+    steps: tuple[Step, ...]
+    missing: MissingPolicy
+    axis_names: Names  # the input's
+    choice: LayoutChoice
+    tiler: Tiler
+    metadata: Metadata  # the result's
+    options: JobOptions
+    recipe: dict[str, Any]  # as JSON
+    notes: tuple[str, ...]
+
+    @property
+    def pixels(self) -> int:
+        return math.prod(self.source.shape)
+
+
+class _Resolved(NamedTuple):
+    """What an earlier run made of the options that were left to it. None is for today's default."""
+
+    axes: Names | None = None
+    layout: str | None = None
+    zarr_format: int | None = None
+    codec: str | None = None
+    pyramid: bool | None = None
+    levels: int | None = None
+    seeks_fill: bool | None = None
+
+    @classmethod
+    def of(cls, record: Record) -> "_Resolved":
+        storage = record["storage"]
+        version, codec, levels = storage["zarr_format"], storage["codec"], storage["levels"]
+        return cls(tuple(record["axes"]), record["layout"], version, codec, levels > 1, levels, "fill" in storage)
+
+
+def make_job(input: PathLike, output: PathLike, recipe: Recipe, options: JobOptions) -> Job:
+    """Reads the input's header, and writes nothing. A job that the output holds keeps its hash and its defaults."""
+    identity, path = open_input(input, options), local_path(output)
+    for part in identity.source.parts:
+        check_output_path(path, part)
+    records = records_at(path, overwrite=options.overwrite)
+    is_named_ome = path.name.lower().endswith(".ome.zarr") and all(each.get("layout") == "ome" for each in records)
+    build = partial(_job, identity, path, recipe, options, is_named_ome)
+    job = build(_Resolved())
+    for record in records:
+        # What is finished and overwritten is made as it would be today.
+        is_kept = not options.overwrite or record != finished_record(path)
+        variants = itertools.chain([job], _variants(build, record, path, options) if is_kept else ())
+        same = identity.is_same(record["input"]) and next((each for each in variants if _is_of(record, each)), None)
+        if same:
+            return _with_hash(same, record["job"])
+    if any(record["job"] == job.output.job for record in records):
+        # Of an input that has the same fingerprint.
+        return _with_hash(job, job_hash(job.output.job, identity.to_json(), {}))
+    return job
+
+
+def recorded_job(identity: InputIdentity, path: Path, recipe: Recipe, options: JobOptions, record: Record) -> Job:
+    """The job of a finished output, with all as its record has it."""
+    if not identity.is_read_alike(record["input"]):
+        missing = record["missing"]
+        source = replace(identity.source, has_mask=identity.source.has_mask and "mask" in missing, unread_missing=None)
+        identity = InputIdentity(
+            replace(source, nodata=None if missing["nodata"] is None else as_number("nodata", missing["nodata"]))
+        )
+    job = _job(identity, path, recipe, options, False, _Resolved.of(record))
+    if not _is_of(record, job):
+        raise RequestError("the steps are not those that made it; a function, or what it reads, has changed since")
+    return _with_hash(job, record["job"])
+
+
+def open_input(input: PathLike, options: JobOptions) -> InputIdentity:
+    source = retried(partial(open_source, input, series=options.series, level=options.level, array=options.array))
+    return InputIdentity(source, is_picked=(options.series, options.level, options.array) != (None, 0, None))
+
+
+def _is_of(record: Record, job: Job) -> bool:
+    return describes(record, job.output.work)
+
+
+def _with_hash(job: Job, job_hash: str) -> Job:
+    return replace(job, output=replace(job.output, job=job_hash))
+
+
+def _variants(build: Callable[[_Resolved], Job], record: Record, path: Path, options: JobOptions) -> Iterator[Job]:
+    """The job under the defaults that an earlier run had, for the options that neither run was given."""
+    then = record.get("options")
+    if "tiles" not in record and (manifest := read_manifest(path, record)) is not None:
+        then = manifest.content.get("recipe", {}).get("options")
+    given = {
+        key: None
+        for key in ("axes", "layout", "zarr_format", "codec", "pyramid")
+        if any(each not in (None, "auto") for each in (getattr(options, key), (then or {}).get(key)))
+    }
+    # A marker of format 1 has only a hash to tell which they were.
+    tried = itertools.product(["array", "ome", "geo"], [2, 3], ["blosc-zstd"], [False, True], [None], [False])
+    for resolved in [_Resolved.of(record)] if is_whole(record) else (_Resolved(None, *each) for each in tried):
+        with contextlib.suppress(RequestError):
+            yield build(resolved._replace(**given, levels=None if "pyramid" in given else resolved.levels))
+
+
+def _job(
+    identity: InputIdentity, path: Path, recipe: Recipe, options: JobOptions, is_named_ome: bool, resolved: _Resolved
+) -> Job:
+    source, missing = with_missing_marked(identity.source, options.nodata, options.holes)
+    names, guesses = (resolved.axes, ()) if resolved.axes else name_axes(source.shape, source.axis_names, options.axes)
+    if len(names) != len(source.shape):
+        raise RequestError(f"{source.path} has {len(source.shape)} axes, not {len(names)}")
+    metadata, contradicted = result_metadata.named(source.metadata, source.shape, source.axis_names, names)
+    steps = recipe.steps(source.dtype, missing, pixel_sizes(metadata, source.shape, names))
+    asked = {"tile": options.tile, "chunk": options.chunk}
+    sizes = [whole_numbers(name, sides) for name, sides in asked.items() if sides is not None]
+    spatial, z_guess = window_axes(names, any(step.window.shape[0] > 1 for step in steps) or 3 in map(len, sizes))
+    if source.gap and spatial.spread(halo_of(steps), 0)[0] and not (options.axes or resolved.axes):
+        raise RequestError(
+            f"in {source.path} {source.gap}, so a window would join planes that are no neighbours; "
+            "add the missing ones, or name the axes with --axes to take the files as they are"
+        )
+    taken = {key: value for key, value in resolved._asdict().items() if value is not None}
+    storage = StorageOptions(*(taken.get(name, getattr(options, name)) for name in StorageOptions._fields))
+    choice = choose_layout(storage, metadata.domain, source.shape, names, is_named_ome=is_named_ome)
+    records = [step.to_json() for step in steps]
+    metadata, outdated = result_metadata.of_result(metadata, records, source.axis_names, choice.arrangement)
+    dtype, marked = pixels_after(steps, source.dtype, missing)
+    seeks_fill = taken.get(
+        "seeks_fill", needs_fill(choice, choice.arrangement.shape(source.shape), metadata, dtype, marked)
+    )
+    choice = replace(choice, level_count=taken.get("levels", choice.level_count), seeks_fill=seeks_fill)
+
+    # Viewers fetch one channel at one time.
+    apart = tuple(axis for axis, name in enumerate(names) if role_of(name) in ("t", "c") and choice.name != "array")
+    halo = spatial.spread(halo_of(steps), 0)
+    tiler = Tiler(source.shape, source.grain, halo, spatial, options.chunk, choice.arrangement.inner_axes, apart)
+    work = {
+        "steps": records,
+        "missing": missing.to_json(),
+        "axes": list(names),
+        "dtype": marked.true_type(dtype).name,
+        "layout": choice.name,
+        "storage": {
+            "axes": choice.arrangement.groups,
+            "zarr_format": choice.zarr_format,
+            "codec": str(choice.codec),
+            "levels": choice.level_count,
+            **({} if options.chunk is None else {"chunk": choice.arrangement.shape(tiler.chunk(source.shape))}),
+            **({"fill": "unused value"} if seeks_fill else {}),
+        },
+    }
+    given = {key: to_stored(getattr(options, key)) for key in _DECIDING_OPTIONS}
+    own_hash = job_hash(identity.fingerprint, source.choice, work)
+    output = Output(path, own_hash, identity, work, given, options.overwrite, options.update)
+    notes = *source.notes, *guesses, *z_guess, *choice.notes, *contradicted, *outdated
+    stored = {"steps": recipe.stored, "options": given}
+    return Job(source, output, steps, missing, names, choice, tiler, metadata, options, stored, notes)

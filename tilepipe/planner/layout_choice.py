@@ -1,0 +1,119 @@
+"""From the user's storage options and the input's kind to a layout."""
+
+import math
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tilepipe.errors import RequestError, require_choice
+from tilepipe.formats.arrangement import Arrangement, as_given, for_geo, for_ome
+from tilepipe.formats.layouts.layout import Layout
+from tilepipe.formats.layouts.stored_array import Codec, StoredArray, parse_codec
+from tilepipe.formats.metadata import GEOSPATIAL, MICROSCOPY
+from tilepipe.geometry.axis_names import Names, role_of
+from tilepipe.geometry.pixels import Number
+from tilepipe.geometry.regions import Grid, Shape, ceil_div, round_up
+from tilepipe.ops.missing import MissingPolicy
+
+LAYOUTS = ("auto", "array", "ome", "geo")
+DEFAULT_CODEC = "blosc-zstd"
+# Past this side an OME-Zarr image gets a pyramid unasked, and its last level is no longer than the other.
+_LARGE_SIDE, _LAST_SIDE = 2048, 256
+
+
+class StorageOptions(NamedTuple):
+    """As the user gave them."""
+
+    layout: object = "auto"
+    zarr_format: object = None
+    codec: object = None
+    chunk: object = None
+    pyramid: object = None
+
+
+@dataclass(frozen=True)
+class LayoutChoice:
+    """All that is settled before the tiles are."""
+
+    name: str
+    arrangement: Arrangement
+    zarr_format: int
+    codec: Codec
+    level_count: int
+    notes: tuple[str, ...]
+    seeks_fill: bool = False  # see fill.py
+
+    def layout(
+        self, tiles: Grid, chunk: Shape, dtype: np.dtype[Any], missing: MissingPolicy, is_categorical: bool
+    ) -> Layout:
+        """`tiles` and `chunk` are along the input's axes."""
+        arrangement, stored_type = self.arrangement, missing.true_type(dtype)
+        shape, cell, chunk = map(arrangement.shape, (tiles.shape, tiles.cell, chunk))
+        fill = self.fill_value(stored_type, missing.nodata if stored_type == dtype else None)
+        # GDAL reads shards only from 3.13.
+        is_sharded = self.zarr_format == 3 and self.name != "geo"
+        stored = partial(StoredArray, dtype=stored_type, axis_names=arrangement.names, fill=fill, codec=self.codec)
+        levels = []
+        for level in range(self.level_count):
+            levels.append(
+                stored(
+                    level_path(self.name, level),
+                    shape,
+                    cell,
+                    chunk,
+                    zarr_format=self.zarr_format,
+                    is_sharded=is_sharded,
+                )
+            )
+            is_halved = [role_of(name) in ("y", "x") for name in arrangement.names]
+            shape = tuple(ceil_div(length, 1 + halves) for length, halves in zip(shape, is_halved, strict=True))
+            chunk = tuple(map(min, chunk, shape))
+            cell = tuple(map(round_up, map(min, cell, shape), chunk))
+        return Layout(self.name, tiles, arrangement, tuple(levels), dtype, missing.nodata, is_categorical)
+
+    def fill_value(self, dtype: np.dtype[Any], nodata: Number | None) -> Number | None:
+        """GDAL takes it for nodata, and in v2 so does xarray. v3 must have one."""
+        if nodata is not None:
+            return nodata
+        if self.zarr_format == 2 and self.name != "ome":
+            return None
+        if self.name != "geo" or dtype.kind == "b":
+            return 0
+        return math.nan if dtype.kind == "f" else int(np.iinfo(dtype).max if dtype.kind == "u" else np.iinfo(dtype).min)
+
+
+def level_path(layout: str, level: int) -> str:
+    return {"array": "", "ome": str(level), "geo": f"{level}/data" if level else "data"}[layout]
+
+
+def choose_layout(
+    options: StorageOptions, domain: str | None, shape: Shape, names: Names, *, is_named_ome: bool = False
+) -> LayoutChoice:
+    name, pyramid = require_choice("layout", options.layout, LAYOUTS), options.pyramid
+    if pyramid not in (None, True, False):
+        raise RequestError(f"pyramid {pyramid!r} must be True, False or None")
+    name = "ome" if name == "auto" and is_named_ome else name
+    if name == "array" and pyramid:
+        raise RequestError("a bare array has no place for a pyramid; use --layout ome or geo with --pyramid")
+    is_asked = name != "auto" or pyramid
+    if name == "auto":
+        name = "geo" if domain == GEOSPATIAL else "ome" if domain == MICROSCOPY or pyramid else "array"
+    arrangement, notes = for_geo(names) if name == "geo" else as_given(names), list[str]()
+    if name == "ome":
+        try:
+            arrangement, notes = for_ome(names)
+        except RequestError:
+            if is_asked:
+                raise
+            name, notes = "array", [f"the axes {', '.join(names)} do not fit OME-Zarr, so the output is a bare array"]
+    version = options.zarr_format if options.zarr_format is not None else 2 if name == "geo" else 3
+    if str(version) not in ("2", "3"):
+        raise RequestError(f"Zarr format {version!r} is unknown; use 2 or 3")
+    side = max(length for length, own in zip(shape, names, strict=True) if role_of(own) in ("y", "x"))
+    count = 1
+    if pyramid or (pyramid is None and name == "ome" and side > _LARGE_SIDE):
+        count += max(side > 1, (ceil_div(side, _LAST_SIDE) - 1).bit_length())
+    codec = parse_codec(DEFAULT_CODEC if options.codec is None else options.codec)
+    return LayoutChoice(name, arrangement, int(str(version)), codec, count, tuple(notes))

@@ -1,0 +1,80 @@
+"""How much memory a job will take: on each machine, pinned, and on each GPU."""
+
+import math
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+from tilepipe.geometry.regions import Grid, Shape, ceil_div
+from tilepipe.planner.resources import Resources
+
+# Resident size with the libraries loaded and kernels compiled.
+_CLIENT_BYTES = {"cpu": 350 * 10**6, "cuda": 550 * 10**6}
+_WORKER_BYTES = {"cpu": 350 * 10**6, "cuda": 700 * 10**6}
+# A stream holds a step's source and result; and a third array for an even median, or between a program's kernels.
+_DEVICE_BLOCKS = 3
+DEVICE_SHARE = 0.8
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """How an image is cut up, and how much of it is under way at once."""
+
+    tiles: Grid
+    halo: Shape
+    batch: Shape  # in tiles
+    threads: int
+    workers: int = 1
+    is_throttled: bool = False  # there are more threads than these, and memory for no more tiles
+
+    @property
+    def tiles_in_flight(self) -> int:
+        """Enough that each worker is reading its next batch while every thread finishes a tile."""
+        batch = math.prod(self.batch)
+        # A single tile that waits holds no memory, and spares its thread the wait for the scheduler.
+        ahead = 0 if self.is_throttled else 3 * self.threads if batch == 1 else (self.workers + 1) * batch
+        return min(len(self.tiles), self.threads + ahead)
+
+    @property
+    def lone_tiles_together(self) -> int:
+        """A graph costs the scheduler as much as a tile does, so a third of the tiles that may wait share one."""
+        return max(1, (self.tiles_in_flight - self.threads) // 3)
+
+
+class Projection(NamedTuple):
+    """In bytes. `host` includes `pinned`."""
+
+    host: int
+    pinned: int
+    device: int
+
+
+def project(schedule: Schedule, resources: Resources, itemsize: int, fixed_bytes: int) -> Projection:
+    """`fixed_bytes` is what a thread needs on the host whatever the tile."""
+    tile = math.prod(schedule.tiles.cell) * itemsize
+    block = math.prod(side + 2 * halo for side, halo in zip(schedule.tiles.cell, schedule.halo, strict=True)) * itemsize
+    # A thread holds its joined block and a staged copy; the result, a reordered copy and its encoded form.
+    thread = 2 * block + 3 * tile + fixed_bytes
+    busy = min(schedule.threads, len(schedule.tiles))
+    # A block that has been read waits for its neighbours, unless it is a batch by itself.
+    waiting = schedule.tiles_in_flight * block if math.prod(schedule.batch) > 1 else 0
+    host = idle_bytes(resources) + ceil_div(busy * thread + waiting, resources.machines)
+    if resources.device is None:
+        return Projection(host, 0, 0)
+    streams = min(busy, ceil_div(resources.threads, resources.gpus))
+    return Projection(host, ceil_div(busy * block, resources.machines), streams * _DEVICE_BLOCKS * block)
+
+
+def idle_bytes(resources: Resources) -> int:
+    processes = max(1, resources.workers) * _WORKER_BYTES[resources.backend]
+    # A fork server has loaded about what the client has.
+    has_server = resources.scheduler is None and not resources.is_tight
+    clients = 1 + has_server if resources.workers else 0
+    return clients * _CLIENT_BYTES[resources.backend] + ceil_div(processes, resources.machines)
+
+
+def within_workers_limits(resources: Resources) -> Resources:
+    """`workers_room` stays only if it is what sets the limit."""
+    room, client = resources.workers_room, _CLIENT_BYTES[resources.backend]
+    if room is None or room + client >= resources.memory_limit:
+        return replace(resources, workers_room=None)
+    return replace(resources, memory_limit=room + client)

@@ -1,0 +1,197 @@
+"""A job's plan: every decision and every refusal, made before anything is written."""
+
+import math
+import shutil
+from dataclasses import dataclass
+from pathlib import Path
+
+from tilepipe.backends.choice import algorithm_for, check_runs_on
+from tilepipe.checkpoint.run_folder import Progress, TileGrid
+from tilepipe.errors import RequestError
+from tilepipe.formats import result_metadata
+from tilepipe.formats.layouts.documents import losses
+from tilepipe.formats.layouts.fill import Draft, Fill, with_fill
+from tilepipe.formats.layouts.layout import Layout
+from tilepipe.formats.layouts.levels import Level
+from tilepipe.formats.layouts.staged_copy import Staging
+from tilepipe.formats.output import nearest_folder
+from tilepipe.formats.source import Source
+from tilepipe.geometry.axes import WindowAxes
+from tilepipe.geometry.axis_names import Names
+from tilepipe.geometry.regions import format_bytes, format_shape
+from tilepipe.ops.chain import Step, pixels_after
+from tilepipe.ops.missing import MissingPolicy
+from tilepipe.planner.job import Job
+from tilepipe.planner.memory import Projection, Schedule
+from tilepipe.planner.memory_fit import fit_memory
+from tilepipe.planner.resources import Resources, positive
+from tilepipe.planner.staging import MOST_DECODES, decodes_of_a_block
+
+
+@dataclass(frozen=True)
+class Plan:
+    source: Source
+    output: Path
+    steps: tuple[Step, ...]
+    missing: MissingPolicy
+    axes: WindowAxes
+    axis_names: Names  # the input's
+    layout: Layout  # with a draft, its fill value and its type are still open
+    draft: Draft | None
+    grid: TileGrid
+    tiles_done: int  # by earlier runs
+    staging: Staging | None
+    schedule: Schedule
+    resources: Resources
+    algorithms: tuple[str, ...]
+    memory: Projection
+    notes: tuple[str, ...]
+
+    @property
+    def pixels(self) -> int:
+        return math.prod(self.source.shape)
+
+    @property
+    def tile_layout(self) -> Layout:
+        """Where the filtered tiles go."""
+        return self.layout if self.draft is None else self.draft.layout
+
+    @property
+    def levels(self) -> list[Level]:
+        """All that the journal tells of."""
+        staged = [] if self.staging is None else [self.staging.level]
+        return [*staged, *map(self.tile_layout.level, range(len(self.tile_layout.levels)))]
+
+    def __str__(self) -> str:
+        source, schedule, resources = self.source, self.schedule, self.resources
+        nodata = [] if self.missing.nodata is None or math.isnan(self.missing.nodata) else [str(self.missing.nodata)]
+        absent = " and ".join(["NaN"] * (source.dtype.kind == "f") + nodata)
+        absent = absent if self.missing.masked_type is None else "the masked pixels"
+        array, dtype = self.layout.levels[0], self.missing.true_type(source.dtype)
+        kind = {"array": "a bare array", "ome": f"OME-Zarr 0.{array.zarr_format + 2}", "geo": "a georeferenced group"}
+        stored = [
+            f"Zarr v{array.zarr_format}",
+            *["a shard a tile"] * array.is_sharded,
+            f"chunks of {format_shape(array.chunk)}",
+            str(array.codec) if array.codec.level else "uncompressed",
+        ]
+        levels = f", {len(self.layout.levels)} levels" * (len(self.layout.levels) > 1)
+        done = f"; {self.tiles_done:,} are done" * bool(self.tiles_done)
+        host, pinned, device = map(format_bytes, self.memory)
+        on_gpus = f", {pinned} of it pinned; {device} on each GPU" * (resources.device is not None)
+        rows = [
+            ("input", f"{source.path} ({source.storage})"),
+            ("image", f"{format_shape(source.shape)} ({', '.join(self.axis_names)}), {dtype}"),
+            *(("step", f"{step}; by {algorithm}") for step, algorithm in zip(self.steps, self.algorithms, strict=True)),
+            ("missing", f"{absent}; holes: {self.missing.holes}" if absent else "none"),
+            ("tiles", f"{len(schedule.tiles):,} of {format_shape(schedule.tiles.cell)}{done}"),
+            ("halo", format_shape(schedule.halo)),
+            ("batches", f"of {format_shape(schedule.batch)} tiles"),
+            ("back end", f"{resources.backend} ({resources.reason})"),
+            ("workers", str(resources)),
+            ("memory", f"up to {host} of {format_bytes(resources.memory_limit)} allowed{on_gpus}"),
+            ("output", f"{self.output} ({', '.join(stored)})"),
+            ("layout", f"{kind[self.layout.name]} ({', '.join(array.axis_names)}), {array.dtype}{levels}"),
+            ("disk", f"{format_bytes(_disk_bytes(self.layout, self.staging))} before compression"),
+            *(("note", note) for note in self.notes),
+        ]
+        return "\n".join(f"{label:<9} {text}" for label, text in rows)
+
+
+def make_plan(job: Job, resources: Resources, earlier: Progress | None = None, *, jobs: int = 1) -> Plan:
+    """Adopts the grid of an `earlier` run. `jobs` counts those that will share the workers."""
+    source, steps, options, tiler, output = job.source, job.steps, job.options, job.tiler, job.output.path
+    for step in steps:
+        check_runs_on(resources.backend, resources.reason, step)
+    # What each step is given, and then what the last one gives.
+    pixels = [pixels_after(steps[:done], source.dtype, job.missing) for done in range(len(steps) + 1)]
+    dtype, marked = pixels[-1]
+    free, batch = shutil.disk_usage(nearest_folder(output)).free, positive("batch", options.batch)
+    if earlier is None:
+        schedules = tiler.schedules(options.tile, batch, resources, jobs)
+        remedy = "use a smaller --tile or --batch, or another --chunk" if options.tile or options.chunk or batch else ""
+    else:
+        schedules = tiler.schedules_on(earlier.grid.tile, batch, resources)
+        remedy = f"delete {output}, which was begun in tiles of {format_shape(earlier.grid.tile)}"
+    schedule, staging, memory = fit_memory(
+        schedules,
+        source,
+        tiler,
+        [(step, pixels[done][0]) for done, step in enumerate(steps)],
+        dtype,
+        resources,
+        may_stage=job.pixels * (source.dtype.itemsize + dtype.itemsize) < free,
+        remedy=remedy,
+    )
+    grid = earlier.grid if earlier else TileGrid(schedule.tiles.cell, tiler.chunk(schedule.tiles.cell))
+    is_bool = marked.true_type(dtype).kind == "b"
+    is_categorical = is_bool or result_metadata.holds_classes(job.metadata, job.output.work["steps"])
+    layout = job.choice.layout(schedule.tiles, grid.chunk, dtype, marked, is_categorical)
+    draft = Draft.of(layout) if job.choice.seeks_fill else None
+    if draft is not None:
+        layout = with_fill(layout, Fill(None, draft.true_type.name, False))
+    tiles_done = earlier.tiles_done if earlier else 0
+    storage_notes = _check_storage(source, output, layout, draft, schedule, staging, free, tiles_done)
+    return Plan(
+        source=source,
+        output=output,
+        steps=steps,
+        missing=job.missing,
+        axes=tiler.axes,
+        axis_names=job.axis_names,
+        layout=layout,
+        draft=draft,
+        grid=grid,
+        tiles_done=tiles_done,
+        staging=staging,
+        schedule=schedule,
+        resources=resources,
+        algorithms=tuple(algorithm_for(step, *pixels[done], resources.device) for done, step in enumerate(steps)),
+        memory=memory,
+        notes=(*job.notes, *losses(layout, job.metadata), *storage_notes),
+    )
+
+
+def _disk_bytes(layout: Layout, staging: Staging | None) -> int:
+    size = sum(math.prod(array.shape) * (array.dtype.itemsize + layout.has_mask) for array in layout.levels)
+    return size + (0 if staging is None else math.prod(staging.array.shape) * staging.array.dtype.itemsize)
+
+
+def _check_storage(
+    source: Source,
+    output: Path,
+    layout: Layout,
+    draft: Draft | None,
+    schedule: Schedule,
+    staging: Staging | None,
+    free: int,
+    done: int,
+) -> list[str]:
+    """Refuses what cannot be stored, and gives notes on what may be slow or may not fit."""
+    array, notes = layout.levels[0], []
+    stored = _disk_bytes(layout, None) * done // len(schedule.tiles)
+    size = _disk_bytes(layout, staging) - stored
+    if draft is not None:
+        size += _disk_bytes(draft.layout, None)
+        notes.append(
+            f"GDAL hides the pixels that have the fill value, so that will be one which the result does not use; "
+            f"if it uses all, {array.dtype} is widened"
+        )
+    if math.prod(array.chunk) * array.dtype.itemsize >= 2**31:
+        raise RequestError(
+            f"chunks of {format_shape(array.chunk)} pass the codecs' limit of 2 GB; give a smaller --chunk"
+        )
+    if array.codec.name == "none" and (own := _disk_bytes(layout, None) - stored) > free:
+        raise RequestError(
+            f"{output} would take {format_bytes(own)} uncompressed, but {format_bytes(free)} is free; compress it"
+        )
+    if size > free:
+        notes.append(f"the output may not fit: {format_bytes(size)} before compression, {format_bytes(free)} free")
+    repeats, block = decodes_of_a_block(source, schedule), format_shape(source.grain)
+    if staging is not None:
+        notes.append(
+            f"the input's blocks of {block} would be decoded repeatedly, so it is first copied into small chunks"
+        )
+    elif repeats > MOST_DECODES:
+        notes.append(f"each block of {block} is decoded about {repeats:.0f} times, for want of disk space to stage it")
+    return notes

@@ -1,0 +1,155 @@
+"""Chooses tiles, batches and the chunks inside a shard."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from tilepipe.errors import RequestError
+from tilepipe.geometry.axes import WindowAxes
+from tilepipe.geometry.regions import Grid, Shape, ceil_div, round_up
+from tilepipe.geometry.windows import whole_numbers
+from tilepipe.planner.memory import Schedule
+from tilepipe.planner.resources import Resources
+
+# A GPU needs large tiles to outweigh the scheduling of each; on a CPU smaller ones keep a stop and the progress prompt.
+_TILE_PIXELS = {"cuda": 4096**2, "cpu": 2048**2}
+_LEAST_TILE_PIXELS = 512**2
+_TILES_PER_THREAD = 4
+_TILES_PER_BATCH = 16
+_CHUNK_PIXELS = 512**2
+# A tile that follows a larger block would leave the other threads idle.
+_MOST_GRAIN_PIXELS = 2**26
+
+
+@dataclass(frozen=True)
+class Tiler:
+    shape: Shape
+    grain: Shape
+    halo: Shape
+    axes: WindowAxes
+    asked_chunk: object = None
+    spanned: Shape = ()  # axes that no tile may cut
+    apart: Shape = ()  # axes along which a chunk is one pixel long
+
+    def schedules(self, tile: object, batch: int | None, resources: Resources, jobs: int) -> Iterator[Schedule]:
+        """Ways to run the job that keep to the user's `tile` and `batch`, from the fastest to the most frugal.
+
+        The threads have this many `jobs` to keep them busy.
+        """
+        least_tiles = ceil_div(_TILES_PER_THREAD * resources.threads, jobs)
+        for cell in (
+            [self._asked_tile(tile)] if tile is not None else self._default_tiles(resources.backend, least_tiles)
+        ):
+            yield from self._batched(Grid(self.shape, self._whole_chunks(cell)), batch, resources)
+
+    def schedules_on(self, cell: Shape, batch: int | None, resources: Resources) -> Iterator[Schedule]:
+        """Likewise for tiles that an earlier run has settled, perhaps on a larger machine."""
+        tiles, threads = Grid(self.shape, cell), resources.threads
+        yield from self._batched(tiles, batch, resources)
+        while threads := threads // 2:
+            yield Schedule(tiles, self.halo, self._batch(tiles, 1), threads, is_throttled=True)
+
+    def _batched(self, tiles: Grid, batch: int | None, resources: Resources) -> Iterator[Schedule]:
+        workers = max(1, resources.workers)
+        for side in [batch] if batch else [None, 2, 1]:
+            shape = self._batch(tiles, side)
+            # A batch stays on one worker, so there must be enough to go round.
+            if batch or side == 1 or workers == 1 or len(Grid(tiles.counts, shape)) >= 2 * workers:
+                yield Schedule(tiles, self.halo, shape, resources.threads, workers)
+
+    def chunk(self, cell: Shape) -> Shape:
+        """Near the size that viewers like, and dividing the tile, as Zarr's shards demand."""
+        if self.asked_chunk is not None:
+            return self._sides("chunk", self.asked_chunk, [1] * len(cell))
+        sides = [1] * len(cell)
+        room = _CHUNK_PIXELS
+        _, y, x = self.axes.zyx
+        assert y is not None and x is not None
+        sides[y] = _nearest_divisor(cell[y], math.isqrt(room))
+        # A flat tile, as strips make, gets wider chunks.
+        sides[x] = _nearest_divisor(cell[x], 2048 if sides[y] <= 128 else math.isqrt(room))
+        room //= sides[y] * sides[x]
+        for axis in reversed(range(len(cell))):
+            if axis in self.apart:
+                continue
+            if axis > max(y, x) and cell[axis] <= 4:
+                sides[axis] = cell[axis]  # the samples of a pixel stay together
+            elif axis not in (y, x):
+                sides[axis] = _nearest_divisor(cell[axis], max(1, room), least=1)
+                room //= sides[axis]
+        return tuple(sides)
+
+    def _asked_tile(self, tile: object) -> Shape:
+        cell, z = list(self.grain), self.axes.zyx[0]
+        if z is not None:
+            cell[z] = max(cell[z], 16, 4 * self.halo[z])
+        return self._sides("tile", tile, cell)
+
+    def _sides(self, name: str, asked: object, others: list[int]) -> Shape:
+        sides = whole_numbers(name, asked)
+        if not 1 <= len(sides) <= 3 or min(sides) < 1:
+            raise RequestError(f"{name} {','.join(map(str, sides))} must be one to three positive numbers, like 1024")
+        for axis, side in zip(reversed(self.axes.zyx), reversed(sides * 2 if len(sides) == 1 else sides), strict=False):
+            assert axis is not None
+            others[axis] = side
+        return tuple(others)
+
+    def _default_tiles(self, backend: str, least_tiles: int) -> Iterator[Shape]:
+        """Multiples of the input's own blocks, so that none is decoded twice; then of ever smaller parts of them."""
+        share = math.prod(self.shape) // least_tiles
+        pixels = max(_LEAST_TILE_PIXELS, min(_TILE_PIXELS[backend], share))
+        while pixels >= _LEAST_TILE_PIXELS and math.prod(self.grain) <= _MOST_GRAIN_PIXELS:
+            yield self._grown(self.grain, pixels)
+            pixels //= 2
+        part = list(self.grain)
+        while max(part) > 1:
+            part[part.index(max(part))] = ceil_div(max(part), 2)
+            if math.prod(self.grain) <= _MOST_GRAIN_PIXELS or math.prod(part) <= _TILE_PIXELS[backend]:
+                yield self._grown(tuple(part), _LEAST_TILE_PIXELS)
+
+    def _grown(self, grain: Shape, pixels: int) -> Shape:
+        cell = list(grain)
+        spatial = [*self.axes.order[-2:], *(axis for axis, halo in enumerate(self.halo) if halo)]
+        for axis in spatial:
+            least = max(32, 4 * self.halo[axis]) if axis in self.axes.order[-2:] else 2 * self.halo[axis]
+            while cell[axis] < min(self.shape[axis], least):
+                cell[axis] = min(2 * cell[axis], self.shape[axis])
+        while 2 * math.prod(cell) <= pixels:
+            short = [axis for axis in reversed(self.axes.order) if cell[axis] < self.shape[axis]]
+            if not short:
+                break
+            axis = min((axis for axis in short if axis in spatial), key=cell.__getitem__, default=short[0])
+            cell[axis] = min(2 * cell[axis], self.shape[axis])
+        return tuple(cell)
+
+    def _whole_chunks(self, cell: Shape) -> Shape:
+        """A tile that spans an axis may end past it, where that lets it be cut into chunks of a good size."""
+        cell = tuple(self.shape[axis] if axis in self.spanned else own for axis, own in enumerate(cell))
+        if self.asked_chunk is not None:
+            return tuple(map(round_up, map(min, cell, self.shape), self.chunk(cell)))
+        side = math.isqrt(_CHUNK_PIXELS)
+        spanning = [
+            round_up(length, ceil_div(length, side)) if axis in self.axes.zyx[1:] else length
+            for axis, length in enumerate(self.shape)
+        ]
+        return tuple(
+            whole if own >= length else own for own, length, whole in zip(cell, self.shape, spanning, strict=True)
+        )
+
+    def _batch(self, tiles: Grid, side: int | None) -> Shape:
+        # `map_overlap` takes a halo from the next block only, so a tile thinner than the halo reads its own.
+        shared = [
+            0 < halo <= cell and count > 1
+            for halo, cell, count in zip(self.halo, tiles.cell, tiles.counts, strict=True)
+        ]
+        side = side or {1: 8, 2: math.isqrt(_TILES_PER_BATCH)}.get(sum(shared), 3)
+        return tuple(
+            min(side, count) if is_shared else 1 for is_shared, count in zip(shared, tiles.counts, strict=True)
+        )
+
+
+def _nearest_divisor(length: int, wanted: int, least: int = 64) -> int:
+    """By ratio. A length with only tiny divisors stays whole."""
+    small = [divisor for divisor in range(1, math.isqrt(length) + 1) if length % divisor == 0]
+    divisors = [divisor for divisor in (*small, *(length // each for each in small)) if divisor >= min(least, length)]
+    return min(divisors, key=lambda divisor: max(divisor / wanted, wanted / divisor))

@@ -1,0 +1,87 @@
+"""One input's way to its output, and the report of it, whatever becomes of it."""
+
+import contextlib
+import logging
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+from tilepipe.errors import OutputBusyError, message_of
+from tilepipe.planner.job import Job
+from tilepipe.planner.plan import Plan, make_plan
+from tilepipe.planner.resources import Resources
+from tilepipe.runtime.profile import StageSums, Trace
+from tilepipe.runtime.reports import REPORT_VERSION as REPORT_VERSION
+from tilepipe.runtime.reports import job_report
+from tilepipe.runtime.run import Watcher, run_job
+from tilepipe.runtime.tasks import TileResult
+from tilepipe.runtime.workers import Workers
+
+_log = logging.getLogger("tilepipe")
+
+Progress = Callable[[int, int], None]
+
+
+class Attempt(Watcher):
+    def __init__(
+        self, input: object, output: object, progress: Progress | None = None, trace: Trace | None = None
+    ) -> None:
+        self._progress, self._trace, self._sums = progress, trace, StageSums()
+        self.report = job_report(input, output)
+
+    @contextlib.contextmanager
+    def recorded(self) -> Iterator[None]:
+        """Puts the time and any error into the report, and the report onto the error."""
+        started = time.perf_counter()
+        try:
+            yield
+        except BaseException as error:
+            status = "busy" if isinstance(error, OutputBusyError) else "failed"
+            self.report.update(status=status if isinstance(error, Exception) else "stopped", error=message_of(error))
+            vars(error)["report"] = self.report
+            raise
+        finally:
+            self.report["seconds"] += time.perf_counter() - started
+
+    def prepare(self, job: Job, resources: Resources, *, dry_run: bool, jobs: int = 1) -> Plan | None:
+        """Gives a plan if there is anything to run. Finding a job done needs no right to write."""
+        output, report = job.output, self.report
+        report.update(input=str(job.source.path), output=str(output.path), pixels=job.pixels, backend=resources.backend)
+        is_done = (not dry_run and output.has_leftovers() and output.settle()) or output.is_done(asks_lock=not dry_run)
+        if is_done:
+            report["status"] = "up to date"
+        if is_done and not dry_run:
+            output.drop_dead_lock()
+            return None
+        plan = make_plan(job, resources, None if is_done else output.progress(), jobs=jobs)
+        report.update(tiles=len(plan.schedule.tiles), plan=str(plan), notes=list(plan.notes))
+        if dry_run and not is_done:
+            report["status"] = "planned"
+        return None if dry_run else plan
+
+    def run(self, job: Job, plan: Plan, workers: Workers, *, checks_kernels: bool = True) -> None:
+        try:
+            has_run = run_job(job, plan, workers, self, checks_kernels=checks_kernels)
+        finally:
+            self.report.update(self._sums.summary(plan.schedule.threads))
+        self.report["status"] = "finished" if has_run else "up to date"
+
+    def started(self, plan: Plan) -> None:
+        for note in plan.notes:
+            _log.warning("note: %s", note)
+        _log.info("back end: %s (%s); %s", plan.resources.backend, plan.resources.reason, plan.resources)
+
+    def note(self, message: str) -> None:
+        _log.info("%s", message)
+
+    def counted(self, kept: int, computed: int) -> None:
+        self.report.update(tiles_kept=kept, tiles_computed=computed)
+
+    def timed(self, result: TileResult) -> None:
+        self._sums.add(result)
+        if self._trace is not None:
+            self._trace.add(result, Path(self.report["input"]))
+
+    def advanced(self, done: int, total: int) -> None:
+        if self._progress is not None:
+            self._progress(done, total)

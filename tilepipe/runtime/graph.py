@@ -1,0 +1,110 @@
+"""The Dask graph of one batch of tiles.
+
+Only the blocks on a batch's rim read a halo, from a source that extends itself past the image's edge. The others get
+theirs from their neighbours through `map_overlap`, so every block reaches the filter as its tile plus a whole halo:
+
+    read        |h  tile 0 | tile 1 | tile 2  h|
+    overlapped  |h  tile 0  h|
+                         |h  tile 1  h|
+                                  |h  tile 2  h|
+
+The last block is never thinner than the halo, however ragged the image, so Dask has no cause to move a block's edges.
+"""
+
+import contextlib
+import itertools
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from dask.task_spec import Alias, GraphNode, List, Task, TaskRef
+
+from tilepipe.geometry.regions import Grid, Region
+from tilepipe.planner.plan import Plan
+from tilepipe.runtime.dispatch import as_graphs
+from tilepipe.runtime.executors import Graph
+from tilepipe.runtime.tasks import BatchTasks, Pieces, Work
+
+
+def tile_graphs(plan: Plan, folder: Path, is_wanted: Callable[[int], bool]) -> Iterator[Graph]:
+    """They give a `TileResult` for each tile whose cell number is wanted.
+
+    A tile that is alone, or whose batch is wanted only in part, is one task that reads its own halo.
+    """
+    work = Work(plan, folder)
+    for is_lone, parts in itertools.groupby(_wanted_parts(plan, is_wanted), lambda part: part.size == 1):
+        if is_lone:
+            lone = (BatchTasks.of(work, part).lone_tile for part in parts)
+            yield from as_graphs("tile", lone, plan.schedule.lone_tiles_together)
+        else:
+            yield from (_batch_graph(BatchTasks.of(work, part), part) for part in parts)
+
+
+def _wanted_parts(plan: Plan, is_wanted: Callable[[int], bool]) -> Iterator[Region]:
+    """Whole batches and lone tiles, in the grid of tiles."""
+    for batch in Grid(plan.schedule.tiles.counts, plan.schedule.batch):
+        indices = itertools.product(*map(range, batch.start, batch.stop))
+        wanted = [index for index in indices if is_wanted(plan.layout.cell_number(index))]
+        yield from [batch] if len(wanted) == batch.size else (Region.at(index, [1] * len(index)) for index in wanted)
+
+
+def _batch_graph(tasks: BatchTasks, batch: Region) -> Graph:
+    import dask.array  # half a second, which single tiles on threads are spared
+
+    plan, edges = tasks.work.plan, tasks.edges
+    blocks = dask.array.map_blocks(
+        tasks.read,
+        name=f"read-{tasks.token}",
+        chunks=tuple(tuple(stop - start for start, stop in itertools.pairwise(axis)) for axis in edges),
+        meta=np.empty((0,) * len(edges), plan.source.dtype),
+    )
+    results = dask.array.map_overlap(
+        tasks.filter_and_write,
+        blocks,
+        depth=tuple(halo if count > 1 else 0 for halo, count in zip(plan.schedule.halo, batch.shape, strict=True)),
+        boundary="none",
+        trim=False,
+        allow_rechunk=False,
+        align_arrays=False,
+        name=f"filter-{tasks.token}",
+        chunks=(1,) * len(edges),
+        meta=np.empty((0,) * len(edges), object),
+    )
+    reads, tiles = ([(array.name, *index) for index in np.ndindex(batch.shape)] for array in (blocks, results))
+    return Graph(_fused(dict(results.dask), [*reads, *tiles]), tiles)
+
+
+def _fused(graph: Mapping[Any, Any], kept: list[Any]) -> dict[Any, GraphNode]:
+    """Each of the `kept` tasks takes in those between it and the others.
+
+    `map_overlap` slices and joins in ten tasks a tile, or 28 in three dimensions, and a cluster's scheduler spends
+    longer on each than a worker does. Dask's own fusion leaves them apart.
+    """
+    own = set(kept)
+
+    # Nested, since a subgraph as `Task.fuse` makes it is put in order anew on the worker.
+    def nested(key: Any) -> GraphNode:
+        node = _node(key, graph)
+        if isinstance(node, Alias) and node.target not in own:
+            return nested(node.target)
+        return node.substitute({each: nested(each) for each in node.dependencies - own})
+
+    return {key: nested(key) for key in kept}
+
+
+def _node(key: Any, graph: Mapping[Any, Any]) -> GraphNode:
+    """`map_overlap` writes its tasks as plain tuples."""
+
+    def argument(value: Any) -> Any:
+        with contextlib.suppress(TypeError):  # what has no hash is no key
+            return TaskRef(value) if value in graph else value
+        return List(*map(argument, value)) if isinstance(value, list) else value
+
+    if isinstance(task := graph[key], GraphNode):
+        return task
+    if not callable(task[0]):
+        return Alias(key, task)
+    # The filter joins the pieces itself, and then straight into pinned memory.
+    function = Pieces if getattr(task[0], "__name__", None) == "concatenate_shaped" else task[0]
+    return Task(key, function, *map(argument, task[1:]))

@@ -1,0 +1,54 @@
+"""Sorts out what an earlier run left: the cells that are still whole stay, and everything else goes."""
+
+import os
+from functools import partial
+from pathlib import Path
+
+from tilepipe.checkpoint.journal import JOURNAL, Journal
+from tilepipe.formats.layouts.levels import CellRecord, Level
+from tilepipe.planner.plan import Plan
+from tilepipe.runtime.dispatch import as_graphs, dispatch
+from tilepipe.runtime.executors import Executor
+
+
+def take_stock(plan: Plan, journal: Journal, executor: Executor) -> int:
+    """Gives the number of recorded cells that turn out to be damaged. Only those whose files have changed are read."""
+    levels, folder, damaged = {level.number: level for level in plan.levels}, journal.folder, 0
+    for number in journal.levels.keys() - levels.keys():
+        del journal.levels[number]
+    checks = []
+    for number, records in journal.levels.items():
+        level = levels[number]
+        for record in list(records.values()):
+            executor.check()
+            if record.number >= len(level.cells):
+                del records[record.number]
+            elif level.stamp(folder, level.cells.numbered(record.number)) != record.stamp:
+                checks.append(partial(level.check, folder, record))
+
+    def keep(verdict: tuple[CellRecord, bool]) -> None:
+        nonlocal damaged
+        record, is_whole = verdict
+        if is_whole:
+            journal.add(record)
+        else:
+            del journal.levels[record.level][record.number]
+            damaged += record.level >= 0
+
+    dispatch(executor, as_graphs("check", checks), plan.schedule.threads, plan.output, keep)
+    _remove_unrecorded(journal, list(levels.values()))
+    return damaged
+
+
+def _remove_unrecorded(journal: Journal, levels: list[Level]) -> None:
+    """TensorStore reads a shard at the image's edge before it writes it, and a torn one would fail every time."""
+    for parent, folders, names in os.walk(journal.folder, topdown=False):
+        prefix = Path(parent).relative_to(journal.folder).parts
+        for name in names:
+            key = "/".join((*prefix, name))
+            owners = ((level.number, array.cell_of(key)) for level in levels for array in level.arrays)
+            if key != JOURNAL and not any(cell in journal.levels[level] for level, cell in owners):
+                Path(parent, name).unlink(missing_ok=True)
+        for folder in (Path(parent, name) for name in folders):
+            if next(folder.iterdir(), None) is None:
+                folder.rmdir()

@@ -1,0 +1,73 @@
+"""The keys of reports, and which run a report's or a trace's file belongs to. Nothing slow may be imported here."""
+
+import contextlib
+import logging
+from pathlib import Path
+from typing import Any
+
+from tilepipe.errors import OutputBusyError
+from tilepipe.storage.locks import hold_lock
+
+REPORT_VERSION = 2
+
+Report = dict[str, Any]
+
+
+def job_report(input: object, output: object) -> Report:
+    """docs/pipelines.md lists the keys. What is not known stays None."""
+    return {
+        "format": REPORT_VERSION,
+        "status": "not started",
+        "input": str(input),
+        "output": str(output),
+        "backend": None,
+        "pixels": None,
+        "tiles": None,
+        "tiles_kept": 0,
+        "tiles_computed": 0,
+        "seconds": 0.0,
+        "startup_seconds": None,
+        "steady_seconds": None,
+        "stages": None,
+        "bottleneck": None,
+        "plan": None,
+        "notes": [],
+        "error": None,
+    }
+
+
+def batch_report(pipeline: object) -> Report:
+    told: Report = {"files": [], "counts": {}, "seconds": 0.0, "error": None}
+    return {"format": REPORT_VERSION, "status": None, "pipeline": str(pipeline), **told}
+
+
+def verification_report(output: object) -> Report:
+    """docs/resuming.md lists the keys."""
+    counts = {"tiles": 0, "windows": 0, "windows_undecided": 0, "unchecked": None}
+    told: Report = {"problems": [], "repaired": [], "summary": None, "seconds": 0.0, "error": None}
+    return {"format": REPORT_VERSION, "status": None, "output": str(output), **counts, **told}
+
+
+class Claim(contextlib.ExitStack):
+    """Overlapping runs of one command name the same file. It is the first one's, until that ends or is killed."""
+
+    def __init__(self, path: Path) -> None:
+        super().__init__()
+        self.path, self.is_held = path, False
+
+    def take(self) -> bool:
+        if not self.is_held:
+            self.path.parent.mkdir(parents=True, exist_ok=True)
+            # A file system without locks is worth a warning only for an output.
+            logger, lock = logging.getLogger("tilepipe"), self.path.with_name(f".{self.path.name}.lock")
+            with contextlib.ExitStack() as hush, contextlib.suppress(OutputBusyError):
+                logger.addFilter(is_other := lambda record: record.module != "locks")
+                hush.callback(logger.removeFilter, is_other)
+                self.enter_context(hold_lock(lock, self.path))
+                self.is_held = True
+        return self.is_held
+
+    def drop_earlier(self) -> None:
+        """Removes the file, if the run that wrote it has ended."""
+        if self.path.exists() and self.take():
+            self.path.unlink(missing_ok=True)

@@ -1,0 +1,189 @@
+"""Carries out a plan: from taking hold of the output, through whatever cells it still lacks, to its metadata."""
+
+import contextlib
+import shutil
+from abc import ABC, abstractmethod
+from collections import defaultdict
+from collections.abc import Callable, Container, Iterator, Mapping
+from functools import partial
+from pathlib import Path
+
+from tilepipe.checkpoint.journal import Journal
+from tilepipe.checkpoint.manifest import manifest_document
+from tilepipe.errors import InputChangedError, InputError, RunError, TilepipeError, first_line
+from tilepipe.formats.layouts.documents import describe_output
+from tilepipe.formats.layouts.fill import Fill, with_fill
+from tilepipe.formats.layouts.layout import Layout
+from tilepipe.formats.layouts.levels import STAGED_LEVEL, CellRecord, Level
+from tilepipe.geometry.regions import Region
+from tilepipe.planner.job import Job
+from tilepipe.planner.plan import Plan
+from tilepipe.runtime.dispatch import as_graphs, dispatch
+from tilepipe.runtime.executors import Executor, Graph
+from tilepipe.runtime.fill_search import find_fill
+from tilepipe.runtime.graph import tile_graphs
+from tilepipe.runtime.recovery import take_stock
+from tilepipe.runtime.spot_check import Sample, compare, steps_to_check, take_samples
+from tilepipe.runtime.tasks import TileResult
+from tilepipe.runtime.workers import Workers
+from tilepipe.storage.retries import retried
+
+# By level and number.
+Cells = Mapping[int, Mapping[int, CellRecord]]
+
+
+class Watcher(ABC):
+    """Is told how a run goes."""
+
+    @abstractmethod
+    def started(self, plan: Plan) -> None:
+        """The output is held."""
+
+    @abstractmethod
+    def note(self, message: str) -> None: ...
+
+    @abstractmethod
+    def counted(self, kept: int, computed: int) -> None:
+        """The tiles of earlier runs, and of this one so far."""
+
+    @abstractmethod
+    def timed(self, result: TileResult) -> None: ...
+
+    @abstractmethod
+    def advanced(self, done: int, total: int) -> None:
+        """In pixels. The first call tells what earlier runs have done."""
+
+
+def run_job(job: Job, plan: Plan, workers: Workers, watcher: Watcher, *, checks_kernels: bool = True) -> bool:
+    """False if another run has done the job in the meantime."""
+    with job.output.claim(plan.grid, len(plan.schedule.tiles)) as journal:
+        if journal is None:
+            return False
+        workers.check_sight(plan.source.path, journal.folder)
+        watcher.started(plan)
+        try:
+            with _input_watched(job, journal), workers.executor() as executor:
+                _write_tiles(plan, journal, executor, watcher, checks_kernels)
+                layout, cells, fill = _write_levels(plan, journal, executor, watcher)
+            _finish(job, plan, journal, layout, cells, fill)
+        except OSError as error:
+            raise RunError(f"cannot write {plan.output}: {first_line(error)}; run again to resume") from error
+    return True
+
+
+def check_kernels(plan: Plan, executor: Executor) -> None:
+    """Raises if a traced function's kernel, run on a worker, gives other results than the function does here."""
+    if steps := steps_to_check(plan.steps):
+        source, samples = plan.source, list[Sample]()
+        task = partial(take_samples, source.read, source.shape, plan.axes, steps, plan.missing, plan.resources.backend)
+        dispatch(executor, as_graphs("take-samples", [partial(retried, task)]), 1, source.path, samples.extend)
+        compare(samples, steps)
+
+
+@contextlib.contextmanager
+def _input_watched(job: Job, journal: Journal) -> Iterator[None]:
+    def check() -> None:
+        if job.output.input.has_changed():
+            journal.forget()  # there is no telling which version a tile has seen
+            raise InputChangedError(f"{job.source.path} changed while it was read; run again once it is whole")
+
+    try:
+        yield
+    except TilepipeError:
+        try:
+            check()
+        except InputChangedError:
+            raise
+        except InputError:
+            pass  # it may come back as it was
+        raise
+    check()
+
+
+def _write_tiles(plan: Plan, journal: Journal, executor: Executor, watcher: Watcher, checks_kernels: bool) -> None:
+    folder, tiles = journal.folder, plan.layout.level(0).cells
+    if damaged := take_stock(plan, journal, executor):
+        watcher.note(f"redoing {damaged:,} stored tiles or pieces of the pyramid that are damaged")
+    kept = set(journal.levels[0])
+    watcher.counted(len(kept), 0)
+    done = sum(tiles.numbered(number).size for number in kept)
+    if kept:
+        watcher.note(f"resuming, with {len(kept):,} of {len(tiles):,} tiles done")
+
+    def keep(result: TileResult) -> None:
+        journal.add(result.record)
+        watcher.counted(len(kept), len(journal.levels[0]) - len(kept))
+
+    def tell(result: TileResult) -> None:
+        nonlocal done
+        done += tiles.numbered(result.record.number).size
+        watcher.timed(result)
+        watcher.advanced(done, plan.pixels)
+
+    if len(kept) < len(tiles):
+        if checks_kernels:
+            check_kernels(plan, executor)
+        if (staging := plan.staging) is not None:
+            task, staged = partial(staging.copy, plan.source, folder), set(journal.levels[STAGED_LEVEL])
+            graphs = _cell_graphs(staging.level, "stage", task, staged)
+            dispatch(executor, graphs, staging.at_once, plan.source.path, journal.add)
+    watcher.advanced(done, plan.pixels)
+    graphs = tile_graphs(plan, folder, lambda number: number not in kept)
+    dispatch(executor, graphs, plan.schedule.tiles_in_flight, plan.source.path, keep, tell)
+    if plan.staging is not None:
+        _remove_staged(folder / plan.staging.array.path)
+
+
+def _write_levels(
+    plan: Plan, journal: Journal, executor: Executor, watcher: Watcher
+) -> tuple[Layout, Cells, Fill | None]:
+    """All that is made of the tiles. What follows from a draft is not journalled, since it rests on the fill value."""
+    folder, layout, cells, fill = journal.folder, plan.layout, journal.levels, None
+
+    def keep(record: CellRecord) -> None:
+        if fill is None:
+            journal.add(record)
+        else:
+            cells[record.level][record.number] = record
+
+    def write(level: int, name: str, task: Callable[[Region], CellRecord]) -> None:
+        graphs = _cell_graphs(layout.level(level), name, task, set(cells[level]))
+        dispatch(executor, graphs, plan.schedule.threads, plan.source.path, keep)
+
+    if (draft := plan.draft) is not None:
+        fill = find_fill(plan, draft, folder, executor)
+        layout, cells = with_fill(layout, fill), defaultdict(dict)
+        if fill.dtype != draft.true_type.name:
+            watcher.note(f"the result has every value of {draft.true_type}, so it is stored as {fill.dtype}")
+        if fill.marks_holes:
+            watcher.note(f"storing the holes as the nodata value {fill.value}")
+        write(0, "copy", partial(draft.copy, layout, folder))
+    if len(layout.levels) > 1:
+        watcher.note(f"building the pyramid, down to level {len(layout.levels) - 1}")
+    for level in range(1, len(layout.levels)):
+        write(level, "downsample", partial(layout.write_lower_cell, folder, folder, level))
+    return layout, cells, fill
+
+
+def _cell_graphs(
+    level: Level, name: str, task: Callable[[Region], CellRecord], done: Container[int]
+) -> Iterator[Graph]:
+    return as_graphs(name, (partial(task, cell) for number, cell in enumerate(level.cells) if number not in done))
+
+
+def _remove_staged(folder: Path) -> None:
+    if folder.exists():
+        shutil.rmtree(folder)
+
+
+def _finish(job: Job, plan: Plan, journal: Journal, layout: Layout, cells: Cells, fill: Fill | None) -> None:
+    folder, record = journal.folder, job.output.record | ({} if fill is None else {"fill": fill._asdict()})
+    checksums = [
+        [cells[level][number].checksum for number in range(len(array.cells))]
+        for level, array in enumerate(layout.levels)
+    ]
+    documents = describe_output(layout, job.metadata, record, folder, folder)
+    recipe = {**job.recipe, **plan.grid._asdict()}
+    job.output.finish(
+        journal, documents | manifest_document(job.output.job, layout, checksums, documents, folder, recipe)
+    )

@@ -1,0 +1,110 @@
+"""Asks the workers of a user's cluster what they are and what they see, before any of them gets a tile."""
+
+import contextlib
+import hashlib
+import os
+import socket
+import time
+from collections.abc import Callable
+from functools import cache
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tilepipe.backends.choice import load_backend
+from tilepipe.backends.cuda.device import Device, visible_devices
+from tilepipe.errors import RequestError, first_line
+from tilepipe.ops.missing import MissingPolicy
+from tilepipe.planner.machine import machine_memory
+from tilepipe.version import __version__
+
+# A network file system may take a moment to show a new folder on another machine.
+_SIGHT_SECONDS = 5
+
+
+class Survey(NamedTuple):
+    build: str
+    machine: str
+    memory_bytes: int
+    own_limit: int | None  # Dask's, on this worker
+    device: Device | str | None  # or why there is none
+    gpu: str  # tells it from the machine's others
+
+
+def survey_workers(client: Any, *, wants_device: bool) -> dict[str, Survey]:
+    surveys: dict[str, Survey] = _ask(client, _survey, wants_device)
+    for worker, survey in surveys.items():
+        if survey.build != build():
+            raise RequestError(
+                f"the worker {worker} has tilepipe {survey.build}, and this is {build()}; install the same"
+            )
+    return surveys
+
+
+def check_backend(client: Any, backend: str) -> None:
+    _ask(client, _try_backend, backend)
+
+
+def check_sight(client: Any, input: Path, folder: Path) -> None:
+    """`folder` is new and has a random name, so whoever sees it has the same file system."""
+    input = input if input.exists() else input.parent  # a pattern
+    for worker, (stamp, sees_folder) in _ask(client, _look, input, folder).items():
+        if stamp != _stamp(input):
+            what = "does not see" if stamp is None else "sees another file at"
+            raise RequestError(f"the worker {worker} {what} {input}; put the input on a file system that all share")
+        if not sees_folder:
+            raise RequestError(
+                f"the worker {worker} cannot write to {folder.parent}; put it on a file system that all share"
+            )
+
+
+@cache
+def build() -> str:
+    """Between releases, the version alone does not tell."""
+    package, digest = Path(__file__).parent.parent, hashlib.sha256()
+    for path in sorted(path for path in package.rglob("*") if path.suffix in (".py", ".cu", ".cuh")):
+        digest.update(path.read_bytes())
+    return f"{__version__} ({digest.hexdigest()[:8]})"
+
+
+def _ask(client: Any, question: Callable[..., Any], *arguments: Any) -> dict[str, Any]:
+    replies: dict[str, Any] = client.run(question, *arguments, on_error="return")
+    for worker, reply in replies.items():
+        if isinstance(reply, BaseException):
+            raise RequestError(
+                f"the worker {worker} cannot run tilepipe ({first_line(reply)}); install {__version__} there"
+            )
+    return replies
+
+
+def _survey(wants_device: bool, dask_worker: Any) -> Survey:
+    device: Device | str | None
+    try:
+        device = visible_devices()[0] if wants_device else None
+    except RequestError as error:
+        device = str(error)
+    gpu = os.environ.get("CUDA_VISIBLE_DEVICES", "0").split(",")[0]
+    return Survey(build(), socket.gethostname(), machine_memory(), dask_worker.memory_manager.memory_limit, device, gpu)
+
+
+def _try_backend(name: str) -> None:
+    """With no pass, this loads the compiler, and on a GPU takes a pixel there and back."""
+    load_backend(name).filter_block(np.zeros((1, 1, 1, 1), np.uint8), [], MissingPolicy())
+
+
+def _look(input: Path, folder: Path) -> tuple[Any, bool]:
+    deadline = time.monotonic() + _SIGHT_SECONDS
+    while not os.access(folder, os.W_OK) and time.monotonic() < deadline:
+        time.sleep(0.2)
+        for parent in folder.parents[1], folder.parent:
+            with contextlib.suppress(OSError):
+                next(parent.iterdir(), None)  # which renews what is cached of it
+    return _stamp(input), os.access(folder, os.W_OK)
+
+
+def _stamp(path: Path) -> tuple[int, int] | None:
+    """A folder's size differs between file systems' clients, and mounts may round times."""
+    if not os.access(path, os.R_OK):
+        return None
+    return (0, 0) if path.is_dir() else (path.stat().st_size, int(path.stat().st_mtime))

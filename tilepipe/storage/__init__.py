@@ -1,0 +1,1 @@
+"""Paths, locks, atomic files and retries, on local and shared file systems."""

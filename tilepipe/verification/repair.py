@@ -1,0 +1,128 @@
+"""Computes the damaged parts of a finished output again. Each is built aside, and then takes its file's place."""
+
+import contextlib
+from collections.abc import Callable, Collection, Iterable, Iterator
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from tilepipe.checkpoint import run_folder
+from tilepipe.checkpoint.manifest import Manifest, file_checksum
+from tilepipe.errors import InputChangedError, RequestError, RunError, first_line
+from tilepipe.formats.layouts.documents import describe_output
+from tilepipe.formats.layouts.fill import Fill, with_fill
+from tilepipe.formats.layouts.layout import Layout
+from tilepipe.formats.layouts.levels import CellRecord
+from tilepipe.geometry.regions import Region
+from tilepipe.planner.job import Job
+from tilepipe.planner.plan import Plan, make_plan
+from tilepipe.runtime.dispatch import as_graphs, dispatch
+from tilepipe.runtime.executors import Graph
+from tilepipe.runtime.graph import tile_graphs
+from tilepipe.runtime.workers import Workers
+from tilepipe.storage.atomic_files import read_json, sync, write_json
+from tilepipe.verification.stored import Damage
+
+READ_OTHERWISE = "another version of tilepipe made it, which read its input otherwise; --update makes it anew"
+
+
+def repair(job: Job, record: dict[str, Any], manifest: Manifest, damage: Damage, workers: Workers) -> None:
+    """The caller holds the output. The manifest changes last, so that a repair that is cut short can be repeated."""
+    output, recipe = job.output.path, manifest.content["recipe"]
+    grid, tiles = run_folder.TileGrid(tuple(recipe["tile"]), tuple(recipe["chunk"])), len(manifest.grids[0])
+    intact = tiles - sum(not level for level, _ in damage.cells)
+    plan = replace(make_plan(job, workers.resources, run_folder.Progress(grid, tiles, intact)), staging=None)
+    if (fill := Fill.of(record)) is not None:
+        plan = replace(plan, layout=with_fill(plan.layout, fill))
+    with _scratch(output) as scratch:
+        changed: set[int] = set()
+        for level in range(len(plan.layout.levels)):
+            wanted = {number for own, number in damage.cells if own == level} | _made_from(plan.layout, level, changed)
+            records = _compute(plan, scratch, level, wanted, workers) if wanted else []
+            if wanted and not level and job.output.input.has_changed():
+                raise InputChangedError(f"{job.source.path} changed while it was read, so nothing is repaired")
+            checksums, stored = manifest.content["levels"][level]["checksums"], plan.layout.level(level)
+            changed = {each.number for each in records if each.checksum != checksums[each.number]}
+            if changed and not job.output.input.is_read_alike(record["input"]):
+                raise RequestError(f"{output} cannot be repaired: {READ_OTHERWISE}")
+            for each in records:
+                _move(stored.keys(stored.cells.numbered(each.number)), scratch, output)
+                checksums[each.number] = each.checksum
+        if damage.files:
+            documents = describe_output(plan.layout, job.metadata, record, output, scratch)
+            for name in damage.files:
+                expected = manifest.content["files"][name]
+                if isinstance(expected, dict) and (name in documents or (scratch / name).is_file()):
+                    made = documents[name] if name in documents else read_json(scratch / name)
+                    write_json(scratch / name, _restored(output / name, made))
+                    _move([name], scratch, output)
+                elif (scratch / name).is_file():
+                    manifest.content["files"][name] = expected and file_checksum(scratch / name)
+                    _move([name], scratch, output)
+        name = str(manifest.path.relative_to(output))
+        write_json(scratch / name, manifest.content)
+        _move([name], scratch, output)
+
+
+@contextlib.contextmanager
+def _scratch(output: Path) -> Iterator[Path]:
+    try:
+        run_folder.tidy(output)
+        (folder := run_folder.new_run_folder(output)).mkdir()
+        try:
+            yield folder
+        finally:
+            run_folder.remove_run(folder)
+    except OSError as error:
+        raise RunError(f"cannot repair {output}: {first_line(error)}") from error
+
+
+def _compute(plan: Plan, scratch: Path, level: int, wanted: Collection[int], workers: Workers) -> list[CellRecord]:
+    def run(graphs: Iterable[Graph], at_once: int) -> list[Any]:
+        results: list[Any] = []
+        with workers.executor() as executor:
+            dispatch(executor, graphs, at_once, plan.source.path, results.append)
+        return results
+
+    def for_each_cell(name: str, task: Callable[[Region], CellRecord]) -> list[CellRecord]:
+        cells = map(plan.layout.levels[level].cells.numbered, sorted(wanted))
+        return run(as_graphs(name, (partial(task, cell) for cell in cells)), plan.schedule.threads)
+
+    if level:
+        return for_each_cell("downsample", partial(plan.layout.write_lower_cell, plan.output, scratch, level))
+    tiles = run(tile_graphs(plan, scratch, wanted.__contains__), plan.schedule.tiles_in_flight)
+    if plan.draft is not None:
+        return for_each_cell("copy", partial(plan.draft.copy, plan.layout, scratch))
+    return [each.record for each in tiles]
+
+
+def _made_from(layout: Layout, level: int, above: Iterable[int]) -> set[int]:
+    """A sum may round otherwise on another back end, and then the levels below it are out of date."""
+    cells, numbers = layout.levels[level].cells, set[int]()
+    for region in (layout.levels[level - 1].cells.numbered(number) for number in above):
+        halved = [axis in layout.arrangement.yx for axis in range(len(region.start))]
+        start = tuple(each >> halves for each, halves in zip(region.start, halved, strict=True))
+        stop = tuple((each + halves) >> halves for each, halves in zip(region.stop, halved, strict=True))
+        numbers.update(map(cells.number, cells.touched_by(Region(start, stop))))
+    return numbers
+
+
+def _restored(path: Path, document: dict[str, Any]) -> dict[str, Any]:
+    """Any attributes that can still be read stay as they are."""
+    found = read_json(path)
+    if path.name == ".zattrs":
+        document = document | found
+    elif isinstance(found.get("attributes"), dict):
+        document = document | {"attributes": {**document.get("attributes", {}), **found["attributes"]}}
+    return document
+
+
+def _move(keys: Iterable[str], scratch: Path, output: Path) -> None:
+    for key in keys:
+        if (scratch / key).exists():
+            (output / key).parent.mkdir(parents=True, exist_ok=True)
+            (scratch / key).replace(output / key)
+            sync((output / key).parent)
+        else:
+            (output / key).unlink(missing_ok=True)

@@ -1,0 +1,94 @@
+"""Picks pixels of an output, most of them at its seams and edges, and has the reference judge them."""
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tilepipe.errors import RequestError
+from tilepipe.formats.layouts.fill import Fill
+from tilepipe.formats.source import Source
+from tilepipe.geometry.pixels import missing_among
+from tilepipe.geometry.regions import Grid, Region, Shape
+from tilepipe.ops.chain import pixels_after
+from tilepipe.ops.program import ProgramFilter
+from tilepipe.ops.reference import Reference
+from tilepipe.ops.steps import StepSpec
+from tilepipe.planner.job import Job
+from tilepipe.verification.stored import Damage, describe_cell, read_parts
+
+DEFAULT_SAMPLES = 200
+# By default, fewer samples are taken where they would take longer than this; or none, if even the fewest would.
+_SECONDS, _FEWEST, _MOST_SECONDS = 15, 4, 120
+# For each sample, the input's blocks around it are decoded.
+_DECODED_BYTES_A_SECOND = 2e8
+
+
+class Sampled(NamedTuple):
+    compared: int
+    undecided: int
+
+
+def compare_samples(
+    job: Job,
+    specs: Sequence[StepSpec],
+    stored: list[Source],
+    fill: Fill | None,
+    cells: Grid,
+    count: int | None,
+    damage: Damage,
+) -> Sampled:
+    """Adds the tiles that hold a wrong pixel to `damage`, and passes over those that are there already."""
+    for step in job.steps:
+        if isinstance(step, ProgramFilter) and step.needs_cuda:
+            raise RequestError(f"{step.name} is CUDA code, for which there is no independent recomputation")
+    reference = Reference(job, specs)
+    if count is None:
+        seconds = reference.seconds + job.source.decoded_grain_bytes / _DECODED_BYTES_A_SECOND
+        if _FEWEST * seconds > _MOST_SECONDS:
+            raise RequestError(f"one window would take about {seconds:.0f} s; --samples N asks for some all the same")
+        count = int(min(DEFAULT_SAMPLES, max(_FEWEST, _SECONDS / seconds)))
+    arrangement = job.choice.arrangement
+    nodata = pixels_after(job.steps, job.source.dtype, job.missing)[1].nodata if fill is None else fill.value
+    compared = undecided = 0
+    seed, known = int(job.output.job[:16], 16), set(damage.cells)
+    for position in _distinct(_positions(cells, seed), min(count, math.prod(cells.shape))):
+        number = cells.number_at(position)
+        if (0, number) in known:
+            continue
+        pixel, *mask = (part.flat[0] for part in read_parts(stored, Region.at(position, [1] * len(position))))
+        is_missing = mask[0] == 0 if mask else missing_among(np.asarray(pixel), nodata)
+        place = arrangement.input_position(position, job.source.shape)
+        is_right, expected = reference.judge(place, None if is_missing else pixel)
+        compared, undecided = compared + (is_right is not None), undecided + (is_right is None)
+        if is_right is False:
+            found = f"{_shown(None if is_missing else pixel)} at {list(position)}, where {_shown(expected)} is right"
+            damage.cells[0, number] = f"{describe_cell(cells, 0, number)} holds {found}"
+    return Sampled(compared, undecided)
+
+
+def _positions(cells: Grid, seed: int) -> Iterator[Shape]:
+    """The two far corners; and then in turn both sides of a corner of tiles, both sides of a seam, and anywhere."""
+    random, last = np.random.default_rng(seed), np.array(cells.shape) - 1
+    cut = [axis for axis, count in enumerate(cells.counts) if count > 1] or list(range(len(last)))
+    yield from ((0,) * len(last), tuple(last.tolist()))
+    while True:
+        corner = random.integers(0, np.array(cells.counts) + 1) * cells.cell
+        seam, axis = random.integers(0, cells.shape), random.choice(cut)
+        seam[axis] = corner[axis]
+        across = np.arange(len(last)) == axis
+        for position in corner, corner - 1, seam, seam - across, random.integers(0, cells.shape):
+            yield tuple(np.clip(position, 0, last).tolist())
+
+
+def _distinct(positions: Iterator[Shape], count: int) -> list[Shape]:
+    """In order, so that those of one block are read one after another."""
+    found: set[Shape] = set()
+    while len(found) < count:
+        found.add(next(positions))
+    return sorted(found)
+
+
+def _shown(pixel: Any) -> str:
+    return "a missing pixel" if pixel is None else str(pixel)

@@ -1,0 +1,191 @@
+"""`verify`."""
+
+import contextlib
+import os
+import time
+import zlib
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from tilepipe.checkpoint.manifest import Manifest, read_manifest
+from tilepipe.checkpoint.record import finished_record, is_whole, refuse_newer
+from tilepipe.checkpoint.run_folder import has_traces, progress_in, tidy
+from tilepipe.errors import InputError, RequestError, first_line
+from tilepipe.formats.inputs import PathLike, local_path
+from tilepipe.formats.layouts.fill import Fill
+from tilepipe.formats.output import held, is_unfinished
+from tilepipe.ops.recipes import Function, Recipe, from_stored
+from tilepipe.planner.job import Job, JobOptions, open_input, recorded_job
+from tilepipe.runtime.attempt import REPORT_VERSION, Progress
+from tilepipe.runtime.workers import Placement, open_workers
+from tilepipe.verification import repair
+from tilepipe.verification.samples import compare_samples
+from tilepipe.verification.stored import Damage, find_damage, open_level
+
+# Mending the metadata may be what lets the pixels be read at all.
+_MOST_REPAIRS = 2
+# What a stored step means by leaving a key out, whatever the defaults of the day.
+_UNSAID = {"footprint": "box", "origin": 0, "anchor": "center", "mode": "reflect", "cval": 0, "even": "upper"}
+
+
+class _ReadOtherwiseError(RequestError):
+    def __init__(self) -> None:
+        super().__init__(repair.READ_OTHERWISE)
+
+
+def blank_report(output: object) -> dict[str, Any]:
+    """docs/resuming.md lists the keys."""
+    counts = {"tiles": 0, "windows": 0, "windows_undecided": 0, "unchecked": None}
+    told: dict[str, Any] = {"problems": [], "repaired": [], "summary": None, "seconds": 0.0, "error": None}
+    return {"format": REPORT_VERSION, "status": None, "output": str(output), **counts, **told}
+
+
+def verify(
+    output: PathLike,
+    *,
+    repair: bool = False,
+    samples: int | None = None,
+    input: PathLike | None = None,
+    functions: Function | Sequence[Function] = (),
+    backend: str = "auto",
+    devices: int | Sequence[int] | None = None,
+    workers: int | None = None,
+    streams: int | None = None,
+    memory_limit: int | str | None = None,
+    scheduler: Any = None,
+    progress: Progress | None = None,
+) -> dict[str, Any]:
+    """Check an output's tiles against their checksums and sampled windows against its input, and return a report.
+
+    Its `status` is "verified", "intact" (no window could be recomputed), "repaired", "damaged" or "unfinished".
+    `functions` are the files or callables of any steps that are the user's own, since a store cannot name code to run.
+    """
+    started, path = time.perf_counter(), local_path(output)
+    if samples is not None and (not isinstance(samples, int) or samples < 0):
+        raise RequestError(f"samples {samples!r} must be a whole number, 0 or more")
+    own = [functions] if isinstance(functions, str | os.PathLike) or callable(functions) else list(functions)
+    placement, report = Placement(backend, workers, streams, memory_limit, scheduler, devices), blank_report(path)
+    try:
+        with held(path) if repair and path.is_dir() else contextlib.nullcontext():
+            _Verification(path, report, samples, input, own, placement, progress or (lambda *_: None)).run(repair)
+    except OSError as error:
+        raise InputError(f"cannot read {error.filename or path}: {first_line(error)}") from error
+    return report | {"seconds": time.perf_counter() - started}
+
+
+@dataclass
+class _Verification:
+    path: Path
+    report: dict[str, Any]
+    samples: int | None
+    input: PathLike | None
+    functions: list[Function]
+    placement: Placement
+    progress: Progress
+
+    def run(self, repairs: bool) -> None:
+        if is_unfinished(self.path):
+            earlier = progress_in(self.path)
+            done = f", with {earlier.tiles_done:,} of {earlier.tiles:,} tiles done" if earlier else ""
+            return self._conclude("unfinished", f"is unfinished{done}; run the command that was making it again")
+        if (record := finished_record(self.path)) is None:
+            self.path.stat()
+            raise InputError(f"{self.path} is no output of tilepipe, or its root's metadata is lost")
+        refuse_newer(record, self.path)
+        if repairs and has_traces(self.path):
+            tidy(self.path)
+        if not is_whole(record) or (manifest := read_manifest(self.path, record)) is None:
+            part = "manifest, which holds the checksums," if is_whole(record) else "record"
+            self.report["problems"] = [f"its {part} is missing or damaged"]
+            return self._conclude("damaged", "cannot be checked or repaired; run its command again with --overwrite")
+        self.report["tiles"] = len(manifest.grids[0])
+        damage = self._examine(record, manifest)
+        for _ in range(_MOST_REPAIRS * repairs):
+            if damage.problems:
+                job, _ = self._job(record, manifest)
+                with open_workers(self.placement) as workers:
+                    repair.repair(job, record, manifest, damage, workers)
+                before, damage = damage.problems, self._examine(record, manifest)
+                self.report["repaired"] += [each for each in before if each not in damage.problems]
+        self.report["problems"] = damage.problems
+        return self._sum_up(repairs)
+
+    def _examine(self, record: dict[str, Any], manifest: Manifest) -> Damage:
+        # Reading needs no GPU, and no cluster unless one is running.
+        reading = Placement("cpu", None, None, self.placement.memory_limit, self.placement.scheduler)
+        with open_workers(reading) as workers:
+            damage = find_damage(self.path, manifest, workers, self.progress)
+        if self.samples == 0 or damage.unread_levels:
+            return damage
+        try:
+            job, recipe = self._job(record, manifest)
+            stored = open_level(self.path, manifest.content["levels"][0])
+            is_alike = job.output.input.is_read_alike(record["input"])
+            found = damage if is_alike else Damage(cells=dict(damage.cells))
+            sampled = compare_samples(
+                job, recipe.specs, stored, Fill.of(record), manifest.grids[0], self.samples, found
+            )
+            if found.cells != damage.cells:
+                raise _ReadOtherwiseError
+        except (InputError, RequestError) as error:
+            is_cuda = any(step.get("language") == "cuda" for step in record["steps"])
+            is_expected = (self.input or (self.functions and not is_cuda)) and not isinstance(
+                error, _ReadOtherwiseError
+            )
+            if (self.samples or is_expected) and not damage.problems:
+                raise (InputError if isinstance(error, InputError) else RequestError)(
+                    f"the checksums of {self.path} match, but no window is recomputed: {error}"
+                ) from error
+            self.report["unchecked"] = str(error)
+        else:
+            self.report.update(windows=sampled.compared, windows_undecided=sampled.undecided)
+        return damage
+
+    def _job(self, record: dict[str, Any], manifest: Manifest) -> tuple[Job, Recipe]:
+        """The job that made the output, if all that went into it is still as it was."""
+        try:
+            stored, made_from = manifest.content["recipe"], record["input"]
+            recipe = Recipe.restored([_UNSAID | step for step in stored["steps"]], self.functions)
+            options = JobOptions(**{key: from_stored(value) for key, value in stored["options"].items()})
+        except (KeyError, TypeError, AttributeError, EOFError, zlib.error) as error:
+            raise InputError(f"the recipe in {manifest.path} is damaged") from error
+        try:
+            identity = open_input(self.input or made_from["path"], options)
+        except InputError as error:
+            raise InputError(f"{error}{'; --input names its new place' * (self.input is None)}") from error
+        is_alike = identity.is_read_alike(made_from)
+        if not identity.has_same_files(made_from) and (is_alike or self.input):
+            raise InputError(
+                f"{identity.source.path} is not the input as it was read: its size, time or content differs"
+            )
+        if is_alike:
+            return recorded_job(identity, self.path, recipe, options, record), recipe
+        with contextlib.suppress(RequestError):
+            job = recorded_job(identity, self.path, recipe, options, record)
+            if (
+                identity.has_same_files(made_from)
+                and job.choice.arrangement.shape(job.source.shape) == manifest.grids[0].shape
+            ):
+                return job, recipe
+        raise _ReadOtherwiseError
+
+    def _sum_up(self, repairs: bool) -> None:
+        report = self.report
+        if report["problems"]:
+            remedy = "run its command again with --overwrite" if repairs else "--repair computes that again"
+            return self._conclude("damaged", f"is damaged in {len(report['problems']):,} of its parts; {remedy}")
+        tiles = f"all {report['tiles']:,} tiles match their checksums"
+        if report["windows"]:
+            status, windows = "verified", f"and {report['windows']:,} sampled windows equal their recomputation"
+        else:
+            reason = report["unchecked"] or (
+                "as asked" if self.samples == 0 else "rounding decides all that were tried"
+            )
+            status, windows = "intact", f"but no window was recomputed: {reason}"
+        status = "repaired" if report["repaired"] else status
+        return self._conclude(status, f"is {status}: {tiles}, {windows}")
+
+    def _conclude(self, status: str, words: str) -> None:
+        self.report.update(status=status, summary=f"{self.path} {words}")
