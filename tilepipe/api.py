@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from tilepipe.formats.inputs import PathLike, open_source
+from tilepipe.formats.inputs import open_source
 from tilepipe.formats.source import Source
 from tilepipe.geometry.regions import Region
 from tilepipe.ops.recipes import Recipe
@@ -16,6 +16,7 @@ from tilepipe.planner.job import JobOptions, make_job
 from tilepipe.runtime.attempt import Attempt, Progress
 from tilepipe.runtime.profile import open_trace
 from tilepipe.runtime.workers import Placement, open_workers
+from tilepipe.storage.paths import PathLike
 
 
 def open(path: PathLike, *, series: int | None = None, level: int = 0, array: str | None = None) -> Any:

@@ -16,7 +16,7 @@ from tests.helpers import command, run_cli
 from tilepipe import OutputBusyError
 from tilepipe.cli.reports import report_kept
 from tilepipe.runtime.reports import batch_report, job_report
-from tilepipe.verification.verifier import blank_report
+from tilepipe.runtime.reports import verification_report
 
 STALE = '{"status": "finished"}'
 ABOUT_THE_RUN = {"host", "pid", "started", "updated"}
@@ -55,7 +55,7 @@ def read(folder):
         ("median in.tif out.zarr --size 3 --trace t.json", job_report("", "")),
         ("filter max in.tif out.zarr --size 3 --trace t.json", job_report("", "")),
         ("run p.yaml --trace t.json", batch_report("")),
-        ("verify out.zarr", blank_report("")),
+        ("verify out.zarr", verification_report("")),
     ],
     ids=["median", "filter", "run", "verify"],
 )

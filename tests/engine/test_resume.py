@@ -17,8 +17,7 @@ from tests import oracle
 from tests.helpers import InterruptionError, files_in, median, noise, read_zarr, stop_after
 from tests.io.readers import main_array
 from tilepipe import InputError, RequestError, RunError
-from tilepipe.checkpoint.journal import JOURNAL, Journal
-from tilepipe.formats.layouts.levels import CellRecord
+from tilepipe.checkpoint.journal import JOURNAL, CellRecord, Journal
 from tilepipe.formats.layouts.stored_array import StoredArray
 
 IMAGE = noise((100, 120))

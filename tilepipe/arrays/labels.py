@@ -17,10 +17,11 @@ from tilepipe.formats import result_metadata
 from tilepipe.formats.arrangement import Arrangement
 from tilepipe.formats.metadata import Metadata, Scaling
 from tilepipe.geometry.edges import CONSTANT_MODES
-from tilepipe.geometry.pixels import Number, as_number, as_pixel, native_type
+from tilepipe.geometry.pixels import as_pixel, native_type
 from tilepipe.geometry.regions import Shape
 from tilepipe.ops.catalogue import BUILT_IN
 from tilepipe.ops.chain import Step, pixels_after
+from tilepipe.values import Number, as_number
 
 _NODATA_KEYS = ("_FillValue", "missing_value", "fill_value", "nodata")
 # rioxarray's, with a value for each band.

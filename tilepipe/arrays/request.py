@@ -13,7 +13,7 @@ from tilepipe.errors import RequestError
 from tilepipe.geometry.axes import WindowAxes
 from tilepipe.geometry.pixels import native_type, parse_type
 from tilepipe.geometry.regions import Region, Shape
-from tilepipe.geometry.windows import make_window, whole_numbers
+from tilepipe.geometry.windows import make_window
 from tilepipe.ops.catalogue import BUILT_IN, define, is_rank_filter, parameter_of
 from tilepipe.ops.chain import Pass, Step, pixels_after, plan_passes
 from tilepipe.ops.conversion import rank_steps
@@ -21,6 +21,7 @@ from tilepipe.ops.formula import Neighbourhood, PixelSizes, WindowOptions, make_
 from tilepipe.ops.missing import MissingPolicy, make_missing_policy
 from tilepipe.ops.rank import check_even
 from tilepipe.tracing.state import state_of
+from tilepipe.values import whole_numbers
 
 # An axis shorter than this, such as colour, makes poor rows.
 _SHORT_AXIS = 16

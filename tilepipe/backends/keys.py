@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tilepipe.geometry.pixels import Number
 from tilepipe.ops.missing import MissingPolicy
+from tilepipe.values import Number
 
 
 class KeyFormat(NamedTuple):

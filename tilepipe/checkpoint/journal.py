@@ -9,15 +9,25 @@ import os
 import time
 from collections import defaultdict
 from pathlib import Path
+from typing import NamedTuple
 
 import xxhash
 
-from tilepipe.formats.layouts.levels import STAGED_LEVEL, CellRecord
 from tilepipe.storage.retries import retried
 
 JOURNAL = "tilepipe-journal.txt"
 # A killed process loses no line. A power cut loses those of about this long.
 _SYNC_SECONDS = 1.0
+STAGED_LEVEL = -1
+
+
+class CellRecord(NamedTuple):
+    """`number` is the cell's row-major place. `stamp` covers the sizes and modification times of its files."""
+
+    level: int
+    number: int
+    checksum: str
+    stamp: str
 
 
 class Journal:

@@ -7,12 +7,9 @@ from typing import Any, NamedTuple
 
 import xxhash
 
+from tilepipe.checkpoint.folders import DRAFT_FOLDER, Documents, joined, level_path
 from tilepipe.checkpoint.record import Record, refuse_newer
-from tilepipe.formats.layouts.fill import DRAFT_FOLDER
-from tilepipe.formats.layouts.layout import Layout
-from tilepipe.formats.layouts.stored_array import Documents, joined
 from tilepipe.geometry.regions import Grid
-from tilepipe.planner.layout_choice import level_path
 from tilepipe.storage.atomic_files import read_json
 
 # It lies in the folder of the finest level, since zarr-python warns of any stray file in a group.
@@ -46,33 +43,14 @@ def read_manifest(output: Path, record: Record) -> Manifest | None:
 
 
 def manifest_document(
-    job: str,
-    layout: Layout,
-    checksums: Sequence[Sequence[str]],
-    documents: Documents,
-    folder: Path,
-    recipe: Mapping[str, Any],
+    record: Record, levels: Sequence[Mapping[str, Any]], documents: Documents, folder: Path, recipe: Mapping[str, Any]
 ) -> Documents:
-    """`folder` holds the cells and the coordinates. `checksums` has a list for each level."""
-    levels = [
-        {
-            "arrays": [array.path for array in layout.level(number).arrays],
-            "shape": level.shape,
-            "dtype": level.dtype.name,
-            "cell": level.cell,
-            "checksums": checksums[number],
-        }
-        for number, level in enumerate(layout.levels)
-    ]
-    files = {**{name: outline_of(name, each) for name, each in documents.items()}, **_other_files(layout, folder)}
-    content = {
-        "format": FORMAT_VERSION,
-        "job": job,
-        "recipe": recipe,
-        "files": dict(sorted(files.items())),
-        "levels": levels,
-    }
-    return {joined(layout.levels[0].path, MANIFEST): content}
+    """`folder` holds the pixels and the coordinates."""
+    arrays = [level["arrays"][0] for level in levels]
+    files = {name: outline_of(name, each) for name, each in documents.items()}
+    files |= _geo_files(arrays, folder) if record["layout"] == "geo" else {}
+    content = {"job": record["job"], "recipe": recipe, "files": dict(sorted(files.items())), "levels": levels}
+    return {joined(arrays[0], MANIFEST): {"format": FORMAT_VERSION, **content}}
 
 
 def file_checksum(path: Path) -> str:
@@ -103,11 +81,8 @@ def _described(path: Path) -> Any:
     return outline_of(path.name, read_json(path)) if path.name.startswith((".z", "zarr.json")) else file_checksum(path)
 
 
-def _other_files(layout: Layout, folder: Path) -> dict[str, Any]:
-    """Those of a geo layout."""
-    if layout.name != "geo":
-        return {}
-    images, paths = {folder / DRAFT_FOLDER, *(folder / level.path for level in layout.levels)}, list[Path]()
+def _geo_files(arrays: Sequence[str], folder: Path) -> dict[str, Any]:
+    images, paths = {folder / name for name in (DRAFT_FOLDER, *arrays)}, list[Path]()
     for parent, folders, names in os.walk(folder):
         is_image = Path(parent) in images
         if is_image:

@@ -14,15 +14,14 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from tilepipe.checkpoint.folders import DRAFT_FOLDER, Documents
 from tilepipe.checkpoint.journal import JOURNAL, Journal
 from tilepipe.checkpoint.manifest import MANIFEST
-from tilepipe.checkpoint.record import refuse_newer
+from tilepipe.checkpoint.record import finished_record, refuse_newer
 from tilepipe.checkpoint.store_entries import RUN_PREFIX, is_run_folder
-from tilepipe.formats.inputs import ZARR_METADATA
-from tilepipe.formats.layouts.fill import DRAFT_FOLDER
-from tilepipe.formats.layouts.stored_array import Documents
 from tilepipe.geometry.regions import Shape
 from tilepipe.storage.atomic_files import read_json, sync, write_json
+from tilepipe.storage.paths import ZARR_METADATA
 
 MARKER = "tilepipe-unfinished.json"
 _ROOT_FILES = (*ZARR_METADATA, ".zattrs", ".zmetadata", MANIFEST)
@@ -39,6 +38,10 @@ class Progress(NamedTuple):
     grid: TileGrid
     tiles: int
     tiles_done: int
+
+
+def is_unfinished(path: Path) -> bool:
+    return (path / MARKER).is_file() and finished_record(path) is None
 
 
 def read_marker(folder: Path) -> dict[str, Any]:

@@ -5,14 +5,12 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+from tilepipe.checkpoint.folders import MASK_FOLDER, joined, level_path
 from tilepipe.checkpoint.manifest import read_manifest
 from tilepipe.checkpoint.record import Record, is_whole
-from tilepipe.formats.inputs import ZARR_METADATA, is_zarr
-from tilepipe.formats.layouts.layout import MASK_FOLDER
-from tilepipe.formats.layouts.stored_array import joined
 from tilepipe.geometry.regions import ceil_div
-from tilepipe.planner.layout_choice import level_path
 from tilepipe.storage.atomic_files import read_json
+from tilepipe.storage.paths import ZARR_METADATA, is_zarr
 
 RUN_PREFIX = "tilepipe-run-"
 # Metadata, and what file managers and GDAL leave on looking at a store.

@@ -17,7 +17,7 @@ def demo(folder: str, backend: str, quiet: bool) -> None:
     """
     from tilepipe.cli.progress import reporting, summary
     from tilepipe.demo import SIZE, run_demo
-    from tilepipe.formats.inputs import local_path
+    from tilepipe.storage.paths import local_path
 
     with reporting(quiet) as progress:
         result = run_demo(local_path(folder), backend, progress)

@@ -15,8 +15,8 @@ from tilepipe.cli.options import debug_option, image_options
 @debug_option
 def info(path: str, axes: str | None, as_json: bool, **choice: Any) -> None:
     """Describe an image, or the state of an output."""
-    from tilepipe.formats.inputs import local_path
     from tilepipe.inspection.info import describe, rows_of
+    from tilepipe.storage.paths import local_path
 
     described = describe(local_path(path), axes, choice)
     if as_json:

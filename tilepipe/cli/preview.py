@@ -30,8 +30,8 @@ def preview(
 ) -> None:
     """Draw an image as a PNG, or an output beside its input."""
     from tilepipe.cli.progress import reporting
-    from tilepipe.formats.inputs import local_path
     from tilepipe.inspection.preview import draw_preview
+    from tilepipe.storage.paths import local_path
 
     target = local_path(picture)
     with reporting(quiet):

@@ -5,59 +5,14 @@ import os
 import re
 from pathlib import Path
 
+from tilepipe.checkpoint.run_folder import is_unfinished
 from tilepipe.errors import InputError, RequestError, first_line
 from tilepipe.formats.source import Source
 from tilepipe.geometry.regions import format_shape
-
-PathLike = str | os.PathLike[str]
+from tilepipe.storage.paths import ZARR_METADATA, PathLike, is_zarr, local_path
 
 _TIFF_SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
-ZARR_METADATA = ("zarr.json", ".zarray", ".zgroup")
 _MOST_PIXELS = 10**15
-_MOST_NAME_BYTES, _MOST_PATH_BYTES = 255, 4095
-
-
-def local_path(path: PathLike) -> Path:
-    """Absolute and free of links, so that it means the same to every worker."""
-    if not isinstance(path, str | os.PathLike) or not isinstance(text := os.fspath(path), str) or not text:
-        raise RequestError(f"{path!r} is not a path")
-    if "\0" in text:
-        raise RequestError(f"{text!r} is not a path: it holds a NUL character")
-    try:
-        names = os.fsencode(text).split(b"/")
-    except UnicodeEncodeError as error:
-        raise RequestError(f"{text!r} is not a path: {error.reason}") from None
-    if re.match(r"[A-Za-z][A-Za-z0-9+.-]+://", text):
-        raise RequestError(f"{text} is a URL; tilepipe takes only paths on a local or shared file system")
-    resolved = os.path.realpath(os.path.expanduser(text))  # noqa: PTH111  # Path's own raise on odd names
-    is_long = max(map(len, names)) > _MOST_NAME_BYTES or len(os.fsencode(resolved)) > _MOST_PATH_BYTES
-    # Some file systems count characters.
-    if is_long and not os.path.lexists(resolved):
-        raise RequestError(
-            f"{text[:100]}... is too long: a name may have {_MOST_NAME_BYTES} bytes, and a path {_MOST_PATH_BYTES}"
-        )
-    return Path(resolved)
-
-
-def is_zarr(path: Path) -> bool:
-    return any((path / name).is_file() for name in ZARR_METADATA)
-
-
-def json_path(what: str, name: PathLike) -> Path:
-    """For a report or a trace. Only JSON is written over, so that a slip cannot cost an input or a pipeline file."""
-    path = local_path(name)
-    try:
-        if path.suffix.lower() != ".json" or path.name in ZARR_METADATA or path.is_dir():
-            raise RequestError(f"the {what} {name} must be a file whose name ends in .json")
-        is_named_so = any(parent.suffix == ".zarr" for parent in path.parents)
-        if is_zarr(path.parent) or is_named_so or any(path.parent.glob("tilepipe-run-*/")):
-            raise RequestError(f"the {what} {name} would lie inside a Zarr store; put it beside that")
-        folder = next(parent for parent in path.parents if parent.exists())
-    except OSError as error:
-        raise RequestError(f"cannot write the {what} {name}: {first_line(error)}") from error
-    if not folder.is_dir() or not os.access(folder, os.W_OK):
-        raise RequestError(f"cannot write the {what} {name}: {folder} is no folder that may be written to")
-    return path
 
 
 def open_source(path: PathLike, *, series: int | None = None, level: int = 0, array: str | None = None) -> Source:
@@ -92,7 +47,6 @@ def _input_path(path: PathLike) -> Path:
 
 
 def _open(path: Path, series: int | None, level: int, array: str | None) -> Source:
-    from tilepipe.formats.output import is_unfinished
     from tilepipe.formats.tiff.stack import open_stack, tiff_files
 
     if path.is_dir() and is_unfinished(path):

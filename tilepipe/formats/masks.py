@@ -10,9 +10,9 @@ from numpy.typing import NDArray
 
 from tilepipe.errors import RequestError
 from tilepipe.formats.source import InPlaceSource, Source
-from tilepipe.geometry.pixels import Number
 from tilepipe.geometry.regions import Region
 from tilepipe.ops.missing import MissingPolicy, make_missing_policy
+from tilepipe.values import Number
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -13,21 +13,17 @@ from pathlib import Path
 from typing import Any
 
 from tilepipe.checkpoint import run_folder
+from tilepipe.checkpoint.folders import Documents
 from tilepipe.checkpoint.journal import Journal
 from tilepipe.checkpoint.record import FORMAT_VERSION, finished_record, refuse_newer
-from tilepipe.checkpoint.run_folder import MARKER, Progress, TileGrid
+from tilepipe.checkpoint.run_folder import MARKER, Progress, TileGrid, is_unfinished
 from tilepipe.checkpoint.store_entries import first_addition, is_run_folder
 from tilepipe.errors import OutputBusyError, RequestError, TilepipeError, first_line
 from tilepipe.formats.identity import InputIdentity
-from tilepipe.formats.inputs import is_zarr
-from tilepipe.formats.layouts.stored_array import Documents
 from tilepipe.storage.atomic_files import sync
 from tilepipe.storage.locks import hold_lock
+from tilepipe.storage.paths import is_zarr
 from tilepipe.version import __version__
-
-
-def is_unfinished(path: Path) -> bool:
-    return (path / MARKER).is_file() and finished_record(path) is None
 
 
 def check_output_path(output: Path, source: Path) -> None:

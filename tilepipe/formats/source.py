@@ -13,8 +13,8 @@ from numpy.typing import NDArray
 from tilepipe.errors import TilepipeError, first_line
 from tilepipe.formats.metadata import Metadata
 from tilepipe.geometry.buffers import empty_block
-from tilepipe.geometry.pixels import Number
 from tilepipe.geometry.regions import Region, Shape
+from tilepipe.values import Number
 
 _SPARE_PIXELS = 2**24
 

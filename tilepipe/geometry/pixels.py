@@ -1,15 +1,13 @@
 """The pixel types, and users' numbers as pixels."""
 
 import math
-import numbers
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from tilepipe.errors import RequestError, suggestion
-
-Number = int | float
+from tilepipe.values import Number
 
 _TYPE_NAMES = ("bool", *(f"{kind}{bits}" for kind in ("uint", "int") for bits in (8, 16, 32, 64)), "float32", "float64")
 
@@ -32,23 +30,6 @@ def parse_type(name: str, value: Any) -> np.dtype[Any]:
             f"{name} {value!r} is no type; {suggestion(value, _TYPE_NAMES)}use one such as uint16 or float32"
         ) from None
     return native_type(dtype)
-
-
-def as_number(name: str, value: Any) -> Number:
-    """A plain int or float. Integers never pass through a float, which would round those past 2^53."""
-    if getattr(value, "ndim", None) == 0:
-        value = value.item()
-    if isinstance(value, numbers.Integral):
-        return int(value)
-    if isinstance(value, numbers.Real):
-        return float(value)
-    if isinstance(value, str):
-        for parse in int, float:
-            try:
-                return parse(value)
-            except ValueError:
-                continue
-    raise RequestError(f"{name} {value!r} is not a number")
 
 
 def as_pixel(value: Number, dtype: np.dtype[Any]) -> np.generic | None:

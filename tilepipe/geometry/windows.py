@@ -2,8 +2,7 @@
 
 import hashlib
 import math
-import operator
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -13,6 +12,7 @@ from numpy.typing import NDArray
 
 from tilepipe.errors import RequestError, require_choice
 from tilepipe.geometry.regions import Shape, format_shape
+from tilepipe.values import whole_numbers
 
 MAX_SIDE = 1025
 # Keeps ranks exact in the kernels' double arithmetic, and a sorted tile within a few gigabytes.
@@ -88,20 +88,6 @@ def make_window(ndim: int, size: object, footprint: object, origin: object = 0, 
             raise RequestError(f"size {size} differs from the footprint's {format_shape(shape)}; leave the size out")
     packed = None if selected is None or selected.all() else np.packbits(selected).tobytes()
     return Window(shape, _before(shape, whole_numbers("origin", origin, ndim), anchor), packed)
-
-
-def whole_numbers(name: str, value: Any, count: int | None = None) -> Shape:
-    """One integer or several as a tuple. With `count`, a lone integer is repeated and any other length refused."""
-    lone = not isinstance(value, Iterable) or getattr(value, "ndim", 1) == 0
-    try:
-        numbers = (
-            (operator.index(value),) * (1 if count is None else count) if lone else tuple(map(operator.index, value))
-        )
-    except TypeError:
-        raise RequestError(f"{name} {value!r} must be a whole number, or one for each axis") from None
-    if count is not None and len(numbers) != count:
-        raise RequestError(f"{name} {value!r} has {len(numbers)} numbers for {count} axes; give one, or one an axis")
-    return numbers
 
 
 def disk(shape: Shape) -> NDArray[np.bool_]:

@@ -5,8 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from tilepipe.checkpoint.run_folder import progress_in
-from tilepipe.formats.output import is_unfinished
+from tilepipe.checkpoint.run_folder import is_unfinished, progress_in
 from tilepipe.geometry.pixels import json_number
 from tilepipe.geometry.regions import format_bytes, format_shape
 from tilepipe.inspection.image import open_named, record_of

@@ -10,8 +10,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tilepipe.formats.source import Source
-from tilepipe.geometry.pixels import Number, missing_among
+from tilepipe.geometry.pixels import missing_among
 from tilepipe.geometry.regions import Region, Shape, ceil_div
+from tilepipe.values import Number
 
 MOST_DECODED_PIXELS = 2**30
 _MOST_READS = 2**14

@@ -28,10 +28,11 @@ from tilepipe.expressions.operations import (
 )
 from tilepipe.expressions.reductions import Elements
 from tilepipe.geometry.edges import parse_mode
-from tilepipe.geometry.pixels import Number, as_number, as_pixel, require_pixel
+from tilepipe.geometry.pixels import as_pixel, require_pixel
 from tilepipe.geometry.windows import Window, make_window
 from tilepipe.ops.missing import MissingPolicy
 from tilepipe.ops.program import Original, Program, ProgramFilter
+from tilepipe.values import Number, as_number
 
 # A pixel's size along each axis, or None where that is unknown.
 PixelSizes = tuple[float | None, ...]

@@ -13,7 +13,6 @@ import numpy as np
 from tilepipe.errors import RequestError, first_line
 from tilepipe.expressions.graph import Node
 from tilepipe.expressions.operations import pixels
-from tilepipe.geometry.pixels import Number, as_number
 from tilepipe.geometry.windows import Window
 from tilepipe.ops.arguments import described
 from tilepipe.ops.cuda_tokens import code_hash
@@ -21,6 +20,7 @@ from tilepipe.ops.formula import Definition, Formula, Neighbourhood
 from tilepipe.ops.program import Original
 from tilepipe.ops.scripts import Script
 from tilepipe.tracing.trace import WindowFunction
+from tilepipe.values import Number, as_number
 
 
 class PythonFunction(Definition):

@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 
 from tilepipe.errors import require_choice
-from tilepipe.geometry.pixels import Number, as_number, as_pixel, json_number, require_pixel
+from tilepipe.geometry.pixels import as_pixel, json_number, require_pixel
+from tilepipe.values import Number, as_number
 
 HOLES = ("keep", "fill")
 

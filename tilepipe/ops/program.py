@@ -10,9 +10,10 @@ from numpy.typing import NDArray
 
 from tilepipe.expressions.graph import DType, Node, pack, unpack
 from tilepipe.geometry.edges import CONSTANT_MODES
-from tilepipe.geometry.pixels import Number, json_number
+from tilepipe.geometry.pixels import json_number
 from tilepipe.geometry.regions import Shape
 from tilepipe.geometry.windows import Window
+from tilepipe.values import Number
 
 
 @dataclass(frozen=True)

@@ -7,8 +7,9 @@ import numpy as np
 
 from tilepipe.errors import RequestError, require_choice
 from tilepipe.geometry.edges import CONSTANT_MODES, parse_mode
-from tilepipe.geometry.pixels import Number, as_number, json_number, require_pixel
+from tilepipe.geometry.pixels import json_number, require_pixel
 from tilepipe.geometry.windows import Window
+from tilepipe.values import Number, as_number
 
 RANK_FILTERS = ("median", "percentile", "rank")
 EVEN_RULES = ("upper", "mean")

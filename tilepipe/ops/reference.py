@@ -10,14 +10,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tilepipe.expressions.conversions import working_float
+from tilepipe.geometry.axes import WindowAxes
+from tilepipe.geometry.edges import Reader
 from tilepipe.geometry.pixels import missing_among
 from tilepipe.geometry.regions import Region, Shape
-from tilepipe.ops.chain import halo_of, pixels_after
+from tilepipe.ops.chain import Step, halo_of, pixels_after
 from tilepipe.ops.missing import MissingPolicy
 from tilepipe.ops.program import ProgramFilter
 from tilepipe.ops.steps import StepSpec
 from tilepipe.ops.twins import Seen, UndecidedError, Value, rule_of
-from tilepipe.planner.job import Job
 
 Indices = Sequence[NDArray[np.int64]]
 
@@ -34,14 +35,20 @@ class Expected(NamedTuple):
 
 
 class Reference:
-    def __init__(self, job: Job, specs: Sequence[StepSpec]) -> None:
-        self.source, self.steps, self.axes = job.source, job.steps, job.tiler.axes
-        self.lengths = self.axes.pick(job.source.shape, 1)
-        self.pixels = [
-            pixels_after(job.steps[:done], job.source.dtype, job.missing) for done in range(len(job.steps) + 1)
-        ]
+    def __init__(
+        self,
+        read: Reader,
+        shape: Shape,
+        dtype: np.dtype[Any],
+        axes: WindowAxes,
+        steps: Sequence[Step],
+        missing: MissingPolicy,
+        specs: Sequence[StepSpec],
+    ) -> None:
+        self.read, self.steps, self.axes, self.lengths = read, steps, axes, axes.pick(shape, 1)
+        self.pixels = [pixels_after(steps[:done], dtype, missing) for done in range(len(steps) + 1)]
         weights = iter([spec["weights"] for spec in specs if spec["filter"] == "convolve"])
-        self.rules = [rule_of(step, weights.__next__) for step in job.steps]
+        self.rules = [rule_of(step, weights.__next__) for step in steps]
 
     @property
     def seconds(self) -> float:
@@ -162,15 +169,15 @@ class _Evaluation:
         return _converted(number, dtype, marked.nodata)
 
     def _read(self, indices: Indices) -> NDArray[Any]:
-        source, axes = self._reference.source, self._reference.axes
-        block = np.empty(list(map(len, indices)), source.dtype)
+        read, axes = self._reference.read, self._reference.axes
+        block = np.empty(list(map(len, indices)), self._reference.pixels[0][0])
         runs = [np.split(np.arange(len(each)), np.flatnonzero(np.diff(each) > 1) + 1) for each in indices]
         for run in itertools.product(*runs):
             start, shape = list(self._place), axes.spread(list(map(len, run)), 1)
             for axis, along, part in zip(axes.zyx, indices, run, strict=True):
                 if axis is not None:
                     start[axis] = int(along[part[0]])
-            block[np.ix_(*run)] = axes.to_planes(source.read(Region.at(start, shape)))[0]
+            block[np.ix_(*run)] = axes.to_planes(read(Region.at(start, shape)))[0]
         return block
 
 

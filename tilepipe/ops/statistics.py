@@ -12,9 +12,9 @@ from tilepipe.expressions.graph import Node
 from tilepipe.expressions.operations import FALSE, apply, convert, divide, either, equal, less, where
 from tilepipe.expressions.reductions import Elements, ranked
 from tilepipe.expressions.selection import commonest
-from tilepipe.geometry.pixels import as_number
 from tilepipe.ops.formula import Definition, Formula, Neighbourhood
 from tilepipe.ops.rank import UPPER_MIDDLE
+from tilepipe.values import as_number
 
 
 def _keys(around: Neighbourhood) -> Elements:

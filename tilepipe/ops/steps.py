@@ -9,8 +9,8 @@ import numpy as np
 
 from tilepipe.errors import RequestError
 from tilepipe.geometry.edges import CONSTANT_MODES, parse_mode
-from tilepipe.geometry.pixels import as_number, parse_type, require_pixel
-from tilepipe.geometry.windows import make_window, whole_numbers
+from tilepipe.geometry.pixels import parse_type, require_pixel
+from tilepipe.geometry.windows import make_window
 from tilepipe.ops.arguments import read_npy
 from tilepipe.ops.catalogue import PARAMETERS, check_name, define, is_rank_filter, parameter_of
 from tilepipe.ops.chain import Step, pixels_after
@@ -19,6 +19,7 @@ from tilepipe.ops.formula import Neighbourhood, PixelSizes, WindowOptions, make_
 from tilepipe.ops.missing import MissingPolicy
 from tilepipe.ops.program import ProgramFilter
 from tilepipe.ops.rank import check_even
+from tilepipe.values import as_number, whole_numbers
 
 StepSpec = Mapping[str, Any]
 

@@ -12,10 +12,10 @@ from tilepipe.errors import RequestError
 from tilepipe.expressions.conversions import cast
 from tilepipe.expressions.operations import FLOAT64, TRUE, convert, divide, multiply, where
 from tilepipe.expressions.reductions import Elements, separable_sum
-from tilepipe.geometry.pixels import as_number
 from tilepipe.geometry.windows import MAX_SIDE, Window, make_window
 from tilepipe.ops.arguments import described, read_npy
 from tilepipe.ops.formula import Definition, Formula, Neighbourhood, WindowOptions
+from tilepipe.values import as_number
 
 _SIGMAS_TO_THE_CUT = 4
 

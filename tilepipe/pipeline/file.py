@@ -10,13 +10,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tilepipe.errors import RequestError, suggestion
-from tilepipe.formats.inputs import PathLike, local_path
 from tilepipe.ops.arguments import read_npy
 from tilepipe.ops.catalogue import BUILT_IN, PARAMETERS
 from tilepipe.ops.steps import STEP_KEYS, parse_steps
 from tilepipe.pipeline.outputs import Template
 from tilepipe.pipeline.settings import SETTINGS, numbers, text
 from tilepipe.pipeline.yaml_tree import Item, MistakeError, read_tree
+from tilepipe.storage.paths import PathLike, local_path
 
 FORMAT_VERSION = 1
 _MAIN_KEYS = ("version", "inputs", "output", "steps")

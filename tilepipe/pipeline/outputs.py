@@ -10,11 +10,11 @@ from typing import NamedTuple
 from tilepipe.checkpoint.record import finished_record
 from tilepipe.checkpoint.run_folder import MARKER
 from tilepipe.errors import RequestError, suggestion
-from tilepipe.formats.inputs import is_zarr, local_path
 from tilepipe.formats.output import check_output_path
 from tilepipe.formats.tiff.stack import tiff_files
 from tilepipe.pipeline.patterns import Found
 from tilepipe.storage.atomic_files import read_json
+from tilepipe.storage.paths import is_zarr, local_path
 
 _FIELDS = ("stem", "name", "parent", "folders")
 _FIELD = re.compile(r"\{([^{}]*)\}")

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from tilepipe.checkpoint.run_folder import MARKER
 from tilepipe.errors import InputError, first_line
-from tilepipe.formats.inputs import is_zarr, local_path
+from tilepipe.storage.paths import is_zarr, local_path
 
 _WILDCARD = re.compile(r"[*?\[]")
 

@@ -9,10 +9,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 from tilepipe.backends.cache import cache_directory, digest
+from tilepipe.checkpoint.run_folder import is_unfinished
 from tilepipe.errors import InputChangedError
-from tilepipe.formats.inputs import is_zarr
-from tilepipe.formats.output import is_unfinished
 from tilepipe.storage.atomic_files import read_json, write_json
+from tilepipe.storage.paths import is_zarr
 
 DEFAULT_SECONDS = 2.0
 # A file that will have settled this soon is waited for.

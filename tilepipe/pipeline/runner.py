@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any
 
 from tilepipe.errors import InputError, RequestError, suggestion
-from tilepipe.formats.inputs import PathLike
 from tilepipe.ops.recipes import Recipe
 from tilepipe.pipeline.file import Pipeline, load_pipeline
 from tilepipe.pipeline.file_jobs import Batch
@@ -20,6 +19,7 @@ from tilepipe.planner.job import JobOptions
 from tilepipe.runtime.attempt import Progress
 from tilepipe.runtime.profile import open_trace
 from tilepipe.runtime.workers import Placement, open_workers
+from tilepipe.storage.paths import PathLike
 
 _JOB_KEYS = tuple(field.name for field in fields(JobOptions))
 _KEYS = (*_JOB_KEYS, *Placement._fields, "settle", "allow_empty")

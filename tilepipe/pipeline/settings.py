@@ -6,14 +6,13 @@ from functools import partial
 from typing import Any
 
 from tilepipe.backends.choice import BACKENDS
+from tilepipe.compression import parse_codec
 from tilepipe.errors import RequestError, require_choice, suggestion
-from tilepipe.formats.layouts.stored_array import parse_codec
-from tilepipe.geometry.pixels import as_number
-from tilepipe.geometry.windows import whole_numbers
 from tilepipe.ops.missing import HOLES
 from tilepipe.pipeline.yaml_tree import Item
 from tilepipe.planner.layout_choice import LAYOUTS
 from tilepipe.planner.resources import parse_limit, positive
+from tilepipe.values import as_number, whole_numbers
 
 Reader = Callable[[str, Item], Any]
 

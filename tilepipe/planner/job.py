@@ -14,22 +14,21 @@ from tilepipe.checkpoint.record import Record, describes, finished_record, is_wh
 from tilepipe.errors import RequestError
 from tilepipe.formats import result_metadata
 from tilepipe.formats.identity import InputIdentity
-from tilepipe.formats.inputs import PathLike, local_path, open_source
-from tilepipe.formats.layouts.fill import needs_fill
+from tilepipe.formats.inputs import open_source
 from tilepipe.formats.masks import with_missing_marked
 from tilepipe.formats.metadata import Metadata
 from tilepipe.formats.output import Output, check_output_path, records_at
 from tilepipe.formats.pixel_size import pixel_sizes
 from tilepipe.formats.source import Source
 from tilepipe.geometry.axis_names import Names, name_axes, role_of, window_axes
-from tilepipe.geometry.pixels import as_number
-from tilepipe.geometry.windows import whole_numbers
 from tilepipe.ops.chain import Step, halo_of, pixels_after
 from tilepipe.ops.missing import MissingPolicy
 from tilepipe.ops.recipes import Recipe, to_stored
-from tilepipe.planner.layout_choice import LayoutChoice, StorageOptions, choose_layout
+from tilepipe.planner.layout_choice import LayoutChoice, StorageOptions, choose_layout, needs_fill
 from tilepipe.planner.tiler import Tiler
+from tilepipe.storage.paths import PathLike, local_path
 from tilepipe.storage.retries import retried
+from tilepipe.values import as_number, whole_numbers
 
 # Those that a job's identity follows from.
 _DECIDING_OPTIONS = ("nodata", "holes", "axes", "series", "level", "array", *StorageOptions._fields)

@@ -7,20 +7,23 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from tilepipe.checkpoint.folders import level_path
+from tilepipe.compression import Codec, parse_codec
 from tilepipe.errors import RequestError, require_choice
 from tilepipe.formats.arrangement import Arrangement, as_given, for_geo, for_ome
 from tilepipe.formats.layouts.layout import Layout
-from tilepipe.formats.layouts.stored_array import Codec, StoredArray, parse_codec
-from tilepipe.formats.metadata import GEOSPATIAL, MICROSCOPY
+from tilepipe.formats.layouts.stored_array import StoredArray
+from tilepipe.formats.metadata import GEOSPATIAL, MICROSCOPY, Metadata
 from tilepipe.geometry.axis_names import Names, role_of
-from tilepipe.geometry.pixels import Number
 from tilepipe.geometry.regions import Grid, Shape, ceil_div, round_up
 from tilepipe.ops.missing import MissingPolicy
+from tilepipe.values import Number
 
 LAYOUTS = ("auto", "array", "ome", "geo")
 DEFAULT_CODEC = "blosc-zstd"
 # Past this side an OME-Zarr image gets a pyramid unasked, and its last level is no longer than the other.
 _LARGE_SIDE, _LAST_SIDE = 2048, 256
+_BANDS_WITH_ALPHA = {"rgba": 4, "gray-alpha": 2}
 
 
 class StorageOptions(NamedTuple):
@@ -84,10 +87,6 @@ class LayoutChoice:
         return math.nan if dtype.kind == "f" else int(np.iinfo(dtype).max if dtype.kind == "u" else np.iinfo(dtype).min)
 
 
-def level_path(layout: str, level: int) -> str:
-    return {"array": "", "ome": str(level), "geo": f"{level}/data" if level else "data"}[layout]
-
-
 def choose_layout(
     options: StorageOptions, domain: str | None, shape: Shape, names: Names, *, is_named_ome: bool = False
 ) -> LayoutChoice:
@@ -117,3 +116,16 @@ def choose_layout(
         count += max(side > 1, (ceil_div(side, _LAST_SIDE) - 1).bit_length())
     codec = parse_codec(DEFAULT_CODEC if options.codec is None else options.codec)
     return LayoutChoice(name, arrangement, int(str(version)), codec, count, tuple(notes))
+
+
+def needs_fill(
+    choice: LayoutChoice, shape: Shape, metadata: Metadata, dtype: np.dtype[Any], missing: MissingPolicy
+) -> bool:
+    """The arguments describe the result."""
+    if choice.name != "geo" or dtype.kind == "f":
+        return False
+    if missing.masked_type is None or choice.zarr_format == 3:
+        return choice.zarr_format == 3 and (missing.nodata is None or missing.masked_type is not None)
+    # Holes are stored as 0, so GDAL sees them through an alpha band.
+    has_alpha = shape[:-2] == (_BANDS_WITH_ALPHA.get(metadata.colors or ""),)
+    return not (has_alpha and missing.masked_type.name in ("uint8", "uint16"))

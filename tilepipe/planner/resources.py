@@ -2,7 +2,6 @@
 
 import os
 from dataclasses import dataclass
-from typing import Any
 
 from dask.utils import parse_bytes
 
@@ -10,17 +9,14 @@ from tilepipe.backends.choice import BACKENDS, choose_backend
 from tilepipe.backends.cuda.device import Device, visible_devices
 from tilepipe.errors import RequestError, require_choice
 from tilepipe.geometry.regions import Shape, ceil_div
-from tilepipe.geometry.windows import whole_numbers
 from tilepipe.planner.machine import machine_cores, machine_memory
-from tilepipe.runtime.survey import check_backend, survey_workers
+from tilepipe.values import whole_numbers
 
 CPU_COUNT = machine_cores()
 # Beyond this, one process's threads wait for each other more than they gain.
 _MOST_STREAMS = 16
 _PIXELS_A_WORKER, _LANES_A_WORKER = 2**30, 4
-_DEFAULT_MEMORY_SHARE = 0.6
-# Of its own limit. Past this a Dask worker spills to disk, and soon after it pauses.
-_WORKER_SHARE = 0.7
+DEFAULT_MEMORY_SHARE = 0.6
 _ROOMY_BYTES, _ROOMY_BYTES_A_THREAD = 4 * 10**9, 250 * 10**6
 
 
@@ -59,7 +55,7 @@ def local_resources(
         raise RequestError("--devices chooses GPUs; leave it out with --backend cpu")
     name, reason = choose_backend(backend if devices is None else "cuda")
     processes, lanes = positive("workers", workers), positive("streams", streams)
-    limit = parse_limit(memory_limit) or int(machine_memory() * _DEFAULT_MEMORY_SHARE)
+    limit = parse_limit(memory_limit) or int(machine_memory() * DEFAULT_MEMORY_SHARE)
     if name == "cpu":
         threads = CPU_COUNT if processes is None else processes * max(1, CPU_COUNT // processes)
         return Resources(name, reason, None, processes or 0, threads, limit)
@@ -92,28 +88,6 @@ def choose_devices(asked: object, count: int, workers: int | None) -> Shape:
     if workers is not None and workers > len(chosen) and workers % len(chosen):
         raise RequestError(f"--workers {workers} cannot share {len(chosen)} GPUs evenly; give a multiple, or fewer")
     return chosen[:workers]
-
-
-def cluster_resources(client: Any, backend: object, memory_limit: object) -> Resources:
-    """What a running cluster offers. `auto` takes CUDA only if it works on every worker."""
-    wanted = require_choice("backend", backend, BACKENDS)
-    address, threads = client.scheduler.address, client.nthreads()
-    surveys = survey_workers(client, wants_device=wanted != "cpu")
-    problems = [f"on {worker}, {each.device}" for worker, each in surveys.items() if isinstance(each.device, str)]
-    if problems and wanted == "cuda":
-        raise RequestError(f"the cuda back end cannot run: {problems[0]}; or use --backend cpu")
-    devices = [] if problems else [each.device for each in surveys.values() if isinstance(each.device, Device)]
-    device = min(devices, key=lambda each: each.memory_bytes, default=None)
-    name, reason = ("cuda", device.name) if device else ("cpu", problems[0] if problems else "as asked")
-    check_backend(client, name)
-    least_memory = min(each.memory_bytes for each in surveys.values())
-    limit = parse_limit(memory_limit) or int(least_memory * _DEFAULT_MEMORY_SHARE)
-    machines = len({each.machine for each in surveys.values()})
-    gpus = len({(each.machine, each.gpu) for each in surveys.values()})
-    total = sum(threads.values())
-    thread_rooms = [each.own_limit / threads.get(worker, 1) for worker, each in surveys.items() if each.own_limit]
-    room = int(_WORKER_SHARE * min(thread_rooms) * total / machines) if thread_rooms else None
-    return Resources(name, reason, device, len(threads), total, limit, machines, address, gpus, workers_room=room)
 
 
 def positive(name: str, value: object) -> int | None:

@@ -2,8 +2,9 @@
 
 import math
 
+from tilepipe.compression import parse_codec
 from tilepipe.formats.layouts.staged_copy import STAGING_FOLDER, Staging
-from tilepipe.formats.layouts.stored_array import StoredArray, parse_codec
+from tilepipe.formats.layouts.stored_array import StoredArray
 from tilepipe.formats.source import Source
 from tilepipe.geometry.axes import WindowAxes
 from tilepipe.geometry.regions import ceil_div, round_up

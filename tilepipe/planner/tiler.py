@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from tilepipe.errors import RequestError
 from tilepipe.geometry.axes import WindowAxes
 from tilepipe.geometry.regions import Grid, Shape, ceil_div, round_up
-from tilepipe.geometry.windows import whole_numbers
 from tilepipe.planner.memory import Schedule
 from tilepipe.planner.resources import Resources
+from tilepipe.values import whole_numbers
 
 # A GPU needs large tiles to outweigh the scheduling of each; on a CPU smaller ones keep a stop and the progress prompt.
 _TILE_PIXELS = {"cuda": 4096**2, "cpu": 2048**2}

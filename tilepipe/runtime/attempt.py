@@ -11,7 +11,6 @@ from tilepipe.planner.job import Job
 from tilepipe.planner.plan import Plan, make_plan
 from tilepipe.planner.resources import Resources
 from tilepipe.runtime.profile import StageSums, Trace
-from tilepipe.runtime.reports import REPORT_VERSION as REPORT_VERSION
 from tilepipe.runtime.reports import job_report
 from tilepipe.runtime.run import Watcher, run_job
 from tilepipe.runtime.tasks import TileResult

@@ -4,8 +4,8 @@ import os
 from functools import partial
 from pathlib import Path
 
-from tilepipe.checkpoint.journal import JOURNAL, Journal
-from tilepipe.formats.layouts.levels import CellRecord, Level
+from tilepipe.checkpoint.journal import JOURNAL, CellRecord, Journal
+from tilepipe.formats.layouts.levels import Level
 from tilepipe.planner.plan import Plan
 from tilepipe.runtime.dispatch import as_graphs, dispatch
 from tilepipe.runtime.executors import Executor

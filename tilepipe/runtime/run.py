@@ -8,13 +8,13 @@ from collections.abc import Callable, Container, Iterator, Mapping
 from functools import partial
 from pathlib import Path
 
-from tilepipe.checkpoint.journal import Journal
+from tilepipe.checkpoint.journal import STAGED_LEVEL, CellRecord, Journal
 from tilepipe.checkpoint.manifest import manifest_document
 from tilepipe.errors import InputChangedError, InputError, RunError, TilepipeError, first_line
 from tilepipe.formats.layouts.documents import describe_output
 from tilepipe.formats.layouts.fill import Fill, with_fill
 from tilepipe.formats.layouts.layout import Layout
-from tilepipe.formats.layouts.levels import STAGED_LEVEL, CellRecord, Level
+from tilepipe.formats.layouts.levels import Level
 from tilepipe.geometry.regions import Region
 from tilepipe.planner.job import Job
 from tilepipe.planner.plan import Plan
@@ -178,12 +178,7 @@ def _remove_staged(folder: Path) -> None:
 
 def _finish(job: Job, plan: Plan, journal: Journal, layout: Layout, cells: Cells, fill: Fill | None) -> None:
     folder, record = journal.folder, job.output.record | ({} if fill is None else {"fill": fill._asdict()})
-    checksums = [
-        [cells[level][number].checksum for number in range(len(array.cells))]
-        for level, array in enumerate(layout.levels)
-    ]
+    levels = [layout.level(number).manifest_entry(cells[number]) for number in range(len(layout.levels))]
     documents = describe_output(layout, job.metadata, record, folder, folder)
     recipe = {**job.recipe, **plan.grid._asdict()}
-    job.output.finish(
-        journal, documents | manifest_document(job.output.job, layout, checksums, documents, folder, recipe)
-    )
+    job.output.finish(journal, documents | manifest_document(record, levels, documents, folder, recipe))

@@ -12,15 +12,18 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tilepipe.backends.choice import load_backend
+from tilepipe.backends.choice import BACKENDS, load_backend
 from tilepipe.backends.cuda.device import Device, visible_devices
-from tilepipe.errors import RequestError, first_line
+from tilepipe.errors import RequestError, first_line, require_choice
 from tilepipe.ops.missing import MissingPolicy
 from tilepipe.planner.machine import machine_memory
+from tilepipe.planner.resources import DEFAULT_MEMORY_SHARE, Resources, parse_limit
 from tilepipe.version import __version__
 
 # A network file system may take a moment to show a new folder on another machine.
 _SIGHT_SECONDS = 5
+# Of its own limit. Past this a Dask worker spills to disk, and soon after it pauses.
+_WORKER_SHARE = 0.7
 
 
 class Survey(NamedTuple):
@@ -30,6 +33,28 @@ class Survey(NamedTuple):
     own_limit: int | None  # Dask's, on this worker
     device: Device | str | None  # or why there is none
     gpu: str  # tells it from the machine's others
+
+
+def cluster_resources(client: Any, backend: object, memory_limit: object) -> Resources:
+    """What a running cluster offers. `auto` takes CUDA only if it works on every worker."""
+    wanted = require_choice("backend", backend, BACKENDS)
+    address, threads = client.scheduler.address, client.nthreads()
+    surveys = survey_workers(client, wants_device=wanted != "cpu")
+    problems = [f"on {worker}, {each.device}" for worker, each in surveys.items() if isinstance(each.device, str)]
+    if problems and wanted == "cuda":
+        raise RequestError(f"the cuda back end cannot run: {problems[0]}; or use --backend cpu")
+    devices = [] if problems else [each.device for each in surveys.values() if isinstance(each.device, Device)]
+    device = min(devices, key=lambda each: each.memory_bytes, default=None)
+    name, reason = ("cuda", device.name) if device else ("cpu", problems[0] if problems else "as asked")
+    check_backend(client, name)
+    least_memory = min(each.memory_bytes for each in surveys.values())
+    limit = parse_limit(memory_limit) or int(least_memory * DEFAULT_MEMORY_SHARE)
+    machines = len({each.machine for each in surveys.values()})
+    gpus = len({(each.machine, each.gpu) for each in surveys.values()})
+    total = sum(threads.values())
+    thread_rooms = [each.own_limit / threads.get(worker, 1) for worker, each in surveys.items() if each.own_limit]
+    room = int(_WORKER_SHARE * min(thread_rooms) * total / machines) if thread_rooms else None
+    return Resources(name, reason, device, len(threads), total, limit, machines, address, gpus, workers_room=room)
 
 
 def survey_workers(client: Any, *, wants_device: bool) -> dict[str, Survey]:

@@ -20,7 +20,7 @@ from numpy.typing import NDArray
 from tilepipe.backends.choice import load_backend
 from tilepipe.backends.halves import in_halves
 from tilepipe.backends.timeline import Span, recording, timed
-from tilepipe.formats.layouts.levels import CellRecord
+from tilepipe.checkpoint.journal import CellRecord
 from tilepipe.formats.source import InPlaceSource
 from tilepipe.geometry.buffers import empty_block
 from tilepipe.geometry.edges import extend_into, read_extended

@@ -12,10 +12,10 @@ from typing import Any, NamedTuple, TypeVar
 
 from tilepipe.errors import ClusterLostError, RequestError
 from tilepipe.planner.memory import within_workers_limits
-from tilepipe.planner.resources import Resources, cluster_resources, local_resources
+from tilepipe.planner.resources import Resources, local_resources
 from tilepipe.runtime.allocator import share_heaps
 from tilepipe.runtime.executors import ClusterExecutor, Executor, Loads, ThreadExecutor
-from tilepipe.runtime.survey import check_sight
+from tilepipe.runtime.survey import check_sight, cluster_resources
 
 _WORKERLESS_SECONDS = 60
 _SURVEY_SECONDS = 2

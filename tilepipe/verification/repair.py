@@ -8,12 +8,12 @@ from pathlib import Path
 from typing import Any
 
 from tilepipe.checkpoint import run_folder
+from tilepipe.checkpoint.journal import CellRecord
 from tilepipe.checkpoint.manifest import Manifest, file_checksum
 from tilepipe.errors import InputChangedError, RequestError, RunError, first_line
 from tilepipe.formats.layouts.documents import describe_output
 from tilepipe.formats.layouts.fill import Fill, with_fill
 from tilepipe.formats.layouts.layout import Layout
-from tilepipe.formats.layouts.levels import CellRecord
 from tilepipe.geometry.regions import Region
 from tilepipe.planner.job import Job
 from tilepipe.planner.plan import Plan, make_plan

@@ -43,7 +43,9 @@ def compare_samples(
     for step in job.steps:
         if isinstance(step, ProgramFilter) and step.needs_cuda:
             raise RequestError(f"{step.name} is CUDA code, for which there is no independent recomputation")
-    reference = Reference(job, specs)
+    reference = Reference(
+        job.source.read, job.source.shape, job.source.dtype, job.tiler.axes, job.steps, job.missing, specs
+    )
     if count is None:
         seconds = reference.seconds + job.source.decoded_grain_bytes / _DECODED_BYTES_A_SECOND
         if _FEWEST * seconds > _MOST_SECONDS:

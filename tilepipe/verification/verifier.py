@@ -11,15 +11,16 @@ from typing import Any
 
 from tilepipe.checkpoint.manifest import Manifest, read_manifest
 from tilepipe.checkpoint.record import finished_record, is_whole, refuse_newer
-from tilepipe.checkpoint.run_folder import has_traces, progress_in, tidy
+from tilepipe.checkpoint.run_folder import has_traces, is_unfinished, progress_in, tidy
 from tilepipe.errors import InputError, RequestError, first_line
-from tilepipe.formats.inputs import PathLike, local_path
 from tilepipe.formats.layouts.fill import Fill
-from tilepipe.formats.output import held, is_unfinished
+from tilepipe.formats.output import held
 from tilepipe.ops.recipes import Function, Recipe, from_stored
 from tilepipe.planner.job import Job, JobOptions, open_input, recorded_job
-from tilepipe.runtime.attempt import REPORT_VERSION, Progress
+from tilepipe.runtime.attempt import Progress
+from tilepipe.runtime.reports import verification_report
 from tilepipe.runtime.workers import Placement, open_workers
+from tilepipe.storage.paths import PathLike, local_path
 from tilepipe.verification import repair
 from tilepipe.verification.samples import compare_samples
 from tilepipe.verification.stored import Damage, find_damage, open_level
@@ -33,13 +34,6 @@ _UNSAID = {"footprint": "box", "origin": 0, "anchor": "center", "mode": "reflect
 class _ReadOtherwiseError(RequestError):
     def __init__(self) -> None:
         super().__init__(repair.READ_OTHERWISE)
-
-
-def blank_report(output: object) -> dict[str, Any]:
-    """docs/resuming.md lists the keys."""
-    counts = {"tiles": 0, "windows": 0, "windows_undecided": 0, "unchecked": None}
-    told: dict[str, Any] = {"problems": [], "repaired": [], "summary": None, "seconds": 0.0, "error": None}
-    return {"format": REPORT_VERSION, "status": None, "output": str(output), **counts, **told}
 
 
 def verify(
@@ -66,7 +60,10 @@ def verify(
     if samples is not None and (not isinstance(samples, int) or samples < 0):
         raise RequestError(f"samples {samples!r} must be a whole number, 0 or more")
     own = [functions] if isinstance(functions, str | os.PathLike) or callable(functions) else list(functions)
-    placement, report = Placement(backend, workers, streams, memory_limit, scheduler, devices), blank_report(path)
+    placement, report = (
+        Placement(backend, workers, streams, memory_limit, scheduler, devices),
+        verification_report(path),
+    )
     try:
         with held(path) if repair and path.is_dir() else contextlib.nullcontext():
             _Verification(path, report, samples, input, own, placement, progress or (lambda *_: None)).run(repair)

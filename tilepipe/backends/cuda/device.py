@@ -63,7 +63,7 @@ def _probe() -> tuple[Device, ...] | str:
         if device.architecture < OLDEST_ARCHITECTURE:
             return f"{device.name} is older than compute capability 7.5; hide it with CUDA_VISIBLE_DEVICES"
     try:
-        from tilepipe.backends.cuda.compiler import nvrtc_version
+        from tilepipe.backends.cuda.nvrtc import nvrtc_version
 
         nvrtc_version()
     except (ImportError, RuntimeError, OSError) as error:

@@ -11,11 +11,11 @@ import numpy as np
 
 from tilepipe.backends.programs.lowering import stages_of
 from tilepipe.backends.programs.stages import Field, Ranking, Scan, Stages, Stencil, Sweep
-from tilepipe.geometry.pixels import Number
 from tilepipe.geometry.regions import Grid, Region, Shape, ceil_div
 from tilepipe.ops.missing import MissingPolicy
 from tilepipe.ops.program import ProgramFilter
 from tilepipe.ops.rank import RankFilter
+from tilepipe.values import Number
 
 
 class Reading(NamedTuple):

@@ -20,8 +20,8 @@ from tilepipe.formats.zarr.chunks import zarr_array
 from tilepipe.formats.zarr.georeference import needs_conversion, real_values
 from tilepipe.formats.zarr.missing import missing_values
 from tilepipe.formats.zarr.nodes import open_node
-from tilepipe.geometry.pixels import Number
 from tilepipe.storage.atomic_files import sync_tree
+from tilepipe.values import Number
 
 MAPPING = "spatial_ref"
 # Of a coordinate's stored values, and not of those in another unit.

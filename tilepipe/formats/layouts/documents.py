@@ -4,9 +4,10 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from tilepipe.checkpoint.folders import Documents
 from tilepipe.formats.layouts import geo, ome
 from tilepipe.formats.layouts.layout import Layout
-from tilepipe.formats.layouts.stored_array import Documents, group_documents
+from tilepipe.formats.layouts.stored_array import group_documents
 from tilepipe.formats.metadata import OWN_ATTRIBUTE, Metadata
 from tilepipe.formats.result_metadata import keeps_levels
 from tilepipe.geometry.pixels import json_number

@@ -12,19 +12,15 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from tilepipe.checkpoint.folders import DRAFT_FOLDER
+from tilepipe.checkpoint.journal import CellRecord
+from tilepipe.compression import parse_codec
 from tilepipe.errors import RunError
 from tilepipe.formats.layouts.layout import Layout
-from tilepipe.formats.layouts.levels import CellRecord
-from tilepipe.formats.layouts.stored_array import parse_codec
-from tilepipe.formats.metadata import Metadata
-from tilepipe.geometry.regions import Region, Shape
-from tilepipe.ops.missing import MissingPolicy
-from tilepipe.planner.layout_choice import LayoutChoice
+from tilepipe.geometry.regions import Region
 
-DRAFT_FOLDER = "draft"
 # The values that are considered, from the type's end that is furthest from 0.
 _MOST_CANDIDATES = 2**16
-_BANDS_WITH_ALPHA = {"rgba": 4, "gray-alpha": 2}
 
 
 class Fill(NamedTuple):
@@ -43,19 +39,6 @@ class Usage(NamedTuple):
 
     def __or__(self, other: "Usage") -> "Usage":
         return Usage(self.taken | other.taken, self.has_holes or other.has_holes)
-
-
-def needs_fill(
-    choice: LayoutChoice, shape: Shape, metadata: Metadata, dtype: np.dtype[Any], missing: MissingPolicy
-) -> bool:
-    """The arguments describe the result."""
-    if choice.name != "geo" or dtype.kind == "f":
-        return False
-    if missing.masked_type is None or choice.zarr_format == 3:
-        return choice.zarr_format == 3 and (missing.nodata is None or missing.masked_type is not None)
-    # Holes are stored as 0, so GDAL sees them through an alpha band.
-    has_alpha = shape[:-2] == (_BANDS_WITH_ALPHA.get(metadata.colors or ""),)
-    return not (has_alpha and missing.masked_type.name in ("uint8", "uint16"))
 
 
 class Draft(NamedTuple):

@@ -10,10 +10,11 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from tilepipe.checkpoint.folders import Documents, joined
 from tilepipe.formats.layouts.coordinates import MAPPING, missing_in_v3, write_coordinates
 from tilepipe.formats.layouts.gdal_sidecar import band_count, write_sidecar
 from tilepipe.formats.layouts.layout import Layout
-from tilepipe.formats.layouts.stored_array import Documents, group_documents, joined
+from tilepipe.formats.layouts.stored_array import group_documents
 from tilepipe.formats.metadata import Georeference, Metadata
 
 _COLOR_ROLES = {

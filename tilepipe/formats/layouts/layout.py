@@ -7,15 +7,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from tilepipe.checkpoint.folders import MASK_FOLDER, joined
+from tilepipe.checkpoint.journal import CellRecord
 from tilepipe.formats.arrangement import Arrangement
-from tilepipe.formats.layouts.levels import CellRecord, Level
+from tilepipe.formats.layouts.levels import Level
 from tilepipe.formats.layouts.pyramid import halved
-from tilepipe.formats.layouts.stored_array import StoredArray, joined
-from tilepipe.geometry.pixels import Number
+from tilepipe.formats.layouts.stored_array import StoredArray
 from tilepipe.geometry.regions import Grid, Region, Shape, ceil_div
+from tilepipe.values import Number
 
-# Inside the folder of the array that it belongs to, where no other reader takes it for an image.
-MASK_FOLDER = "mask"
 _PRESENT = 255  # as in GDAL's masks
 
 

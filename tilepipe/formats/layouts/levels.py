@@ -1,30 +1,20 @@
 """A cell is what one task stores: a tile, or a piece of a pyramid's level or of the staged input."""
 
 import contextlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import xxhash
 from numpy.typing import NDArray
 
+from tilepipe.checkpoint.journal import CellRecord
 from tilepipe.errors import RunError
 from tilepipe.formats.layouts.stored_array import StoredArray
 from tilepipe.geometry.regions import Grid, Region
 from tilepipe.storage.retries import retried
-
-STAGED_LEVEL = -1
-
-
-class CellRecord(NamedTuple):
-    """`number` is the cell's row-major place. `stamp` covers the sizes and modification times of its files."""
-
-    level: int
-    number: int
-    checksum: str
-    stamp: str
 
 
 def checksum_of(parts: Iterable[NDArray[Any]]) -> str:
@@ -52,6 +42,11 @@ class Level:
         for array, part in zip(self.arrays, stored, strict=True):
             array.write(folder, cell, part)
         return CellRecord(self.number, self.cells.number_at(cell.start), checksum_of(stored), self.stamp(folder, cell))
+
+    def manifest_entry(self, records: Mapping[int, CellRecord]) -> dict[str, Any]:
+        pixels, checksums = self.arrays[0], [records[number].checksum for number in range(len(self.cells))]
+        described = {"shape": pixels.shape, "dtype": pixels.dtype.name, "cell": pixels.cell}
+        return {"arrays": [array.path for array in self.arrays], **described, "checksums": checksums}
 
     def keys(self, cell: Region) -> list[str]:
         """The files that the cell may have. A chunk of nothing but the fill value has none."""

@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tilepipe.geometry.pixels import Number, missing_among
+from tilepipe.geometry.pixels import missing_among
+from tilepipe.values import Number
 
 # Keeps the wide temporaries in the cache, and out of the memory projection.
 _BAND_PIXELS = 2**17

@@ -7,7 +7,8 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from tilepipe.formats.layouts.levels import STAGED_LEVEL, CellRecord, Level
+from tilepipe.checkpoint.journal import STAGED_LEVEL, CellRecord
+from tilepipe.formats.layouts.levels import Level
 from tilepipe.formats.layouts.stored_array import StoredArray
 from tilepipe.formats.source import Source
 from tilepipe.geometry.regions import Grid, Region

@@ -7,57 +7,19 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import tensorstore
 from numpy.typing import NDArray
 
-from tilepipe.errors import RequestError, RunError, first_line, require_choice
-from tilepipe.geometry.pixels import Number, json_number
+from tilepipe.checkpoint.folders import Documents, joined
+from tilepipe.compression import LITTLE_ENDIAN, Codec
+from tilepipe.errors import RunError, first_line
+from tilepipe.geometry.pixels import json_number
 from tilepipe.geometry.regions import Grid, Region, Shape
 from tilepipe.storage.retries import error_number, retried
-
-# Each with its highest level, after the one that its bare name means, also in stored records.
-_CODECS = {"blosc-zstd": (1, 9), "blosc-lz4": (5, 9), "zstd": (1, 22), "gzip": (5, 9), "none": (0, 0)}
-_SHORT_NAMES = {"blosc": "blosc-zstd", "lz4": "blosc-lz4"}
-_LITTLE_ENDIAN = {"name": "bytes", "configuration": {"endian": "little"}}
-
-# By their paths in the store.
-Documents = dict[str, dict[str, Any]]
-
-
-class Codec(NamedTuple):
-    name: str
-    level: int
-
-    def __str__(self) -> str:
-        return self.name if self.level == _CODECS[self.name][0] else f"{self.name}:{self.level}"
-
-    def in_v2(self) -> dict[str, Any] | None:
-        kind, _, inner = self.name.partition("-")
-        if kind == "blosc":
-            return {"id": kind, "cname": inner, "clevel": self.level, "shuffle": 1, "blocksize": 0}
-        return None if kind == "none" else {"id": kind, "level": self.level}
-
-    def in_v3(self, itemsize: int) -> list[dict[str, Any]]:
-        kind, _, inner = self.name.partition("-")
-        settings = {
-            "blosc": {"cname": inner, "clevel": self.level, "shuffle": "shuffle", "typesize": itemsize, "blocksize": 0},
-            "zstd": {"level": self.level, "checksum": False},
-            "gzip": {"level": self.level},
-        }
-        return [_LITTLE_ENDIAN, *([] if kind == "none" else [{"name": kind, "configuration": settings[kind]}])]
-
-
-def parse_codec(text: object) -> Codec:
-    """NAME or NAME:LEVEL."""
-    name, colon, level = str(text).lower().partition(":")
-    name = require_choice("codec", _SHORT_NAMES.get(name, name), _CODECS)
-    default, highest = _CODECS[name]
-    if colon and not (level.isdecimal() and 1 <= int(level) <= highest):
-        raise RequestError(f"codec {text!r} has no such level; use " + (f"1 to {highest}" if highest else name))
-    return Codec(name, int(level) if colon else default)
+from tilepipe.values import Number
 
 
 @dataclass(frozen=True)
@@ -153,7 +115,7 @@ class StoredArray:
             }
         codecs, grid = self.codec.in_v3(self.dtype.itemsize), self.chunk
         if self.is_sharded:
-            index = [_LITTLE_ENDIAN, {"name": "crc32c"}]
+            index = [LITTLE_ENDIAN, {"name": "crc32c"}]
             sharding = {"chunk_shape": list(self.chunk), "codecs": codecs, "index_codecs": index}
             codecs, grid = [{"name": "sharding_indexed", "configuration": sharding}], self.cell
         return {
@@ -179,7 +141,3 @@ def group_documents(path: str, zarr_format: int, attributes: Mapping[str, Any]) 
     if zarr_format == 3:
         return {joined(path, "zarr.json"): {"zarr_format": 3, "node_type": "group", "attributes": attributes}}
     return {joined(path, ".zgroup"): {"zarr_format": 2}, joined(path, ".zattrs"): dict(attributes)}
-
-
-def joined(*parts: str) -> str:
-    return "/".join(filter(None, parts))

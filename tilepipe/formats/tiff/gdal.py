@@ -15,8 +15,8 @@ from tilepipe.errors import first_line
 from tilepipe.formats.metadata import GEOSPATIAL, Channel, ControlPoint, Georeference, Metadata, make_scalings
 from tilepipe.formats.tiff import pam
 from tilepipe.formats.tiff.parser import damaged
-from tilepipe.geometry.pixels import Number
 from tilepipe.geometry.regions import Region
+from tilepipe.values import Number
 
 # Pixel scale, tie points, transformation, geo keys, GDAL's metadata and RPCs.
 _GEO_TAGS = (33550, 33922, 34264, 34735, 42112, 50844)

@@ -23,7 +23,8 @@ from tilepipe.formats.tiff.nodata import has_tolerance, may_be_rounded, normal_s
 from tilepipe.formats.tiff.parser import parsed
 from tilepipe.formats.tiff.picks import Pick, stamp_of
 from tilepipe.formats.tiff.series import levels_of
-from tilepipe.geometry.pixels import Number, as_number, as_pixel
+from tilepipe.geometry.pixels import as_pixel
+from tilepipe.values import Number, as_number
 
 Mask = StoredMask | ColorMask | BandMask | NearMask
 

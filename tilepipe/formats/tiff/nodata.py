@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tilepipe.geometry.pixels import Number, as_number, as_pixel
+from tilepipe.geometry.pixels import as_pixel
+from tilepipe.values import Number, as_number
 
 # GDAL's tolerance is in units of this for both float widths.
 _EPSILON = float(np.finfo("f4").eps)

@@ -18,8 +18,9 @@ from tilepipe.formats.tiff.parser import damaged
 from tilepipe.formats.tiff.stream_ends import early_end_test
 from tilepipe.formats.tiff.tile_rows import TileRows, lay_side_by_side
 from tilepipe.geometry.buffers import empty_block
-from tilepipe.geometry.pixels import Number, as_pixel
+from tilepipe.geometry.pixels import as_pixel
 from tilepipe.geometry.regions import Grid, Region, Shape
+from tilepipe.values import Number
 
 # Up to this many bytes a row, whole rows of an uncompressed image are better read in one call than parts in many.
 _WHOLE_ROW_BYTES = 2**17

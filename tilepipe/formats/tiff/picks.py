@@ -8,7 +8,7 @@ from pathlib import Path
 from tilepipe.errors import InputChangedError, InputError, first_line
 from tilepipe.formats.tiff.pages import PageReader
 from tilepipe.formats.tiff.series import levels_of, opened
-from tilepipe.geometry.pixels import Number
+from tilepipe.values import Number
 
 opening = threading.Lock()
 

@@ -16,7 +16,8 @@ from tilepipe.formats.metadata import OWN_ATTRIBUTE, RANGE_ATTRIBUTES
 from tilepipe.formats.zarr import gdal
 from tilepipe.formats.zarr.conventions import NODATA_KEYS, pixel_type
 from tilepipe.formats.zarr.nodes import Node
-from tilepipe.geometry.pixels import Number, as_number, as_pixel, missing_among
+from tilepipe.geometry.pixels import as_pixel, missing_among
+from tilepipe.values import Number, as_number
 
 _NOT_A_TIME = -(2**63)
 _TIME_UNITS = re.compile(r"\w+ +since .+|days|hours|minutes|(milli|micro|nano)?seconds")

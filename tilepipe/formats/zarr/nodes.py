@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from tilepipe.formats.inputs import ZARR_METADATA
 from tilepipe.formats.zarr.archive import folders_in, has_file, read_file
 from tilepipe.geometry.regions import Shape
+from tilepipe.storage.paths import ZARR_METADATA
 
 
 @dataclass(frozen=True)

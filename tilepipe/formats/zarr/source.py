@@ -14,8 +14,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from tilepipe.checkpoint.folders import MASK_FOLDER
 from tilepipe.errors import InputError, RequestError, TilepipeError, first_line
-from tilepipe.formats.layouts.layout import MASK_FOLDER
 from tilepipe.formats.metadata import RANGE_ATTRIBUTES
 from tilepipe.formats.result_metadata import keeps_levels, keeps_range
 from tilepipe.formats.source import Source, most_decoded_at_once
