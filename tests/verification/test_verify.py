@@ -149,6 +149,15 @@ def test_damage_to_any_file_is_found_and_repaired(make, tmp_path, out, placement
         assert (report["status"], files_in(out)) == ("repaired", whole), report["problems"]
 
 
+def test_a_lower_level_is_not_repaired_from_one_that_could_not_be_checked(make, write_tiff, out):
+    make(write_tiff(noise((40, 50))), median(3), pyramid=True, tile=32)
+    whole = files_in(out)
+    for name in "0/zarr.json", "0/c/0/0", "1/c/0/0":
+        (out / name).unlink()
+    assert tilepipe.verify(out, repair=True)["status"] == "repaired"
+    assert files_in(out) == whole
+
+
 def test_a_repair_restores_coordinates_and_keeps_what_the_user_added(make, tmp_path, out):
     make(write_geotiff(tmp_path / "in.tif", noise((1, 40, 50))), median(3))
     zarr.open_array(out / "data", mode="r+").attrs["note"] = "mine"

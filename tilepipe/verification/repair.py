@@ -37,7 +37,8 @@ def repair(job: Job, record: dict[str, Any], manifest: Manifest, damage: Damage,
         plan = replace(plan, layout=with_fill(plan.layout, fill))
     with _scratch(output) as scratch:
         changed: set[int] = set()
-        for level in range(len(plan.layout.levels)):
+        # A level that could not be read may be damaged too, and must not be what a lower one is made from.
+        for level in range(0 if damage.unread_levels else len(plan.layout.levels)):
             wanted = {number for own, number in damage.cells if own == level} | _made_from(plan.layout, level, changed)
             records = _compute(plan, scratch, level, wanted, workers) if wanted else []
             if wanted and not level and job.output.input.has_changed():
