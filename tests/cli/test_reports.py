@@ -15,8 +15,7 @@ import pytest
 from tests.helpers import command, run_cli
 from tilepipe import OutputBusyError
 from tilepipe.cli.reports import report_kept
-from tilepipe.runtime.reports import batch_report, job_report
-from tilepipe.runtime.reports import verification_report
+from tilepipe.runtime.reports import batch_report, job_report, verification_report
 
 STALE = '{"status": "finished"}'
 ABOUT_THE_RUN = {"host", "pid", "started", "updated"}

@@ -8,14 +8,18 @@ from numpy.typing import NDArray
 
 from tilepipe.backends import algorithms
 from tilepipe.backends.base import Backend
-from tilepipe.backends.cpu.bisection import run_bisection
-from tilepipe.backends.cpu.histogram import run_histogram
-from tilepipe.backends.cpu.network import CELL, run_network
-from tilepipe.backends.cpu.pixels import make_selection
-from tilepipe.backends.cpu.scan import LANES, run_scan
-from tilepipe.backends.cpu.stencil import run_stencil
+from tilepipe.backends.cpu.launch import (
+    CELL,
+    SCAN_LANES,
+    make_selection,
+    run_bisection,
+    run_histogram,
+    run_network,
+    run_scan,
+    run_stencil,
+    run_tile_sort,
+)
 from tilepipe.backends.cpu.tile_shape import piece_pixels
-from tilepipe.backends.cpu.tile_sort import run_tile_sort
 from tilepipe.backends.keys import bits_type
 from tilepipe.backends.programs.runner import Reading
 from tilepipe.backends.programs.stages import Scan, Stages, Stencil
@@ -56,7 +60,7 @@ class CpuBackend(Backend):
 
     def _temporary(self, shape: Shape, dtype: np.dtype[Any]) -> Any:
         # Rows an odd number of vectors apart spread over all of the cache's sets.
-        return np.empty((*shape[:3], LANES * (ceil_div(shape[3], LANES) | 1)), dtype)[..., : shape[3]]
+        return np.empty((*shape[:3], SCAN_LANES * (ceil_div(shape[3], SCAN_LANES) | 1)), dtype)[..., : shape[3]]
 
     def _stencil(self, stencil: Stencil, reading: Reading, inputs: Sequence[Any], outs: Sequence[Any]) -> None:
         run_stencil(stencil, _pixels_under(reading, Region.whole(outs[0].shape), stencil.box.shape), inputs, outs)

@@ -3,34 +3,24 @@
 The work grows with the footprint's pixels and not with its box, most of which a tile sort would sort in vain.
 """
 
-from functools import lru_cache
 from typing import Any
 
-import numba
 import numpy as np
-from numpy.typing import NDArray
 
-from tilepipe.backends.cpu.compiler import Kernel, compile_kernel
-from tilepipe.backends.cpu.pixels import Selection, address_of, is_missing, key_of, leading_signature, rank_among
-from tilepipe.backends.cpu.simd import copy_bytes, load, store, where_below
-from tilepipe.geometry.windows import Window
-
-_RUN = 64  # results of a row that are found together, in vectors
+from tilepipe.backends.cpu.compiler import Kernel
+from tilepipe.backends.cpu.launch import BISECTION_LANES as _RUN
+from tilepipe.backends.cpu.launch import Selection
+from tilepipe.backends.cpu.pixels import address_of, is_missing, key_of, rank_among
+from tilepipe.backends.cpu.simd import copy_bytes, load, on_stack, store, where_below
 
 
-def run_bisection(source: NDArray[Any], out: NDArray[Any], window: Window, selection: Selection) -> None:
-    """`source` and `out` are unsigned views; `source` holds every window whole."""
-    _kernel(source.dtype)(source, out, selection, np.ascontiguousarray(np.argwhere(window.footprint)))
-
-
-@lru_cache
-def _kernel(bits: np.dtype[Any]) -> Kernel:
+def kernel(bits: np.dtype[Any]) -> Kernel:
     pixel, width = bits.type, 8 * bits.itemsize
 
-    def bisection(source: Any, out: Any, selection: Selection, offsets: Any) -> None:
-        keys, raw, found = np.zeros((len(offsets), _RUN), pixel), np.empty(_RUN, pixel), np.empty(_RUN, pixel)
+    def bisection(source: Any, out: Any, selection: Selection, offsets: Any, keys: Any) -> None:
+        raw, found = on_stack((_RUN,), pixel), on_stack((_RUN,), pixel)
         # algorithms.py sends no footprint here whose pixels 16 bits cannot count.
-        present, ranks = np.empty(_RUN, np.uint16), np.empty(_RUN, np.uint16)
+        present, ranks = on_stack((_RUN,), np.uint16), on_stack((_RUN,), np.uint16)
         before = selection.before
         for row in range(out.shape[0] * out.shape[1] * out.shape[2]):
             plane, z, y = row // out.shape[2] // out.shape[1], row // out.shape[2] % out.shape[1], row % out.shape[2]
@@ -65,4 +55,4 @@ def _kernel(bits: np.dtype[Any]) -> Kernel:
                         result = selection.marker
                     out[plane, z, y, x0 + x] = result
 
-    return compile_kernel(bisection, (*leading_signature(bits), numba.int64[:, ::1]))
+    return bisection

@@ -1,77 +1,56 @@
-"""Compiles a Numba kernel once, and keeps it on disk."""
+"""Compiles a kernel with Numba, to object code that needs nothing but the C library.
 
-import pickle
-import sys
-import threading
+That rules out Numba's runtime: a kernel cannot allocate, so scratch arrays are on its stack or its caller's.
+"""
+
+import ctypes
 from collections.abc import Callable
-from functools import cache
-from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
-import llvmlite
 import numba
 import numpy as np
-from numba.core.caching import NullCache
-from numba.core.compiler import CompileResult
-from numba.core.serialize import dumps
+from llvmlite import binding
 
-from tilepipe.backends.cache import cache_directory, digest, read_entry, write_entry
-from tilepipe.version import __version__
+from tilepipe.errors import RunError
 
 Kernel = Callable[..., Any]
 
-_lock = threading.Lock()
-_kernels: dict[str, Kernel] = {}
+_OPTIONS = {"error_model": "numpy", "no_cpython_wrapper": True, "no_cfunc_wrapper": True, "_nrt": False}
+_LLVM_TYPES = {ctypes.c_void_p: "ptr", ctypes.c_double: "double", ctypes.c_bool: "i8"}
 
 
-def planes_type(dtype: np.dtype[Any], *, readonly: bool) -> Any:
-    """Any strides, so that views need no compilation of their own."""
-    return numba.types.Array(numba.from_dtype(dtype), 4, "A", readonly=readonly, aligned=False)
+def helper(function: Kernel) -> Kernel:
+    """A function for kernels to call."""
+    return cast(Kernel, numba.njit(forceinline=True, **_OPTIONS)(function))
 
 
-def compile_kernel(function: Kernel, signature: tuple[Any, ...]) -> Kernel:
-    """Compile `function`, a closure over plain values, which Numba treats as constants."""
-    constants = [cell.cell_contents for cell in function.__closure__ or ()]
-    name = f"{function.__name__}_{digest(_source_digest(), constants, signature)}"
-    with _lock:
-        if name not in _kernels:
-            # Machine code is linked by name, so each variant needs its own.
-            function.__qualname__ = name
-            kernel = numba.njit(nogil=True, error_model="numpy")(function)
-            kernel._cache = _KernelCache(name)
-            kernel.compile(signature)
-            kernel.disable_compile()
-            _kernels[name] = kernel
-        return _kernels[name]
+def compile_kernel(function: Kernel, arguments: tuple[Any, ...], c_types: tuple[Any, ...]) -> bytes:
+    """The function's symbol, a zero byte, and an object file. It will be called with `c_types`."""
+    signature = tuple(map(_type_of, arguments))
+    dispatcher = numba.njit(**_OPTIONS)(function)
+    dispatcher.compile(signature)
+    compiled = dispatcher.overloads[signature]
+    symbol: str = compiled.fndesc.mangled_name
+    _, _, (code, bitcode) = compiled.library.serialize_using_object_code()
+
+    # The loader relies on what Numba does not promise. Better to fail here than to crash there.
+    module, process = binding.parse_bitcode(bitcode), ctypes.CDLL(None)
+    taken = [str(each.type) for each in module.get_function(symbol).arguments]
+    needed = [each.name for each in module.functions if each.is_declaration and not each.name.startswith("llvm.")]
+    if (
+        ["ptr" if each.endswith("*") else each for each in taken] != [_LLVM_TYPES.get(each, "i64") for each in c_types]
+        or not all(hasattr(process, name) for name in needed)
+        or compiled.library.has_dynamic_globals
+    ):
+        raise RunError(f"Numba {numba.__version__} compiled {function.__name__} to code that cannot run without it")
+    return b"\0".join([symbol.encode(), code])
 
 
-class _KernelCache(NullCache):  # type: ignore[misc]
-    """In place of Numba's own cache, through its private names.
-
-    That one runs damaged files, misses changes to the functions that a kernel calls, and numbers a kernel's files in
-    an index, which two machines that write at once can leave pointing at the code for the other's CPU.
-    """
-
-    def __init__(self, name: str) -> None:
-        self._name = name
-
-    def load_overload(self, signature: Any, context: Any) -> Any:
-        context.refresh()
-        stored = read_entry(self._path(context.codegen()))
-        return None if stored is None else CompileResult._rebuild(context, *pickle.loads(stored))
-
-    def save_overload(self, signature: Any, compiled: Any) -> None:
-        assert not compiled.library.has_dynamic_globals, "addresses hold for one process only"
-        write_entry(self._path(compiled.codegen), dumps(compiled._reduce()))
-
-    def _path(self, codegen: Any) -> Path:
-        versions = sys.version, numba.__version__, llvmlite.__version__, np.__version__
-        # The tuple has the system, and the CPU's name and features.
-        return cache_directory("cpu") / f"{self._name}_{digest(codegen.magic_tuple(), versions)}.numba"
-
-
-@cache
-def _source_digest() -> str:
-    package = Path(__file__).parents[2]
-    paths = (path for folder in ("backends", "expressions") for path in sorted((package / folder).rglob("*.py")))
-    return digest(__version__, [path.read_bytes() for path in paths])
+def _type_of(value: Any) -> Any:
+    if isinstance(value, np.ndarray):
+        # Pixels, which have four axes, may have any strides, so that views need no compilation of their own.
+        layout = "A" if value.ndim == 4 else "C"
+        return numba.types.Array(numba.from_dtype(value.dtype), value.ndim, layout, aligned=layout == "C")
+    if isinstance(value, tuple):
+        return numba.types.BaseTuple.from_types([_type_of(each) for each in value], type(value))
+    return numba.typeof(value)

@@ -1,25 +1,15 @@
-"""Wraps generated LLVM code in a Numba kernel, which caches it on disk and runs it without the GIL."""
+"""Wraps generated LLVM code in a Numba kernel."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import fields
 from typing import Any
 
 import numba
-import numpy as np
 from llvmlite import ir
 from numba.extending import intrinsic
-from numpy.typing import NDArray
 
-from tilepipe.backends.cache import digest
-from tilepipe.backends.cpu.compiler import compile_kernel
+from tilepipe.backends.cpu.compiler import Kernel
 from tilepipe.backends.cpu.vector_code import VectorCode
-from tilepipe.backends.programs.stages import Scan, Stencil
-from tilepipe.expressions.graph import DType, Node
-
-Writer = Callable[[VectorCode, "Job"], None]
-
-# An intrinsic can be handed constants only as simple literals, so it finds its writer by name.
-_writers: dict[str, tuple[Writer, int]] = {}
+from tilepipe.expressions.graph import DType
 
 
 class Array:
@@ -59,37 +49,14 @@ class Job:
             pointer = builder.gep(pointer, [ir.IntType(64)(1)])
 
 
-def compile_generated(stage: Stencil | Scan, write: Writer, lanes: int) -> Callable[..., None]:
-    """`write` may depend on nothing but `stage`. The result is called with a shape and a list of arrays."""
-    name = digest(lanes, [_identity(getattr(stage, field.name)) for field in fields(stage)])
-    _writers[name] = write, lanes
+def generated_kernel(write: Callable[[VectorCode, Job], None], lanes: int) -> Kernel:
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        code = VectorCode(builder, lanes)
+        write(code, Job(code, context.make_array(signature.args[0])(context, builder, args[0]).data))
+
+    run = intrinsic(lambda typing, job: (numba.types.none(job), emit))
 
     def program(job: Any) -> None:
-        _run(name, job)
+        run(job)
 
-    kernel = compile_kernel(program, (numba.int64[::1],))
-
-    def run(shape: Sequence[int], arrays: Sequence[NDArray[Any]]) -> None:
-        numbers = [number for array in arrays for number in (array.ctypes.data, *array.strides[:3])]
-        kernel(np.array([*shape, *numbers], np.int64))
-
-    return run
-
-
-def _identity(value: Any) -> Any:
-    if isinstance(value, tuple):
-        return [_identity(each) for each in value]
-    return value.key if isinstance(value, Node) else value
-
-
-@intrinsic(prefer_literal=True)
-def _run(typing: Any, name: Any, job: Any) -> Any:
-    if not isinstance(name, numba.types.StringLiteral):
-        return None
-
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        write, lanes = _writers[name.literal_value]
-        code = VectorCode(builder, lanes)
-        write(code, Job(code, context.make_array(job)(context, builder, args[1]).data))
-
-    return numba.types.none(name, job), emit
+    return program

@@ -4,7 +4,6 @@ A vector's lanes are neighbouring pixels of a row, and the network's block is a 
 type inference and LLVM's vectoriser keeps the compile time of thousands of operations to seconds.
 """
 
-from functools import lru_cache
 from typing import Any
 
 import numba
@@ -12,45 +11,18 @@ import numpy as np
 from llvmlite import ir
 from numba.core import cgutils
 from numba.extending import intrinsic
-from numpy.typing import NDArray
 
-from tilepipe.backends.cache import digest
-from tilepipe.backends.cpu.compiler import Kernel, compile_kernel, planes_type
-from tilepipe.backends.cpu.pixels import address_of, helper
-from tilepipe.backends.cpu.simd import copy_bytes, splat
-from tilepipe.backends.keys import bits_of, bits_type, key_format, missing_bits
+from tilepipe.backends.cpu.compiler import Kernel, helper
+from tilepipe.backends.cpu.launch import CELL, VECTOR_BYTES
+from tilepipe.backends.cpu.pixels import address_of
+from tilepipe.backends.cpu.simd import copy_bytes, on_stack, splat
+from tilepipe.backends.keys import bits_type, key_format
 from tilepipe.backends.networks import build_network
 from tilepipe.geometry.edges import MODES
-from tilepipe.geometry.regions import Shape, ceil_div
+from tilepipe.geometry.regions import Shape
 from tilepipe.geometry.windows import Window
-from tilepipe.ops.missing import MissingPolicy
-from tilepipe.ops.rank import RankFilter
 
-_VECTOR_BYTES = 64
 _REFLECT, _NEAREST, _WRAP, _CONSTANT = map(MODES.index, ("reflect", "nearest", "wrap", "constant"))
-# Results are flagged in cells of this many rows and columns where a window holds a missing pixel. Blocks divide them.
-CELL = (32, 128)
-
-# What `_filter_block` is to emit, by name: an intrinsic can be handed constants only as simple literals.
-_variants: dict[str, tuple[Window, int, int, np.dtype[Any], bool]] = {}
-
-
-def run_network(
-    source: NDArray[Any],
-    out: NDArray[Any],
-    step: RankFilter,
-    rank: int,
-    rows: int,
-    offset: Shape,
-    missing: MissingPolicy,
-) -> NDArray[np.bool_]:
-    """Fill `out`, and return which of its cells must be done again because of missing pixels."""
-    dtype, bits = source.dtype, bits_type(source.dtype)
-    flags = np.zeros((*out.shape[:2], *map(ceil_div, out.shape[2:], CELL)), bool)
-    constants = np.array([bits_of(step.cval, dtype), *missing_bits(dtype, missing)[:2]], bits)
-    kernel = _kernel(step.window, rank, rows, dtype, missing.nodata is not None)
-    kernel(source.view(bits), out.view(bits), flags, offset, MODES.index(step.mode), constants)
-    return flags
 
 
 @helper
@@ -88,20 +60,18 @@ def _stage(source: Any, plane: int, corner: Shape, columns: Any, mode: int, cval
                 staged[0, layer, row, x] = cval if columns[x] < 0 else source[plane, z, y, columns[x]]
 
 
-@lru_cache(maxsize=256)
-def _kernel(window: Window, rank: int, rows: int, dtype: np.dtype[Any], has_nodata: bool) -> Kernel:
-    variant = digest(window.shape, window.packed_footprint, rank, rows, dtype.kind, has_nodata, dtype.itemsize)
-    _variants[variant] = window, rank, rows, dtype, has_nodata
-    lanes = _VECTOR_BYTES // dtype.itemsize
+def kernel(window: Window, rank: int, rows: int, dtype: np.dtype[Any], has_nodata: bool) -> Kernel:
+    filter_block = _block_filter(window, rank, rows, dtype, has_nodata)
+    lanes = VECTOR_BYTES // dtype.itemsize
     span = window.shape[0], window.shape[1] + rows - 1, window.shape[2] + lanes - 1
     pixel = bits_type(dtype).type
 
     def network(source: Any, out: Any, flags: Any, offset: Shape, mode: int, constants: Any) -> None:
         """A network is so fast that padding the source would double the time, so only blocks at its edge are copied."""
         planes, depth, height, width = out.shape
-        cval, nodata = constants[0], (constants[1], constants[2])
-        staged, results = np.empty((1, span[0], span[1], span[2]), pixel), np.empty((1, 1, rows, lanes), pixel)
-        columns = np.empty(span[2], np.int64)
+        cval, nodata = pixel(constants[0]), (pixel(constants[1]), pixel(constants[2]))
+        staged, results = on_stack((1, span[0], span[1], span[2]), pixel), on_stack((1, 1, rows, lanes), pixel)
+        columns = on_stack((span[2],), np.int64)
         for layer in range(planes * depth):
             plane, z = layer // depth, layer % depth
             for y in range(0, height, rows):
@@ -122,32 +92,25 @@ def _kernel(window: Window, rank: int, rows: int, dtype: np.dtype[Any], has_noda
                     is_cut = y + rows > height or x + lanes > width
                     if is_cut:
                         writing = address_of(results, 0, 0, 0, 0), 0, results.strides[2]
-                    if _filter_block(variant, reading, writing, nodata):
+                    if filter_block(reading, writing, nodata):
                         flags[plane, z, y // CELL[0], x // CELL[1]] = True
                     for row in range(min(rows, height - y) if is_cut else 0):
                         size = min(lanes, width - x) * out.itemsize
                         copy_bytes(address_of(out, plane, z, y + row, x), address_of(results, 0, 0, row, 0), size)
 
-    bits = bits_type(dtype)
-    arrays = planes_type(bits, readonly=True), planes_type(bits, readonly=False), numba.boolean[:, :, :, ::1]
-    others = numba.types.UniTuple(numba.int64, 3), numba.int64, numba.from_dtype(bits)[::1]
-    return compile_kernel(network, (*arrays, *others))
+    return network
 
 
-@intrinsic(prefer_literal=True)
-def _filter_block(typing: Any, variant: Any, source: Any, out: Any, nodata: Any) -> Any:
-    """Compute one block, and tell whether a missing pixel lies under its windows.
+def _block_filter(window: Window, rank: int, rows: int, dtype: np.dtype[Any], has_nodata: bool) -> Any:
+    """An intrinsic that computes one block, and tells whether a missing pixel lies under its windows.
 
-    `source` and `out` are each an address and the strides along z and y; `nodata` is a mask and a value.
+    Its `source` and `out` are each an address and the strides along z and y; `nodata` is a mask and a value.
     """
-    if not isinstance(variant, numba.types.StringLiteral):
-        return None
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        window, rank, rows, dtype, has_nodata = _variants[variant.literal_value]
-        lanes = _VECTOR_BYTES // dtype.itemsize
+        lanes = VECTOR_BYTES // dtype.itemsize
         vector = ir.VectorType(ir.IntType(8 * dtype.itemsize), lanes)
-        reading, writing, (mask, value) = (cgutils.unpack_tuple(builder, each) for each in args[1:])
+        reading, writing, (mask, value) = (cgutils.unpack_tuple(builder, each) for each in args)
         keys = key_format(dtype)
 
         def pointer(place: list[Any], z: int, y: int, x: int) -> Any:
@@ -191,4 +154,4 @@ def _filter_block(typing: Any, variant: Any, source: Any, out: Any, nodata: Any)
                 nodes.append(builder.select(compare("<" if kind == "min" else ">", first, second), first, second))
         return builder.icmp_unsigned("!=", builder.bitcast(found, ir.IntType(lanes)), ir.IntType(lanes)(0))
 
-    return numba.boolean(variant, source, out, nodata), emit
+    return intrinsic(lambda typing, source, out, nodata: (numba.boolean(source, out, nodata), emit))

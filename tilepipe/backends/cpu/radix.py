@@ -4,12 +4,12 @@ from typing import Any
 
 import numpy as np
 
-from tilepipe.backends.cpu.pixels import Selection, helper, is_missing, key_of
+from tilepipe.backends.cpu.compiler import helper
+from tilepipe.backends.cpu.launch import MAX_DIGIT_BITS, Selection
+from tilepipe.backends.cpu.pixels import is_missing, key_of
 from tilepipe.backends.cpu.simd import bit_length
 from tilepipe.geometry.regions import Shape
 
-_MAX_DIGIT_BITS = 12
-COUNTERS = 1 << _MAX_DIGIT_BITS
 # An item is 32 bits of a pixel's key above 32 bits of its place in the tile.
 PLACE_MASK = np.uint64(0xFFFFFFFF)
 _HALF = np.uint64(32)
@@ -41,7 +41,7 @@ def sort_tile(
 
     differing = bit_length(high - low) if present else 0
     # Clearing and summing the counters must not cost more than the items do.
-    widest = max(6, min(_MAX_DIGIT_BITS, bit_length(np.uint64(present))))
+    widest = max(6, min(MAX_DIGIT_BITS, bit_length(np.uint64(present))))
     base = low << _HALF
     holder = 0
     for done in range(0, differing, 32):

@@ -1,30 +1,20 @@
 """The CPU kernel for a `Scan`: it runs down a strip of columns, one to each lane."""
 
-from collections.abc import Callable, Sequence
-from functools import lru_cache
+from collections.abc import Sequence
 from typing import Any
 
-from numpy.typing import NDArray
-
-from tilepipe.backends.cpu.generated import Job, compile_generated
+from tilepipe.backends.cpu.compiler import Kernel
+from tilepipe.backends.cpu.generated import Job, generated_kernel
+from tilepipe.backends.cpu.launch import SCAN_LANES as LANES
 from tilepipe.backends.cpu.vector_code import VectorCode
 from tilepipe.backends.programs.emitter import emit
 from tilepipe.backends.programs.stages import Scan
 
-# Results are finished, and turned, in squares of this side.
-LANES = 16
-
 State = list[Any]
 
 
-def run_scan(scan: Scan, sources: Sequence[Any], inputs: Sequence[Any], outs: Sequence[NDArray[Any]]) -> None:
-    """The sources hold every window, and each of their rows may be read up to the next multiple of LANES."""
-    _kernel(scan)(scan.unturned(outs[0].shape), [*sources, *inputs, *outs])
-
-
-@lru_cache(maxsize=256)
-def _kernel(scan: Scan) -> Callable[..., None]:
-    return compile_generated(scan, lambda code, job: _Writer(scan, code, job).write(), LANES)
+def kernel(scan: Scan) -> Kernel:
+    return generated_kernel(lambda code, job: _Writer(scan, code, job).write(), LANES)
 
 
 class _States:

@@ -143,6 +143,26 @@ _overload_arithmetic(operator.sub, "sub")
 
 
 @intrinsic
+def on_stack(typing: Any, shape: Any, scalar_type: Any) -> Any:
+    """As np.empty, for a small array that is made outside any loop."""
+    array = types.Array(scalar_type.instance_type, len(shape), "C")
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        lengths, element = cgutils.unpack_tuple(builder, args[0]), context.get_data_type(array.dtype)
+        steps = [context.get_constant(types.intp, context.get_abi_sizeof(element))]
+        for length in reversed(lengths):
+            steps.insert(0, builder.mul(length, steps[0]))
+        room = builder.alloca(ir.IntType(8), steps[0])
+        room.align = 64
+        made = context.make_array(array)(context, builder)
+        data = builder.bitcast(room, element.as_pointer())
+        context.populate_array(made, data=data, shape=lengths, strides=steps[1:], itemsize=steps[-1], meminfo=None)
+        return made._getvalue()
+
+    return array(types.UniTuple(types.intp, len(shape)), scalar_type), emit
+
+
+@intrinsic
 def copy_bytes(typing: Any, target: Any, source: Any, count: Any) -> Any:
     """memcpy, between addresses."""
 

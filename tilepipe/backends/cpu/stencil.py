@@ -1,14 +1,12 @@
 """The CPU kernel that visits the pixels of each window, a vector of windows at a time."""
 
 import math
-from collections.abc import Callable, Sequence
-from functools import lru_cache, partial
+from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
-import numpy as np
-from numpy.typing import NDArray
-
-from tilepipe.backends.cpu.generated import Array, Job, compile_generated
+from tilepipe.backends.cpu.compiler import Kernel
+from tilepipe.backends.cpu.generated import Array, Job, generated_kernel
 from tilepipe.backends.cpu.tile_shape import STENCIL_TILE, stencil_span
 from tilepipe.backends.cpu.vector_code import VectorCode
 from tilepipe.backends.programs.emitter import Index, Staged, emit
@@ -16,17 +14,10 @@ from tilepipe.backends.programs.stages import Stencil
 from tilepipe.expressions.graph import walk
 
 
-def run_stencil(stencil: Stencil, source: Any, inputs: Sequence[Any], outs: Sequence[NDArray[Any]]) -> None:
-    """`source` holds every pixel under the windows' boxes."""
-    planes = [np.zeros((1, *stencil_span(stencil)), plane.dtype) for plane in stencil.planes]
-    _kernel(stencil)(outs[0].shape, [source, *planes, *inputs, *outs])
-
-
-@lru_cache(maxsize=256)
-def _kernel(stencil: Stencil) -> Callable[..., None]:
+def kernel(stencil: Stencil) -> Kernel:
     # Two vectors at once hide the latency of a loop's running total, but a long function needs the registers.
     lanes = 32 if len(walk(stencil.results)) < 150 else 16
-    return compile_generated(stencil, partial(_write, stencil), lanes)
+    return generated_kernel(partial(_write, stencil), lanes)
 
 
 def _write(stencil: Stencil, code: VectorCode, job: Job) -> None:
