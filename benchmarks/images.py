@@ -1,6 +1,5 @@
 """The images that the benchmarks filter."""
 
-import argparse
 import itertools
 import math
 from pathlib import Path
@@ -15,16 +14,11 @@ KINDS = ("real", "random", "flat")
 _NOISE = {"uint8": 2.0, "uint16": 8.0, "float32": 0.05}
 
 
-def add_image_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("micrograph", help="a 2-D uint16 TIFF, the real content for uint8 and uint16")
-    parser.add_argument("elevation", help="a 2-D float32 TIFF, the real content for float32")
-
-
-def make_image(kind: str, dtype: str, shape: tuple[int, ...], paths: argparse.Namespace, xp: Any = np) -> Any:
+def make_image(kind: str, dtype: str, shape: tuple[int, ...], path: Path, xp: Any = np) -> Any:
     """`real` is tiled up with fresh noise; `random` spans the type; `flat` is constant but for 1% of small specks."""
     random = xp.random.default_rng(0)
     if kind == "real":
-        return tile_up(load_content(paths, dtype), dtype, shape, random, xp)
+        return tile_up(load_content(path, dtype), dtype, shape, random, xp)
     if kind == "flat":
         return (100 + (random.random(shape, dtype="f4") < 0.01)).astype(dtype)
     bits = random.integers(0, 2**32, shape, dtype="u4")
@@ -35,8 +29,10 @@ def make_image(kind: str, dtype: str, shape: tuple[int, ...], paths: argparse.Na
     return values
 
 
-def load_content(paths: argparse.Namespace, dtype: str) -> Any:
-    content = tifffile.imread(paths.elevation if dtype == "float32" else paths.micrograph).astype("f4")
+def load_content(path: Path | None, dtype: str) -> Any:
+    """Without a file, soft spots on a dark ground."""
+    wave = np.sin(np.linspace(0, 9 * np.pi, 1024, dtype="f4")) ** 4
+    content = 200 + 1800 * np.outer(wave, wave) if path is None else tifffile.imread(path).astype("f4")
     return content * (255 / content.max()) if dtype == "uint8" else content
 
 
@@ -53,11 +49,13 @@ def _mirrored(start: int, count: int, length: int) -> Any:
     return np.minimum(positions, 2 * length - 1 - positions)
 
 
-def write_large_tiff(path: Path, micrograph: Path, shape: tuple[int, ...], *, kind: str = "zstd") -> None:
+def write_large_tiff(
+    path: Path, micrograph: Path | None, shape: tuple[int, ...], *, kind: str = "zstd", period: int = 4096
+) -> None:
     """uint16, as `zstd` tiles, `raw` tiles or zstd `strips`. A few blocks are encoded, and then repeated."""
-    content, (height, width) = tifffile.imread(micrograph).astype("f4"), shape[-2:]
+    content, (height, width) = load_content(micrograph, "uint16"), shape[-2:]
     block = (16, width) if kind == "strips" else (512, 512)
-    rows, columns = (8, 1) if kind == "strips" else (8, 8)
+    rows, columns = (8, 1) if kind == "strips" else (period // 512,) * 2
     patch = tile_up(content, "uint16", (rows * block[0], columns * block[1]), np.random.default_rng(0))
     blocks = [[each.tobytes() for each in np.hsplit(band, columns)] for band in np.vsplit(patch, rows)]
     if kind != "raw":

@@ -1,8 +1,4 @@
-"""Kills runs with SIGKILL at seeded random moments, and checks what they leave and what the next run makes of it.
-
-python scripts/kill_trials.py                                          # 50 kills on the CPU
-python scripts/kill_trials.py --kills 2 --backend cuda --finish-on cuda,cpu
-"""
+"""Kills runs with SIGKILL at seeded random moments, and checks what they leave and what the next run makes of it."""
 
 import argparse
 import hashlib
@@ -14,8 +10,6 @@ import random
 import shutil
 import signal
 import subprocess
-import sys
-import tempfile
 import time
 import warnings
 from collections.abc import Iterator, Sequence
@@ -28,6 +22,7 @@ import tifffile
 import zarr
 
 import tilepipe
+from benchmarks.commands import temporary_folder, tilepipe_command
 from tilepipe.ops.recipes import Recipe
 from tilepipe.planner.job import JobOptions, make_job
 from tilepipe.planner.plan import make_plan
@@ -91,7 +86,7 @@ def run_trials(
 
 def _command(source: Path, out: Path, **options: Any) -> list[str]:
     flags = [f"--{key}" if value is True else f"--{key}={value}" for key, value in options.items()]
-    return [sys.executable, "-m", "tilepipe", "median", str(source), str(out), "--size=5", "-q", *flags]
+    return tilepipe_command("median", source, out, "--size=5", "-q", *flags)
 
 
 def _kill(command: list[str], out: Path, tiles: int, draw: random.Random) -> None:
@@ -149,20 +144,17 @@ def _recorded(parent: Path) -> int:
         return 0
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--kills", type=int, default=50)
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--backend", default="cpu")
-    parser.add_argument("--finish-on", default="cpu", help="The back ends of the reruns, taken in turn")
+    parser.add_argument("--finish-on", default="cpu", help="the back ends of the reruns, taken in turn")
+
+
+def run(arguments: argparse.Namespace) -> None:
     logging.getLogger("tilepipe").setLevel(logging.ERROR)
-    arguments = parser.parse_args()
-    with tempfile.TemporaryDirectory() as folder:
+    with temporary_folder() as folder:
         finishers = arguments.finish_on.split(",")
-        for trial in run_trials(Path(folder), arguments.kills, arguments.seed, arguments.backend, finishers):
+        for trial in run_trials(folder, arguments.kills, arguments.seed, arguments.backend, finishers):
             print(json.dumps(trial._asdict()), flush=True)
     print(f"all {arguments.kills} reruns are byte for byte like undisturbed runs")
-
-
-if __name__ == "__main__":
-    main()

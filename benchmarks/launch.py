@@ -1,7 +1,7 @@
 """Launches one kernel from tilepipe and from a C++ program that nvcc builds, to show what Python costs."""
 
+import argparse
 import subprocess
-import tempfile
 import time
 from pathlib import Path
 from typing import Any
@@ -9,6 +9,8 @@ from typing import Any
 import numpy as np
 
 import tilepipe
+from benchmarks.commands import temporary_folder
+from benchmarks.report import print_head, print_row
 from tilepipe.arrays.request import Arguments, make_request
 from tilepipe.backends.cuda.compiler import kernel_sources
 from tilepipe.backends.cuda.device import Device, current_device
@@ -56,18 +58,19 @@ def from_python(side: int, launches: int) -> tuple[float, float]:
     return min(timings)
 
 
-def main() -> None:
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--cases", nargs="+", choices=CASES, default=list(CASES))
+
+
+def run(arguments: argparse.Namespace) -> None:
     device = current_device()
     print(f"On {device.name}, in microseconds a launch:\n")
-    print("| kernel | from C++ | from tilepipe | ratio | tilepipe's host time |\n| --- | ---: | ---: | ---: | ---: |")
-    with tempfile.TemporaryDirectory() as folder:
-        shared = build_host(Path(folder), device)
-        for name, (side, launches) in CASES.items():
+    print_head("kernel", "from C++", "from tilepipe", "ratio", "tilepipe's host time")
+    with temporary_folder() as folder:
+        shared = build_host(folder, device)
+        for name in arguments.cases:
+            side, launches = CASES[name]
             command = [f"{folder}/host", *map(str, (side, SIZE // 2, shared, launches))]
             native = float(subprocess.check_output(command))
             ours, on_host = from_python(side, launches)
-            print(f"| {name} | {native * 1e6:.1f} | {ours * 1e6:.1f} | {ours / native:.3f} | {on_host * 1e6:.1f} |")
-
-
-if __name__ == "__main__":
-    main()
+            print_row(name, f"{native * 1e6:.1f}", f"{ours * 1e6:.1f}", f"{ours / native:.3f}", f"{on_host * 1e6:.1f}")

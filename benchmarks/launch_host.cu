@@ -1,4 +1,4 @@
-// The C++ side of benchmark_launch.py: launches tilepipe's stencil kernel on a square float32 image of zeros.
+// The C++ side of launch.py: launches tilepipe's stencil kernel on a square float32 image of zeros.
 // Usage: launch_host SIDE BEFORE SHARED_BYTES LAUNCHES. Prints the seconds for each launch, timed with events.
 #include <cstdio>
 #include <cstdlib>

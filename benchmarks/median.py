@@ -12,12 +12,12 @@ from typing import Any, NamedTuple
 
 import dask
 import numpy as np
-from bench_images import KINDS, add_image_arguments, make_image
-from bench_peers import PEERS, Peer
-from bench_report import OURS, Measurement, write_report
-from bench_timing import Timer
 
 import tilepipe
+from benchmarks.images import KINDS, make_image
+from benchmarks.peers import PEERS, Peer
+from benchmarks.report import OURS, Measurement, write_report
+from benchmarks.timing import Timer, add_timer_arguments
 
 
 class Case(NamedTuple):
@@ -44,10 +44,9 @@ OTHER_WINDOWS = [
 
 class Bench(Timer):
     def __init__(self, arguments: argparse.Namespace) -> None:
-        super().__init__(arguments.backend)
+        super().__init__(arguments.backend, arguments.side)
         self.arguments = arguments
-        self.side = arguments.side or (16384 if self.backend == "cuda" else 4096)
-        self.peers = [peer for peer in PEERS if peer.backend == self.backend and _is_installed(peer)]
+        self.peers = {name: peer for name, peer in PEERS.items() if peer.backend == self.backend and _imports(peer)}
         self.slowest_first_use = 0.0
         self._images: dict[tuple[str, str, int], Any] = {}
 
@@ -62,12 +61,12 @@ class Bench(Timer):
             yield Measurement(
                 OURS, case.dtype, kind, case.label, image.size / self.typical_seconds(partial(ours, image))
             )
-        for peer in self.peers:
+        for name, peer in self.peers.items():
             if not (case.options or case.missing_share or case.side) and peer.offers(case.dtype, case.size):
-                yield Measurement(peer.name, case.dtype, "real", case.label, self._peer_rate(peer, case, ours))
+                yield Measurement(name, case.dtype, "real", case.label, self._peer_rate(peer, case, ours))
 
     def method(self) -> list[str]:
-        versions = [f"{peer.name} {sys.modules[peer.module].__version__}" for peer in self.peers]
+        versions = [f"{name} {sys.modules[peer.module].__version__}" for name, peer in self.peers.items()]
         return [
             f"Hardware: {self.hardware()}",
             f"Versions: {', '.join([f'tilepipe {tilepipe.__version__}', *versions])}",
@@ -85,19 +84,20 @@ class Bench(Timer):
                 break
             side *= 2
         if not bool((peer.median(image, case.size) == ours(image)).all()):
-            sys.exit(f"{peer.name} and tilepipe disagree on {case}")
+            sys.exit(f"{peer.module} and tilepipe disagree on {case}")
         return float(image.size / self.typical_seconds(partial(peer.median, image, case.size)))
 
     def _shape(self, ndim: int) -> tuple[int, ...]:
         return (self.side, self.side) if ndim == 2 else (256, self.side // 16, self.side // 16)
 
     def _image(self, kind: str, case: Case) -> Any:
+        path = self.arguments.elevation if case.dtype == "float32" else self.arguments.micrograph
         key = kind, case.dtype, len(case.size)
         if key not in self._images:
-            self._images[key] = make_image(kind, case.dtype, self._shape(len(case.size)), self.arguments, self.xp)
+            self._images[key] = make_image(kind, case.dtype, self._shape(len(case.size)), path, self.xp)
         image = self._images[key]
         if case.side:
-            image = make_image(kind, case.dtype, (case.side, case.side), self.arguments, self.xp)
+            image = make_image(kind, case.dtype, (case.side, case.side), path, self.xp)
         if "nodata" in dict(case.options):
             image = image.clip(0, dict(case.options)["nodata"] - 1)
         if case.missing_share:
@@ -109,24 +109,24 @@ class Bench(Timer):
         return self.xp.ascontiguousarray(image[(slice(side if image.ndim == 2 else side // 4),) * image.ndim])
 
 
-def _is_installed(peer: Peer) -> bool:
+def _imports(peer: Peer) -> bool:
     try:
         importlib.import_module(peer.module)
     except ImportError as error:
-        print(f"leaving out {peer.name}: {error}", file=sys.stderr)
+        print(f"leaving out {peer.module}: {error}", file=sys.stderr)
         return False
     return True
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    add_image_arguments(parser)
-    parser.add_argument("--backend", choices=["cuda", "cpu"], required=True)
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("micrograph", type=Path, help="a 2-D uint16 TIFF, the real content for uint8 and uint16")
+    parser.add_argument("elevation", type=Path, help="a 2-D float32 TIFF, the real content for float32")
+    add_timer_arguments(parser)
     parser.add_argument("--types", nargs="+", default=["uint8", "uint16", "float32"])
     parser.add_argument("--sizes", nargs="+", type=int, help="only these square boxes")
-    parser.add_argument("--side", type=int, help="of the images; 16384 on a GPU and 4096 on a CPU by default")
-    parser.add_argument("--out", type=Path, default=Path(__file__).parent.parent / "docs")
-    arguments = parser.parse_args()
+
+
+def run(arguments: argparse.Namespace) -> None:
     sizes = arguments.sizes or [3, 5, 7, 11, 15, 31, 51, 101, 161, 255, 511, 1025]
     cases = [Case(dtype, (side, side), side) for dtype in arguments.types for side in sizes]
     cases += [case for case in OTHER_WINDOWS if case.dtype in arguments.types and not arguments.sizes]
@@ -140,7 +140,3 @@ def main() -> None:
             results += measured
             print(case.dtype, case.label, *(f"{m.tool}/{m.data}={m.rate:.3g}" for m in measured), flush=True)
     print(write_report(arguments.out, arguments.backend, bench.method(), results))
-
-
-if __name__ == "__main__":
-    main()

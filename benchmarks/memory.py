@@ -1,20 +1,19 @@
 """Measures the peak resident memory of all of a job's processes, on images of two sizes, under --memory-limit 2GB.
 
-python scripts/check_memory.py MICROGRAPH.tif --backend cpu
-
 Other options go to `tilepipe median`. Pages that the processes share are counted for each of them.
 """
 
 import argparse
 import contextlib
-import shutil
 import sys
-import tempfile
 import time
 from pathlib import Path
 
 import psutil
-from bench_images import write_large_tiff
+
+from benchmarks.commands import temporary_folder, tilepipe_command
+from benchmarks.images import write_large_tiff
+from benchmarks.report import print_head, print_row
 
 LIMIT = 2 * 10**9
 # The smaller image of each kind, the axis along which it grows tenfold, its storage and the window.
@@ -36,28 +35,23 @@ def watch(command: list[str]) -> tuple[int, float]:
     return peak, time.perf_counter() - started
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("micrograph", type=Path)
     parser.add_argument("--images", default=",".join(IMAGES))
-    arguments, others = parser.parse_known_args()
-    print(
-        "| image | peak, GB | ten times the image | growth | time, s | ten times the image |\n| --- |" + " ---: |" * 5
-    )
+    parser.add_argument("--shrink", type=int, default=1, choices=[1, 2, 4], help="divide the sides by this")
+    parser.set_defaults(flags=[])
+
+
+def run(arguments: argparse.Namespace) -> None:
+    print_head("image", "peak, GB", "ten times the image", "growth", "time, s", "ten times the image")
     for name in arguments.images.split(","):
         (shape, axis, kind, size), results = IMAGES[name], []
         for factor in 1, 10:
-            with tempfile.TemporaryDirectory() as folder:
-                source, out = Path(folder, "in.tif"), Path(folder, "out.zarr")
-                grown = tuple(side * (factor if own == axis else 1) for own, side in enumerate(shape))
-                write_large_tiff(source, arguments.micrograph, grown, kind=kind)
-                options = ["--size", size, "--workers", "1", "--memory-limit", str(LIMIT), "-q", *others]
-                results.append(watch([sys.executable, "-m", "tilepipe", "median", str(source), str(out), *options]))
-                shutil.rmtree(out)
+            with temporary_folder() as folder:
+                source, out = folder / "in.tif", folder / "out.zarr"
+                grown = [side // arguments.shrink * (factor if own == axis else 1) for own, side in enumerate(shape)]
+                write_large_tiff(source, arguments.micrograph, tuple(grown), kind=kind)
+                options = "--size", size, "--workers", 1, "--memory-limit", LIMIT, "-q", *arguments.flags
+                results.append(watch(tilepipe_command("median", source, out, *options)))
         (small, short), (large, long) = results
-        cells = f"{small / 1e9:.2f} | {large / 1e9:.2f} | {large / small - 1:.0%} | {short:.1f} | {long:.1f}"
-        print(f"| {name} | {cells} |", flush=True)
-
-
-if __name__ == "__main__":
-    main()
+        print_row(name, small / 1e9, large / 1e9, f"{large / small - 1:.0%}", short, long)

@@ -1,9 +1,10 @@
-"""The benchmark's page and chart."""
+"""The benchmarks' tables, pages and chart."""
 
 from pathlib import Path
 from typing import NamedTuple
 
 OURS = "tilepipe"
+UNITS = {"cuda": ("Gpixel/s", 1e9), "cpu": ("Mpixel/s", 1e6)}
 
 
 class Measurement(NamedTuple):
@@ -15,28 +16,45 @@ class Measurement(NamedTuple):
 
 
 def write_report(folder: Path, backend: str, method: list[str], results: list[Measurement]) -> Path:
-    unit, scale = ("Gpixel/s", 1e9) if backend == "cuda" else ("Mpixel/s", 1e6)
+    unit, scale = UNITS[backend]
     boxes = [result for result in results if isinstance(result.window, int)]
     chart = folder / f"benchmark-{backend}.png"
     folder.mkdir(parents=True, exist_ok=True)
     _draw(chart, boxes, unit, scale)
 
-    title = "a GPU" if backend == "cuda" else "one CPU core"
-    lines = [
-        f"# Median speed on {title}",
-        "",
-        "Written by `scripts/benchmark.py`; [Performance](performance.md) has the method.",
-    ]
-    lines += ["", *(f"- {fact}" for fact in method), "", f"![{unit} by window size]({chart.name})"]
+    lines = [f"![{unit} by window size]({chart.name})"]
     for dtype in dict.fromkeys(result.dtype for result in boxes):
         cells = {(_label(r), str(r.window)): r.rate / scale for r in boxes if r.dtype == dtype}
         lines += ["", f"## {dtype}, square boxes, {unit}", "", *table("side", cells)]
     cells = {(f"{r.dtype}, {r.window}", _label(r)): r.rate / scale for r in results if r not in boxes}
     if cells:
         lines += ["", f"## Other windows, {unit}", "", *table("", cells)]
-    page = chart.with_suffix(".md")
+    return write_page(chart.with_suffix(".md"), "median", "Median speed", backend, method, lines)
+
+
+def write_page(page: Path, benchmark: str, title: str, backend: str, method: list[str], body: list[str]) -> Path:
+    lines = [
+        f"# {title} on {'a GPU' if backend == 'cuda' else 'one CPU core'}",
+        "",
+        f"Written by `python -m benchmarks {benchmark}`; [Performance](performance.md) has the method.",
+        "",
+        *(f"- {fact}" for fact in method),
+        "",
+        *body,
+    ]
+    page.parent.mkdir(parents=True, exist_ok=True)
     page.write_text("\n".join(lines) + "\n", encoding="utf-8")
     return page
+
+
+def print_head(*titles: str, labels: int = 1) -> None:
+    """Of a Markdown table, whose first columns are `labels` and the rest figures."""
+    print_row(*titles)
+    print_row(*["---"] * labels, *["---:"] * (len(titles) - labels))
+
+
+def print_row(*cells: object) -> None:
+    print("|", " | ".join(f"{each:.3g}" if isinstance(each, float) else str(each) for each in cells), "|", flush=True)
 
 
 def _label(result: Measurement) -> str:

@@ -1,13 +1,8 @@
-"""Draws a stretch of the timeline that `--trace` wrote.
-
-python scripts/draw_trace.py TRACE.json PICTURE.png --start 2 --seconds 1
-"""
+"""Draws a stretch of the timeline that `--trace` wrote."""
 
 import argparse
 import json
 from pathlib import Path
-
-from matplotlib.figure import Figure
 
 COLOURS = {
     "read": "#b8cde0",
@@ -19,13 +14,16 @@ COLOURS = {
 }
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("trace", type=Path)
     parser.add_argument("picture", type=Path)
-    parser.add_argument("--start", type=float, default=0, help="In seconds from the first tile's start")
+    parser.add_argument("--start", type=float, default=0, help="in seconds from the first tile's start")
     parser.add_argument("--seconds", type=float, default=1)
-    arguments = parser.parse_args()
+
+
+def run(arguments: argparse.Namespace) -> None:
+    from matplotlib.figure import Figure
+
     spans = [each for each in json.loads(arguments.trace.read_text())["traceEvents"] if each["ph"] == "X"]
     lanes, first = sorted({(each["pid"], each["tid"]) for each in spans}), min(each["ts"] for each in spans)
     figure = Figure((10, 1.3 + 0.2 * len(lanes)), layout="constrained")
@@ -39,7 +37,3 @@ def main() -> None:
     axes.set(ylim=(len(lanes) + 0.6, 0.4), yticks=range(1, len(lanes) + 1), ylabel="lane")
     figure.legend(loc="outside upper center", ncols=len(COLOURS), frameon=False)
     figure.savefig(arguments.picture, dpi=110)
-
-
-if __name__ == "__main__":
-    main()

@@ -1,7 +1,6 @@
 """Times the window filters other than ranks on float32, beside what a user would write by hand, and writes a page."""
 
 import argparse
-import runpy
 from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
@@ -9,20 +8,31 @@ from typing import Any
 
 import dask
 import numpy as np
-from bench_images import tile_up
-from bench_report import table
-from bench_timing import Timer
-from tifffile import imread
 
 import tilepipe
+from benchmarks.images import make_image
+from benchmarks.report import UNITS, table, write_page
+from benchmarks.timing import Timer, add_timer_arguments
 
-ROOT = Path(__file__).parents[1]
 SIZES = [(3, 3), (4, 7), (7, 7), (15, 15), (31, 31), (51, 51), (101, 101)]
 # Past this side, the filters that visit every pixel of a window take too long.
 MOST_LOOPED = 31
 
-stability = runpy.run_path(str(ROOT / "pipelines" / "stability.py"))["stability"]
-bilateral = runpy.run_path(str(ROOT / "pipelines" / "robust.py"))["bilateral"]
+
+# Not those in pipelines/, which may change: figures stay comparable only while the functions stay the same.
+def stability(window: Any, xp: Any) -> Any:
+    height, width = window.shape
+    is_top = xp.array(window == xp.max(window), dtype=float)
+    return xp.sum(is_top) / (height * width)
+
+
+def bilateral(window: Any, contrast: float) -> Any:
+    """A mean that favours pixels near the middle one, in place and in value (Tomasi and Manduchi 1998)."""
+    height, width = window.shape
+    y, x = np.ogrid[-(height // 2) : (height + 1) // 2, -(width // 2) : (width + 1) // 2]
+    nearness = np.exp(-8 * ((y / height) ** 2 + (x / width) ** 2)).astype(window.dtype)
+    weights = nearness * np.exp(-0.5 * ((window - window[height // 2, width // 2]) / contrast) ** 2)
+    return np.nansum(weights * window) / np.nansum(weights)
 
 
 def darker(window: Any) -> Any:
@@ -99,36 +109,20 @@ def measure(timer: Timer, image: Any, size: tuple[int, int]) -> Iterator[tuple[s
     yield "`bilateral`, traced", rate(partial(ours, part, bilateral, contrast=1.0), part.size)
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("elevation", help="a 2-D float32 TIFF")
-    parser.add_argument("--backend", choices=["cuda", "cpu"], required=True)
-    parser.add_argument("--out", type=Path, default=ROOT / "docs", help="the page's folder")
-    arguments = parser.parse_args()
-    timer = Timer(arguments.backend)
-    side, title, unit, scale = {
-        "cuda": (16384, "a GPU", "Gpixel/s", 1e9),
-        "cpu": (4096, "one CPU core", "Mpixel/s", 1e6),
-    }[timer.backend]
-    image = tile_up(imread(arguments.elevation), "float32", (side, side), timer.xp.random.default_rng(0), timer.xp)
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("elevation", type=Path, help="a 2-D float32 TIFF")
+    add_timer_arguments(parser)
+    parser.add_argument("--sizes", nargs="+", type=int, help="only these square boxes")
+
+
+def run(arguments: argparse.Namespace) -> None:
+    timer, (unit, scale) = Timer(arguments.backend, arguments.side), UNITS[arguments.backend]
+    image = make_image("real", "float32", (timer.side, timer.side), arguments.elevation, timer.xp)
+    sizes = [(side, side) for side in arguments.sizes] if arguments.sizes else SIZES
     with dask.config.set(num_workers=1):
         cells = {
-            (row, f"{size[0]} x {size[1]}"): rate / scale for size in SIZES for row, rate in measure(timer, image, size)
+            (row, f"{size[0]} x {size[1]}"): rate / scale for size in sizes for row, rate in measure(timer, image, size)
         }
-    lines = [
-        f"# Window filters' speed on {title}",
-        "",
-        "Written by `scripts/benchmark_windows.py`; [Performance](performance.md) has the method.",
-        "",
-        f"- Hardware: {timer.hardware()}",
-        f"- Image: {side} x {side}, float32",
-        "",
-        *table(unit, cells),
-    ]
+    method = [f"Hardware: {timer.hardware()}", f"Image: {timer.side} x {timer.side}, float32"]
     page = arguments.out / f"benchmark-windows-{timer.backend}.md"
-    page.write_text("\n".join(lines) + "\n", encoding="utf-8")
-    print(*lines, sep="\n")
-
-
-if __name__ == "__main__":
-    main()
+    print(write_page(page, "windows", "Window filters' speed", timer.backend, method, table(unit, cells)).read_text())

@@ -1,6 +1,5 @@
 """Runs what the manual shows. A kind of block or command that is not known here fails."""
 
-import argparse
 import ast
 import contextlib
 import inspect
@@ -15,14 +14,13 @@ import subprocess
 import sys
 import tomllib
 from importlib import import_module
-from importlib.util import find_spec
 from pathlib import Path
-from unittest.mock import MagicMock
 
 import pytest
 from click.testing import CliRunner
 
 import tilepipe
+from benchmarks.__main__ import parse as parse_benchmark
 from tests import oracle
 from tests.backends.devices import H100
 from tests.helpers import ROOT, read_zarr, run_cli
@@ -79,31 +77,6 @@ def run_tilepipe(name, *arguments):
         assert re.search(r"(?m)^\d+ written, in", result.output)
 
 
-class ParsedError(Exception):
-    """Ends a script once it has read its flags."""
-
-
-def check_flags(script, arguments, monkeypatch):
-    """Those that the script does not know, it must hand to `tilepipe median`."""
-    others = arguments
-
-    def parse_known(parser, *_, own=argparse.ArgumentParser.parse_known_args):
-        raise ParsedError(own(parser, arguments)[1])
-
-    text = (ROOT / script).read_text()
-    if "argparse" in text:
-        monkeypatch.setattr(argparse.ArgumentParser, "parse_known_args", parse_known)
-        monkeypatch.syspath_prepend(ROOT / "scripts")
-        for module in re.findall(r"(?m)^from (matplotlib\S*) import", text) * (find_spec("matplotlib") is None):
-            monkeypatch.setitem(sys.modules, module, MagicMock())
-        with pytest.raises(ParsedError) as parsed:
-            runpy.run_path(str(ROOT / script), run_name="__main__")
-        (others,) = parsed.value.args
-    if others:
-        assert "parse_known_args" in text or "sys.argv[1:]" in text
-        parse("median", "in.tif", "out.zarr", *others)
-
-
 def run_command(words):
     while re.match(r"[A-Z_]+=", words[0]):
         variable, *words = words
@@ -118,8 +91,10 @@ def run_command(words):
                 runpy.run_path(script, run_name="__main__")
                 assert tilepipe.open(sys.argv[2]).shape == IMAGE.shape
             # Not run: benchmarks take minutes, and they and the drawing need another extra.
-            case ["python", script, *arguments] if script.startswith("scripts/"):
-                check_flags(script, arguments, monkeypatch)
+            case ["python", "-m", "benchmarks", *arguments] if "--help" not in arguments:
+                parse("median", "in.tif", "out.zarr", *getattr(parse_benchmark(arguments), "flags", []))
+            case ["python", "-m", "benchmarks", *arguments]:
+                subprocess.run([sys.executable, "-m", "benchmarks", *arguments], cwd=ROOT, check=True)
             # Not run: it would change the environment.
             case ["pip", "install", target]:
                 extras = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["optional-dependencies"]

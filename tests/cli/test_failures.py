@@ -12,7 +12,7 @@ import psutil
 import pytest
 
 import tilepipe
-from scripts.kill_trials import run_trials
+from benchmarks.kills import run_trials
 from tests import oracle
 from tests.helpers import command, median, noise, read_zarr, run_cli
 
