@@ -24,7 +24,8 @@ import zarr
 import tilepipe
 from benchmarks.commands import temporary_folder, tilepipe_command
 from tilepipe.ops.recipes import Recipe
-from tilepipe.planner.job import JobOptions, make_job
+from tilepipe.options import JobOptions
+from tilepipe.planner.job import make_job
 from tilepipe.planner.plan import make_plan
 from tilepipe.planner.resources import local_resources
 

@@ -1,4 +1,3 @@
-import contextlib
 import os
 
 import pytest
@@ -35,15 +34,8 @@ def backend(request):
 
 @pytest.fixture(scope="session")
 def placement(backend):
-    """Keywords for `process`. The GPU's tests share one dask-cuda cluster, which takes seconds to start."""
-    with contextlib.ExitStack() as stack:
-        options = {"backend": backend}
-        if backend == "cuda":
-            from tilepipe.planner.resources import local_resources
-            from tilepipe.runtime.cluster import start_cluster
-
-            options["scheduler"] = stack.enter_context(start_cluster(local_resources("cuda", 1, 4, None)))
-        yield options
+    """Keywords for `process`."""
+    return {"backend": backend}
 
 
 @pytest.fixture

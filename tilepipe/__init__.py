@@ -7,10 +7,9 @@ from tilepipe.errors import InputError, OutputBusyError, RequestError, RunError,
 from tilepipe.version import __version__
 
 if TYPE_CHECKING:
-    from tilepipe.api import open, process
+    from tilepipe.api import open, process, verify
     from tilepipe.arrays import median_filter, percentile_filter, rank_filter, window_filter
     from tilepipe.pipeline.runner import run_pipeline
-    from tilepipe.verification.verifier import verify
 
 __all__ = [
     "InputError",
@@ -38,7 +37,7 @@ _HOMES = {
     "open": "api",
     "process": "api",
     "run_pipeline": "pipeline.runner",
-    "verify": "verification.verifier",
+    "verify": "api",
 }
 
 

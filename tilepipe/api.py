@@ -1,68 +1,51 @@
-"""The Python interface to files: `open` and `process`."""
+"""The Python interface to files. Each function imports what it needs, so that a command can get a head start."""
 
 import math
-from collections.abc import Sequence
-from functools import partial
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
-import numpy as np
+from tilepipe.options import ImageOptions, JobOptions, Progress, VerifyOptions, takes_fields_of
+from tilepipe.runtime import head_start
+from tilepipe.values import PathLike
 
-from tilepipe.formats.inputs import open_source
-from tilepipe.formats.source import Source
-from tilepipe.geometry.regions import Region
-from tilepipe.ops.recipes import Recipe
-from tilepipe.ops.steps import StepSpec
-from tilepipe.planner.job import JobOptions, make_job
-from tilepipe.runtime.attempt import Attempt, Progress
-from tilepipe.runtime.profile import open_trace
-from tilepipe.runtime.workers import Placement, open_workers
-from tilepipe.storage.paths import PathLike
+
+@dataclass(frozen=True)
+class ProcessRequest(JobOptions):
+    input: PathLike
+    output: PathLike
+    steps: Mapping[str, Any] | Sequence[Mapping[str, Any]]
+    _: KW_ONLY
+    progress: Progress | None = None
+
+
+@dataclass(frozen=True)
+class VerifyRequest(VerifyOptions):
+    output: PathLike
+    _: KW_ONLY
+    functions: PathLike | Callable[..., Any] | Sequence[PathLike | Callable[..., Any]] = ()
+    progress: Progress | None = None
 
 
 def open(path: PathLike, *, series: int | None = None, level: int = 0, array: str | None = None) -> Any:
-    """The stored values of any input as a lazy Dask array, in native byte order and chunked along its own blocks.
+    """The stored values of any input as a lazy Dask array, in native byte order and chunked along its own chunks.
 
     `series` (TIFF), `array` (Zarr group) and `level` (pyramid) choose among the images of one file.
     """
     import dask.array
+    import numpy as np
 
-    source = open_source(path, series=series, level=level, array=array)
+    from tilepipe.formats.inputs import open_image
+
+    source = open_image(path, ImageOptions(series=series, level=level, array=array))
     limit = max(2**25, math.prod(source.grain) * source.dtype.itemsize)
     chunks = dask.array.core.normalize_chunks("auto", source.shape, limit, source.dtype, previous_chunks=source.grain)
     meta = np.empty((0,) * len(source.shape), source.dtype)
     return dask.array.map_blocks(_read_block, source=source, token="tilepipe-open", chunks=chunks, meta=meta)
 
 
-def process(
-    input: PathLike,
-    output: PathLike,
-    steps: StepSpec | Sequence[StepSpec],
-    *,
-    nodata: float | str | None = "auto",
-    holes: str = "keep",
-    axes: str | None = None,
-    series: int | None = None,
-    level: int = 0,
-    array: str | None = None,
-    layout: str = "auto",
-    zarr_format: int | None = None,
-    codec: str | None = None,
-    chunk: int | Sequence[int] | None = None,
-    pyramid: bool | None = None,
-    backend: str = "auto",
-    tile: int | Sequence[int] | None = None,
-    batch: int | None = None,
-    devices: int | Sequence[int] | None = None,
-    workers: int | None = None,
-    streams: int | None = None,
-    memory_limit: int | str | None = None,
-    scheduler: Any = None,
-    overwrite: bool = False,
-    update: bool = False,
-    dry_run: bool = False,
-    trace: PathLike | None = None,
-    progress: Progress | None = None,
-) -> dict[str, Any]:
+@takes_fields_of(ProcessRequest)
+def process(request: ProcessRequest) -> dict[str, Any]:
     """Filter the image at `input` into a Zarr store at `output`, and return a report.
 
     `steps` is a mapping such as `{"filter": "median", "size": 15}`, or a list of them to apply in turn. A filter is
@@ -70,19 +53,38 @@ def process(
     `scheduler` is the address or scheduler file of a running Dask cluster, or a `Client`, which is left open.
     `progress` is called with the pixels done and the pixels in all. An unfinished output of the job is resumed.
     """
-    image, storage = (axes, series, level, array), (layout, zarr_format, codec, chunk, pyramid)
-    options = JobOptions(nodata, holes, *image, *storage, tile, batch, overwrite, update)
+    head_start.begin(request, request.input)
+    from tilepipe.ops.recipes import Recipe
+    from tilepipe.planner.job import make_job
+    from tilepipe.runtime.attempt import Attempt
+    from tilepipe.runtime.profile import open_trace
+    from tilepipe.runtime.workers import open_workers
+
     with (
-        open_trace(None if dry_run else trace) as timeline,
-        (attempt := Attempt(input, output, progress, timeline)).recorded(),
+        open_trace(None if request.dry_run else request.trace) as timeline,
+        (attempt := Attempt(request.input, request.output, request.progress, timeline)).recorded(),
     ):
-        job = make_job(input, output, Recipe(steps), options)
-        with open_workers(Placement(backend, workers, streams, memory_limit, scheduler, devices)) as pool:
-            if (plan := pool.sized_for(job.pixels, partial(attempt.prepare, job, dry_run=dry_run))) is not None:
-                attempt.run(job, plan, pool)
+        job = make_job(request.input, request.output, Recipe(request.steps), request)
+        with open_workers(request) as workers:
+            if (plan := attempt.prepare(job, workers)) is not None:
+                attempt.run(job, plan, workers)
     return attempt.report
 
 
-def _read_block(source: Source, block_info: Any) -> Any:
+@takes_fields_of(VerifyRequest)
+def verify(request: VerifyRequest) -> dict[str, Any]:
+    """Check an output's tiles against their checksums and sampled windows against its input, and return a report.
+
+    Its `status` is "verified", "intact" (no window could be recomputed), "repaired", "damaged" or "unfinished".
+    `functions` are the files or callables of any steps that are the user's own, since a store cannot name code to run.
+    """
+    from tilepipe.verification.verifier import verify_output
+
+    return verify_output(request.output, request, request.functions, request.progress)
+
+
+def _read_block(source: Any, block_info: Any) -> Any:
+    from tilepipe.geometry.regions import Region
+
     start, stop = zip(*block_info[None]["array-location"], strict=True)
     return source.read(Region(tuple(map(int, start)), tuple(map(int, stop))))

@@ -1,13 +1,20 @@
-"""Numbers as users give them. The command line checks its options with these, before NumPy is loaded."""
+"""Checks of what users give, in Python or as text. Each takes the name to blame, and none needs NumPy."""
 
+import math
 import numbers
 import operator
-from collections.abc import Iterable
+import os
+import re
+from collections.abc import Iterable, Sequence
 from typing import Any
 
-from tilepipe.errors import RequestError
+from tilepipe.errors import RequestError, suggestion
 
 Number = int | float
+PathLike = str | os.PathLike[str]
+Sides = int | Sequence[int]
+
+_SWITCHES = {**dict.fromkeys(("true", "yes", "on", "1"), True), **dict.fromkeys(("false", "no", "off", "0"), False)}
 
 
 def as_number(name: str, value: Any) -> Number:
@@ -39,3 +46,66 @@ def whole_numbers(name: str, value: Any, count: int | None = None) -> tuple[int,
     if count is not None and len(found) != count:
         raise RequestError(f"{name} {value!r} has {len(found)} numbers for {count} axes; give one, or one an axis")
     return found
+
+
+def integers(name: str, value: Any) -> tuple[int, ...]:
+    """One, a list of them, or the command line's 5,9."""
+    parts = value.split(",") if isinstance(value, str) else value if isinstance(value, list | tuple) else None
+    if parts is not None and all(re.fullmatch(r"\s*[-+]?[0-9]{1,30}\s*", str(part)) for part in parts):
+        return tuple(map(int, parts))
+    return whole_numbers(name, value)
+
+
+def sides(name: str, value: object) -> tuple[int, ...]:
+    if not 1 <= len(found := integers(name, value)) <= 3 or min(found) < 1:
+        raise RequestError(f"{name} {','.join(map(str, found))} must be one to three positive numbers, like 1024")
+    return found
+
+
+def index(name: str, value: object, least: int = 0) -> int:
+    if not re.fullmatch(r"\+?[0-9]{1,30}", digits := str(value).strip()) or int(digits) < least:
+        raise RequestError(f"{name} {value!r} must be a whole number, {least} or more")
+    return int(digits)
+
+
+def count(name: str, value: object) -> int:
+    return index(name, value, 1)
+
+
+def seconds(name: str, value: object) -> float:
+    if not 0 <= (number := as_number(name, value)) < math.inf:
+        raise RequestError(f"{name} {value!r} must be a number of seconds, 0 or more")
+    return number
+
+
+def byte_count(name: str, value: Any) -> int:
+    from dask.utils import parse_bytes
+
+    try:
+        size = int(parse_bytes(value))
+    except (ValueError, AttributeError, OverflowError):
+        size = 0
+    if size <= 0:
+        raise RequestError(f"{name.replace('_', ' ')} {value!r} is not a size; write it like 4GB")
+    return size
+
+
+def switch(name: str, value: object) -> bool:
+    if (word := str(value or False).lower()) not in _SWITCHES:
+        raise RequestError(f"{name} {value!r} is unknown; {suggestion(word, ('true', 'false'))}use true or false")
+    return _SWITCHES[word]
+
+
+def text(name: str, value: object) -> str:
+    if not isinstance(value, str) or "\0" in value:
+        raise RequestError(f"{name} must be one line of text")
+    return value
+
+
+def nodata(name: str, value: Any) -> Number | str | None:
+    if value is None or (isinstance(value, str) and value in ("auto", "none")):
+        return value
+    try:
+        return as_number(name, value)
+    except RequestError as error:
+        raise RequestError(f"{error}; {suggestion(value, ('auto', 'none'))}use auto, none or a number") from error

@@ -11,7 +11,7 @@ NO_LIMIT_V1 = 9223372036854771712
 
 @pytest.fixture
 def process(tmp_path, monkeypatch):
-    monkeypatch.setattr("dask.system.CPU_COUNT", 64)
+    monkeypatch.setattr("os.sched_getaffinity", lambda process: range(64))
 
     def lay_out(memberships, mounts, files):
         lines = ["22 1 8:1 / / rw shared:1 - ext4 /dev/sda1 rw", "23 22 0:9 / /mnt/a\\040b rw - tmpfs  rw"]

@@ -15,7 +15,8 @@ from tilepipe import RequestError
 from tilepipe.backends.cuda.device import Device
 from tilepipe.checkpoint.run_folder import Progress, TileGrid
 from tilepipe.ops.recipes import Recipe
-from tilepipe.planner.job import JobOptions, make_job
+from tilepipe.options import JobOptions
+from tilepipe.planner.job import make_job
 from tilepipe.planner.plan import make_plan
 from tilepipe.planner.resources import Resources
 from tilepipe.runtime.dispatch import as_graphs, dispatch
@@ -25,7 +26,7 @@ from tilepipe.runtime.graph import tile_graphs
 
 def plan_for(path, size=15, memory=10**10, earlier=None, **options):
     job = make_job(path, path.with_name("out.zarr"), Recipe(median(size)), JobOptions(**options))
-    return make_plan(job, Resources("cpu", "", None, 0, 8, memory), earlier)
+    return make_plan(job, [Resources("cpu", "", None, 0, 8, memory)], earlier)
 
 
 @pytest.fixture
@@ -99,7 +100,7 @@ def test_a_smaller_machine_takes_over_large_tiles_a_few_at_a_time(empty_zarr):
 def test_tiles_shrink_to_fit_a_small_gpu(empty_zarr):
     def plan_on(memory_bytes, **options):
         job = make_job(path, path.with_name("out.zarr"), Recipe(median(3)), JobOptions(**options))
-        return make_plan(job, Resources("cuda", "", Device("small", 75, 2**16, 40, memory_bytes), 1, 16, 10**11))
+        return make_plan(job, [Resources("cuda", "", Device("small", 75, 2**16, 40, memory_bytes), 1, 16, 10**11)])
 
     path = empty_zarr((10**5, 10**5), (256, 256))
     assert plan_on(10**9).memory.device <= 8 * 10**8 < plan_on(10**11).memory.device
@@ -144,8 +145,9 @@ def test_on_threads_a_tile_that_ends_after_its_sibling_failed_is_kept(tmp_path):
         time.sleep(0.2)
         return "stored"
 
-    with ThreadPoolExecutor(2) as workers, ThreadPoolExecutor(1) as waiters, pytest.raises(RequestError):
-        dispatch(ThreadExecutor(int, workers, waiters), as_graphs("tile", [fail, slow], 2), 2, tmp_path, kept.append)
+    executor = ThreadExecutor(int, pool := ThreadPoolExecutor(2), Resources("cpu", "", None, 0, 2, 10**9))
+    with pool, pytest.raises(RequestError):
+        dispatch(executor, as_graphs("tile", [fail, slow], 2), 2, tmp_path, kept.append)
     assert kept == ["stored"]
 
 

@@ -19,6 +19,7 @@ from distributed.core import rpc
 import tilepipe
 from tests import oracle
 from tests.helpers import command, median, noise, read_zarr, run_cli
+from tilepipe.options import ClusterOptions
 from tilepipe.planner.resources import local_resources
 from tilepipe.runtime.cluster import start_cluster
 
@@ -86,7 +87,9 @@ def cluster(backend, tmp_path_factory):
         scratch = tmp_path_factory.mktemp("scratch")
         patch.setenv("TMPDIR", str(scratch))
         patch.setattr(tempfile, "tempdir", None)
-        client = stack.enter_context(start_cluster(local_resources(backend, 2, 2, None, devices)))
+        client = stack.enter_context(
+            start_cluster(local_resources(ClusterOptions(backend=backend, workers=2, streams=2, devices=devices))[0])
+        )
         address, pid = client.run(os.getpid).popitem()
         psutil.Process(pid).kill()
         deadline = time.monotonic() + 120

@@ -13,7 +13,8 @@ from tests.helpers import InterruptionError, median, noise, read_zarr, stop_afte
 from tilepipe import InputError, OutputBusyError, RequestError
 from tilepipe.geometry.regions import Grid
 from tilepipe.ops.missing import MissingPolicy
-from tilepipe.planner.layout_choice import StorageOptions, choose_layout
+from tilepipe.options import JobOptions
+from tilepipe.planner.layout_choice import choose_layout
 
 
 @pytest.fixture
@@ -29,7 +30,7 @@ def run(small_tiff, out):
 
 
 def bare_layout(tiles, chunk):
-    choice = choose_layout(StorageOptions(), None, tiles.shape, ("y", "x"))
+    choice = choose_layout(JobOptions(), None, tiles.shape, ("y", "x"))
     return choice.layout(tiles, chunk, np.dtype("u2"), MissingPolicy(), False)
 
 

@@ -8,8 +8,8 @@ import numpy as np
 
 from tilepipe.arrays.eager import check_kernel, filter_cupy, filter_numpy, is_cupy
 from tilepipe.arrays.request import Arguments, ArrayRequest, make_request
-from tilepipe.backends.choice import BACKENDS
-from tilepipe.errors import RequestError, require_choice
+from tilepipe.backends.choice import check_backend
+from tilepipe.errors import RequestError
 
 # Only a DataArray's dimensions have names.
 Sizes = int | Sequence[int] | Mapping[Any, int]
@@ -144,7 +144,7 @@ def _is_array(output: Any) -> bool:
 
 
 def _filter(array: Any, arguments: Arguments, output: Any, backend: object) -> Any:
-    backend = require_choice("backend", backend, BACKENDS)
+    backend = check_backend(backend)
     if type(array) is not np.ndarray and not is_cupy(array):
         if _is_instance(array, "xarray", "DataArray", "Dataset", "DataTree"):
             return _filter_labelled(array, arguments, output, backend)

@@ -13,13 +13,10 @@ from tilepipe.errors import RequestError
 from tilepipe.geometry.axes import WindowAxes
 from tilepipe.geometry.pixels import native_type, parse_type
 from tilepipe.geometry.regions import Region, Shape
-from tilepipe.geometry.windows import make_window
-from tilepipe.ops.catalogue import BUILT_IN, define, is_rank_filter, parameter_of
-from tilepipe.ops.chain import Pass, Step, pixels_after, plan_passes
-from tilepipe.ops.conversion import rank_steps
-from tilepipe.ops.formula import Neighbourhood, PixelSizes, WindowOptions, make_program_filter
+from tilepipe.ops.catalogue import BUILT_IN, define
+from tilepipe.ops.chain import Pass, Step, is_traced, pixels_after, plan_passes
+from tilepipe.ops.formula import Neighbourhood, PixelSizes, WindowOptions
 from tilepipe.ops.missing import MissingPolicy, make_missing_policy
-from tilepipe.ops.rank import check_even
 from tilepipe.tracing.state import state_of
 from tilepipe.values import whole_numbers
 
@@ -122,9 +119,8 @@ def _checked_request(shape: Shape, dtype: np.dtype[Any], arguments: Arguments) -
     if size is not None and not isinstance(footprint, str | None):
         warnings.warn("ignoring size because footprint is set", UserWarning, stacklevel=5)  # as SciPy does
         size = None
-    definition = None if is_rank_filter(function) else define(function, dict(parameters))
-    options = WindowOptions(size, footprint, origin, anchor)
-    window = definition.window(len(filtered), options) if definition else make_window(len(filtered), *options)
+    definition = define(function, dict(parameters))
+    window = definition.window(len(filtered), WindowOptions(size, footprint, origin, anchor))
     moving = [axis for axis, side in zip(filtered, window.shape, strict=True) if side > 1]
     still = sorted(set(range(len(shape))) - set(moving), key=lambda axis: (shape[axis] < _SHORT_AXIS, -axis))
     spatial = sorted(moving + still[: max(0, 2 - len(moving))])
@@ -132,14 +128,9 @@ def _checked_request(shape: Shape, dtype: np.dtype[Any], arguments: Arguments) -
     places = [filtered.index(axis) if axis in filtered else None for axis in zyx]
     around = Neighbourhood(window, places, native, missing, arguments.spacing or ())
     image = missing, WindowAxes(len(shape), zyx), native, shape
-    if definition is not None:
-        check_even(even, definition.name)
-        program = make_program_filter(definition, around, mode=mode, cval=cval, dtype=wanted)
-        is_long = math.prod(shape) >= _LEAST_CHECKED_PIXELS
-        return ArrayRequest(program, *image, awaits_check=is_long and program.original is not None)
-    parameter = parameter_of(str(function), dict(parameters))
-    step, *converting = rank_steps(str(function), parameter, around, mode=mode, cval=cval, even=even, dtype=wanted)
-    return ArrayRequest(step, *image, conversion=ArrayRequest(converting[0], *image) if converting else None)
+    step, *converting = definition.steps(around, mode, cval, even, wanted)
+    is_checked = is_traced(step) and math.prod(shape) >= _LEAST_CHECKED_PIXELS
+    return ArrayRequest(step, *image, is_checked, ArrayRequest(converting[0], *image) if converting else None)
 
 
 def checked_axes(axes: object, ndim: int) -> Shape:

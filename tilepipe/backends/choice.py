@@ -1,6 +1,6 @@
 """Choosing a back end, without importing one before it is needed."""
 
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -10,17 +10,18 @@ from tilepipe.backends.base import Backend
 from tilepipe.backends.cuda.device import Device, visible_devices
 from tilepipe.backends.programs.lowering import stages_of
 from tilepipe.backends.programs.stages import Ranking, Separable, Stencil, Sweep
-from tilepipe.errors import RequestError, require_choice
+from tilepipe.errors import RequestError
 from tilepipe.ops.chain import Step
 from tilepipe.ops.missing import MissingPolicy
 from tilepipe.ops.program import ProgramFilter
+from tilepipe.options import ClusterOptions, options_of
 
-BACKENDS = ("auto", "cuda", "cpu")
+check_backend = partial(options_of(ClusterOptions)["backend"].check, "backend")
 
 
 def choose_backend(wanted: object) -> tuple[str, str]:
     """The back end's name, and the reason for it."""
-    if require_choice("backend", wanted, BACKENDS) == "cpu":
+    if check_backend(wanted) == "cpu":
         return "cpu", "as asked"
     try:
         return "cuda", visible_devices()[0].name

@@ -2,25 +2,26 @@
 
 import click
 
-from tilepipe.cli.options import backend_option, debug_option, quiet_option
+from tilepipe.cli.flags import debug_flag, flags, quiet_flag
+from tilepipe.cli.progress import reporting, summary
+from tilepipe.options import ClusterOptions
 
 
 @click.command()
 @click.argument("folder", default="tilepipe-demo")
-@backend_option
-@quiet_option
-@debug_option
-def demo(folder: str, backend: str, quiet: bool) -> None:
+@flags(ClusterOptions, "backend")
+@quiet_flag
+@debug_flag
+def demo(folder: str, backend: str | None, quiet: bool) -> None:
     """Make a noisy image, filter it, check it and draw it.
 
     Writes noisy.tif, filtered.zarr and before-after.png into FOLDER (default: tilepipe-demo).
     """
-    from tilepipe.cli.progress import reporting, summary
     from tilepipe.demo import SIZE, run_demo
     from tilepipe.storage.paths import local_path
 
     with reporting(quiet) as progress:
-        result = run_demo(local_path(folder), backend, progress)
+        result = run_demo(local_path(folder), backend or "auto", progress)
     if not quiet:
         click.echo(summary(result.report), err=True)
         click.echo(f"All {result.report['pixels']:,} pixels equal NumPy's {SIZE} x {SIZE} median of the whole image.")

@@ -5,20 +5,21 @@ from typing import Any
 
 import click
 
-from tilepipe.cli.options import debug_option, image_options
+from tilepipe.cli.flags import debug_flag, flags, given
+from tilepipe.options import ImageOptions
 
 
 @click.command()
 @click.argument("path")
-@image_options
+@flags(ImageOptions)
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
-@debug_option
-def info(path: str, axes: str | None, as_json: bool, **choice: Any) -> None:
+@debug_flag
+def info(path: str, as_json: bool, **image: Any) -> None:
     """Describe an image, or the state of an output."""
     from tilepipe.inspection.info import describe, rows_of
     from tilepipe.storage.paths import local_path
 
-    described = describe(local_path(path), axes, choice)
+    described = describe(local_path(path), ImageOptions(**given(image)))
     if as_json:
         click.echo(json.dumps(described, indent=2))
         return

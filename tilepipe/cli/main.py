@@ -1,6 +1,9 @@
 """The `tilepipe` command: its subcommands, and how errors and signals become exit statuses."""
 
+import contextlib
+import gc
 import logging
+import os
 import sys
 import traceback
 from typing import NoReturn
@@ -9,15 +12,18 @@ import click
 
 from tilepipe.cli.demo import demo
 from tilepipe.cli.filter import filter_command, median
+from tilepipe.cli.flags import debug_flag
 from tilepipe.cli.info import info
-from tilepipe.cli.options import debug_option
 from tilepipe.cli.preview import preview
 from tilepipe.cli.reports import report_misuse
 from tilepipe.cli.run import run
 from tilepipe.cli.signals import Stopped, last_words, stop_on_signals
 from tilepipe.cli.verify import verify
 from tilepipe.errors import message_of
+from tilepipe.runtime import head_start
 from tilepipe.version import __version__
+
+_OBJECTS_A_COLLECTION = 50_000
 
 
 @click.group(
@@ -25,35 +31,47 @@ from tilepipe.version import __version__
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(__version__, prog_name="tilepipe")
-@debug_option
+@debug_flag
 def cli() -> None:
     """Exact window filters for TIFF and Zarr images of any size, on GPUs and CPUs."""
 
 
 def main() -> NoReturn:
+    head_start.take_over_process()
+    # Loading the libraries makes many objects and no garbage.
+    gc.set_threshold(_OBJECTS_A_COLLECTION)
+    status = _run()
+    # All that the command opened is closed by now. Unloading the libraries would take half a second.
+    for stream in sys.stdout, sys.stderr:
+        with contextlib.suppress(OSError, AttributeError):
+            stream.flush()
+    os._exit(status)
+
+
+def _run() -> int:
     last_words.append(lambda stopped: _say(str(stopped)))
     stop_on_signals()
     try:
-        sys.exit(cli.main(prog_name="tilepipe", standalone_mode=False))
+        return int(cli.main(prog_name="tilepipe", standalone_mode=False) or 0)
     except click.exceptions.NoArgsIsHelpError as error:
         error.show()
-        sys.exit(error.exit_code)
+        return error.exit_code
     except click.ClickException as error:
         context = getattr(error, "ctx", None)
         hint = " Put a pattern in quotes." * ("unexpected extra argument" in error.format_message())
         message = f"{error.format_message()}{hint} See '{context.command_path if context else 'tilepipe'} --help'."
         report_misuse(sys.argv[1:], message)
-        _fail(message, 2)
+        return _fail(message, 2)
     except (Exception, Stopped) as error:
-        _fail(message_of(error), getattr(error, "exit_status", 1))
+        return _fail(message_of(error), getattr(error, "exit_status", 1))
 
 
-def _fail(message: str, status: int) -> NoReturn:
+def _fail(message: str, status: int) -> int:
     last_words.clear()
     if logging.getLogger("tilepipe").level == logging.DEBUG:
         traceback.print_exc()
     _say(message)
-    sys.exit(status)
+    return status
 
 
 def _say(message: str) -> None:

@@ -4,7 +4,9 @@ from typing import Any
 
 import click
 
-from tilepipe.cli.options import debug_option, image_options, quiet_option
+from tilepipe.cli.flags import debug_flag, flags, given, quiet_flag
+from tilepipe.cli.progress import reporting
+from tilepipe.options import ImageOptions
 
 
 @click.command()
@@ -14,9 +16,9 @@ from tilepipe.cli.options import debug_option, image_options, quiet_option
 @click.option("--plane", multiple=True, metavar="AXIS=N", help="As in z=10,c=0.  [default: the middle z, the first t]")
 @click.option("--size", type=int, default=1024, metavar="N", help="The longest side of a panel.  [default: 1024]")
 @click.option("--no-input", is_flag=True, help="Show an output alone, not beside its input.")
-@image_options
-@quiet_option
-@debug_option
+@flags(ImageOptions)
+@quiet_flag
+@debug_flag
 def preview(
     path: str,
     picture: str,
@@ -24,12 +26,10 @@ def preview(
     plane: tuple[str, ...],
     size: int,
     no_input: bool,
-    axes: str | None,
     quiet: bool,
-    **choice: Any,
+    **image: Any,
 ) -> None:
     """Draw an image as a PNG, or an output beside its input."""
-    from tilepipe.cli.progress import reporting
     from tilepipe.inspection.preview import draw_preview
     from tilepipe.storage.paths import local_path
 
@@ -42,8 +42,7 @@ def preview(
             planes=plane,
             size=size,
             with_input=not no_input,
-            axes=axes,
-            choice=choice,
+            options=ImageOptions(**given(image)),
         )
     if not quiet:
         click.echo(f"wrote {target}" + f": {shown}" * bool(shown), err=True)

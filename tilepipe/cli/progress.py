@@ -8,9 +8,6 @@ import time
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from rich.console import Console
-from rich.progress import BarColumn, Progress, TextColumn
-
 _LINE_SECONDS = 10
 
 
@@ -46,7 +43,7 @@ class _Handler(logging.Handler):
 
 class _Meter:
     def __init__(self) -> None:
-        self._bar: Progress | None = None
+        self._bar: Any = None
         self._started = self._printed = 0.0
         self._first: int | None = None
 
@@ -56,6 +53,9 @@ class _Meter:
             self._started = self._printed = now
             self._first = done
             if sys.stderr.isatty() and self._bar is None:
+                from rich.console import Console
+                from rich.progress import BarColumn, Progress, TextColumn
+
                 self._bar = Progress(BarColumn(), TextColumn("{task.description}"), console=Console(stderr=True))
                 self._bar.add_task("starting", total=total, completed=done)
                 self._bar.start()

@@ -6,19 +6,18 @@ import json
 import os
 import threading
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import click
 
 from tilepipe.cli.signals import Stopped, last_words
 from tilepipe.errors import OutputBusyError, RequestError, RunError, TilepipeError, first_line, message_of
+from tilepipe.options import Progress
 from tilepipe.runtime.reports import Claim, Report, batch_report, job_report, verification_report
 from tilepipe.storage.paths import json_path
 
 _RENEW_SECONDS = 10
-
-Progress = Callable[[int, int], None]
 
 
 class ReportFile:

@@ -3,11 +3,11 @@
 from typing import Any
 
 import click
-from click.core import ParameterSource
 
-from tilepipe.cli.options import image_options, missing_options, placement_options, storage_options, writing_options
+from tilepipe.cli.flags import debug_flag, flags, given, quiet_flag, report_flag
+from tilepipe.cli.progress import reporting
 from tilepipe.cli.reports import report_kept
-from tilepipe.runtime.head_start import preload_workers
+from tilepipe.options import PipelineOptions
 from tilepipe.runtime.reports import batch_report
 
 _EXIT_STATUSES = {"failed": 1, "busy": 75}
@@ -18,29 +18,20 @@ _WORDS = {"finished": "written", "busy": "held by another run", "deferred": "lef
 @click.argument("pipeline")
 @click.option("--input", "inputs", multiple=True, metavar="PATH|PATTERN", help="In place of the file's; may repeat.")
 @click.option("--output", metavar="TEMPLATE", help="In place of the file's, as in 'clean/{stem}.zarr'.")
-@click.option("--settle", type=float, metavar="SECONDS", help="How long an input must have rested.  [default: 2]")
-@missing_options
-@image_options
-@storage_options
-@placement_options
-@writing_options
-@click.pass_context
-def run(context: click.Context, /, pipeline: str, report: str | None, quiet: bool, **arguments: Any) -> int:
+@flags(PipelineOptions)
+@report_flag
+@quiet_flag
+@debug_flag
+def run(pipeline: str, report: str | None, quiet: bool, **arguments: Any) -> int:
     """Run the steps of a pipeline file on each of its inputs. Options override the file's settings.
 
     Finished outputs are skipped and unfinished ones resumed, so it is always right to run it again.
     """
-    given = {
-        key: each for key, each in arguments.items() if context.get_parameter_source(key) != ParameterSource.DEFAULT
-    }
     with report_kept(report, batch_report(pipeline), arguments["trace"], arguments["dry_run"]) as file:
-        if not arguments["dry_run"]:
-            preload_workers(arguments["backend"], arguments["workers"], arguments["scheduler"])
-        from tilepipe.cli.progress import reporting
         from tilepipe.pipeline.runner import run_pipeline
 
         with reporting(quiet) as progress:
-            file.report = result = run_pipeline(pipeline, progress=file.watching(progress), **given)
+            file.report = result = run_pipeline(pipeline, progress=file.watching(progress), **given(arguments))
     if arguments["dry_run"]:
         for each in result["files"]:
             click.echo(f"{each['status']:<10} {each['input']} -> {each['output']}")

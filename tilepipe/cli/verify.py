@@ -4,8 +4,11 @@ from typing import Any
 
 import click
 
-from tilepipe.cli.options import cluster_options, debug_option, quiet_option, report_option
+from tilepipe.api import verify as verify_output
+from tilepipe.cli.flags import debug_flag, flags, given, quiet_flag, report_flag
+from tilepipe.cli.progress import reporting
 from tilepipe.cli.reports import report_kept
+from tilepipe.options import VerifyOptions
 from tilepipe.runtime.reports import verification_report
 
 _MOST_LISTED = 10
@@ -13,22 +16,15 @@ _MOST_LISTED = 10
 
 @click.command()
 @click.argument("output")
-@click.option("--repair", is_flag=True, help="Compute again what is damaged.")
-@click.option("--samples", type=int, metavar="N", help="Windows to recompute; 0 for checksums alone.  [default: 200]")
-@click.option("--input", metavar="PATH", help="Where the input is now, if it has moved.")
 @click.option("--function", "functions", multiple=True, metavar="FILE", help="A step's .py or .cu file, to be run.")
-@cluster_options
-@report_option
-@quiet_option
-@debug_option
+@flags(VerifyOptions)
+@report_flag
+@quiet_flag
+@debug_flag
 def verify(output: str, report: str | None, quiet: bool, **arguments: Any) -> int:
     """Check that an output is whole, and that sampled windows equal a recomputation from its input."""
-    with report_kept(report, verification_report(output)) as file:
-        from tilepipe.cli.progress import reporting
-        from tilepipe.verification.verifier import verify as verify_output
-
-        with reporting(quiet) as progress:
-            file.report = result = verify_output(output, progress=file.watching(progress), **arguments)
+    with report_kept(report, verification_report(output)) as file, reporting(quiet) as progress:
+        file.report = result = verify_output(output, progress=file.watching(progress), **given(arguments))
     is_bad = result["status"] in ("damaged", "unfinished")
     if is_bad or not quiet:
         lines = [*(f"repaired: {each}" for each in result["repaired"]), *result["problems"]]

@@ -9,10 +9,16 @@ from tilepipe.checkpoint.run_folder import is_unfinished
 from tilepipe.errors import InputError, RequestError, first_line
 from tilepipe.formats.source import Source
 from tilepipe.geometry.regions import format_shape
-from tilepipe.storage.paths import ZARR_METADATA, PathLike, is_zarr, local_path
+from tilepipe.options import ImageOptions
+from tilepipe.storage.paths import ZARR_METADATA, is_zarr, local_path
+from tilepipe.values import PathLike
 
 _TIFF_SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 _MOST_PIXELS = 10**15
+
+
+def open_image(path: PathLike, options: ImageOptions) -> Source:
+    return open_source(path, series=options.series, level=options.level, array=options.array)
 
 
 def open_source(path: PathLike, *, series: int | None = None, level: int = 0, array: str | None = None) -> Source:

@@ -12,22 +12,22 @@ from tilepipe.geometry.axis_names import Names, role_of
 from tilepipe.geometry.edges import CONSTANT_MODES
 from tilepipe.geometry.regions import Shape
 from tilepipe.geometry.units import LENGTHS, TIMES
+from tilepipe.ops.built_in import Meaning
+from tilepipe.ops.catalogue import meaning_of
 
 # A step is given as its JSON, which an output's record holds too.
 StepRecord = Mapping[str, Any]
 
-_PICK_A_PIXEL = ("median", "percentile", "rank", "min", "max", "majority", "despike", "convert")
-_AVERAGE = ("mean", "gaussian")
-_MEASURE_SPREAD = ("range", "std")
+_AS_BRIGHT = Meaning.PIXEL, Meaning.AVERAGE
 
 
 def picks_pixels(steps: Sequence[StepRecord]) -> bool:
-    return all(_built_in(step) in _PICK_A_PIXEL and step.get("even") != "mean" for step in steps)
+    return all(meaning_of(step) is Meaning.PIXEL and step.get("even") != "mean" for step in steps)
 
 
 def keeps_levels(steps: Sequence[StepRecord]) -> bool:
     """Whether a flat image stays as it is."""
-    return all(_built_in(step) in _PICK_A_PIXEL + _AVERAGE or math.isclose(step.get("total", 0), 1) for step in steps)
+    return all(meaning_of(step) in _AS_BRIGHT or math.isclose(step.get("total", 0), 1) for step in steps)
 
 
 def keeps_range(steps: Sequence[StepRecord]) -> bool:
@@ -38,7 +38,7 @@ def keeps_range(steps: Sequence[StepRecord]) -> bool:
 
 def holds_classes(metadata: Metadata, steps: Sequence[StepRecord]) -> bool:
     """Whether a mean of the result's values has no meaning. `metadata` is the result's."""
-    majorities = [done for done, step in enumerate(steps) if _built_in(step) == "majority"]
+    majorities = [done for done, step in enumerate(steps) if step["filter"] == "majority" and "args" not in step]
     has_flags = not metadata.attributes.keys().isdisjoint(CLASS_ATTRIBUTES)
     is_declared = metadata.colors == "palette" or metadata.labels is not None or has_flags
     return is_declared or bool(majorities and picks_pixels(steps[majorities[-1] :]))
@@ -81,7 +81,7 @@ def of_result(
     scalings, notes = metadata.scalings, []
     has_units = True
     for step in steps:
-        has_units &= _built_in(step) in (*_PICK_A_PIXEL, *_AVERAGE, *_MEASURE_SPREAD, "sum", "convolve")
+        has_units &= meaning_of(step) is not Meaning.OTHER
         after = [_scaling_after(step, scaling) for scaling in scalings]
         scalings = tuple(filter(None, after)) if all(after) else ()
     if metadata.scalings and not scalings:
@@ -122,25 +122,20 @@ def without_alpha(metadata: Metadata) -> Metadata:
     return replace(metadata, colors="rgb" if metadata.is_rgb else None) if metadata.has_alpha else metadata
 
 
-def _built_in(step: StepRecord) -> str | None:
-    """A user's function may have any name."""
-    return None if "args" in step else step["filter"]
-
-
 def _cancels_origin(steps: Sequence[StepRecord]) -> bool:
     """Whether the result stays the same when a constant is added to the input."""
     return any(
-        _built_in(step) in _MEASURE_SPREAD or math.isclose(step.get("total", 1), 0, abs_tol=1e-9) for step in steps
+        meaning_of(step) is Meaning.SPREAD or math.isclose(step.get("total", 1), 0, abs_tol=1e-9) for step in steps
     )
 
 
 def _scaling_after(step: StepRecord, scaling: Scaling) -> Scaling | None:
-    name, (scale, offset) = _built_in(step), scaling
-    if name in _PICK_A_PIXEL or name in _AVERAGE:
+    meaning, (scale, offset) = meaning_of(step), scaling
+    if meaning in _AS_BRIGHT:
         return scaling
-    if name in _MEASURE_SPREAD:
+    if meaning is Meaning.SPREAD:
         return Scaling(abs(scale), 0.0)
-    if name == "convolve":
+    if meaning is Meaning.WEIGHTED_SUM:
         return Scaling(scale, offset * step["total"])
     # A sum holds the offset once for each pixel that is present.
-    return scaling if name == "sum" and not offset else None
+    return scaling if meaning is Meaning.SUM and not offset else None

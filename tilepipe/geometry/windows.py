@@ -78,7 +78,7 @@ def make_window(ndim: int, size: object, footprint: object, origin: object = 0, 
     if footprint is None or isinstance(footprint, str):
         kind = require_choice("footprint", "box" if footprint is None else footprint, ("box", "disk"))
         if size is None:
-            raise RequestError("the window needs a size, such as 15, or a footprint array")
+            raise RequestError("the window needs a size, as in --size 15, or a footprint array")
         shape = _checked_shape(whole_numbers("size", size, ndim))
         selected = disk(shape) if kind == "disk" else None
     else:

@@ -5,11 +5,12 @@ from typing import Any, NamedTuple
 
 from tilepipe.checkpoint.record import finished_record, is_whole, refuse_newer
 from tilepipe.errors import InputError
-from tilepipe.formats.inputs import open_source
+from tilepipe.formats.inputs import open_image
 from tilepipe.formats.metadata import Metadata
 from tilepipe.formats.result_metadata import named
 from tilepipe.formats.source import Source
 from tilepipe.geometry.axis_names import Names, name_axes, role_of
+from tilepipe.options import ImageOptions
 
 
 class Opened(NamedTuple):
@@ -22,11 +23,11 @@ class Opened(NamedTuple):
         return list(map(role_of, self.names)).index(role)
 
 
-def open_named(path: Path, axes: str | None, choice: dict[str, Any], names: Names | None = None) -> Opened:
-    """`choice` picks the image. `names`, if given, are final."""
-    source, guesses = open_source(path, **choice), tuple[str, ...]()
+def open_named(path: Path, options: ImageOptions, names: Names | None = None) -> Opened:
+    """`names`, if given, are final."""
+    source, guesses = open_image(path, options), tuple[str, ...]()
     if names is None:
-        names, guesses = name_axes(source.shape, source.axis_names, axes)
+        names, guesses = name_axes(source.shape, source.axis_names, options.axes)
     if len(names) != len(source.shape):
         raise InputError(f"{path} has {len(source.shape)} axes, not {len(names)}")
     metadata, contradicted = named(source.metadata, source.shape, source.axis_names, names)

@@ -9,19 +9,20 @@ from tilepipe.checkpoint.run_folder import is_unfinished, progress_in
 from tilepipe.geometry.pixels import json_number
 from tilepipe.geometry.regions import format_bytes, format_shape
 from tilepipe.inspection.image import open_named, record_of
+from tilepipe.options import ImageOptions
 from tilepipe.storage.atomic_files import without_nan
 
 _FORMAT_VERSION = 1
 _MOST_LISTED = 12
 
 
-def describe(path: Path, axes: str | None, choice: dict[str, Any]) -> dict[str, Any]:
+def describe(path: Path, options: ImageOptions) -> dict[str, Any]:
     """As JSON: docs/commands.md lists the keys."""
     if path.is_dir() and is_unfinished(path):
         earlier = progress_in(path)
         tiles = {"tiles": earlier and earlier.tiles, "tiles_done": earlier.tiles_done if earlier else 0}
         return {"format": _FORMAT_VERSION, "path": str(path), "state": "unfinished", **tiles}
-    source, names, metadata, notes = open_named(path, axes, choice)
+    source, names, metadata, notes = open_named(path, options)
     record, place = record_of(path), metadata.georeference
     described = {
         "format": _FORMAT_VERSION,

@@ -3,6 +3,7 @@
 import logging
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +14,7 @@ from numpy.typing import NDArray
 from tilepipe.errors import InputError, RequestError, TilepipeError, first_line
 from tilepipe.formats.display import channel_colors
 from tilepipe.formats.identity import InputIdentity
-from tilepipe.formats.inputs import open_source
+from tilepipe.formats.inputs import open_image
 from tilepipe.formats.masks import with_missing_marked
 from tilepipe.formats.result_metadata import keeps_levels
 from tilepipe.formats.source import Source
@@ -21,6 +22,7 @@ from tilepipe.geometry.axis_names import role_of
 from tilepipe.inspection import paint, subsample
 from tilepipe.inspection.image import Opened, open_named, record_of
 from tilepipe.inspection.view import View, channels_of, choose_view
+from tilepipe.options import ImageOptions
 
 # Up to here a picture comes from the level that was asked for. Lower levels are averaged, which hides noise.
 _QUICK_PIXELS = 2**27
@@ -35,21 +37,20 @@ def draw_preview(
     planes: Sequence[str] = (),
     size: int = 1024,
     with_input: bool = True,
-    axes: str | None = None,
-    choice: dict[str, Any] | None = None,
+    options: ImageOptions | None = None,
 ) -> str:
-    """Returns what the picture shows. `choice` picks the image."""
+    """Returns what the picture shows."""
     if picture.suffix.lower() != ".png":
         raise RequestError(f"the picture is a PNG; name it {picture.stem}.png")
-    choice = choice or {}
-    image, record = open_named(path, axes, choice), record_of(path)
+    options = options or ImageOptions()
+    image, record = open_named(path, options), record_of(path)
     view = choose_view(image, region, planes, size)
-    values = _sampled(image, choice, view, None if image.source.unread_missing else "auto")
+    values = _sampled(image, options, view, None if image.source.unread_missing else "auto")
     ranges = paint.ranges_of(values, are_alike=_is_colour(image, view))
     panels = [_painted(image, view, values, ranges)]
     del values
     # Under other names for the axes, the input would not match.
-    if record is not None and with_input and axes is None:
+    if record is not None and with_input and options.axes is None:
         try:
             panels.insert(0, _input_panel(record, view, ranges if keeps_levels(record["steps"]) else None))
         except TilepipeError as error:
@@ -76,7 +77,7 @@ def draw_preview(
 def _input_panel(record: dict[str, Any], view: View, ranges: paint.Ranges | None) -> NDArray[np.uint8]:
     made_from = record["input"]
     choice = {key: made_from[key] for key in ("series", "level", "array") if made_from.get(key) not in (None, "")}
-    image = open_named(Path(made_from["path"]), None, choice, tuple(record["axes"]))
+    image = open_named(Path(made_from["path"]), options := ImageOptions(**choice), tuple(record["axes"]))
     if not InputIdentity(image.source).has_same_files(made_from):
         raise InputError(f"{image.source.path} has changed since it was filtered")
     planes = {}
@@ -88,13 +89,13 @@ def _input_panel(record: dict[str, Any], view: View, ranges: paint.Ranges | None
         planes.update({each: range(low, high + 1) for each, low, high in zip(group, first, last, strict=True)})
     own = view._replace(planes=dict(sorted(planes.items())))
     nodata = record["missing"]["nodata"]
-    values = _sampled(image, choice, own, "auto" if record["missing"].get("mask") else nodata)
+    values = _sampled(image, options, own, "auto" if record["missing"].get("mask") else nodata)
     if ranges is None or len(ranges) != len(values):
         ranges = paint.ranges_of(values, are_alike=_is_colour(image, own))
     return _painted(image, own, values, ranges)
 
 
-def _sampled(image: Opened, choice: dict[str, Any], view: View, nodata: object) -> NDArray[np.float64]:
+def _sampled(image: Opened, options: ImageOptions, view: View, nodata: object) -> NDArray[np.float64]:
     axes = image.axis_of("y"), image.axis_of("x")
 
     def picks_in(source: Source) -> list[subsample.Picks]:
@@ -104,10 +105,10 @@ def _sampled(image: Opened, choice: dict[str, Any], view: View, nodata: object) 
         return subsample.picks_for(source, axes, start, stop, view.shape)
 
     source = image.source
-    for level in range(choice.get("level", 0) + 1, len(source.levels)):
+    for level in range(options.level + 1, len(source.levels)):
         if subsample.decoded_pixels(source, axes, picks_in(source)) <= _QUICK_PIXELS:
             break
-        source = open_source(source.path, **{**choice, "level": level})
+        source = open_image(source.path, replace(options, level=level))
     wanted = picks_in(source)
     picks = subsample.within_budget(source, axes, wanted)
     if any(own is not asked for own, asked in zip(picks, wanted, strict=True)):

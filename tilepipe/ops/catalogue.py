@@ -1,48 +1,20 @@
 """From a filter's name and parameters to its definition."""
 
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 from tilepipe.errors import RequestError, suggestion
+from tilepipe.ops import order_statistics, statistics, weighted  # noqa: F401  # which declare the filters
+from tilepipe.ops.built_in import DECLARED, Meaning
 from tilepipe.ops.formula import Definition
-from tilepipe.ops.functions import PythonFunction, load_function
-from tilepipe.ops.rank import RANK_FILTERS
-from tilepipe.ops.statistics import STATISTICS, Despike, Statistic
-from tilepipe.ops.weighted import Convolve, Gaussian
-from tilepipe.tracing.trace import WindowFunction
 
-_WITH_PARAMETER: dict[str, Callable[[Any], Definition]] = {
-    "despike": Despike,
-    "convolve": Convolve,
-    "gaussian": Gaussian,
-}
-# Each built-in filter that has a parameter: its name, and an example.
-PARAMETERS = {
-    "percentile": ("percentile", "10"),
-    "rank": ("rank", "10"),
-    "despike": ("threshold", "100"),
-    "convolve": ("weights", "weights.npy"),
-    "gaussian": ("sigma", "2.5"),
-}
-BUILT_IN = (*RANK_FILTERS, *STATISTICS, *_WITH_PARAMETER)
-SIZED_BY_PARAMETER = ("convolve", "gaussian")
+BUILT_IN = {name: declared for name, declared in DECLARED.items() if hasattr(declared, "help")}
 
 
-def is_rank_filter(function: object) -> bool:
-    return isinstance(function, str) and function in RANK_FILTERS
-
-
-def parameter_of(name: str, arguments: Mapping[str, Any]) -> Any:
-    """The one parameter of a built-in filter, or None if it has none."""
-    parameter, example = PARAMETERS.get(name, (None, None))
-    for key in arguments:
-        if key != parameter:
-            raise RequestError(f"the {name} filter takes no {key!r}" + (f"; it takes {parameter}" if parameter else ""))
-    if parameter is not None and arguments.get(parameter) is None:
-        option = f"--{name} " if is_rank_filter(name) else f"--arg {parameter}="
-        raise RequestError(f"the {name} filter needs its {parameter}, as in {option}{example}")
-    return None if parameter is None else arguments[parameter]
+def meaning_of(step: Mapping[str, Any]) -> Meaning:
+    """Of a step as a record has it. A user's function may have any name."""
+    return Meaning.OTHER if "args" in step or step["filter"] not in DECLARED else DECLARED[step["filter"]].meaning
 
 
 def check_name(function: object) -> str:
@@ -59,12 +31,8 @@ def check_name(function: object) -> str:
 
 
 def define(function: object, arguments: Mapping[str, Any]) -> Definition:
-    """Any filter but the rank filters, which have kernels of their own."""
-    if callable(function):
-        return PythonFunction(
-            WindowFunction(function, getattr(function, "__name__", type(function).__name__), arguments)
-        )
-    if (name := check_name(function)) not in BUILT_IN:
-        return load_function(name, arguments)
-    parameter = parameter_of(name, arguments)
-    return Statistic(name) if name in STATISTICS else _WITH_PARAMETER[name](parameter)
+    if (name := check_name(function)) in BUILT_IN:
+        return BUILT_IN[name].of(dict(arguments))
+    from tilepipe.ops.functions import load_function  # and all of the tracing
+
+    return load_function(function if callable(function) else name, arguments)

@@ -38,6 +38,10 @@ def pixels_after(
     return dtype, missing
 
 
+def is_traced(step: Step) -> bool:
+    return isinstance(step, ProgramFilter) and step.parameters.get("language") == "python"
+
+
 def halo_of(steps: Sequence[Step]) -> Shape:
     """Pixels needed on each side of a tile. Both sides get the longer reach: a reflection takes from the other one."""
     return tuple(sum(step.window.reach[axis] for step in steps) for axis in range(3))

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from tilepipe.errors import RequestError
+from tilepipe.errors import RequestError, require_choice
 from tilepipe.expressions.conversions import cast, computable, saturate, working_float
 from tilepipe.expressions.graph import DType, Node
 from tilepipe.expressions.operations import (
@@ -30,8 +30,10 @@ from tilepipe.expressions.reductions import Elements
 from tilepipe.geometry.edges import parse_mode
 from tilepipe.geometry.pixels import as_pixel, require_pixel
 from tilepipe.geometry.windows import Window, make_window
+from tilepipe.ops.chain import Step
 from tilepipe.ops.missing import MissingPolicy
 from tilepipe.ops.program import Original, Program, ProgramFilter
+from tilepipe.ops.twins import Twin
 from tilepipe.values import Number, as_number
 
 # A pixel's size along each axis, or None where that is unknown.
@@ -130,6 +132,7 @@ class Formula:
     is_pixel: bool = False
     is_nan_if_empty: bool = False
     parameters: Mapping[str, Any] = field(default_factory=dict)
+    twin: Twin | None = None
     original: Original | None = None
 
 
@@ -149,12 +152,22 @@ class Definition(ABC):
     @abstractmethod
     def formula(self, around: Neighbourhood) -> Formula: ...
 
+    def steps(self, around: Neighbourhood, mode: object, cval: object, even: object, dtype: DType | None) -> list[Step]:
+        """`dtype` is the type that the user wants in place of the filter's own."""
+        self.check_even(even)
+        return [_program_filter(self, around, parse_mode(mode), as_number("cval", cval), dtype)]
 
-def make_program_filter(
-    definition: Definition, around: Neighbourhood, *, mode: object, cval: object, dtype: DType | None
+    def check_even(self, even: object) -> str:
+        if (rule := require_choice("even", even, ("upper", "mean"))) == "mean" and self.name != "median":
+            raise RequestError(
+                f"even 'mean' averages the two middles of a median; the {self.name} filter has no use for it"
+            )
+        return rule
+
+
+def _program_filter(
+    definition: Definition, around: Neighbourhood, mode: str, given: Number, dtype: DType | None
 ) -> ProgramFilter:
-    """`dtype` is the type that the user wants in place of the filter's own."""
-    mode, given = parse_mode(mode), as_number("cval", cval)
     beyond = as_number("cval", require_pixel("cval", given if mode == "constant" else 0, around.dtype))
     formula = definition.formula(around)
     # A pixel that is wanted in its own type stays widened, and its mask is written with it.
@@ -165,7 +178,7 @@ def make_program_filter(
     blank = _blank(given, around, results[0].dtype, nodata) if mode == "interior" else 0
     seen = around.as_float(around.own) if formula.of_floats else around.own
     program = Program(around.window.shape, around.dtype, seen, results)
-    described = formula.parameters, formula.original, masked_type
+    described = formula.parameters, formula.twin, formula.original, masked_type
     return ProgramFilter(definition.name, around.window, program, mode, beyond, blank, nodata, *described)
 
 

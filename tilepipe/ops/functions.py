@@ -1,9 +1,11 @@
 """Users' own filters: a Python function, which is traced, or a CUDA device function, which is compiled as it stands."""
 
+import contextlib
 import hashlib
+import math
 import numbers
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -19,8 +21,11 @@ from tilepipe.ops.cuda_tokens import code_hash
 from tilepipe.ops.formula import Definition, Formula, Neighbourhood
 from tilepipe.ops.program import Original
 from tilepipe.ops.scripts import Script
+from tilepipe.ops.twins import Seen, UndecidedError, Value
 from tilepipe.tracing.trace import WindowFunction
 from tilepipe.values import Number, as_number
+
+_TOLERANCE = 1e-4
 
 
 class PythonFunction(Definition):
@@ -44,7 +49,25 @@ class PythonFunction(Definition):
         parameters = {**self._parameters, "trace": value.key.hex()}
         places = around.positions, around.own_position
         original = Original(partial(function, spacing=spacing), *places, "spacing" in function.wanted)
-        return Formula(value, True, parameters=parameters, original=original)
+        return Formula(
+            value, True, parameters=parameters, twin=partial(_twin, original, around.window), original=original
+        )
+
+
+def _twin(original: Original, window: Window, seen: Seen) -> Value:
+    """The function itself, in float64 and in the working float. Their difference shows what rounding can do to it."""
+    box = np.full(math.prod(window.shape), np.nan, seen.float_type)
+    box[original.center] = seen.own if seen.is_own_present else np.nan
+    box[window.footprint.ravel()] = np.where(seen.present, seen.values.astype(seen.float_type), np.nan)
+    with contextlib.suppress(ArithmeticError, LookupError, ValueError):
+        wide, narrow = (np.asarray(original(box.astype(each))).item() for each in (float, box.dtype))
+        if not isinstance(wide, float) and wide == narrow:
+            return Value(wide, 0)
+        if math.isfinite(wide) and math.isfinite(narrow):
+            return Value(wide, _TOLERANCE * abs(wide) + 8 * abs(wide - narrow))
+        if repr(wide) == repr(narrow):
+            return Value(wide, 0)
+    raise UndecidedError
 
 
 class CudaCall(NamedTuple):
@@ -80,8 +103,11 @@ class CudaFunction(Definition):
         return Formula(call, of_floats=True, parameters=self._parameters)
 
 
-def load_function(reference: str, arguments: Mapping[str, Any]) -> Definition:
-    """`reference` is file.py:function or file.cu:function."""
+def load_function(reference: str | Callable[..., Any], arguments: Mapping[str, Any]) -> Definition:
+    """`reference` is a function, file.py:function or file.cu:function."""
+    if callable(reference):
+        name = getattr(reference, "__name__", type(reference).__name__)
+        return PythonFunction(WindowFunction(reference, name, arguments))
     file, _, name = reference.rpartition(":")
     path = Path(file)
     if path.suffix not in (".py", ".cu") or not name:

@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from tilepipe.errors import require_choice
 from tilepipe.geometry.pixels import as_pixel, json_number, require_pixel
+from tilepipe.options import JobOptions, options_of
 from tilepipe.values import Number, as_number
 
-HOLES = ("keep", "fill")
+_HOLES = options_of(JobOptions)["holes"]
 
 
 @dataclass(frozen=True)
@@ -44,4 +44,4 @@ def make_missing_policy(
         pixel = None if declared is None else as_pixel(declared, dtype)
     else:
         pixel = require_pixel("nodata", as_number("nodata", nodata), dtype)
-    return MissingPolicy(None if pixel is None else as_number("nodata", pixel), require_choice("holes", holes, HOLES))
+    return MissingPolicy(None if pixel is None else as_number("nodata", pixel), _HOLES.check("holes", holes))

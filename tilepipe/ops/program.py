@@ -13,6 +13,7 @@ from tilepipe.geometry.edges import CONSTANT_MODES
 from tilepipe.geometry.pixels import json_number
 from tilepipe.geometry.regions import Shape
 from tilepipe.geometry.windows import Window
+from tilepipe.ops.twins import Twin
 from tilepipe.values import Number
 
 
@@ -56,10 +57,6 @@ class Original:
         """Its result for the pixels of a window's whole box."""
         return self.function(box.ravel()[self.positions.ravel()].reshape(self.positions.shape), box.flat[self.center])
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        """It stays with the client: workers get None."""
-        return type(None), ()
-
 
 @dataclass(frozen=True)
 class ProgramFilter:
@@ -73,8 +70,13 @@ class ProgramFilter:
     blank: Number
     nodata: Number | None
     parameters: Mapping[str, Any] = field(compare=False)
+    twin: Twin | None = field(default=None, compare=False)  # CUDA code has none
     original: Original | None = field(default=None, compare=False)
     masked_type: DType | None = None  # of the result: see MissingPolicy
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Users' functions stay with the client."""
+        return {**vars(self), "twin": None, "original": None}
 
     @property
     def dtype(self) -> np.dtype[Any]:

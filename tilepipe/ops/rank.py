@@ -1,18 +1,16 @@
-"""Median, percentile and rank filters."""
+"""Steps that pick a value by its rank, for which the back ends have kernels of their own."""
 
 from dataclasses import dataclass
+from fractions import Fraction
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from tilepipe.errors import RequestError, require_choice
-from tilepipe.geometry.edges import CONSTANT_MODES, parse_mode
-from tilepipe.geometry.pixels import json_number, require_pixel
+from tilepipe.geometry.edges import CONSTANT_MODES
+from tilepipe.geometry.pixels import json_number
 from tilepipe.geometry.windows import Window
-from tilepipe.values import Number, as_number
-
-RANK_FILTERS = ("median", "percentile", "rank")
-EVEN_RULES = ("upper", "mean")
+from tilepipe.ops.twins import Seen, Value, in_order
+from tilepipe.values import Number
 
 
 class RankRule(NamedTuple):
@@ -52,6 +50,24 @@ class RankFilter:
         """The result where an `interior` window leaves the image."""
         return self.cval
 
+    def twin(self, seen: Seen) -> Value:
+        ordered = in_order(seen)
+        count = len(ordered)
+        if self.parameter is not None:
+            is_share = self.name == "percentile"
+            place = int(count * self.parameter / 100.0) if is_share else int(self.parameter) * count // len(seen.values)
+            return Value(ordered[min(place, count - 1)])
+        lower, upper = ordered[(count - 1) // 2], ordered[count // 2]
+        if self.even == "upper" or count % 2:
+            return Value(upper)
+        if upper.dtype.kind != "f":
+            mean = upper.dtype.type(round(Fraction(int(lower) + int(upper), 2)))
+        elif np.isfinite([lower, upper]).all() and (lower or upper):
+            mean = upper.dtype.type(float((Fraction(float(lower)) + Fraction(float(upper))) / 2))
+        else:
+            mean = lower + upper
+        return Value(upper if mean != mean or mean == seen.nodata else mean)
+
     def to_json(self) -> dict[str, Any]:
         return {
             "filter": self.name,
@@ -66,37 +82,3 @@ class RankFilter:
         name = self.name if self.parameter is None else f"{self.name} {self.parameter:.10g}"
         cval = f" (cval {self.cval})" if self.mode in CONSTANT_MODES else ""
         return f"{name}, {self.window}, mode {self.mode}{cval}"
-
-
-def make_rank_filter(
-    name: str, parameter: object, window: Window, dtype: np.dtype[Any], *, mode: object, cval: object, even: object
-) -> RankFilter:
-    """Check a user's arguments against the image's type."""
-    mode = parse_mode(mode)
-    even = check_even(even, name)
-    constant = as_number("cval", cval)
-    pixel = require_pixel("cval", constant if mode in CONSTANT_MODES else 0, dtype)
-    return RankFilter(name, window, _checked_parameter(name, parameter, window), mode, as_number("cval", pixel), even)
-
-
-def check_even(even: object, name: str) -> str:
-    rule = require_choice("even", even, EVEN_RULES)
-    if rule == "mean" and name != "median":
-        raise RequestError(f"even 'mean' averages the two middles of a median; the {name} filter has no use for it")
-    return rule
-
-
-def _checked_parameter(name: str, parameter: object, window: Window) -> Number | None:
-    """Negative values count from the top, as in SciPy."""
-    if name == "median":
-        return None
-    value = as_number(name, parameter)
-    if name == "percentile":
-        if not -100 <= value <= 100:
-            raise RequestError(f"percentile {value} is out of range; use 0 to 100")
-        return float(value + 100 if value < 0 else value)
-    if not isinstance(value, int) or not -window.count <= value < window.count:
-        raise RequestError(
-            f"rank {value} is not among the window's values; use a whole number, 0 to {window.count - 1}"
-        )
-    return value % window.count

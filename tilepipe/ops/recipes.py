@@ -87,9 +87,9 @@ def _standing_alone(spec: StepSpec) -> dict[str, Any]:
     elif function not in BUILT_IN:
         file, _, name = os.fspath(function).rpartition(":")
         own["filter"] = f"{Path(file).name}:{name}"
-    elif function == "convolve":
-        weights = own.pop("weights") if "weights" in own else own.pop("args")["weights"]
-        own["weights"] = read_npy("weights", weights) if isinstance(weights, str | os.PathLike) else weights
+    elif (key := BUILT_IN[function].parameter) and BUILT_IN[function].example.endswith(".npy"):
+        array = own.pop(key) if key in own else own.pop("args")[key]
+        own[key] = read_npy(key, array) if isinstance(array, str | os.PathLike) else array
     if own.get("dtype") is not None:
         own["dtype"] = np.dtype(own["dtype"]).name
     if "footprint" in own:

@@ -14,11 +14,9 @@ from tilepipe.geometry.axes import WindowAxes
 from tilepipe.geometry.edges import Reader
 from tilepipe.geometry.pixels import missing_among
 from tilepipe.geometry.regions import Region, Shape
-from tilepipe.ops.chain import Step, halo_of, pixels_after
+from tilepipe.ops.chain import Step, halo_of, is_traced, pixels_after
 from tilepipe.ops.missing import MissingPolicy
-from tilepipe.ops.program import ProgramFilter
-from tilepipe.ops.steps import StepSpec
-from tilepipe.ops.twins import Seen, UndecidedError, Value, rule_of
+from tilepipe.ops.twins import Seen, UndecidedError, Value
 
 Indices = Sequence[NDArray[np.int64]]
 
@@ -43,12 +41,9 @@ class Reference:
         axes: WindowAxes,
         steps: Sequence[Step],
         missing: MissingPolicy,
-        specs: Sequence[StepSpec],
     ) -> None:
         self.read, self.steps, self.axes, self.lengths = read, steps, axes, axes.pick(shape, 1)
         self.pixels = [pixels_after(steps[:done], dtype, missing) for done in range(len(steps) + 1)]
-        weights = iter([spec["weights"] for spec in specs if spec["filter"] == "convolve"])
-        self.rules = [rule_of(step, weights.__next__) for step in steps]
 
     @property
     def seconds(self) -> float:
@@ -108,7 +103,8 @@ class _Evaluation:
         reference = self._reference
         if not done:
             return self._read(indices)
-        step, rule = reference.steps[done - 1], reference.rules[done - 1]
+        step = reference.steps[done - 1]
+        assert step.twin is not None
         (dtype, missing), (result_type, marked) = reference.pixels[done - 1 : done + 1]
         window, footprint = step.window, step.window.footprint
         axes = zip(indices, window.before, window.shape, strict=True)
@@ -123,7 +119,7 @@ class _Evaluation:
         block[:-1, :-1, :-1] = self._after(done - 1, needed)
         picks = [np.where(each < 0, -1, np.searchsorted(kept, each)) for each, kept in zip(wanted, needed, strict=True)]
         is_missing = missing_among(block, missing.nodata)
-        float_type, is_function = working_float(missing.true_type(dtype)), _is_function(step)
+        float_type, is_function = working_float(missing.true_type(dtype)), is_traced(step)
         result = np.empty(list(map(len, indices)), result_type)
         for index in np.ndindex(result.shape):
             self._error = None
@@ -138,7 +134,7 @@ class _Evaluation:
             if is_hole or not seen.present.any():
                 result[index] = _mark(result_type, marked)
             else:
-                value = rule(self._shaken(seen) if is_function else seen)
+                value = step.twin(self._shaken(seen) if is_function else seen)
                 result[index] = self._stored(value, result_type, marked, is_last=done == len(reference.steps))
         return result
 
@@ -179,10 +175,6 @@ class _Evaluation:
                     start[axis] = int(along[part[0]])
             block[np.ix_(*run)] = axes.to_planes(read(Region.at(start, shape)))[0]
         return block
-
-
-def _is_function(step: Any) -> bool:
-    return isinstance(step, ProgramFilter) and step.original is not None
 
 
 def _extended(positions: NDArray[np.int64], length: int, mode: str) -> NDArray[np.int64]:

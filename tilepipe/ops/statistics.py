@@ -1,20 +1,113 @@
 """The built-in filters that take every value of a window alike."""
 
 import math
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
-from tilepipe.errors import RequestError
-from tilepipe.expressions.conversions import cast, distance, key_of, value_of
+from tilepipe.expressions.conversions import distance, key_of, value_of
 from tilepipe.expressions.graph import Node
-from tilepipe.expressions.operations import FALSE, apply, convert, divide, either, equal, less, where
-from tilepipe.expressions.reductions import Elements, ranked
+from tilepipe.expressions.operations import apply, convert, divide, equal, where
+from tilepipe.expressions.reductions import Elements
 from tilepipe.expressions.selection import commonest
-from tilepipe.ops.formula import Definition, Formula, Neighbourhood
-from tilepipe.ops.rank import UPPER_MIDDLE
-from tilepipe.values import as_number
+from tilepipe.ops.built_in import BuiltIn, Meaning
+from tilepipe.ops.formula import Neighbourhood
+from tilepipe.ops.twins import SUM_TOLERANCE, Seen, UndecidedError, Value, gap, in_order, summed
+
+
+class Min(BuiltIn):
+    name, help, meaning = "min", "The least value.", Meaning.PIXEL
+
+    def graph(self, around: Neighbourhood) -> Node:
+        return _extreme("minimum", around)
+
+    def twin(self, seen: Seen) -> Value:
+        return Value(in_order(seen)[0])
+
+
+class Max(BuiltIn):
+    name, help, meaning = "max", "The greatest value.", Meaning.PIXEL
+
+    def graph(self, around: Neighbourhood) -> Node:
+        return _extreme("maximum", around)
+
+    def twin(self, seen: Seen) -> Value:
+        return Value(in_order(seen)[-1])
+
+
+class Range(BuiltIn):
+    name, help, meaning = "range", "The greatest value less the least.", Meaning.SPREAD
+
+    def graph(self, around: Neighbourhood) -> Node:
+        return distance(_extreme("maximum", around), _extreme("minimum", around))
+
+    def twin(self, seen: Seen) -> Value:
+        ordered = in_order(seen)
+        if np.isinf(ordered[0]) and ordered[0] == ordered[-1]:
+            raise UndecidedError
+        return Value(spread := gap(ordered[-1], ordered[0]), SUM_TOLERANCE * spread)
+
+
+class Sum(BuiltIn):
+    name, help, meaning, of_floats = "sum", "The sum.", Meaning.SUM, True
+
+    def graph(self, around: Neighbourhood) -> Node:
+        return around.floats.without_nan().total()
+
+    def twin(self, seen: Seen) -> Value:
+        return summed(seen.wide())
+
+
+class Mean(BuiltIn):
+    name, help, meaning, of_floats = "mean", "The mean.", Meaning.AVERAGE, True
+
+    def graph(self, around: Neighbourhood) -> Node:
+        return around.floats.without_nan().mean()
+
+    def twin(self, seen: Seen) -> Value:
+        total, count = summed(seen.wide()), int(seen.present.sum())
+        return Value(total.number / count, (total.error or 0) / count)
+
+
+class Std(BuiltIn):
+    name, help, meaning, of_floats = "std", "The standard deviation, as NumPy's.", Meaning.SPREAD, True
+
+    def graph(self, around: Neighbourhood) -> Node:
+        return apply("sqrt", around.floats.without_nan().variance())
+
+    def twin(self, seen: Seen) -> Value:
+        largest = float(np.abs(values := seen.wide()).max())
+        if math.isfinite(largest) and not 1e-150 < (largest or 1) < 1e150:
+            raise UndecidedError  # the squares leave float64
+        return Value(spread := values.std(), 10 * SUM_TOLERANCE * float(spread) + 1e-13 * largest)
+
+
+class Stability(BuiltIn):
+    name, help, meaning = "stability", "The share of the values that equal the greatest.", Meaning.OTHER
+    is_nan_if_empty = True
+
+    def graph(self, around: Neighbourhood) -> Node:
+        counts = around.raw.extreme("maximum", "ties")[1], around.raw.count()
+        return divide(*(convert(count, around.float_type) for count in counts))
+
+    def twin(self, seen: Seen) -> Value:
+        values = seen.values[seen.present]
+        return Value(share := np.mean(values == values.max()), SUM_TOLERANCE * float(share))
+
+
+class Majority(BuiltIn):
+    name, help, meaning = "majority", "The commonest value; the least on a tie.", Meaning.PIXEL
+
+    def graph(self, around: Neighbourhood) -> Node:
+        keys = _keys(around)
+        if around.dtype.kind == "f":
+            keys = replace(keys, values=where(equal(keys.values, -1), 0, keys.values))  # -0 counts as +0
+        return value_of(commonest(keys), around.dtype)
+
+    def twin(self, seen: Seen) -> Value:
+        values, counts = np.unique(seen.values[seen.present], return_counts=True)
+        value = values[counts.argmax()]
+        return Value(abs(value) if value == 0 else value)
 
 
 def _keys(around: Neighbourhood) -> Elements:
@@ -23,65 +116,3 @@ def _keys(around: Neighbourhood) -> Elements:
 
 def _extreme(op: str, around: Neighbourhood) -> Node:
     return value_of(_keys(around).extreme(op)[0], around.dtype)
-
-
-def _range(around: Neighbourhood) -> Formula:
-    spread = distance(_extreme("maximum", around), _extreme("minimum", around))
-    return Formula(cast(spread, around.float_type), of_floats=False)
-
-
-def _stability(around: Neighbourhood) -> Formula:
-    counts = around.raw.extreme("maximum", "ties")[1], around.raw.count()
-    share = divide(*(convert(count, around.float_type) for count in counts))
-    return Formula(share, of_floats=False, is_nan_if_empty=True)
-
-
-def _majority(around: Neighbourhood) -> Formula:
-    keys = _keys(around)
-    if around.dtype.kind == "f":
-        keys = replace(keys, values=where(equal(keys.values, -1), 0, keys.values))  # -0 counts as +0
-    return Formula(value_of(commonest(keys), around.dtype), of_floats=False, is_pixel=True)
-
-
-def _of_floats(compute: Callable[[Elements], Node], around: Neighbourhood) -> Formula:
-    return Formula(cast(compute(around.floats.without_nan()), around.float_type), of_floats=True)
-
-
-STATISTICS: dict[str, Callable[[Neighbourhood], Formula]] = {
-    "min": lambda around: Formula(_extreme("minimum", around), of_floats=False, is_pixel=True),
-    "max": lambda around: Formula(_extreme("maximum", around), of_floats=False, is_pixel=True),
-    "range": _range,
-    "sum": lambda around: _of_floats(Elements.total, around),
-    "mean": lambda around: _of_floats(Elements.mean, around),
-    "std": lambda around: _of_floats(lambda present: apply("sqrt", present.variance()), around),
-    "stability": _stability,
-    "majority": _majority,
-}
-
-
-@dataclass
-class Statistic(Definition):
-    name: str
-
-    def formula(self, around: Neighbourhood) -> Formula:
-        return STATISTICS[self.name](around)
-
-
-class Despike(Definition):
-    name = "despike"
-
-    def __init__(self, threshold: object) -> None:
-        given = as_number("threshold", threshold)
-        if not 0 <= given < 2**1023:
-            raise RequestError(f"threshold {given} is out of range; give a distance of 0 or more, in the image's units")
-        self._threshold = int(given) if given == int(given) else given
-
-    def formula(self, around: Neighbourhood) -> Formula:
-        median = ranked(around.positions, around.dtype, UPPER_MIDDLE)
-        gap = distance(around.own, median)
-        if gap.dtype.kind == "f":
-            is_spike = less(float(self._threshold), gap)
-        else:
-            is_spike = less(math.floor(self._threshold), gap) if self._threshold < np.iinfo(gap.dtype).max else FALSE
-        value = where(either(is_spike, around.is_missing(around.own)), median, around.own)
-        return Formula(value, of_floats=False, is_pixel=True, parameters={"threshold": self._threshold})

@@ -10,31 +10,18 @@ import numpy as np
 from tilepipe.errors import RequestError
 from tilepipe.geometry.edges import CONSTANT_MODES, parse_mode
 from tilepipe.geometry.pixels import parse_type, require_pixel
-from tilepipe.geometry.windows import make_window
 from tilepipe.ops.arguments import read_npy
-from tilepipe.ops.catalogue import PARAMETERS, check_name, define, is_rank_filter, parameter_of
+from tilepipe.ops.catalogue import BUILT_IN, check_name, define
 from tilepipe.ops.chain import Step, pixels_after
-from tilepipe.ops.conversion import rank_steps
-from tilepipe.ops.formula import Neighbourhood, PixelSizes, WindowOptions, make_program_filter
+from tilepipe.ops.formula import Neighbourhood, PixelSizes, WindowOptions
 from tilepipe.ops.missing import MissingPolicy
 from tilepipe.ops.program import ProgramFilter
-from tilepipe.ops.rank import check_even
+from tilepipe.options import StepOptions, options_of
 from tilepipe.values import as_number, whole_numbers
 
 StepSpec = Mapping[str, Any]
 
-_DEFAULTS: dict[str, Any] = {
-    "size": None,
-    "footprint": "box",
-    "origin": 0,
-    "anchor": "center",
-    "mode": "reflect",
-    "cval": 0,
-    "even": "upper",
-    "dtype": None,
-    "args": {},
-}
-STEP_KEYS = tuple(_DEFAULTS)
+_DEFAULTS = {**{key: each.default for key, each in options_of(StepOptions).items()}, "args": {}}
 
 
 def parse_steps(
@@ -71,17 +58,10 @@ def _parse_step(spec: StepSpec, dtype: np.dtype[Any], missing: MissingPolicy, sp
     wanted = None if given["dtype"] is None else parse_type("dtype", given["dtype"])
     size, origin = (_lone_or_several(key, given[key]) for key in ("size", "origin"))
     options = WindowOptions(size, load_footprint(given["footprint"]), origin, given["anchor"])
-    edges = {"mode": given["mode"], "cval": _cval(given["cval"], given["mode"], wanted, missing)}
-    if not is_rank_filter(function):
-        definition = define(function, arguments)
-        check_even(given["even"], definition.name)
-        ndim, axes = _axes(options, definition.ndim)
-        around = Neighbourhood(definition.window(ndim, options), axes, dtype, missing, spacing[-ndim:])
-        return [make_program_filter(definition, around, **edges, dtype=wanted)]
-
-    name, (ndim, axes) = str(function), _axes(options)
-    around = Neighbourhood(make_window(ndim, *options), axes, dtype, missing)
-    return rank_steps(name, parameter_of(name, arguments), around, **edges, even=given["even"], dtype=wanted)
+    cval, definition = _cval(given["cval"], given["mode"], wanted, missing), define(function, arguments)
+    ndim, axes = _axes(options, definition.ndim)
+    around = Neighbourhood(definition.window(ndim, options), axes, dtype, missing, spacing[-ndim:])
+    return definition.steps(around, given["mode"], cval, given["even"], wanted)
 
 
 def _cval(given: object, mode: object, wanted: np.dtype[Any] | None, missing: MissingPolicy) -> object:
@@ -99,8 +79,8 @@ def _arguments(given: StepSpec) -> dict[str, Any]:
     function, arguments = given.get("filter"), given["args"]
     if not isinstance(arguments, Mapping) or not all(isinstance(key, str) for key in arguments):
         raise RequestError(f"args {arguments!r} must be a mapping from names to values")
-    check_name(function)
-    own = PARAMETERS.get(function, ())[:1] if isinstance(function, str) else ()
+    built_in = BUILT_IN.get(check_name(function))
+    own = [built_in.parameter] if built_in and built_in.parameter else []
     known = [*own, *_DEFAULTS]
     for key in given:
         if key != "filter" and key not in known:
@@ -111,9 +91,8 @@ def _arguments(given: StepSpec) -> dict[str, Any]:
     return {**arguments, **{key: given[key] for key in own if key in given}}
 
 
-def _axes(options: WindowOptions, implied: int | None = None) -> tuple[int, tuple[int | None, ...]]:
+def _axes(options: WindowOptions, ndim: int | None) -> tuple[int, tuple[int | None, ...]]:
     """How many axes the window has, and which of them are z, y and x."""
-    ndim = implied
     if ndim is None:
         ndim = np.ndim(options.footprint) or (len(options.size) if isinstance(options.size, tuple) else 2)
     if ndim not in (2, 3):

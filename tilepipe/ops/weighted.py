@@ -1,5 +1,6 @@
 """The built-in filters that weigh a window's values: `convolve` and `gaussian`."""
 
+import itertools
 import math
 import os
 from dataclasses import replace
@@ -9,19 +10,23 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tilepipe.errors import RequestError
-from tilepipe.expressions.conversions import cast
+from tilepipe.expressions.graph import Node
 from tilepipe.expressions.operations import FLOAT64, TRUE, convert, divide, multiply, where
 from tilepipe.expressions.reductions import Elements, separable_sum
 from tilepipe.geometry.windows import MAX_SIDE, Window, make_window
 from tilepipe.ops.arguments import described, read_npy
-from tilepipe.ops.formula import Definition, Formula, Neighbourhood, WindowOptions
+from tilepipe.ops.built_in import BuiltIn, Meaning
+from tilepipe.ops.formula import Neighbourhood, WindowOptions
+from tilepipe.ops.twins import Seen, Value, summed
 from tilepipe.values import as_number
 
 _SIGMAS_TO_THE_CUT = 4
 
 
-class Convolve(Definition):
-    name = "convolve"
+class Convolve(BuiltIn):
+    name, help, meaning = "convolve", "The convolution with an array, as in SciPy.", Meaning.WEIGHTED_SUM
+    parameter, example = "weights", "weights.npy"
+    of_floats = is_nan_if_empty = True
 
     def __init__(self, weights: Any) -> None:
         if isinstance(weights, str | os.PathLike):
@@ -45,20 +50,27 @@ class Convolve(Definition):
         window = make_window(ndim, None, np.flip(self._weights), options.origin, options.anchor)
         return window if options.anchor == "corner" else replace(window, before=window.after)
 
-    def formula(self, around: Neighbourhood) -> Formula:
+    def graph(self, around: Neighbourhood) -> Node:
         weights = np.flip(self._weights).ravel()
         weights = weights[weights != 0]
         present = around.floats.without_nan()
         if present.selected == TRUE or (weights < 0).any():
-            total = around.floats.weighted_total(weights)
-        else:
-            covered = Elements(present.selected, present.length).weighted_total(weights)
-            total = multiply(present.weighted_total(weights), divide(math.fsum(weights), covered))
-        return _weighted(total, around, {"weights": described(self._weights), "total": math.fsum(weights)})
+            return around.floats.weighted_total(weights)
+        covered = Elements(present.selected, present.length).weighted_total(weights)
+        return multiply(present.weighted_total(weights), divide(math.fsum(weights), covered))
+
+    def recorded(self, around: Neighbourhood) -> dict[str, Any]:
+        return {"weights": described(self._weights), "total": math.fsum(self._weights.ravel())}
+
+    def twin(self, seen: Seen) -> Value:
+        flipped = self._weights.ravel()[::-1]
+        return _weighted_twin(flipped[flipped != 0], seen)
 
 
-class Gaussian(Definition):
-    name = "gaussian"
+class Gaussian(BuiltIn):
+    name, help, meaning = "gaussian", "A Gaussian blur; sigma is in pixels.", Meaning.AVERAGE
+    parameter, example = "sigma", "2.5"
+    of_floats = is_nan_if_empty = True
 
     def __init__(self, sigma: Any) -> None:
         listed = sigma if isinstance(sigma, list | tuple) or np.ndim(sigma) else [sigma]
@@ -78,19 +90,33 @@ class Gaussian(Definition):
         sides = [len(_bell(sigma)) for sigma in np.broadcast_to(self._sigmas, ndim)]
         return make_window(ndim, sides, None, options.origin, options.anchor)
 
-    def formula(self, around: Neighbourhood) -> Formula:
-        given = np.broadcast_to(self._sigmas, len(around.given.shape)).tolist()
-        sigmas = [0.0 if axis is None else given[axis] for axis in around.axes]
-        weights, present = [_bell(sigma) for sigma in sigmas], around.floats.without_nan()
+    def graph(self, around: Neighbourhood) -> Node:
+        weights, present = [_bell(sigma) for sigma in self.recorded(around)["sigma"]], around.floats.without_nan()
         total = separable_sum(where(present.selected, convert(present.values, FLOAT64), 0), weights)
-        if present.selected != TRUE:
-            total = divide(total, separable_sum(convert(present.selected, FLOAT64), weights))
-        return _weighted(total, around, {"sigma": sigmas})
+        if present.selected == TRUE:
+            return total
+        return divide(total, separable_sum(convert(present.selected, FLOAT64), weights))
+
+    def recorded(self, around: Neighbourhood) -> dict[str, Any]:
+        given = np.broadcast_to(self._sigmas, len(around.given.shape)).tolist()
+        return {"sigma": [0.0 if axis is None else given[axis] for axis in around.axes]}
+
+    def twin(self, seen: Seen) -> Value:
+        # One sigma serves y and x, or z too, as the count of the values shows.
+        weights = np.ones(1)
+        for sigma in itertools.cycle(self._sigmas):
+            if len(weights) == len(seen.values):
+                break
+            offsets = np.arange(-(radius := int(4 * sigma + 0.5)), radius + 1)
+            weights = np.outer(weights, np.exp(-(offsets**2) / (2 * sigma**2)) if radius else 1).ravel()
+        return _weighted_twin(weights / weights.sum(), seen)
 
 
-def _weighted(total: Any, around: Neighbourhood, parameters: dict[str, Any]) -> Formula:
-    value = cast(total, around.float_type)
-    return Formula(value, of_floats=True, is_nan_if_empty=True, parameters=parameters)
+def _weighted_twin(weights: NDArray[Any], seen: Seen) -> Value:
+    if not seen.present.all() and (weights < 0).any():
+        return Value(math.nan, 0)
+    scale = 1 if seen.present.all() else weights.sum() / weights[seen.present].sum()
+    return summed(seen.wide() * weights[seen.present] * scale)
 
 
 def _bell(sigma: float) -> NDArray[np.float64]:

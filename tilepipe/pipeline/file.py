@@ -9,18 +9,24 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from tilepipe import values
 from tilepipe.errors import RequestError, suggestion
 from tilepipe.ops.arguments import read_npy
-from tilepipe.ops.catalogue import BUILT_IN, PARAMETERS
-from tilepipe.ops.steps import STEP_KEYS, parse_steps
+from tilepipe.ops.catalogue import BUILT_IN
+from tilepipe.ops.steps import parse_steps
+from tilepipe.options import Option, PipelineOptions, StepOptions, options_of
 from tilepipe.pipeline.outputs import Template
-from tilepipe.pipeline.settings import SETTINGS, numbers, text
 from tilepipe.pipeline.yaml_tree import Item, MistakeError, read_tree
-from tilepipe.storage.paths import PathLike, local_path
+from tilepipe.storage.paths import local_path
+from tilepipe.values import PathLike
 
 FORMAT_VERSION = 1
 _MAIN_KEYS = ("version", "inputs", "output", "steps")
-_SECTIONS = tuple(filter(None, SETTINGS))
+_STEP_OPTIONS, _SETTINGS = options_of(StepOptions), options_of(PipelineOptions)
+_SECTIONS = {
+    section: [key for key, each in _SETTINGS.items() if each.section == section]
+    for section in ("", "storage", "cluster")
+}
 
 
 class Pipeline(NamedTuple):
@@ -53,26 +59,42 @@ def _pipeline(tree: Item, path: Path, folder: Path) -> Pipeline:
         raise MistakeError(
             version.line, f"version {version.plain()!r} is unknown; this tilepipe reads version {FORMAT_VERSION}"
         )
-    top = _known(tree, "a pipeline", (*_MAIN_KEYS, *SETTINGS[None], *_SECTIONS))
+    top = _known(tree, "a pipeline", (*_MAIN_KEYS, *_SECTIONS[""], *filter(None, _SECTIONS)))
     if version is None:
         raise MistakeError(tree.line, f"the version is missing; begin with the line 'version: {FORMAT_VERSION}'")
     settings = {}
-    for section, readers in SETTINGS.items():
-        items = top if section is None else _known(top[section], section, readers) if section in top else {}
-        for key in readers.keys() & items.keys():
+    for section, keys in _SECTIONS.items():
+        items = top if not section else _known(top[section], section, keys) if section in top else {}
+        for key in items.keys() & keys:
             with _at(items[key].line):
-                settings[key] = readers[key](key, items[key])
+                settings[key] = _checked(key, _SETTINGS[key], items[key])
     if ":" not in settings.get("scheduler", ":"):
         settings["scheduler"] = Path(_beside(folder, settings["scheduler"]))
     inputs, output = [], None
     for item in _listed(top.get("inputs")):
         with _at(item.line):
-            inputs.append(text("an input", item))
+            inputs.append(_text("an input", item))
     if "output" in top:
         with _at(top["output"].line):
-            output = Template(text("output", top["output"]))
+            output = Template(_text("output", top["output"]))
     steps = _steps(top.get("steps", Item([], tree.line)), folder)
     return Pipeline(path, folder, tuple(inputs), output, steps, settings)
+
+
+def _text(name: str, item: Item) -> str:
+    """As it was spelled, though it may look like a number."""
+    if not item.text:
+        hint = "; put it in quotes if it starts with {" * isinstance(item.value, dict)
+        raise RequestError(f"{name} must be one line of text{hint}")
+    return values.text(name, item.text)
+
+
+def _checked(name: str, option: Option, item: Item) -> Any:
+    """An option is read as its flag is, but for YAML's lists and its .nan and .inf."""
+    if isinstance(item.value, list) and option.check in (values.integers, values.sides):
+        return option.check(name, [_text(name, each) for each in item.value])
+    is_special = option.check is values.nodata and isinstance(item.value, float)
+    return option.check(name, item.value if is_special else _text(name, item))
 
 
 def _steps(listed: Item, folder: Path) -> list[dict[str, Any]]:
@@ -87,10 +109,11 @@ def _steps(listed: Item, folder: Path) -> list[dict[str, Any]]:
 
 def _step(item: Item, folder: Path) -> dict[str, Any]:
     given = item.value.get("filter") if isinstance(item.value, dict) else None
-    parameters = [name for filter, (name, _) in PARAMETERS.items() if given is None or given.text == filter]
-    is_known = given is None or given.text in BUILT_IN or ":" in (given.text or "")
-    keys = ("filter", *STEP_KEYS, *(parameters if is_known else (name for name, _ in PARAMETERS.values())))
-    items = _known(item, f"a {given.text} step" if given and given.text in BUILT_IN else "a step", keys)
+    name = (given and given.text) or ""
+    # Beside a name that is absent or wrong, no parameter is the mistake.
+    named = [BUILT_IN[name]] if name in BUILT_IN else [] if ":" in name else BUILT_IN.values()
+    keys = ("filter", *_STEP_OPTIONS, "args", *(each.parameter for each in named if each.parameter))
+    items = _known(item, f"a {name} step" if name in BUILT_IN else "a step", keys)
     if "filter" not in items:
         raise MistakeError(item.line, "the step names no filter; add one, as in 'filter: median'")
     step = {}
@@ -104,17 +127,15 @@ def _step(item: Item, folder: Path) -> dict[str, Any]:
     except RequestError as error:
         word = re.match(r"(?:the )?(\w*)", str(error))
         line = items.get(word[1] if word else "", item).line
-        raise MistakeError(
-            line, re.sub(r"--(?:arg )?(percentile|rank|threshold|weights|sigma)[ =]", r"\1: ", str(error))
-        ) from error
+        raise MistakeError(line, re.sub(r"as in --(?:arg )?(\w+)[ =]", r"as in \1: ", str(error))) from error
     return step
 
 
 def _step_value(key: str, item: Item, folder: Path) -> Any:
-    if key in ("size", "origin"):
-        return numbers(key, item)
+    if key in ("size", "origin", "dtype", "mode", "anchor", "even"):
+        return _checked(key, _STEP_OPTIONS[key], item)
     if key == "filter":
-        name = text(key, item)
+        name = _text(key, item)
         return _beside(folder, name) if ":" in name or name.endswith((".py", ".cu")) else name
     if key == "args" and isinstance(item.value, dict):
         return {name: _array_or_plain(name, each, folder) for name, each in item.value.items()}
@@ -127,8 +148,6 @@ def _step_value(key: str, item: Item, folder: Path) -> Any:
             return np.array(item.plain())
         except ValueError:
             raise RequestError("the footprint's rows differ in length") from None
-    elif key in ("dtype", "mode", "anchor", "even"):
-        return text(key, item)
     return _array_or_plain(key, item, folder)
 
 
@@ -158,8 +177,8 @@ def _known(item: Item, what: str, keys: Collection[str]) -> dict[str, Item]:
 
 
 def _hint(key: str, keys: Collection[str]) -> str:
-    for section, readers in SETTINGS.items():
-        if key in readers:
+    for section, settings in _SECTIONS.items():
+        if key in settings:
             return f"it belongs under '{section}:'" if section else "it belongs at the top level"
     if key == "overwrite":
         return "that is only a flag, and 'update: true' under 'storage:' replaces outdated outputs"

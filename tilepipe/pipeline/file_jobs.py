@@ -12,18 +12,18 @@ import threading
 import time
 from collections.abc import Iterator, Sequence
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
-from functools import partial
 from pathlib import Path
 from typing import Any
 
 from tilepipe.errors import ClusterLostError, InputChangedError, InputError
 from tilepipe.ops.recipes import Recipe
+from tilepipe.options import JobOptions, Progress
 from tilepipe.pipeline.outputs import Pair
 from tilepipe.pipeline.quiescence import Settling
-from tilepipe.planner.job import Job, JobOptions, make_job
+from tilepipe.planner.job import Job, make_job
 from tilepipe.planner.memory import idle_bytes
 from tilepipe.planner.plan import Plan
-from tilepipe.runtime.attempt import Attempt, Progress
+from tilepipe.runtime.attempt import Attempt
 from tilepipe.runtime.profile import Trace
 from tilepipe.runtime.reports import batch_report
 from tilepipe.runtime.run import check_kernels
@@ -38,7 +38,7 @@ _WAKE_SECONDS = 0.25
 _log = logging.getLogger("tilepipe")
 
 
-class Batch:
+class FileJobs:
     def __init__(
         self,
         pairs: Sequence[Pair],
@@ -64,19 +64,19 @@ class Batch:
         told = {"files": files, "counts": dict(counts), "seconds": time.perf_counter() - self._started}
         return {**batch_report(self._pipeline), "status": status, **told}
 
-    def run(self, workers: Workers, settling: Settling, *, dry_run: bool) -> None:
+    def run(self, workers: Workers, settling: Settling) -> None:
         with ThreadPoolExecutor(_MOST_JOBS, "tilepipe-job") as threads:
             try:
                 for pair, attempt in zip(self._pairs, self._attempts, strict=True):
                     work = None
                     with attempt.contained():
-                        work = self._prepare(pair, attempt, workers, settling, dry_run)
+                        work = self._prepare(pair, attempt, workers, settling)
                     self._tally.opened(attempt, 0 if work is None else work[1].pixels)
                     if work is None:
                         attempt.tell()
                         continue
                     self._make_room(work[1])
-                    workers.start()
+                    workers.start(work[1].resources)
                     attempt.report["status"] = "stopped"  # unless it gets further
                     self._running[threads.submit(attempt.carry_out, *work, workers)] = work[1]
                 while self._running:
@@ -88,7 +88,7 @@ class Batch:
                 raise
 
     def _prepare(
-        self, pair: Pair, attempt: "_FileAttempt", workers: Workers, settling: Settling, dry_run: bool
+        self, pair: Pair, attempt: "_FileAttempt", workers: Workers, settling: Settling
     ) -> tuple[Job, Plan] | None:
         settling.check(pair.input)
         try:
@@ -98,13 +98,10 @@ class Batch:
             raise
         if others := [part for part in job.source.parts if not part.is_relative_to(pair.input.resolve())]:
             settling.check(pair.input, *others)
-        plan = workers.sized_for(job.pixels, partial(attempt.prepare, job, dry_run=dry_run, jobs=len(self._pairs)))
-        if attempt.report["status"] == "planned":
-            workers.settle()  # as a real run would, by starting them
-        if plan is None:
+        if (plan := attempt.prepare(job, workers, len(self._pairs))) is None:
             return None
         if steps_to_check(plan.steps) and not any(plan.steps is steps for steps in self._checked):
-            with workers.executor() as executor:
+            with workers.executor(plan.resources) as executor:
                 check_kernels(plan, executor)
             self._checked.append(plan.steps)
         return job, plan

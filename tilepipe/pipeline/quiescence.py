@@ -14,7 +14,6 @@ from tilepipe.errors import InputChangedError
 from tilepipe.storage.atomic_files import read_json, write_json
 from tilepipe.storage.paths import is_zarr
 
-DEFAULT_SECONDS = 2.0
 # A file that will have settled this soon is waited for.
 _LONGEST_WAIT = 2.0
 _SURVEY_SECONDS = 1.0

@@ -1,28 +1,23 @@
-"""`run_pipeline`."""
+"""The Python interface to pipeline files."""
 
 import logging
 import os
 from collections.abc import Sequence
-from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
 from tilepipe.errors import InputError, RequestError, suggestion
 from tilepipe.ops.recipes import Recipe
+from tilepipe.options import PipelineOptions, Progress, options_of
 from tilepipe.pipeline.file import Pipeline, load_pipeline
-from tilepipe.pipeline.file_jobs import Batch
+from tilepipe.pipeline.file_jobs import FileJobs
 from tilepipe.pipeline.outputs import Pair, Template, pair_up
 from tilepipe.pipeline.patterns import find_inputs, placed_under
-from tilepipe.pipeline.quiescence import DEFAULT_SECONDS, Settling
-from tilepipe.pipeline.settings import check_overrides, seconds
-from tilepipe.planner.job import JobOptions
-from tilepipe.runtime.attempt import Progress
+from tilepipe.pipeline.quiescence import Settling
+from tilepipe.runtime import head_start
 from tilepipe.runtime.profile import open_trace
-from tilepipe.runtime.workers import Placement, open_workers
-from tilepipe.storage.paths import PathLike
-
-_JOB_KEYS = tuple(field.name for field in fields(JobOptions))
-_KEYS = (*_JOB_KEYS, *Placement._fields, "settle", "allow_empty")
+from tilepipe.runtime.workers import open_workers
+from tilepipe.values import PathLike
 
 
 def run_pipeline(
@@ -41,24 +36,22 @@ def run_pipeline(
     `allow_empty`. An error with one input does not raise: the report's `status` is then "failed".
     """
     pipeline = load_pipeline(path)
-    settings = _merged(pipeline.settings, settings)
-    rest = seconds("settle", settings.get("settle", DEFAULT_SECONDS))
-    pairs = _pairs(pipeline, inputs, output, allows_empty=settings.get("allow_empty", False))
-    options = JobOptions(**{key: settings[key] for key in _JOB_KEYS if key in settings})
-    placement = Placement(**{key: settings[key] for key in Placement._fields if key in settings})
-    with open_trace(None if dry_run else trace) as timeline:
-        batch = Batch(pairs, Recipe(pipeline.steps), options, progress, timeline, pipeline.path)
+    options = PipelineOptions(**_merged(pipeline.settings, {**settings, "dry_run": dry_run, "trace": trace}))
+    head_start.begin(options)
+    pairs = _pairs(pipeline, inputs, output, allows_empty=options.allow_empty)
+    with open_trace(None if options.dry_run else trace) as timeline:
+        jobs = FileJobs(pairs, Recipe(pipeline.steps), options, progress, timeline, pipeline.path)
         if pairs:
-            with open_workers(placement) as workers:
-                batch.run(workers, Settling(rest, [pair.input for pair in pairs]), dry_run=dry_run)
-    return batch.report()
+            with open_workers(options) as workers:
+                jobs.run(workers, Settling(options.settle, [pair.input for pair in pairs]))
+    return jobs.report()
 
 
 def _merged(own: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]:
-    for key in given.keys() - _KEYS:
-        raise RequestError(f"a pipeline has no setting {key!r}; {suggestion(key, _KEYS)}use one of: {', '.join(_KEYS)}")
+    keys = options_of(PipelineOptions)
+    for key in given.keys() - keys:
+        raise RequestError(f"a pipeline has no setting {key!r}; {suggestion(key, keys)}use one of: {', '.join(keys)}")
     given = {key: value for key, value in given.items() if value is not None}
-    check_overrides(given)
     # A local cluster and a running one exclude each other, and the caller's choice counts.
     local = {"devices", "workers", "streams"}
     dropped = local if "scheduler" in given else {"scheduler"} if local & given.keys() else set()

@@ -1,5 +1,6 @@
-"""YAML as plain values that know their lines. Only PyYAML's parser is used, so no tag can build an object."""
+"""YAML as plain values that know their lines. PyYAML only composes the nodes, so no tag can build an object."""
 
+import itertools
 import re
 from collections.abc import Iterator
 from pathlib import Path
@@ -11,6 +12,7 @@ from tilepipe.errors import RequestError, first_line
 
 _MOST_BYTES = 10**6
 _MOST_LEVELS = 16
+_TOO_DEEP = f"values are nested past the limit of {_MOST_LEVELS} levels"
 # With every alias written out.
 _MOST_VALUES = 200_000
 # YAML 1.2's words and numbers. PyYAML follows 1.1, in which 010 is eight, 1e3 is text and a folder called no is false.
@@ -28,17 +30,11 @@ class Item(NamedTuple):
     value: Any
     line: int
     text: str | None = None
-    size: int = 1
-    levels: int = 0
 
     def plain(self) -> Any:
         if isinstance(self.value, dict):
             return {key: item.plain() for key, item in self.value.items()}
         return [item.plain() for item in self.value] if isinstance(self.value, list) else self.value
-
-    def unquoted(self) -> Any:
-        """For a number, which means the same in quotes."""
-        return _scalar(self.text) if self.text else self.plain()
 
 
 class MistakeError(RequestError):
@@ -58,13 +54,14 @@ def read_tree(path: Path) -> Item:
     if len(content) > _MOST_BYTES:
         raise RequestError(f"{path} is past a pipeline file's limit of {_MOST_BYTES:,} bytes; use patterns for inputs")
     try:
-        events = (event for event in yaml.parse(content, yaml.SafeLoader) if _is_content(event))
-        if (first := next(events, None)) is None:
-            return Item(None, 1)
-        tree = _item(first, events, {}, 0)
-        if (extra := next(events, None)) is not None and getattr(extra, "value", None) != "":
-            raise MistakeError(_line(extra), "a second document begins; a pipeline file holds one")
-        return tree
+        loader, roots = yaml.BaseLoader(content), []
+        while loader.check_node():
+            roots.append(_item(loader.get_node(), itertools.count(), 0))
+            if len(roots) > 1 and roots[-1].text != "":
+                raise MistakeError(roots[-1].line, "a second document begins; a pipeline file holds one")
+        return roots[0] if roots else Item(None, 1)
+    except RecursionError:
+        raise MistakeError(loader.line + 1, _TOO_DEEP) from None
     except yaml.reader.ReaderError as error:
         line = content[: error.position].count(b"\n") + 1
         raise MistakeError(line, f"the file is not plain text ({error.reason}); save it as UTF-8") from error
@@ -89,38 +86,20 @@ def _syntax_mistake(error: yaml.MarkedYAMLError, content: bytes) -> MistakeError
     )
 
 
-def _is_content(event: yaml.Event) -> bool:
-    return isinstance(event, yaml.NodeEvent | yaml.CollectionEndEvent)
-
-
-def _line(event: Any) -> int:
-    return int(event.start_mark.line) + 1
-
-
-def _item(event: Any, events: Iterator[Any], anchors: dict[str, Item], depth: int) -> Item:
-    line = _line(event)
-    if isinstance(event, yaml.AliasEvent):
-        if event.anchor not in anchors:
-            raise MistakeError(line, f"*{event.anchor} names no anchor; put a pattern that starts with * in quotes")
-        return anchors[event.anchor]
-    if event.tag is not None:
-        raise MistakeError(line, f"the tag {event.tag} is not allowed; write plain values")
-    if isinstance(event, yaml.ScalarEvent):
-        item = Item(event.value if event.style else _scalar(event.value), line, event.value)
-    else:
-        children, size, levels = [], 1, 1
-        while depth < _MOST_LEVELS and not isinstance(child := next(events), yaml.CollectionEndEvent):
-            children.append(_item(child, events, anchors, depth + 1))
-            size, levels = size + children[-1].size, max(levels, children[-1].levels + 1)
-        if depth + levels > _MOST_LEVELS:
-            raise MistakeError(line, f"values are nested past the limit of {_MOST_LEVELS} levels")
-        if size > _MOST_VALUES:
-            raise MistakeError(line, f"this holds more than the limit of {_MOST_VALUES:,} values")
-        is_list = isinstance(event, yaml.SequenceStartEvent)
-        item = Item(children if is_list else _mapping(children), line, None, size, levels)
-    if event.anchor is not None:
-        anchors[event.anchor] = item
-    return item
+def _item(node: Any, counter: Iterator[int], depth: int) -> Item:
+    """An alias is written out anew, so it counts against the limits each time."""
+    line = node.start_mark.line + 1
+    if node.tag.removeprefix("tag:yaml.org,2002:") not in ("str", "seq", "map"):
+        raise MistakeError(line, f"the tag {node.tag} is not allowed; write plain values")
+    if next(counter) > _MOST_VALUES:
+        raise MistakeError(line, f"with its aliases, the file holds more than the limit of {_MOST_VALUES:,} values")
+    if isinstance(node, yaml.ScalarNode):
+        return Item(node.value if node.style else _scalar(node.value), line, node.value)
+    if depth >= _MOST_LEVELS:
+        raise MistakeError(line, _TOO_DEEP)
+    is_list = isinstance(node, yaml.SequenceNode)
+    children = [_item(each, counter, depth + 1) for each in (node.value if is_list else itertools.chain(*node.value))]
+    return Item(children if is_list else _mapping(children), line)
 
 
 def _mapping(children: list[Item]) -> dict[str, Item]:

@@ -14,7 +14,7 @@ from tilepipe.checkpoint.record import Record, describes, finished_record, is_wh
 from tilepipe.errors import RequestError
 from tilepipe.formats import result_metadata
 from tilepipe.formats.identity import InputIdentity
-from tilepipe.formats.inputs import open_source
+from tilepipe.formats.inputs import open_image
 from tilepipe.formats.masks import with_missing_marked
 from tilepipe.formats.metadata import Metadata
 from tilepipe.formats.output import Output, check_output_path, records_at
@@ -23,36 +23,17 @@ from tilepipe.formats.source import Source
 from tilepipe.geometry.axis_names import Names, name_axes, role_of, window_axes
 from tilepipe.ops.chain import Step, halo_of, pixels_after
 from tilepipe.ops.missing import MissingPolicy
+from tilepipe.ops.program import ProgramFilter
 from tilepipe.ops.recipes import Recipe, to_stored
-from tilepipe.planner.layout_choice import LayoutChoice, StorageOptions, choose_layout, needs_fill
+from tilepipe.options import JobOptions, options_of
+from tilepipe.planner.layout_choice import LayoutChoice, choose_layout, needs_fill
+from tilepipe.planner.resources import Load
 from tilepipe.planner.tiler import Tiler
-from tilepipe.storage.paths import PathLike, local_path
+from tilepipe.storage.paths import local_path
 from tilepipe.storage.retries import retried
-from tilepipe.values import as_number, whole_numbers
+from tilepipe.values import PathLike, as_number, whole_numbers
 
-# Those that a job's identity follows from.
-_DECIDING_OPTIONS = ("nodata", "holes", "axes", "series", "level", "array", *StorageOptions._fields)
-
-
-@dataclass(frozen=True)
-class JobOptions:
-    """As the user gave them."""
-
-    nodata: Any = "auto"
-    holes: Any = "keep"
-    axes: Any = None
-    series: Any = None
-    level: Any = 0
-    array: Any = None
-    layout: Any = "auto"
-    zarr_format: Any = None
-    codec: Any = None
-    chunk: Any = None
-    pyramid: Any = None
-    tile: Any = None
-    batch: Any = None
-    overwrite: bool = False
-    update: bool = False
+_STORAGE_DEFAULTS = ("layout", "zarr_format", "codec", "pyramid")
 
 
 @dataclass(frozen=True)
@@ -72,6 +53,11 @@ class Job:
     @property
     def pixels(self) -> int:
         return math.prod(self.source.shape)
+
+    def load(self, images: float) -> Load:
+        """Of so many images like this one."""
+        values = sum(step.window.count for step in self.steps if isinstance(step, ProgramFilter))
+        return Load(self.pixels, values, images)
 
 
 class _Resolved(NamedTuple):
@@ -129,7 +115,7 @@ def recorded_job(identity: InputIdentity, path: Path, recipe: Recipe, options: J
 
 
 def open_input(input: PathLike, options: JobOptions) -> InputIdentity:
-    source = retried(partial(open_source, input, series=options.series, level=options.level, array=options.array))
+    source = retried(partial(open_image, input, options))
     return InputIdentity(source, is_picked=(options.series, options.level, options.array) != (None, 0, None))
 
 
@@ -148,7 +134,7 @@ def _variants(build: Callable[[_Resolved], Job], record: Record, path: Path, opt
         then = manifest.content.get("recipe", {}).get("options")
     given = {
         key: None
-        for key in ("axes", "layout", "zarr_format", "codec", "pyramid")
+        for key in ("axes", *_STORAGE_DEFAULTS)
         if any(each not in (None, "auto") for each in (getattr(options, key), (then or {}).get(key)))
     }
     # A marker of format 1 has only a hash to tell which they were.
@@ -167,8 +153,7 @@ def _job(
         raise RequestError(f"{source.path} has {len(source.shape)} axes, not {len(names)}")
     metadata, contradicted = result_metadata.named(source.metadata, source.shape, source.axis_names, names)
     steps = recipe.steps(source.dtype, missing, pixel_sizes(metadata, source.shape, names))
-    asked = {"tile": options.tile, "chunk": options.chunk}
-    sizes = [whole_numbers(name, sides) for name, sides in asked.items() if sides is not None]
+    sizes = [whole_numbers("tile", sides) for sides in (options.tile, options.chunk) if sides is not None]
     spatial, z_guess = window_axes(names, any(step.window.shape[0] > 1 for step in steps) or 3 in map(len, sizes))
     if source.gap and spatial.spread(halo_of(steps), 0)[0] and not (options.axes or resolved.axes):
         raise RequestError(
@@ -176,7 +161,7 @@ def _job(
             "add the missing ones, or name the axes with --axes to take the files as they are"
         )
     taken = {key: value for key, value in resolved._asdict().items() if value is not None}
-    storage = StorageOptions(*(taken.get(name, getattr(options, name)) for name in StorageOptions._fields))
+    storage = replace(options, **{key: taken[key] for key in taken.keys() & _STORAGE_DEFAULTS})
     choice = choose_layout(storage, metadata.domain, source.shape, names, is_named_ome=is_named_ome)
     records = [step.to_json() for step in steps]
     metadata, outdated = result_metadata.of_result(metadata, records, source.axis_names, choice.arrangement)
@@ -205,7 +190,7 @@ def _job(
             **({"fill": "unused value"} if seeks_fill else {}),
         },
     }
-    given = {key: to_stored(getattr(options, key)) for key in _DECIDING_OPTIONS}
+    given = {key: to_stored(getattr(options, key)) for key, each in options_of(options).items() if each.is_recorded}
     own_hash = job_hash(identity.fingerprint, source.choice, work)
     output = Output(path, own_hash, identity, work, given, options.overwrite, options.update)
     notes = *source.notes, *guesses, *z_guess, *choice.notes, *contradicted, *outdated

@@ -3,13 +3,13 @@
 import math
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from tilepipe.checkpoint.folders import level_path
 from tilepipe.compression import Codec, parse_codec
-from tilepipe.errors import RequestError, require_choice
+from tilepipe.errors import RequestError
 from tilepipe.formats.arrangement import Arrangement, as_given, for_geo, for_ome
 from tilepipe.formats.layouts.layout import Layout
 from tilepipe.formats.layouts.stored_array import StoredArray
@@ -17,23 +17,13 @@ from tilepipe.formats.metadata import GEOSPATIAL, MICROSCOPY, Metadata
 from tilepipe.geometry.axis_names import Names, role_of
 from tilepipe.geometry.regions import Grid, Shape, ceil_div, round_up
 from tilepipe.ops.missing import MissingPolicy
+from tilepipe.options import JobOptions
 from tilepipe.values import Number
 
-LAYOUTS = ("auto", "array", "ome", "geo")
 DEFAULT_CODEC = "blosc-zstd"
 # Past this side an OME-Zarr image gets a pyramid unasked, and its last level is no longer than the other.
 _LARGE_SIDE, _LAST_SIDE = 2048, 256
 _BANDS_WITH_ALPHA = {"rgba": 4, "gray-alpha": 2}
-
-
-class StorageOptions(NamedTuple):
-    """As the user gave them."""
-
-    layout: object = "auto"
-    zarr_format: object = None
-    codec: object = None
-    chunk: object = None
-    pyramid: object = None
 
 
 @dataclass(frozen=True)
@@ -88,11 +78,9 @@ class LayoutChoice:
 
 
 def choose_layout(
-    options: StorageOptions, domain: str | None, shape: Shape, names: Names, *, is_named_ome: bool = False
+    options: JobOptions, domain: str | None, shape: Shape, names: Names, *, is_named_ome: bool = False
 ) -> LayoutChoice:
-    name, pyramid = require_choice("layout", options.layout, LAYOUTS), options.pyramid
-    if pyramid not in (None, True, False):
-        raise RequestError(f"pyramid {pyramid!r} must be True, False or None")
+    name, pyramid = options.layout, options.pyramid
     name = "ome" if name == "auto" and is_named_ome else name
     if name == "array" and pyramid:
         raise RequestError("a bare array has no place for a pyramid; use --layout ome or geo with --pyramid")
@@ -107,15 +95,13 @@ def choose_layout(
             if is_asked:
                 raise
             name, notes = "array", [f"the axes {', '.join(names)} do not fit OME-Zarr, so the output is a bare array"]
-    version = options.zarr_format if options.zarr_format is not None else 2 if name == "geo" else 3
-    if str(version) not in ("2", "3"):
-        raise RequestError(f"Zarr format {version!r} is unknown; use 2 or 3")
+    version = options.zarr_format or (2 if name == "geo" else 3)
     side = max(length for length, own in zip(shape, names, strict=True) if role_of(own) in ("y", "x"))
     count = 1
     if pyramid or (pyramid is None and name == "ome" and side > _LARGE_SIDE):
         count += max(side > 1, (ceil_div(side, _LAST_SIDE) - 1).bit_length())
-    codec = parse_codec(DEFAULT_CODEC if options.codec is None else options.codec)
-    return LayoutChoice(name, arrangement, int(str(version)), codec, count, tuple(notes))
+    codec = parse_codec(options.codec or DEFAULT_CODEC)
+    return LayoutChoice(name, arrangement, version, codec, count, tuple(notes))
 
 
 def needs_fill(

@@ -7,13 +7,25 @@ import contextlib
 import math
 import os
 import resource
+import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-import dask.system
+from tilepipe.options import ClusterOptions
 
 _PROCESS = Path("/proc/self")
 _MEMORY_LIMITS = "memory.max", "memory.high", "memory.limit_in_bytes", "memory.soft_limit_in_bytes"
+_DEFAULT_MEMORY_SHARE = 0.6
+ROOMY_BYTES, _ROOMY_BYTES_A_THREAD = 4 * 10**9, 250 * 10**6
+
+
+def memory_limit(options: ClusterOptions, available: int | None = None) -> int:
+    return int(options.memory_limit or (available or machine_memory()) * _DEFAULT_MEMORY_SHARE)
+
+
+def is_tight(limit: int, threads: int) -> bool:
+    """Whether memory is worth more than the speed that a fork server and a heap for each thread bring."""
+    return limit < max(ROOMY_BYTES, _ROOMY_BYTES_A_THREAD * threads)
 
 
 def machine_memory(process: Path = _PROCESS) -> int:
@@ -23,7 +35,7 @@ def machine_memory(process: Path = _PROCESS) -> int:
 
 
 def machine_cores(process: Path = _PROCESS) -> int:
-    counts = [int(dask.system.CPU_COUNT)]
+    counts = [len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1]
     for group in _cgroups(process, "cpu"):
         match _read(group / "cpu.max") or _read(group / "cpu.cfs_quota_us") + _read(group / "cpu.cfs_period_us"):
             case [quota, period]:

@@ -25,6 +25,7 @@ class Schedule:
     threads: int
     workers: int = 1
     is_throttled: bool = False  # there are more threads than these, and memory for no more tiles
+    is_brief: bool = False  # the job is so small that decoding chunks repeatedly costs less than avoiding it
 
     @property
     def tiles_in_flight(self) -> int:

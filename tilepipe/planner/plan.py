@@ -1,7 +1,9 @@
 """A job's plan: every decision and every refusal, made before anything is written."""
 
+import contextlib
 import math
 import shutil
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -24,7 +26,7 @@ from tilepipe.ops.missing import MissingPolicy
 from tilepipe.planner.job import Job
 from tilepipe.planner.memory import Projection, Schedule
 from tilepipe.planner.memory_fit import fit_memory
-from tilepipe.planner.resources import Resources, positive
+from tilepipe.planner.resources import Resources
 from tilepipe.planner.staging import MOST_DECODES, decodes_of_a_block
 
 
@@ -98,15 +100,22 @@ class Plan:
         return "\n".join(f"{label:<9} {text}" for label, text in rows)
 
 
-def make_plan(job: Job, resources: Resources, earlier: Progress | None = None, *, jobs: int = 1) -> Plan:
-    """Adopts the grid of an `earlier` run. `jobs` counts those that will share the workers."""
+def make_plan(job: Job, choices: Sequence[Resources], earlier: Progress | None = None, *, jobs: int = 1) -> Plan:
+    """On the first of `choices` that the job fits. It adopts an `earlier` run's grid. `jobs` share the workers."""
+    for resources in choices[:-1]:
+        with contextlib.suppress(RequestError):
+            return _plan_on(job, resources, earlier, jobs)
+    return _plan_on(job, choices[-1], earlier, jobs)
+
+
+def _plan_on(job: Job, resources: Resources, earlier: Progress | None, jobs: int) -> Plan:
     source, steps, options, tiler, output = job.source, job.steps, job.options, job.tiler, job.output.path
     for step in steps:
         check_runs_on(resources.backend, resources.reason, step)
     # What each step is given, and then what the last one gives.
     pixels = [pixels_after(steps[:done], source.dtype, job.missing) for done in range(len(steps) + 1)]
     dtype, marked = pixels[-1]
-    free, batch = shutil.disk_usage(nearest_folder(output)).free, positive("batch", options.batch)
+    free, batch = shutil.disk_usage(nearest_folder(output)).free, options.batch
     if earlier is None:
         schedules = tiler.schedules(options.tile, batch, resources, jobs)
         remedy = "use a smaller --tile or --batch, or another --chunk" if options.tile or options.chunk or batch else ""

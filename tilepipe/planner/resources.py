@@ -2,22 +2,24 @@
 
 import os
 from dataclasses import dataclass
+from functools import partial
+from typing import NamedTuple
 
-from dask.utils import parse_bytes
-
-from tilepipe.backends.choice import BACKENDS, choose_backend
+from tilepipe.backends.choice import choose_backend
 from tilepipe.backends.cuda.device import Device, visible_devices
-from tilepipe.errors import RequestError, require_choice
+from tilepipe.errors import RequestError
 from tilepipe.geometry.regions import Shape, ceil_div
-from tilepipe.planner.machine import machine_cores, machine_memory
+from tilepipe.options import ClusterOptions
+from tilepipe.planner.machine import ROOMY_BYTES, is_tight, machine_cores, memory_limit
 from tilepipe.values import whole_numbers
 
 CPU_COUNT = machine_cores()
 # Beyond this, one process's threads wait for each other more than they gain.
 _MOST_STREAMS = 16
 _PIXELS_A_WORKER, _LANES_A_WORKER = 2**30, 4
-DEFAULT_MEMORY_SHARE = 0.6
-_ROOMY_BYTES, _ROOMY_BYTES_A_THREAD = 4 * 10**9, 250 * 10**6
+# What one GPU gets through in a second, roughly: pixels from file to file, and values in a function's windows.
+_PIXELS_A_SECOND, _VALUES_A_SECOND = 2**30, 2**41
+_CLUSTER_START_SECONDS = 2
 
 
 @dataclass(frozen=True)
@@ -32,51 +34,63 @@ class Resources:
     scheduler: str | None = None
     gpus: int = 1
     visible: tuple[str, ...] | None = None  # the chosen GPUs, as CUDA_VISIBLE_DEVICES names them
+    ordinal: int = 0  # of the GPU that this process's threads use
     workers_room: int | None = None  # what the limits of a user's workers leave them on a machine
 
     @property
     def is_tight(self) -> bool:
-        """Whether memory is worth more than the speed that a fork server and a heap for each thread bring."""
-        return self.memory_limit < max(_ROOMY_BYTES, _ROOMY_BYTES_A_THREAD * self.threads // self.machines)
+        return is_tight(self.memory_limit, self.threads // self.machines)
 
     def __str__(self) -> str:
         threads = _counted(self.threads, "stream" if self.backend == "cuda" else "thread")
         if not self.workers:
-            return threads
+            return threads + " in this process, as one GPU is done before a cluster would start" * bool(self.device)
         workers = _counted(self.workers, "dask-cuda worker" if self.backend == "cuda" else "worker")
         return f"{threads} in {workers}" + (f" of {self.scheduler}" if self.scheduler else "")
 
 
-def local_resources(
-    backend: object, workers: object, streams: object, memory_limit: object, devices: object = None, pixels: int = 0
-) -> Resources:
-    """`pixels` is the size of the work, if that is known."""
-    if devices is not None and require_choice("backend", backend, BACKENDS) == "cpu":
-        raise RequestError("--devices chooses GPUs; leave it out with --backend cpu")
-    name, reason = choose_backend(backend if devices is None else "cuda")
-    processes, lanes = positive("workers", workers), positive("streams", streams)
-    limit = parse_limit(memory_limit) or int(machine_memory() * DEFAULT_MEMORY_SHARE)
+class Load(NamedTuple):
+    """The size of the work ahead."""
+
+    pixels: int = 0  # of one image
+    window_values: int = 0  # that a pixel's steps may loop over; the cost of a rank filter hardly grows with them
+    images: float = 1
+
+    @property
+    def seconds_on_a_gpu(self) -> float:
+        return self.images * self.pixels * (1 / _PIXELS_A_SECOND + self.window_values / _VALUES_A_SECOND)
+
+
+def local_resources(options: ClusterOptions, load: Load = Load()) -> list[Resources]:  # noqa: B008
+    """The best first; then, for a job that may not fit beside so many workers, the fewest."""
+    name, reason = choose_backend(options.backend if options.devices is None else "cuda")
+    processes, limit = options.workers, memory_limit(options)
     if name == "cpu":
         threads = CPU_COUNT if processes is None else processes * max(1, CPU_COUNT // processes)
-        return Resources(name, reason, None, processes or 0, threads, limit)
+        return [Resources(name, reason, None, processes or 0, threads, limit)]
     found = visible_devices()
-    chosen = choose_devices(devices, len(found), processes)
-    names = os.environ.get("CUDA_VISIBLE_DEVICES", ",".join(map(str, range(len(found))))).split(",")
-    smallest = min((found[number] for number in chosen), key=lambda device: device.memory_bytes)
-    lanes = lanes or min(_MOST_STREAMS, max(2, CPU_COUNT // len(chosen)))
-    gpus, visible = len(chosen), tuple(names[number].strip() for number in chosen)
+    chosen = choose_devices(options.devices, len(found), processes)
+    is_brief = processes is None and load.seconds_on_a_gpu < _CLUSTER_START_SECONDS
+    chosen = chosen[:1] if is_brief else chosen
+    gpus, smallest = len(chosen), min((found[number] for number in chosen), key=lambda device: device.memory_bytes)
+    lanes = options.streams or min(_MOST_STREAMS, max(2, CPU_COUNT // gpus))
+    on_gpus = partial(Resources, name, smallest.name, smallest, memory_limit=limit, gpus=gpus)
+    if is_brief:
+        return [on_gpus(0, lanes, ordinal=chosen[0])]
     is_exclusive = any(found[number].is_exclusive for number in chosen)
     if is_exclusive and (processes or 0) > gpus:
         raise RequestError(f"--workers {processes} would share a GPU that is in exclusive mode; give {gpus} at most")
+    names = os.environ.get("CUDA_VISIBLE_DEVICES", ",".join(map(str, range(len(found))))).split(",")
+    visible = tuple(names[number].strip() for number in chosen)
     room = min(limit // gpus, smallest.memory_bytes)
-    count = processes or gpus * (1 if is_exclusive else workers_sharing(pixels // gpus, lanes, room))
-    threads = count * ceil_div(gpus * lanes, count)
-    return Resources(name, smallest.name, smallest, count, threads, limit, gpus=gpus, visible=visible)
+    sharing = 1 if is_exclusive else workers_sharing(load.pixels // gpus, lanes, room)
+    counts = dict.fromkeys([processes] if processes else [gpus * sharing, gpus])
+    return [on_gpus(count, count * ceil_div(gpus * lanes, count), visible=visible) for count in counts]
 
 
 def workers_sharing(pixels: int, lanes: int, memory_bytes: int) -> int:
     """For one GPU. A worker's lanes take turns at one interpreter, but each further worker delays the start."""
-    return max(1, min(pixels // _PIXELS_A_WORKER, lanes // _LANES_A_WORKER, memory_bytes // _ROOMY_BYTES))
+    return max(1, min(pixels // _PIXELS_A_WORKER, lanes // _LANES_A_WORKER, memory_bytes // ROOMY_BYTES))
 
 
 def choose_devices(asked: object, count: int, workers: int | None) -> Shape:
@@ -88,27 +102,6 @@ def choose_devices(asked: object, count: int, workers: int | None) -> Shape:
     if workers is not None and workers > len(chosen) and workers % len(chosen):
         raise RequestError(f"--workers {workers} cannot share {len(chosen)} GPUs evenly; give a multiple, or fewer")
     return chosen[:workers]
-
-
-def positive(name: str, value: object) -> int | None:
-    if value is None:
-        return None
-    (number,) = whole_numbers(name, value, 1)
-    if number < 1:
-        raise RequestError(f"{name} {number} is too few; give 1 or more")
-    return number
-
-
-def parse_limit(limit: object) -> int | None:
-    if limit is None:
-        return None
-    try:
-        size = int(parse_bytes(limit))
-    except (ValueError, AttributeError, OverflowError):
-        size = 0
-    if size <= 0:
-        raise RequestError(f"memory limit {limit!r} is not a size; write it like 4GB")
-    return size
 
 
 def _counted(count: int, noun: str) -> str:

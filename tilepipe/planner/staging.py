@@ -19,7 +19,7 @@ COPIES_OF_A_CELL = 4
 
 def decodes_of_a_block(source: Source, schedule: Schedule) -> float:
     """About how many tiles read each stored block."""
-    if source.is_raw:
+    if source.is_raw or schedule.is_brief:
         return 1
     cell = schedule.tiles.cell
     decodes = float(math.prod(map(ceil_div, source.grain, cell)))

@@ -4,7 +4,6 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from tilepipe.errors import RequestError
 from tilepipe.geometry.axes import WindowAxes
 from tilepipe.geometry.regions import Grid, Shape, ceil_div, round_up
 from tilepipe.planner.memory import Schedule
@@ -17,6 +16,8 @@ _LEAST_TILE_PIXELS = 512**2
 _TILES_PER_THREAD = 4
 _TILES_PER_BATCH = 16
 _CHUNK_PIXELS = 512**2
+# A thread decodes this many sooner than `map_overlap` is imported.
+_BRIEF_PIXELS = 2**26
 # A tile that follows a larger block would leave the other threads idle.
 _MOST_GRAIN_PIXELS = 2**26
 
@@ -40,7 +41,18 @@ class Tiler:
         for cell in (
             [self._asked_tile(tile)] if tile is not None else self._default_tiles(resources.backend, least_tiles)
         ):
-            yield from self._batched(Grid(self.shape, self._whole_chunks(cell)), batch, resources)
+            tiles = Grid(self.shape, self._whole_chunks(cell))
+            is_free = tile is None and batch is None and not resources.workers
+            if is_free and jobs * self._decoded_alone(tiles) <= _BRIEF_PIXELS * resources.threads:
+                yield Schedule(tiles, self.halo, self._batch(tiles, 1), resources.threads, is_brief=True)
+            yield from self._batched(tiles, batch, resources)
+
+    def _decoded_alone(self, tiles: Grid) -> int:
+        """The pixels that are decoded if each tile reads its own halo."""
+        axes = zip(tiles.cell, self.halo, self.grain, self.shape, strict=True)
+        return len(tiles) * math.prod(
+            min(round_up(side, chunk) + 2 * round_up(halo, chunk), length) for side, halo, chunk, length in axes
+        )
 
     def schedules_on(self, cell: Shape, batch: int | None, resources: Resources) -> Iterator[Schedule]:
         """Likewise for tiles that an earlier run has settled, perhaps on a larger machine."""
@@ -87,8 +99,6 @@ class Tiler:
 
     def _sides(self, name: str, asked: object, others: list[int]) -> Shape:
         sides = whole_numbers(name, asked)
-        if not 1 <= len(sides) <= 3 or min(sides) < 1:
-            raise RequestError(f"{name} {','.join(map(str, sides))} must be one to three positive numbers, like 1024")
         for axis, side in zip(reversed(self.axes.zyx), reversed(sides * 2 if len(sides) == 1 else sides), strict=False):
             assert axis is not None
             others[axis] = side

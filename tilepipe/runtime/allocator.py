@@ -12,6 +12,7 @@ FEW_HEAPS = 2
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
 # glibc takes no larger allocation as a hint.
 _MOST_BYTES = 31 * 2**20
+_NANNYS_BYTES = 2**16
 
 
 @cache
@@ -19,11 +20,19 @@ def keep_freed_memory(tile_bytes: int) -> None:
     """Once glibc has freed a block, it keeps twice as much for each thread. But it never sees ours, if they are large;
     and Dask's nanny turns that off on a user's cluster, which makes a job several times slower."""
     size = min(max(tile_bytes + tile_bytes // 4, 2**22), _MOST_BYTES)
-    if os.environ.get(TRIM_VARIABLE) != "65536":
+    if os.environ.get(TRIM_VARIABLE) != str(_NANNYS_BYTES):
         np.empty(size, np.uint8)
         return
     _set(_M_MMAP_THRESHOLD, size)
     _set(_M_TRIM_THRESHOLD, 2 * size)
+
+
+def restore_trimming() -> None:
+    """For a user's worker, after our job."""
+    if keep_freed_memory.cache_info().currsize and os.environ.get(TRIM_VARIABLE) == str(_NANNYS_BYTES):
+        _set(_M_MMAP_THRESHOLD, 2 * _NANNYS_BYTES)  # glibc's default
+        _set(_M_TRIM_THRESHOLD, _NANNYS_BYTES)
+        keep_freed_memory.cache_clear()
 
 
 def share_heaps() -> None:

@@ -3,13 +3,13 @@
 import contextlib
 import logging
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 
 from tilepipe.errors import OutputBusyError, message_of
+from tilepipe.options import Progress
 from tilepipe.planner.job import Job
 from tilepipe.planner.plan import Plan, make_plan
-from tilepipe.planner.resources import Resources
 from tilepipe.runtime.profile import StageSums, Trace
 from tilepipe.runtime.reports import job_report
 from tilepipe.runtime.run import Watcher, run_job
@@ -17,8 +17,6 @@ from tilepipe.runtime.tasks import TileResult
 from tilepipe.runtime.workers import Workers
 
 _log = logging.getLogger("tilepipe")
-
-Progress = Callable[[int, int], None]
 
 
 class Attempt(Watcher):
@@ -42,18 +40,21 @@ class Attempt(Watcher):
         finally:
             self.report["seconds"] += time.perf_counter() - started
 
-    def prepare(self, job: Job, resources: Resources, *, dry_run: bool, jobs: int = 1) -> Plan | None:
+    def prepare(self, job: Job, workers: Workers, jobs: int = 1) -> Plan | None:
         """Gives a plan if there is anything to run. Finding a job done needs no right to write."""
-        output, report = job.output, self.report
-        report.update(input=str(job.source.path), output=str(output.path), pixels=job.pixels, backend=resources.backend)
+        output, report, dry_run, choices = job.output, self.report, job.options.dry_run, workers.choices(job, jobs)
+        report.update(input=str(job.source.path), output=str(output.path), pixels=job.pixels)
+        report["backend"] = choices[0].backend
         is_done = (not dry_run and output.has_leftovers() and output.settle()) or output.is_done(asks_lock=not dry_run)
         if is_done:
             report["status"] = "up to date"
         if is_done and not dry_run:
             output.drop_dead_lock()
             return None
-        plan = make_plan(job, resources, None if is_done else output.progress(), jobs=jobs)
+        plan = make_plan(job, choices, None if is_done else output.progress(), jobs=jobs)
         report.update(tiles=len(plan.schedule.tiles), plan=str(plan), notes=list(plan.notes))
+        if not is_done:
+            workers.keep_to(plan.resources)
         if dry_run and not is_done:
             report["status"] = "planned"
         return None if dry_run else plan

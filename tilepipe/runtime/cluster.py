@@ -22,8 +22,9 @@ from distributed.utils import silence_logging_cmgr
 
 from tilepipe.errors import RequestError, RunError, first_line
 from tilepipe.planner.resources import Resources
-from tilepipe.runtime.allocator import FEW_HEAPS, TRIM_VARIABLE
-from tilepipe.runtime.head_start import interrupts_held, modules_passed_on, start_method
+from tilepipe.runtime import head_start
+from tilepipe.runtime.allocator import FEW_HEAPS, TRIM_VARIABLE, restore_trimming
+from tilepipe.runtime.head_start import interrupts_held, modules_passed_on
 from tilepipe.runtime.nodes import PrivateCudaWorker, PrivateWorker, WithPrivateScheduler, new_credentials
 from tilepipe.storage.atomic_files import read_json
 
@@ -54,7 +55,14 @@ def join_cluster(scheduler: Any) -> Iterator[Any]:
             raise RunError(
                 f"the scheduler at {client.scheduler.address} has no workers, or only paused ones; start some"
             ) from error
+        stack.callback(_leave_as_found, client)
         yield client
+
+
+def _leave_as_found(client: Any) -> None:
+    if client.status == "running":
+        with contextlib.suppress(OSError):
+            client.run(restore_trimming, on_error="ignore")
 
 
 def _log_level() -> int:
@@ -78,7 +86,7 @@ def start_cluster(resources: Resources) -> Iterator[Any]:
     """A client of new worker processes on this machine, which listen on loopback and admit no other client."""
     settings: dict[str, Any] = {
         f"distributed.nanny.pre-spawn-environ.{TRIM_VARIABLE}": None,
-        "distributed.worker.multiprocessing-method": start_method(is_tight=resources.is_tight),
+        "distributed.worker.multiprocessing-method": "forkserver" if head_start.has_fork_server else "spawn",
         "distributed.scheduler.worker-saturation": 2.0,  # so that each thread's next tile is on its worker already
         "distributed.worker.profile.enabled": False,
         "distributed.admin.system-monitor.gil.enabled": False,

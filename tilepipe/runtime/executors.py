@@ -3,6 +3,7 @@
 import concurrent.futures
 import itertools
 import queue
+import sys
 import threading
 from abc import ABC, abstractmethod
 from collections import Counter
@@ -10,11 +11,12 @@ from collections.abc import Callable
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
 from typing import Any, NamedTuple
 
-import dask.threaded
+from dask.local import get_async
 from dask.task_spec import Task
 from dask.tokenize import normalize_token
 
 from tilepipe.errors import ClusterLostError
+from tilepipe.planner.resources import Resources
 
 Listener = Callable[[Any], None]
 
@@ -52,11 +54,15 @@ class Executor(ABC):
 
 
 class ThreadExecutor(Executor):
-    """Dask's local scheduler blocks, so each graph under way needs one of `waiters`. Other jobs share both pools."""
+    """Runs tasks in a `pool` that other jobs share."""
 
-    def __init__(self, check: Callable[[], None], workers: ThreadPoolExecutor, waiters: ThreadPoolExecutor) -> None:
+    def __init__(self, check: Callable[[], None], pool: ThreadPoolExecutor, resources: Resources) -> None:
         super().__init__(check)
-        self._workers, self._waiters = _Share(workers), _Share(waiters)
+        self._pool, self._resources, self._is_closed = pool, resources, False
+        self._running: set[Future[Any]] = set()
+        self._lock = threading.Lock()
+        # Dask's local scheduler blocks, so each graph under way has a thread. The plan bounds their number.
+        self._schedulers = ThreadPoolExecutor(sys.maxsize, "tilepipe-graph")
 
     def submit(self, graph: Graph, listener: Listener) -> None:
         # Each task tells of its own result, since Dask stops listening once another has failed or been dropped.
@@ -64,39 +70,33 @@ class ThreadExecutor(Executor):
 
         def compute() -> None:
             try:
-                dask.threaded.get(tasks, graph.results, pool=self._workers, callbacks=[])
+                get_async(self._start, self._resources.threads, tasks, graph.results, callbacks=[], chunksize=1)
             except BaseException as error:
                 listener(error)
 
-        self._waiters.submit(compute)
+        self._schedulers.submit(compute)
 
     def close(self) -> None:
         """Also waits for the tasks that are running."""
-        self._workers.shutdown()
-        self._waiters.shutdown()
-
-
-class _Share(concurrent.futures.Executor):
-    """One job's use of a pool."""
-
-    def __init__(self, pool: ThreadPoolExecutor) -> None:
-        self._pool, self._max_workers = pool, pool._max_workers  # Dask reads that
-        self._futures: set[Future[Any]] = set()
-        self._lock, self._is_shut = threading.Lock(), False
-
-    def submit(self, function: Callable[..., Any], /, *arguments: Any, **keywords: Any) -> Future[Any]:
         with self._lock:
-            if self._is_shut:
+            self._is_closed = True
+        concurrent.futures.wait([future for future in self._running.copy() if not future.cancel()])
+        self._schedulers.shutdown()
+
+    def _start(self, function: Callable[..., Any], *arguments: Any) -> Future[Any]:
+        def run() -> Any:
+            if self._resources.device is not None:
+                from tilepipe.backends.cuda.lanes import use_device
+
+                use_device(self._resources.ordinal)
+            return function(*arguments)
+
+        with self._lock:
+            if self._is_closed:
                 raise CancelledError
-            future = self._pool.submit(function, *arguments, **keywords)
-            self._futures.add(future)
-        future.add_done_callback(self._futures.discard)
+            self._running.add(future := self._pool.submit(run))
+        future.add_done_callback(self._running.discard)
         return future
-
-    def shutdown(self, wait: bool = True, *, cancel_futures: bool = True) -> None:
-        with self._lock:
-            self._is_shut = True
-        concurrent.futures.wait([future for future in self._futures.copy() if not future.cancel()])
 
 
 class ClusterExecutor(Executor):

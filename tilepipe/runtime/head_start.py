@@ -1,61 +1,89 @@
-"""Has the workers' libraries loaded while the command is still loading its own.
+"""Gets the GPU or the workers ready while the command is still loading its libraries. Nothing slow is imported here.
 
 A spawned worker would begin its imports only when the cluster starts, seconds later. Python's fork server can make them
 at once, and the workers then fork from it. Importing CuPy does not initialise CUDA, which would not survive the fork.
 """
 
 import contextlib
+import ctypes
 import os
 import signal
 import sys
 import threading
 from collections.abc import Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from importlib.util import find_spec
 from pathlib import Path
+
+from tilepipe.options import JobOptions
+from tilepipe.planner import machine
+from tilepipe.values import PathLike, whole_numbers
 
 _MODULES = (
     "tilepipe.runtime.nodes",
     "dask.array",
     "tilepipe.runtime.tasks",
     "tilepipe.formats.tiff.source",
-    "tilepipe.formats.zarr.source",
 )
-# Dask's nanny would set these, but too late for a process that is forked.
-_ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
+# A file of this size takes longer to filter than a fork server to load.
+_LARGE_BYTES = 2**30
 
-_started = _has_served = False
+# Only the command may change its process for good. A program that calls the library is left as it was.
+is_command = has_fork_server = False
+_context: Future[tuple[ctypes.CDLL, int]] | None = None
 
 
-def preload_workers(backend: object, workers: object, scheduler: object) -> None:
-    """If a local cluster is likely. For the command line only: a process has just one fork server."""
-    global _started
-    has_gpu = backend != "cpu" and Path("/dev/nvidiactl").exists() and find_spec("cupy") is not None
-    if _started or scheduler is not None or not (has_gpu or workers) or sys.flags.ignore_environment:
+def take_over_process() -> None:
+    global is_command
+    is_command = True
+    # No tile uses these libraries' threads. Dask's nanny would say so too, but too late for a forked worker.
+    for name in "OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS":
+        os.environ.setdefault(name, "1")
+
+
+def begin(options: JobOptions, input: PathLike = "") -> None:
+    """On a guess at what the plan will want."""
+    global _context
+    if not is_command or options.dry_run or options.scheduler is not None:
         return
-    if sys.version_info < (3, 11, 1):  # its fork server takes orders from any user of the machine (CVE-2022-42919)
+    has_gpu = options.backend != "cpu" and Path("/dev/nvidiactl").exists() and find_spec("cupy") is not None
+    if options.workers or (has_gpu and os.path.isfile(input) and Path(input).stat().st_size >= _LARGE_BYTES):  # noqa: PTH113
+        threads = max(machine.machine_cores(), (options.streams or 2) * len(list(Path("/dev").glob("nvidia[0-9]*"))))
+        is_tight = machine.is_tight(machine.memory_limit(options), threads + (options.workers or 0))
+        make_way_for_cluster("cuda" if has_gpu else "cpu", is_tight=is_tight)
+    elif has_gpu:
+        ordinal = whole_numbers("devices", options.devices or 0)[0]
+        _context = ThreadPoolExecutor(1).submit(_open_context, ordinal)
+
+
+def make_way_for_cluster(backend: str, *, is_tight: bool) -> None:
+    """Where memory is tight, the tiles have more need of a fork server's share."""
+    global _context, has_fork_server
+    if _context is not None and _context.exception() is None:
+        driver, device = _context.result()
+        driver.cuDevicePrimaryCtxRelease_v2(device)  # a GPU in exclusive mode would refuse the worker
+    _context = None
+    # Before 3.11.1 the fork server takes orders from any user of the machine (CVE-2022-42919).
+    if has_fork_server or is_tight or not is_command or sys.flags.ignore_environment or sys.version_info < (3, 11, 1):
         return
     from multiprocessing import forkserver
 
-    forkserver.set_forkserver_preload([*_MODULES, f"tilepipe.backends.{'cuda' if has_gpu else 'cpu'}.backend"])
-    for name, value in _ONE_THREAD.items():
-        os.environ.setdefault(name, value)
+    forkserver.set_forkserver_preload([*_MODULES, f"tilepipe.backends.{backend}.backend"])
     with contextlib.suppress(OSError), modules_passed_on(), interrupts_held():
         forkserver.ensure_running()
-        _started = True
+        has_fork_server = True
 
 
-def start_method(*, is_tight: bool) -> str:
-    """Where memory is tight the tiles have more need of the fork server's memory, so it is stopped."""
-    global _started, _has_served
-    # Stopping it waits for its children.
-    if _started and not _has_served and is_tight:
-        from multiprocessing import forkserver
-
-        with contextlib.suppress(AttributeError):  # Python has no public way
-            forkserver._forkserver._stop()  # type: ignore[attr-defined]
-            _started = False
-    _has_served = _started
-    return "forkserver" if _started else "spawn"
+def _open_context(ordinal: int) -> tuple[ctypes.CDLL, int]:
+    """The one that CuPy will use. If this fails, so will CuPy, which says why."""
+    driver, device, context = ctypes.CDLL("libcuda.so.1"), ctypes.c_int(), ctypes.c_void_p()
+    if (
+        driver.cuInit(0)
+        or driver.cuDeviceGet(ctypes.byref(device), ordinal)
+        or driver.cuDevicePrimaryCtxRetain(ctypes.byref(context), device)
+    ):
+        raise OSError
+    return driver, device.value
 
 
 @contextlib.contextmanager

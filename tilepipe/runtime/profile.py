@@ -15,7 +15,8 @@ from tilepipe.backends.timeline import STAGES
 from tilepipe.errors import RunError, first_line
 from tilepipe.runtime.reports import Claim
 from tilepipe.runtime.tasks import TileResult
-from tilepipe.storage.paths import PathLike, json_path
+from tilepipe.storage.paths import json_path
+from tilepipe.values import PathLike
 
 _TRACE_VERSION = 1
 _END = "\n]}\n"

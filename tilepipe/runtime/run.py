@@ -62,7 +62,7 @@ def run_job(job: Job, plan: Plan, workers: Workers, watcher: Watcher, *, checks_
         workers.check_sight(plan.source.path, journal.folder)
         watcher.started(plan)
         try:
-            with _input_watched(job, journal), workers.executor() as executor:
+            with _input_watched(job, journal), workers.executor(plan.resources) as executor:
                 _write_tiles(plan, journal, executor, watcher, checks_kernels)
                 layout, cells, fill = _write_levels(plan, journal, executor, watcher)
             _finish(job, plan, journal, layout, cells, fill)

@@ -12,12 +12,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tilepipe.backends.choice import BACKENDS, load_backend
+from tilepipe.backends.choice import load_backend
 from tilepipe.backends.cuda.device import Device, visible_devices
-from tilepipe.errors import RequestError, first_line, require_choice
+from tilepipe.errors import RequestError, first_line
 from tilepipe.ops.missing import MissingPolicy
-from tilepipe.planner.machine import machine_memory
-from tilepipe.planner.resources import DEFAULT_MEMORY_SHARE, Resources, parse_limit
+from tilepipe.options import ClusterOptions
+from tilepipe.planner.machine import machine_memory, memory_limit
+from tilepipe.planner.resources import Resources
 from tilepipe.version import __version__
 
 # A network file system may take a moment to show a new folder on another machine.
@@ -35,10 +36,9 @@ class Survey(NamedTuple):
     gpu: str  # tells it from the machine's others
 
 
-def cluster_resources(client: Any, backend: object, memory_limit: object) -> Resources:
+def cluster_resources(client: Any, options: ClusterOptions) -> Resources:
     """What a running cluster offers. `auto` takes CUDA only if it works on every worker."""
-    wanted = require_choice("backend", backend, BACKENDS)
-    address, threads = client.scheduler.address, client.nthreads()
+    wanted, address, threads = options.backend, client.scheduler.address, client.nthreads()
     surveys = survey_workers(client, wants_device=wanted != "cpu")
     problems = [f"on {worker}, {each.device}" for worker, each in surveys.items() if isinstance(each.device, str)]
     if problems and wanted == "cuda":
@@ -46,9 +46,8 @@ def cluster_resources(client: Any, backend: object, memory_limit: object) -> Res
     devices = [] if problems else [each.device for each in surveys.values() if isinstance(each.device, Device)]
     device = min(devices, key=lambda each: each.memory_bytes, default=None)
     name, reason = ("cuda", device.name) if device else ("cpu", problems[0] if problems else "as asked")
-    check_backend(client, name)
-    least_memory = min(each.memory_bytes for each in surveys.values())
-    limit = parse_limit(memory_limit) or int(least_memory * DEFAULT_MEMORY_SHARE)
+    try_backend(client, name)
+    limit = memory_limit(options, min(each.memory_bytes for each in surveys.values()))
     machines = len({each.machine for each in surveys.values()})
     gpus = len({(each.machine, each.gpu) for each in surveys.values()})
     total = sum(threads.values())
@@ -67,7 +66,7 @@ def survey_workers(client: Any, *, wants_device: bool) -> dict[str, Survey]:
     return surveys
 
 
-def check_backend(client: Any, backend: str) -> None:
+def try_backend(client: Any, backend: str) -> None:
     _ask(client, _try_backend, backend)
 
 

@@ -4,94 +4,86 @@ import contextlib
 import math
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from concurrent.futures import CancelledError, ThreadPoolExecutor
-from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import Any
 
-from tilepipe.errors import ClusterLostError, RequestError
+from tilepipe.errors import ClusterLostError
+from tilepipe.options import ClusterOptions
+from tilepipe.planner.job import Job
 from tilepipe.planner.memory import within_workers_limits
-from tilepipe.planner.resources import Resources, local_resources
+from tilepipe.planner.resources import Load, Resources, local_resources
+from tilepipe.runtime import head_start
 from tilepipe.runtime.allocator import share_heaps
 from tilepipe.runtime.executors import ClusterExecutor, Executor, Loads, ThreadExecutor
-from tilepipe.runtime.survey import check_sight, cluster_resources
 
 _WORKERLESS_SECONDS = 60
 _SURVEY_SECONDS = 2
-# Threads are made only as they are needed, and the plans bound the graphs under way.
-_MOST_WAITERS = 10_000
-
-_Planned = TypeVar("_Planned")
-
-
-class Placement(NamedTuple):
-    """As the user gave it."""
-
-    backend: Any = "auto"
-    workers: Any = None
-    streams: Any = None
-    memory_limit: Any = None
-    scheduler: Any = None
-    devices: Any = None
 
 
 class Workers:
     """A local cluster takes seconds to start, so that waits until there is work."""
 
-    def __init__(self, resources_for: Callable[[int], Resources], client: Any, stack: contextlib.ExitStack) -> None:
-        self._resources_for, self._client, self._stack = resources_for, client, stack
-        self.resources, self._is_settled = resources_for(0), False
-        self._pools: list[ThreadPoolExecutor] = []
+    def __init__(self, options: ClusterOptions, stack: contextlib.ExitStack) -> None:
+        self._options, self._stack = options, stack
+        self._resources: Resources | None = None
+        self._client: Any = None
+        self._pool: ThreadPoolExecutor | None = None
         self._stopping, self._loads = threading.Event(), Loads()
-        self._surveyed, self._last_seen = -math.inf, time.monotonic()
         self._seen: set[tuple[Path, Path]] = set()
+        if options.scheduler is not None:
+            from tilepipe.runtime.cluster import join_cluster
+            from tilepipe.runtime.survey import cluster_resources
 
-    def sized_for(self, pixels: int, plan_on: Callable[[Resources], _Planned]) -> _Planned:
-        """Until their number is settled, they are as many as suit the job, if it fits with so many."""
-        if not self._is_settled:
-            fewest, self.resources = self._resources_for(0), self._resources_for(pixels)
-            if self.resources != fewest:
-                with contextlib.suppress(RequestError):
-                    return plan_on(self.resources)
-            self.resources = fewest
-        return plan_on(self.resources)
+            self._client = stack.enter_context(join_cluster(options.scheduler))
+            self._resources = within_workers_limits(cluster_resources(self._client, options))
+        self._surveyed, self._last_seen = -math.inf, time.monotonic()
 
-    def settle(self) -> None:
-        self._is_settled = True
+    def choices(self, job: Job | None = None, images: float = 1) -> list[Resources]:
+        """What a job may be planned on, if so many `images` like its own are ahead."""
+        if self._resources is not None:
+            return [self._resources]
+        return local_resources(self._options, Load() if job is None else job.load(images))
 
-    def start(self) -> None:
+    def keep_to(self, resources: Resources) -> None:
+        """All later jobs get the same."""
+        self._resources = resources
+
+    def start(self, resources: Resources) -> None:
         """The first call must come from the thread that opened them."""
-        self.settle()
-        if self._client is not None or self._pools:
+        self.keep_to(resources)
+        if self._client is not None or self._pool is not None:
             return
-        if self.resources.workers:
+        if resources.workers:
+            head_start.make_way_for_cluster(resources.backend, is_tight=resources.is_tight)
             from tilepipe.runtime.cluster import start_cluster
 
-            self._client = self._stack.enter_context(start_cluster(self.resources))
+            self._client = self._stack.enter_context(start_cluster(resources))
             self._last_seen = time.monotonic()
         else:
-            if self.resources.is_tight:
+            if resources.is_tight and head_start.is_command:
                 share_heaps()
-            for count, name in (self.resources.threads, "tilepipe-worker"), (_MOST_WAITERS, "tilepipe-graph"):
-                self._pools.append(self._stack.enter_context(ThreadPoolExecutor(count, name)))
+            self._pool = self._stack.enter_context(ThreadPoolExecutor(resources.threads, "tilepipe-worker"))
 
     @contextlib.contextmanager
-    def executor(self) -> Iterator[Executor]:
+    def executor(self, resources: Resources) -> Iterator[Executor]:
         """For one job."""
-        self.start()
+        self.start(resources)
         self._check()
         executor: Executor
-        if self._pools:
-            executor = ThreadExecutor(self._check, *self._pools)
-        else:
+        if self._pool is None:
             executor = ClusterExecutor(self._check, self._client, self._loads)
+        else:
+            executor = ThreadExecutor(self._check, self._pool, resources)
         with contextlib.closing(executor):
             yield executor
 
     def check_sight(self, input: Path, folder: Path) -> None:
         """That a user's cluster sees the input and the run folder; in a batch, once for each pair of folders."""
-        if self.resources.scheduler is not None and (places := (input.parent, folder.parents[1])) not in self._seen:
+        if self._options.scheduler is not None and (places := (input.parent, folder.parents[1])) not in self._seen:
+            from tilepipe.runtime.survey import check_sight
+
             check_sight(self._client, input, folder)
             self._seen.add(places)
 
@@ -126,18 +118,6 @@ class Workers:
 
 
 @contextlib.contextmanager
-def open_workers(placement: Placement) -> Iterator[Workers]:
-    backend, workers, streams, memory_limit, scheduler, devices = placement
+def open_workers(options: ClusterOptions) -> Iterator[Workers]:
     with contextlib.ExitStack() as stack:
-        if scheduler is None:
-            yield Workers(partial(local_resources, backend, workers, streams, memory_limit, devices), None, stack)
-            return
-        if (workers, streams, devices) != (None, None, None):
-            raise RequestError(
-                "--devices, --workers and --streams shape a local cluster; leave them out with --scheduler"
-            )
-        from tilepipe.runtime.cluster import join_cluster
-
-        client = stack.enter_context(join_cluster(scheduler))
-        resources = within_workers_limits(cluster_resources(client, backend, memory_limit))
-        yield Workers(lambda pixels: resources, client, stack)
+        yield Workers(options, stack)

@@ -5,8 +5,7 @@ import re
 from pathlib import Path
 
 from tilepipe.errors import RequestError, first_line
-
-PathLike = str | os.PathLike[str]
+from tilepipe.values import PathLike
 
 ZARR_METADATA = ("zarr.json", ".zarray", ".zgroup")
 _MOST_NAME_BYTES, _MOST_PATH_BYTES = 255, 4095

@@ -32,7 +32,9 @@ def repair(job: Job, record: dict[str, Any], manifest: Manifest, damage: Damage,
     output, recipe = job.output.path, manifest.content["recipe"]
     grid, tiles = run_folder.TileGrid(tuple(recipe["tile"]), tuple(recipe["chunk"])), len(manifest.grids[0])
     intact = tiles - sum(not level for level, _ in damage.cells)
-    plan = replace(make_plan(job, workers.resources, run_folder.Progress(grid, tiles, intact)), staging=None)
+    plan = replace(
+        make_plan(job, workers.choices(job, 1 - intact / tiles), run_folder.Progress(grid, tiles, intact)), staging=None
+    )
     if (fill := Fill.of(record)) is not None:
         plan = replace(plan, layout=with_fill(plan.layout, fill))
     with _scratch(output) as scratch:
@@ -82,7 +84,7 @@ def _scratch(output: Path) -> Iterator[Path]:
 def _compute(plan: Plan, scratch: Path, level: int, wanted: Collection[int], workers: Workers) -> list[CellRecord]:
     def run(graphs: Iterable[Graph], at_once: int) -> list[Any]:
         results: list[Any] = []
-        with workers.executor() as executor:
+        with workers.executor(plan.resources) as executor:
             dispatch(executor, graphs, at_once, plan.source.path, results.append)
         return results
 

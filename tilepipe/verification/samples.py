@@ -1,7 +1,7 @@
 """Picks pixels of an output, most of them at its seams and edges, and has the reference judge them."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,7 +14,6 @@ from tilepipe.geometry.regions import Grid, Region, Shape
 from tilepipe.ops.chain import pixels_after
 from tilepipe.ops.program import ProgramFilter
 from tilepipe.ops.reference import Reference
-from tilepipe.ops.steps import StepSpec
 from tilepipe.planner.job import Job
 from tilepipe.verification.stored import Damage, describe_cell, read_parts
 
@@ -32,7 +31,6 @@ class Sampled(NamedTuple):
 
 def compare_samples(
     job: Job,
-    specs: Sequence[StepSpec],
     stored: list[Source],
     fill: Fill | None,
     cells: Grid,
@@ -43,9 +41,7 @@ def compare_samples(
     for step in job.steps:
         if isinstance(step, ProgramFilter) and step.needs_cuda:
             raise RequestError(f"{step.name} is CUDA code, for which there is no independent recomputation")
-    reference = Reference(
-        job.source.read, job.source.shape, job.source.dtype, job.tiler.axes, job.steps, job.missing, specs
-    )
+    reference = Reference(job.source.read, job.source.shape, job.source.dtype, job.tiler.axes, job.steps, job.missing)
     if count is None:
         seconds = reference.seconds + job.source.decoded_grain_bytes / _DECODED_BYTES_A_SECOND
         if _FEWEST * seconds > _MOST_SECONDS:

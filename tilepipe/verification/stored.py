@@ -66,11 +66,11 @@ def find_damage(output: Path, manifest: Manifest, workers: Workers, progress: Ca
             for number, checksum in enumerate(manifest.content["levels"][level]["checksums"]):
                 yield partial(_check_cell, arrays, level, number, manifest.grids[level].numbered(number), checksum)
 
-    resources = workers.resources
+    resources = workers.choices()[0]
     cell_bytes = _COPIES_OF_A_CELL * 8 * math.prod(manifest.grids[0].cell)
     at_once = max(1, min(2 * resources.threads, resources.memory_limit // cell_bytes))
     progress(0, total)
-    with workers.executor() as executor:
+    with workers.executor(resources) as executor:
         dispatch(executor, as_graphs("check", tasks()), at_once, output, keep)
     return damage
 

@@ -1,11 +1,11 @@
-"""`verify`."""
+"""The course of a verification, and its report."""
 
 import contextlib
 import os
 import time
 import zlib
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -16,11 +16,12 @@ from tilepipe.errors import InputError, RequestError, first_line
 from tilepipe.formats.layouts.fill import Fill
 from tilepipe.formats.output import held
 from tilepipe.ops.recipes import Function, Recipe, from_stored
-from tilepipe.planner.job import Job, JobOptions, open_input, recorded_job
-from tilepipe.runtime.attempt import Progress
+from tilepipe.options import JobOptions, Progress, VerifyOptions
+from tilepipe.planner.job import Job, open_input, recorded_job
 from tilepipe.runtime.reports import verification_report
-from tilepipe.runtime.workers import Placement, open_workers
-from tilepipe.storage.paths import PathLike, local_path
+from tilepipe.runtime.workers import open_workers
+from tilepipe.storage.paths import local_path
+from tilepipe.values import PathLike
 from tilepipe.verification import repair
 from tilepipe.verification.samples import compare_samples
 from tilepipe.verification.stored import Damage, find_damage, open_level
@@ -36,37 +37,15 @@ class _ReadOtherwiseError(RequestError):
         super().__init__(repair.READ_OTHERWISE)
 
 
-def verify(
-    output: PathLike,
-    *,
-    repair: bool = False,
-    samples: int | None = None,
-    input: PathLike | None = None,
-    functions: Function | Sequence[Function] = (),
-    backend: str = "auto",
-    devices: int | Sequence[int] | None = None,
-    workers: int | None = None,
-    streams: int | None = None,
-    memory_limit: int | str | None = None,
-    scheduler: Any = None,
-    progress: Progress | None = None,
+def verify_output(
+    output: PathLike, options: VerifyOptions, functions: Function | Sequence[Function], progress: Progress | None
 ) -> dict[str, Any]:
-    """Check an output's tiles against their checksums and sampled windows against its input, and return a report.
-
-    Its `status` is "verified", "intact" (no window could be recomputed), "repaired", "damaged" or "unfinished".
-    `functions` are the files or callables of any steps that are the user's own, since a store cannot name code to run.
-    """
     started, path = time.perf_counter(), local_path(output)
-    if samples is not None and (not isinstance(samples, int) or samples < 0):
-        raise RequestError(f"samples {samples!r} must be a whole number, 0 or more")
-    own = [functions] if isinstance(functions, str | os.PathLike) or callable(functions) else list(functions)
-    placement, report = (
-        Placement(backend, workers, streams, memory_limit, scheduler, devices),
-        verification_report(path),
-    )
+    listed = [functions] if isinstance(functions, str | os.PathLike) or callable(functions) else list(functions)
+    report = verification_report(path)
     try:
-        with held(path) if repair and path.is_dir() else contextlib.nullcontext():
-            _Verification(path, report, samples, input, own, placement, progress or (lambda *_: None)).run(repair)
+        with held(path) if options.repair and path.is_dir() else contextlib.nullcontext():
+            _Verification(path, report, options, listed, progress or (lambda *_: None)).run(options.repair)
     except OSError as error:
         raise InputError(f"cannot read {error.filename or path}: {first_line(error)}") from error
     return report | {"seconds": time.perf_counter() - started}
@@ -76,10 +55,8 @@ def verify(
 class _Verification:
     path: Path
     report: dict[str, Any]
-    samples: int | None
-    input: PathLike | None
+    options: VerifyOptions
     functions: list[Function]
-    placement: Placement
     progress: Progress
 
     def run(self, repairs: bool) -> None:
@@ -101,8 +78,8 @@ class _Verification:
         damage = self._examine(record, manifest)
         for _ in range(_MOST_REPAIRS * repairs):
             if damage.problems:
-                job, _ = self._job(record, manifest)
-                with open_workers(self.placement) as workers:
+                job = self._job(record, manifest)
+                with open_workers(self.options) as workers:
                     repair.repair(job, record, manifest, damage, workers)
                 before, damage = damage.problems, self._examine(record, manifest)
                 self.report["repaired"] += [each for each in before if each not in damage.problems]
@@ -111,27 +88,25 @@ class _Verification:
 
     def _examine(self, record: dict[str, Any], manifest: Manifest) -> Damage:
         # Reading needs no GPU, and no cluster unless one is running.
-        reading = Placement("cpu", None, None, self.placement.memory_limit, self.placement.scheduler)
+        reading = replace(self.options, backend="cpu", devices=None, workers=None, streams=None)
         with open_workers(reading) as workers:
             damage = find_damage(self.path, manifest, workers, self.progress)
-        if self.samples == 0 or damage.unread_levels:
+        if self.options.samples == 0 or damage.unread_levels:
             return damage
         try:
-            job, recipe = self._job(record, manifest)
+            job = self._job(record, manifest)
             stored = open_level(self.path, manifest.content["levels"][0])
             is_alike = job.output.input.is_read_alike(record["input"])
             found = damage if is_alike else Damage(cells=dict(damage.cells))
-            sampled = compare_samples(
-                job, recipe.specs, stored, Fill.of(record), manifest.grids[0], self.samples, found
-            )
+            sampled = compare_samples(job, stored, Fill.of(record), manifest.grids[0], self.options.samples, found)
             if found.cells != damage.cells:
                 raise _ReadOtherwiseError
         except (InputError, RequestError) as error:
             is_cuda = any(step.get("language") == "cuda" for step in record["steps"])
-            is_expected = (self.input or (self.functions and not is_cuda)) and not isinstance(
+            is_expected = (self.options.input or (self.functions and not is_cuda)) and not isinstance(
                 error, _ReadOtherwiseError
             )
-            if (self.samples or is_expected) and not damage.problems:
+            if (self.options.samples or is_expected) and not damage.problems:
                 raise (InputError if isinstance(error, InputError) else RequestError)(
                     f"the checksums of {self.path} match, but no window is recomputed: {error}"
                 ) from error
@@ -140,7 +115,7 @@ class _Verification:
             self.report.update(windows=sampled.compared, windows_undecided=sampled.undecided)
         return damage
 
-    def _job(self, record: dict[str, Any], manifest: Manifest) -> tuple[Job, Recipe]:
+    def _job(self, record: dict[str, Any], manifest: Manifest) -> Job:
         """The job that made the output, if all that went into it is still as it was."""
         try:
             stored, made_from = manifest.content["recipe"], record["input"]
@@ -149,23 +124,23 @@ class _Verification:
         except (KeyError, TypeError, AttributeError, EOFError, zlib.error) as error:
             raise InputError(f"the recipe in {manifest.path} is damaged") from error
         try:
-            identity = open_input(self.input or made_from["path"], options)
+            identity = open_input(self.options.input or made_from["path"], options)
         except InputError as error:
-            raise InputError(f"{error}{'; --input names its new place' * (self.input is None)}") from error
+            raise InputError(f"{error}{'; --input names its new place' * (self.options.input is None)}") from error
         is_alike = identity.is_read_alike(made_from)
-        if not identity.has_same_files(made_from) and (is_alike or self.input):
+        if not identity.has_same_files(made_from) and (is_alike or self.options.input):
             raise InputError(
                 f"{identity.source.path} is not the input as it was read: its size, time or content differs"
             )
         if is_alike:
-            return recorded_job(identity, self.path, recipe, options, record), recipe
+            return recorded_job(identity, self.path, recipe, options, record)
         with contextlib.suppress(RequestError):
             job = recorded_job(identity, self.path, recipe, options, record)
             if (
                 identity.has_same_files(made_from)
                 and job.choice.arrangement.shape(job.source.shape) == manifest.grids[0].shape
             ):
-                return job, recipe
+                return job
         raise _ReadOtherwiseError
 
     def _sum_up(self, repairs: bool) -> None:
@@ -178,7 +153,7 @@ class _Verification:
             status, windows = "verified", f"and {report['windows']:,} sampled windows equal their recomputation"
         else:
             reason = report["unchecked"] or (
-                "as asked" if self.samples == 0 else "rounding decides all that were tried"
+                "as asked" if self.options.samples == 0 else "rounding decides all that were tried"
             )
             status, windows = "intact", f"but no window was recomputed: {reason}"
         status = "repaired" if report["repaired"] else status

@@ -72,6 +72,11 @@ class Lane:
             start = stop
 
 
+def use_device(ordinal: int) -> None:
+    """For this thread."""
+    cupy.cuda.runtime.setDevice(ordinal)
+
+
 def current_lane() -> Lane:
     lanes: dict[int, Lane] = vars(_threads).setdefault("lanes", {})
     device = cupy.cuda.runtime.getDevice()
