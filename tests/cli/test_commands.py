@@ -48,7 +48,7 @@ def test_dry_run_prints_the_plan(backend, small_tiff, tmp_path):
         ("notes.tif out.zarr --size 3", "notes.tif is not a TIFF"),
         ("cut.tif out.zarr --size 3", "cut.tif is truncated"),
         ("in.tif out.zarr --size 0", "size 0"),
-        ("in.tif out.zarr --size three", "'three' is not a whole number"),
+        ("in.tif out.zarr --size three", "'three' must be a whole number"),
         ("in.tif out.zarr", "--size 15"),
         ("in.zarr in.zarr/out.zarr --size 3", "inside the input"),
         ("in.tif notes.tif/out.zarr --size 3", "is a file"),

@@ -121,16 +121,40 @@ def test_workers_share_a_gpu_only_if_the_job_then_fits(empty_zarr, tmp_path, mon
     assert "16 streams in 1 dask-cuda worker" in plan(19)
 
 
+@pytest.mark.parametrize(
+    ("side", "step", "options", "expected"),
+    [
+        (5120, median(51), {}, "4 streams in this process, as one GPU is done before a cluster would start"),
+        (5120, median(51), {"workers": 2}, "8 streams in 2 dask-cuda workers"),
+        (30_000, median(1001), {}, "in this process"),
+        (30_000, {"filter": "majority", "size": 101}, {}, "8 streams in 2 dask-cuda workers"),
+        (50_000, median(3), {}, "8 streams in 2 dask-cuda workers"),
+    ],
+)
+def test_only_a_job_that_outlasts_its_start_gets_a_cluster(empty_zarr, monkeypatch, side, step, options, expected):
+    monkeypatch.setattr("tilepipe.backends.cuda.device._probe", lambda: (H100, H100))
+    path = empty_zarr((side, side), (512, 512))
+    options = {"streams": 4, "memory_limit": "40GB", "dry_run": True, **options}
+    assert expected in tilepipe.process(path, path.with_name("out.zarr"), step, **options)["plan"]
+
+
+def test_only_a_small_job_does_without_map_overlap(empty_zarr):
+    assert plan_for(path := empty_zarr((5120, 5120), (512, 512))).schedule.batch == (1, 1)
+    assert plan_for(path, tile=1024).schedule.batch == (4, 4)
+    shutil.rmtree(path)
+    assert plan_for(empty_zarr((40_000, 40_000), (512, 512))).schedule.batch == (4, 4)
+
+
 def test_a_pipeline_is_planned_for_the_workers_of_its_first_image(tmp_path, monkeypatch):
     monkeypatch.setattr("tilepipe.backends.cuda.device._probe", lambda: (H100,))
     for name, side in ("a", 512), ("b", 70_000):
         zarr.create_array(tmp_path / f"{name}.zarr", shape=(side, side), chunks=(512, 512), dtype="u2")
     (tmp_path / "p.yaml").write_text("version: 1\nsteps: [{filter: median, size: 3}]")
     options = {"output": tmp_path / "out/{stem}.zarr", "streams": 16, "memory_limit": "40GB", "settle": 0}
-    for names, workers in ("ab", 1), ("b", 4):
+    for names, workers in ("ab", "in this process"), ("ba", "in 4 dask-cuda workers"):
         inputs = [tmp_path / f"{name}.zarr" for name in names]
         report = tilepipe.run_pipeline(tmp_path / "p.yaml", inputs=inputs, dry_run=True, **options)
-        assert [f"in {workers} dask-cuda" in each["plan"] for each in report["files"]] == [True] * len(names)
+        assert [workers in each["plan"] for each in report["files"]] == [True] * len(names)
 
 
 def test_on_threads_a_tile_that_ends_after_its_sibling_failed_is_kept(tmp_path):
