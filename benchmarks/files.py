@@ -22,7 +22,8 @@ from benchmarks.peers import PEERS
 from benchmarks.report import print_head, print_row
 from benchmarks.timing import in_turns
 from tilepipe.ops.recipes import Recipe
-from tilepipe.planner.job import JobOptions, make_job
+from tilepipe.options import JobOptions
+from tilepipe.planner.job import make_job
 from tilepipe.planner.plan import make_plan
 from tilepipe.planner.resources import local_resources
 from tilepipe.runtime.allocator import keep_freed_memory
@@ -34,7 +35,7 @@ USUAL_SIDE = 16384
 
 def floor_seconds(source: Path, out: Path, backend: str, codec: str | None) -> float:
     job = make_job(source, out, Recipe({"filter": "median", "size": 3}), JobOptions(codec=codec))
-    plan = make_plan(job, local_resources(backend, None, None, None))
+    plan = make_plan(job, local_resources(JobOptions(backend=backend), job.load(1)))
     array, times = plan.layout.levels[0], []
     keep_freed_memory(math.prod(array.cell) * array.dtype.itemsize)
     for _ in range(2):

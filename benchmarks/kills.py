@@ -77,7 +77,7 @@ def run_trials(
         assert list(out.parent.iterdir()) == [out], f"{kind}: something is left beside the output"
         job = make_job(source, out, Recipe(STEP), JobOptions(tile=TILE))
         in_flight = make_plan(
-            job, local_resources(backend, options.get("workers"), None, None)
+            job, local_resources(JobOptions(backend=backend, workers=options.get("workers")))
         ).schedule.tiles_in_flight
         if state != "finished":
             assert report["tiles_kept"] + report["tiles_computed"] == (report["tiles"] or 0)

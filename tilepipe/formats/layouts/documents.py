@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from tilepipe.checkpoint.folders import Documents
-from tilepipe.formats.layouts import geo, ome
+from tilepipe.formats.layouts import ome
 from tilepipe.formats.layouts.layout import Layout
 from tilepipe.formats.layouts.stored_array import group_documents
 from tilepipe.formats.metadata import OWN_ATTRIBUTE, Metadata
@@ -25,6 +25,8 @@ def describe_output(layout: Layout, metadata: Metadata, record: dict[str, Any], 
         own = metadata.coarser([2**level if axis in (y, x) else 1 for axis in range(len(array.shape))], y, x)
         attributes = _array_attributes(layout, level, own)
         if layout.name == "geo":
+            from tilepipe.formats.layouts import geo  # and zarr-python, which is slow to load
+
             documents |= geo.level_documents(layout, level, own, attributes, {} if level else root, into)
         else:
             documents |= array.documents({**root, **attributes} if layout.name == "array" else attributes)
