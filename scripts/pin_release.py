@@ -75,6 +75,11 @@ MISREAD = {
     "misread-separator.zarr": ("nested.zarr", MEDIAN, {}),
     "misread-gel.zarr": ("roots.gel", MEAN, {}),
     "misread-print.zarr": ("print.tif", MEDIAN, {}),
+    "misread-electron.zarr": ("electron.tif", MEDIAN, {}),
+    "misread-count.zarr": ("uncounted.tif", MEDIAN, {}),
+    "misread-frames.zarr": ("scanimage.tif", MEDIAN, {}),
+    "misread-pages.zarr": ("appended.tif", MEDIAN, {}),
+    "misread-level.zarr": ("levels.tif", MEDIAN, {"level": 1}),
 }
 
 
@@ -126,6 +131,17 @@ def write_inputs():
     Path("nested.zarr/.zarray").write_text(Path("nested.zarr/.zarray").read_text().replace('"/"', '"."'))
     tifffile.imwrite("roots.gel", noise(24, 40), metadata=None, extratags=[(33445, 4, 1, 2), (33446, 5, 1, (1, 40))])
     tifffile.imwrite("print.tif", noise(24, 40), metadata=None, resolution=(300, 300), resolutionunit="inch")
+    tifffile.imwrite("electron.tif", noise(8, 12), extratags=[(34682, "s", 0, "[Scan]\r\nPixelWidth=2e-009\r\n")])
+    tifffile.imwrite("uncounted.tif", noise(8, 12), metadata=None)
+    with tifffile.TiffFile("uncounted.tif", mode="r+") as file:
+        file.pages.first.tags["StripByteCounts"].overwrite(0)
+    with tifffile.TiffWriter("scanimage.tif") as writer:
+        for number, frame in enumerate(noise(12, 8, 12)):
+            writer.write(frame, description="state.acq.frame=" + "1" * (1 + 32 * (number > 7)), metadata=None)
+    tifffile.imwrite("appended.tif", noise(5, 8, 12), description="ImageJ=1.53\nimages=2\nslices=2\n", metadata=None)
+    with tifffile.TiffWriter("levels.tif") as writer:
+        writer.write(noise(2, 16, 24), subifds=1)
+        writer.write(noise(2, 8, 12), subfiletype=1)
     for path in Path().rglob("*"):
         os.utime(path, (WRITTEN, WRITTEN))
 

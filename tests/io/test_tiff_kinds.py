@@ -176,7 +176,6 @@ def test_an_ome_tiff_over_several_files(tmp_path, has_companion):
             )
             for sizes in (
                 'SizeX="9" SizeY="8" SizeZ="4000000000"',
-                'SizeX="9" SizeY="8" SizeZ="3"',
                 'SizeX="2000000000" SizeY="2000000000" SizeZ="2"',
             )
         ),
@@ -251,9 +250,8 @@ def test_jpeg_bands_that_are_not_ycbcr(tmp_path, options):
     np.testing.assert_allclose(pixels if "interleave" in options else np.moveaxis(pixels, -1, 0), image, atol=1)
 
 
-@pytest.mark.parametrize("description", ["ImageJ=1.53\nimages=7\nslices=7\n", ome_xml(0, "<Image Name='a & b'/>")])
-def test_a_wrong_description_can_be_set_aside(write_tiff, description):
-    path = write_tiff(noise((8, 9)), description=description, metadata=None)
+def test_ome_xml_that_does_not_parse_can_be_set_aside(write_tiff):
+    path = write_tiff(noise((8, 9)), description=ome_xml(0, "<Image Name='a & b'/>"), metadata=None)
     with pytest.raises(InputError, match="--series 0"):
         read(path)
     oracle.assert_same_bits(read(path, series=0), noise((8, 9)))

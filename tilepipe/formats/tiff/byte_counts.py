@@ -15,7 +15,7 @@ _MOST_PADDING = 16
 
 
 def stated_lengths(page: Any) -> Sequence[int]:
-    """0 where the tag is absent, for which tifffile has a guess of its own."""
+    """0 where the tag is absent, for which tifffile has a guess."""
     is_stated = page.databytecounts and any(map(page.keyframe.tags.__contains__, _COUNT_TAGS))
     return page.databytecounts if is_stated else (0,) * len(page.dataoffsets)
 

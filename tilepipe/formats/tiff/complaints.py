@@ -1,4 +1,4 @@
-"""Hears what tifffile logs in this thread, however the program has set up or silenced logging."""
+"""Hears what tifffile logs in this thread. A handler or filter would hear nothing where logging is silenced."""
 
 import contextlib
 import logging
@@ -8,14 +8,14 @@ from collections.abc import Iterator
 
 from tifffile import tifffile
 
-_threads = threading.local()
-_usual_logger = tifffile.logger
+_usual_logger, _lock = tifffile.logger, threading.Lock()
+_listeners: list["_Listener"] = []
 
 
 class _Listener(logging.Logger):
     def __init__(self, wanted: re.Pattern[str]) -> None:
         super().__init__("tifffile")
-        self._wanted, self.heard = wanted, list[str]()
+        self._wanted, self.heard, self.thread = wanted, list[str](), threading.get_ident()
 
     def isEnabledFor(self, level: int) -> bool:
         return level >= logging.WARNING
@@ -28,18 +28,17 @@ class _Listener(logging.Logger):
 
 @contextlib.contextmanager
 def complaints_about(wanted: re.Pattern[str]) -> Iterator[list[str]]:
-    """Other messages are dropped."""
-    listeners = vars(_threads).setdefault("listeners", [])
-    listeners.append(listener := _Listener(wanted))
+    """Other messages of this thread are dropped. tifffile has its logger back when the last listener leaves."""
+    with _lock:
+        _listeners.append(listener := _Listener(wanted))
+        tifffile.logger = _logger
     try:
         yield listener.heard
     finally:
-        listeners.remove(listener)
+        with _lock:
+            _listeners.remove(listener)
+            tifffile.logger = _logger if _listeners else _usual_logger
 
 
 def _logger() -> logging.Logger:
-    listeners: list[_Listener] = vars(_threads).get("listeners", [])
-    return listeners[-1] if listeners else _usual_logger()
-
-
-tifffile.logger = _logger
+    return next((each for each in _listeners[::-1] if each.thread == threading.get_ident()), _usual_logger())

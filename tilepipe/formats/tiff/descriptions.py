@@ -10,23 +10,12 @@ from tifffile.tifffile import shaped_description_metadata
 
 from tilepipe.formats.tiff.directories import Directories, Directory
 from tilepipe.formats.tiff.images import Series, ends_in_page, fitted, shortfall, stack_of, with_pyramids
+from tilepipe.formats.tiff.parser import DoubtError, MisfitError
 from tilepipe.geometry.regions import Shape, format_shape
 
 
-class MisfitError(Exception):
-    """A description is of other pages than the file has. `is_new` if the first release believed it."""
-
-    def __init__(self, problem: str, *, is_new: bool) -> None:
-        super().__init__(problem)
-        self.is_new = is_new
-
-
-class DoubtError(Exception):
-    """The file was cut short, or else its description is wrong."""
-
-
 def is_written_page_by_page(directories: Directories) -> bool:
-    """Calling tifffile's writer in a loop makes each plane of a stack an image of its own."""
+    """Calling tifffile's writer in a loop makes each plane of a stack a separate image."""
     pages, first = directories.chain, directories.file.pages.first
     if not first.is_shaped or len(pages) < 2 or any(page.keyframe.hash != first.hash for page in pages):
         return False
@@ -42,31 +31,33 @@ def is_written_page_by_page(directories: Directories) -> bool:
 
 
 def shaped_series(directories: Directories) -> list[Series]:
-    """tifffile describes each image on its first page, and each level in its own directory below that."""
+    """tifffile describes each image on its first page, and each level in a directory below that."""
     pages, start = directories.chain, 0
     series: list[Series] = []
     while start < len(pages):
         if not shaped_metadata(key := pages[start].page()):
             if not series:
-                raise MisfitError("it does not parse", is_new=False)
+                raise MisfitError("it does not parse")
             start += 1
             continue
         series.append(image := _shaped(directories, key, pages, start))
         run = pages[start : start + len(image.pages)]
         for level in zip(*map(directories.below, run), strict=False):
             below = level[0].page()
-            is_described = bool(shaped_metadata(below))
-            series.append(_shaped(directories, below, level, 0) if is_described else stack_of(level, below, "generic"))
+            if shaped_metadata(below):
+                # The first release took the full-size pages for all but the first of an uncompressed level's.
+                series.append(_shaped(directories, below, level, 0).amend(is_new=len(level) > 1 and below.is_final))
+            else:
+                series.append(stack_of(level, below, "generic"))
         start += len(run)
-    return with_pyramids(series, must_be_marked=True)
+    return with_pyramids(series, must_be_reduced=True)
 
 
 def _shaped(directories: Directories, key: Any, pages: Any, start: int) -> Series:
     described = shaped_metadata(key)
     shape, axes, name = tuple(described["shape"]), described.get("axes"), str(described.get("name", ""))
     if not ends_in_page(shape, key.shape):
-        problem = f"it gives the shape {format_shape(shape)} to pages of {format_shape(key.shape)}"
-        raise MisfitError(problem, is_new=sum(not page.is_extra for page in pages) > 1)
+        raise MisfitError(f"it gives the shape {format_shape(shape)} to pages of {format_shape(key.shape)}")
     count = math.prod(shape) // key.size
     if not isinstance(axes, str) or len(axes) != len(shape):
         stacked = (count,) * (count > 1)
@@ -78,7 +69,7 @@ def _shaped(directories: Directories, key: Any, pages: Any, start: int) -> Serie
 
 
 def shaped_metadata(page: Any) -> dict[str, Any]:
-    """What tifffile's own description on this page says, or nothing."""
+    """What tifffile's description on this page says, or nothing."""
     with contextlib.suppress(ValueError, TypeError, KeyError):
         found = shaped_description_metadata(page.shaped_description)
         if all(type(length) is int for length in found["shape"]):
@@ -92,7 +83,7 @@ def imagej_series(directories: Directories) -> list[Series]:
     sizes = {axis: described.get(name, 1) for axis, name in zip("CZT", ("channels", "slices", "frames"), strict=True)}
     images = described.get("images", 1)
     if not all(type(count) is int and count > 0 for count in (images, *sizes.values())):
-        raise MisfitError("its counts are no positive numbers", is_new=False)
+        raise MisfitError("its counts are no positive numbers")
     page_axes, stacked = key.axes, sizes["Z"] * sizes["T"]
     # ImageJ saves three 16-bit channels as one RGB page, and still counts three images for it.
     is_48_bit = key.bitspersample == 16 and len(pages) != stacked * sizes["C"]
@@ -103,16 +94,14 @@ def imagej_series(directories: Directories) -> list[Series]:
     order = str(described.get("order", "")).upper()
     axes = order[::-1] if sorted(order) == sorted("CZT") else "TZC"
     shape, product = tuple(sizes[axis] for axis in axes), math.prod(sizes.values())
-    if product == 1:
-        count = images if len(pages) == 1 else len(pages)
-        series = _planes(directories, pages, (count, *key.shape), "I" + page_axes, key, "imagej")
-        series.amend(shortfall(count, images) if count < images else None, is_new=count < images)
-        return [series.amend(is_new=len(directories.chain) != count)]
-    if len(pages) != product and (len(pages) > product or images not in (1, product)):
-        count = images if len(pages) == 1 else len(pages)
-        series = _planes(directories, pages, (count, *key.shape), "I" + page_axes, key, "imagej")
+    if product > 1 and (len(pages) == product or (len(pages) < product and images in (1, product))):
+        return [_planes(directories, pages, (*shape, *key.shape), axes + page_axes, key, "imagej")]
+    count = images if len(pages) == 1 else len(pages)
+    series = _planes(directories, pages, (count, *key.shape), "I" + page_axes, key, "imagej")
+    if product > 1:
         return [series.amend(f"its ImageJ axes are set aside: they hold {product:,} planes, and not {count:,}")]
-    return [_planes(directories, pages, (*shape, *key.shape), axes + page_axes, key, "imagej")]
+    is_new = len(directories.chain) != len(pages) or (count > 1 and described.get("channels", 1) > 1)
+    return [series.amend(shortfall(count, images) if count < images else None, is_new=is_new)]
 
 
 def scanimage_series(directories: Directories) -> list[Series]:
@@ -136,10 +125,10 @@ def _planes(
     count = math.prod(shape) // key.size
     if len(pages) == 1 < count and key.is_contiguous and key.dataoffsets[0]:
         end = key.dataoffsets[0] + key.nbytes
-        marks = [tag.valueoffset for tag in key.tags]
-        marks += [mark for page in directories.chain for mark in (page.offset, *page.dataoffsets[:1])]
+        starts = [tag.valueoffset for tag in key.tags]
+        starts += [at for page in directories.chain for at in (page.offset, *page.dataoffsets[:1])]
         size = directories.file.filehandle.size
-        room = min((mark for mark in marks if mark >= end), default=size) - end
+        room = min((at for at in starts if at >= end), default=size) - end
         if room >= (count - 1) * key.nbytes:
             return Series(pages, shape, axes, key, kind, name)
         # A copy of the first plane alone ends with it, but for padding and the four bytes that end a COG's tile.

@@ -30,12 +30,8 @@ class Directory:
     subifds: tuple[int, ...]
     described_at: _Entry | None
 
-    @property
-    def is_extra(self) -> bool:
-        return bool(self.keyframe.is_reduced or self.keyframe.is_mask)
-
     def page(self) -> Any:
-        """With all of its own tags."""
+        """With all of its tags."""
         return self.keyframe if self.keyframe.offset == self.offset else _parse(self.parent, self.offset, self.index)
 
 
@@ -130,6 +126,10 @@ class Directories:
             raise ValueError(f"it ends at byte {self._size:,}, but its directories go on to {offset + length:,}")
         self._handle.seek(offset)
         return bytes(self._handle.read(length))
+
+
+def is_extra(page: Any) -> bool:
+    return bool(page.keyframe.is_reduced or page.keyframe.is_mask)
 
 
 def _parse(file: Any, offset: int, index: tuple[int, ...]) -> Any:

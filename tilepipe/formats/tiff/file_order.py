@@ -109,9 +109,9 @@ def natural_key(name: str) -> list[str | Decimal]:
 def _run(spelling: Spelling) -> _Run | None:
     """None unless the names differ only in numbers."""
     pieces = [_NUMBER.split(name) for name in spelling]
-    if not pieces or any(own[::2] != pieces[0][::2] for own in pieces):
+    if not pieces or any(each[::2] != pieces[0][::2] for each in pieces):
         return None
-    columns = [list(map(Decimal, column)) for column in zip(*(own[1::2] for own in pieces), strict=True)]
+    columns = [list(map(Decimal, column)) for column in zip(*(each[1::2] for each in pieces), strict=True)]
     varying = next((place for place, column in enumerate(columns) if len(set(column)) > 1), None)
     numbers = [Decimal(0)] * len(pieces) if varying is None else columns[varying]
     places = tuple(sorted(range(len(numbers)), key=numbers.__getitem__))

@@ -1,13 +1,13 @@
-"""The images that tifffile finds in OME-TIFF and in instruments' own formats, checked against the pages."""
+"""The images that tifffile finds in OME-TIFF and in instruments' formats, checked against the pages."""
 
 import math
 from typing import Any
 
 import tifffile
 
-from tilepipe.formats.tiff.descriptions import MisfitError
-from tilepipe.formats.tiff.directories import Directories
-from tilepipe.formats.tiff.images import Series, fitted, shortfall
+from tilepipe.formats.tiff.directories import Directories, is_extra
+from tilepipe.formats.tiff.images import Series, fitted, plain_series, shortfall
+from tilepipe.formats.tiff.parser import MisfitError
 from tilepipe.geometry.regions import format_shape
 
 # These are told by text, which other programs copy. The last four are known only to a newer tifffile.
@@ -21,12 +21,14 @@ def format_series(directories: Directories, file: Any) -> list[Series]:
     try:
         found = list(file.series)
     except Exception as error:
-        has_more = file.is_ome and any(page.is_extra for page in directories.chain)
+        has_more = file.is_ome and any(map(is_extra, directories.chain))
         if has_more or any(getattr(file, f"is_{kind}", False) for kind in SLIDE_KINDS):
-            raise MisfitError("it names pages that the file does not have", is_new=False) from error
+            raise MisfitError("it names pages that the file does not have") from error
         raise
     if any(each.kind in ("generic", "geotiff") for each in found):
-        raise MisfitError("it names no image that the file has", is_new=False)
+        if file.is_ome:
+            raise MisfitError("it names no image that the file has")
+        return plain_series(directories, directories.chain)
     by_offset = {page.offset: page for page in directories.chain}
     series = []
     for image in found:
@@ -46,17 +48,17 @@ def _checked(file: Any, by_offset: dict[int, Any], image: Any) -> Series:
         return series.amend(is_new=image.transform is not None)
     pages, is_moved = [], False
     for page in image:
-        own: Any = page
+        actual: Any = page
         # A frame takes all but its offsets from another page, and Micro-Manager's guess those too. LSM's are mended.
         if isinstance(page, tifffile.TiffFrame) and kind not in ("lsm", "ndtiff"):
-            own = by_offset.get(page.offset, page) if page.parent is file else page
-            own = _reread(page) if kind == "mmstack" and own is page else own
-            if own is not None and own.keyframe.hash != key.hash and (own.keyframe.is_reduced or own.keyframe.is_mask):
-                own = None
-            is_moved |= own is not None and own.dataoffsets[0] != page.dataoffsets[0]
-        pages.append(own)
+            actual = by_offset.get(page.offset, page) if page.parent is file else page
+            actual = _reread(page) if kind == "mmstack" and actual is page else actual
+            if actual is not None and actual.keyframe.hash != key.hash and is_extra(actual):
+                actual = None
+            is_moved |= actual is not None and actual.dataoffsets[0] != page.dataoffsets[0]
+        pages.append(actual)
     if len(pages) * key.size > math.prod(shape):
-        raise MisfitError(f"it gives the shape {format_shape(shape)} to {len(pages):,} pages", is_new=False)
+        raise MisfitError(f"it gives the shape {format_shape(shape)} to {len(pages):,} pages")
     return fitted(pages, shape, image.axes, key, kind, image.name).amend(is_new=is_moved)
 
 
@@ -77,10 +79,10 @@ def _reread(frame: Any) -> Any:
 def _check_acquisition(file: Any, series: Series) -> None:
     """tifffile looks for Micro-Manager's other files by name, and lets their planes replace this one's."""
     described = file.micromanager_metadata
-    own = {page.offset for page in series if page.parent is file}
+    inside = {page.offset for page in series if page.parent is file}
     indexed = {tuple(row[:4]): row[4] for row in described["IndexMap"].tolist() if row[4]}
-    if len(own) < len(series) and len(own) < len(indexed):
-        raise MisfitError("another file beside it claims the same planes; keep each acquisition apart", is_new=True)
+    if len(inside) < len(series) and len(inside) < len(indexed):
+        raise MisfitError("another file beside it claims the same planes; keep each acquisition apart")
     claimed = math.prod(int(described["Summary"].get(key, 1)) for key in ("Channels", "Slices", "Frames", "Positions"))
     if len(series) < claimed and not series.notes:
         series.amend(shortfall(len(series), claimed))

@@ -10,7 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 from tifffile.tifffile import pyramidize_series
 
-from tilepipe.formats.tiff.directories import Directories, Directory
+from tilepipe.formats.tiff.directories import Directories, Directory, is_extra
+from tilepipe.formats.tiff.parser import DoubtError
 from tilepipe.geometry.regions import Shape
 
 # tifffile compares each image with every other to find a pyramid's levels.
@@ -38,7 +39,7 @@ class Series:
 
     def __post_init__(self) -> None:
         self.levels = [self]
-        self.is_extra |= self.keyframe.is_mask or self.keyframe.is_reduced
+        self.is_extra |= is_extra(self)
         if self.kind != "shaped":
             kept = [axis for axis, length in enumerate(self.shape) if length != 1 or self.axes[axis] in "YX"]
             self.shape, self.axes = tuple(self.shape[axis] for axis in kept), "".join(self.axes[axis] for axis in kept)
@@ -68,14 +69,14 @@ def plain_series(directories: Directories, pages: Iterable[Directory]) -> list[S
             kinds[each.keyframe.hash].setdefault(each.offset, each)
     runs = (list(kind.values()) for kind in kinds.values())
     series = [stack_of(run, run[0].page(), "generic") for run in runs]
-    return series if directories.file.is_agilent else with_pyramids(series, must_be_marked=False)
+    return series if directories.file.is_agilent else with_pyramids(series, must_be_reduced=False)
 
 
 def stack_of(pages: Sequence[Any], key: Any, kind: str, axis: str = "I") -> Series:
     return Series(pages, (len(pages), *key.shape), axis + key.axes, key, kind)
 
 
-def with_pyramids(series: list[Series], *, must_be_marked: bool) -> list[Series]:
+def with_pyramids(series: list[Series], *, must_be_reduced: bool) -> list[Series]:
     """Makes smaller images the levels of larger ones. Among very many, only of the last that is not reduced."""
     runs = [series]
     if len(series) > _MOST_COMPARED:
@@ -83,7 +84,7 @@ def with_pyramids(series: list[Series], *, must_be_marked: bool) -> list[Series]
         runs = [series[start:stop] for start, stop in zip(starts, [*starts[1:], None], strict=True)]
     for run in runs:
         if 1 < len(run) <= _MOST_COMPARED:
-            pyramidize_series(run, reduced=must_be_marked)  # type: ignore[arg-type]
+            pyramidize_series(run, reduced=must_be_reduced)  # type: ignore[arg-type]
     return [each for run in runs for each in run]
 
 
@@ -94,14 +95,17 @@ def fitted(pages: Sequence[Any], shape: Shape, axes: str, key: Any, kind: str, n
     if len(present) == claimed:
         return Series(pages, shape, axes, key, kind, name)
     if claimed > MOST_PLANES:
-        raise ValueError(f"it claims {claimed:,} planes")
+        raise DoubtError(f"it claims {claimed:,} planes")
     count = next(count for count in range(len(shape) + 1) if math.prod(shape[:count]) == claimed)
     pages, places = [pages[number] for number in present], np.array(np.unravel_index(present, shape[:count]))
 
     def box(planes: int) -> Series | None:
         sides = (np.ptp(places[:, :planes], axis=1) + 1).tolist()
-        is_full = math.prod(sides) == planes
-        return Series(pages[:planes], (*sides, *shape[count:]), axes, key, kind, name).amend() if is_full else None
+        if math.prod(sides) != planes:
+            return None
+        kept = [axis for axis, side in enumerate(sides) if side > 1]
+        part, names = (*(sides[axis] for axis in kept), *shape[count:]), "".join(axes[axis] for axis in kept)
+        return Series(pages[:planes], part, names + axes[count:], key, kind, name).amend()
 
     note = shortfall(len(pages), claimed)
     if series := box(len(pages)):

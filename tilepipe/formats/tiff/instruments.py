@@ -1,16 +1,16 @@
-"""Pixel sizes that microscopes and their programs keep in tags of their own."""
+"""Pixel sizes that microscopes and their programs keep in private tags."""
 
 from collections.abc import Callable
 from typing import Any
 
 from tilepipe.formats.metadata import Spacing, make_spacing
-from tilepipe.geometry.units import unit_name
+from tilepipe.geometry.units import LENGTHS, unit_name
 
 Spacings = dict[str, Spacing | None]  # by axis; None where the instrument says that it knows none
 
 
 def instrument_spacings(file: Any) -> Spacings:
-    return next((read(file) for kind, read in _READERS.items() if getattr(file, f"is_{kind}")), {})
+    return next((read for kind, read in _READERS.items() if getattr(file, f"is_{kind}")), _gatan)(file)
 
 
 def _micromanager(file: Any) -> Spacings:
@@ -23,28 +23,11 @@ def _micromanager(file: Any) -> Spacings:
     return {**(dict.fromkeys("YX", size) if sizes else {}), **_known({"Z": depth, "T": interval})}
 
 
-def _stk(file: Any) -> Spacings:
-    described = file.stk_metadata
-    if not described.get("SpatialCalibration") or not (unit := unit_name(described.get("CalibrationUnits"))):
-        return {}
-    steps = described["ZDistance"]
-    # The focus drive counts micrometers, whatever the unit of the image.
-    depth = make_spacing(abs(steps[0]), "micrometer") if len(steps) > 1 and len(set(steps[:-1])) == 1 else None
-    return _known({"Z": depth, **{axis: make_spacing(described.get(f"{axis}Calibration"), unit) for axis in "YX"}})
-
-
 def _metaseries(file: Any) -> Spacings:
     plane = file.metaseries_metadata.get("PlaneInfo", {})
     if not plane.get("spatial-calibration-state") or not (unit := unit_name(plane.get("spatial-calibration-units"))):
         return {}
     return _known({axis: make_spacing(plane.get(f"spatial-calibration-{axis.lower()}"), unit) for axis in "YX"})
-
-
-def _fluoview(file: Any) -> Spacings:
-    dimensions = (
-        (name.upper(), step, unit_name(unit)) for name, _, _, step, unit in file.fluoview_metadata["Dimensions"]
-    )
-    return _known({axis: make_spacing(step, unit) for axis, step, unit in dimensions if unit and axis in set("TZYX")})
 
 
 def _fei(file: Any) -> Spacings:
@@ -77,6 +60,14 @@ def _eer(file: Any) -> Spacings:
     return _from_meters(*(file.eer_metadata.get(f"sensorPixelSize.{side}") for side in ("height", "width")))
 
 
+def _gatan(file: Any) -> Spacings:
+    """DigitalMicrograph's tags are ones that any program may use, so only a length with its unit counts."""
+    value, codes = file.pages.first.tags.valueof, {"X": (65009, 65003), "Y": (65010, 65004)}
+    stated = {axis: (value(step), unit_name(value(unit))) for axis, (step, unit) in codes.items()}
+    is_sized = all(isinstance(step, float) and unit in LENGTHS for step, unit in stated.values())
+    return _known({axis: make_spacing(*each) for axis, each in stated.items()}) if is_sized else {}
+
+
 def _from_meters(height: Any, width: Any) -> Spacings:
     sizes = {"Y": float(height or 0), "X": float(width or 0)}
     return _known({axis: make_spacing(f"{size * 1e6:.12g}", "micrometer") for axis, size in sizes.items()})
@@ -88,9 +79,7 @@ def _known(spacings: Spacings) -> Spacings:
 
 _READERS: dict[str, Callable[[Any], Spacings]] = {
     "micromanager": _micromanager,
-    "stk": _stk,
     "metaseries": _metaseries,
-    "fluoview": _fluoview,
     "fei": _fei,
     "sem": _zeiss,
     "tvips": _tvips,

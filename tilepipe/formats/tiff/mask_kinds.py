@@ -14,10 +14,10 @@ from tilepipe.geometry.regions import Region
 
 @dataclass(frozen=True)
 class StoredMask:
-    """An image of its own, in the file or beside it, which is 0 where pixels are missing."""
+    """A separate image, in the file or beside it, which is 0 where pixels are missing."""
 
     pick: Pick
-    axes: tuple[int, ...]  # the image's axis for each of its own
+    axes: tuple[int, ...]  # the image's axis for each of the mask's
     suffix: str = ""  # that its file's name adds to the image's
 
     @property
@@ -28,8 +28,8 @@ class StoredMask:
         return replace(self, pick=replace(self.pick, path=Path(f"{path}{self.suffix}"), stamp=None))
 
     def read(self, region: Region, pixels: NDArray[Any]) -> NDArray[np.bool_]:
-        own = Region(tuple(region.start[axis] for axis in self.axes), tuple(region.stop[axis] for axis in self.axes))
-        is_hidden: NDArray[np.bool_] = self.pick.reader().read(own) == 0
+        part = Region(tuple(region.start[axis] for axis in self.axes), tuple(region.stop[axis] for axis in self.axes))
+        is_hidden: NDArray[np.bool_] = self.pick.reader().read(part) == 0
         self.pick.check_unchanged()
         shape = [length if axis in self.axes else 1 for axis, length in enumerate(region.shape)]
         return is_hidden.transpose(np.argsort(self.axes)).reshape(shape)

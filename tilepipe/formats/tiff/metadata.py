@@ -42,7 +42,7 @@ def describe_image(path: Path, file: Any, series: int, shape: Shape) -> Descript
             tagged, is_new = microscopy_metadata(file, base), is_sized_anew(file, base)
             spacings = {**tagged.spacings, **metadata.spacings}
             metadata = replace(metadata, spacings=spacings) if base.kind == "ome" else tagged
-            sized = _with_own_sizes(file, base, metadata)
+            sized = _with_instrument_sizes(file, base, metadata)
             metadata, is_new = sized, is_new or sized != metadata
     if base.kind == "row":  # its first axis runs through all others, so it has no step and no channels
         spacings = {axis: each for axis, each in metadata.spacings.items() if axis}
@@ -81,7 +81,7 @@ def describe_image(path: Path, file: Any, series: int, shape: Shape) -> Descript
     return Description(metadata, notes, 1 + (is_new and metadata.domain != GEOSPATIAL))
 
 
-def _with_own_sizes(file: Any, series: Any, metadata: Metadata) -> Metadata:
+def _with_instrument_sizes(file: Any, series: Any, metadata: Metadata) -> Metadata:
     """What an instrument says overrules the resolution tags, and OME-XML overrules that while it fits the planes."""
     size, first = (series.keyframe.imagelength, series.keyframe.imagewidth), file.pages.first
     found = instrument_spacings(file) if size == (first.imagelength, first.imagewidth) else {}

@@ -34,7 +34,7 @@ def microscopy_metadata(file: Any, series: Any) -> Metadata:
     if file.is_imagej and file.imagej_metadata:
         return _imagej(file.imagej_metadata, page, axes, series.shape)
     if "unit" in (shaped := shaped_metadata(page)):
-        return replace(_imagej(shaped, page, axes, series.shape), domain=None)  # ImageJ's keys, in tifffile's own form
+        return replace(_imagej(shaped, page, axes, series.shape), domain=None)  # ImageJ's keys, in tifffile's form
     sizes, channels = _tagged_sizes(page), tuple[Channel, ...]()
     if page.is_svs and (found := re.search(r"\|\s*MPP\s*=\s*([\d.,]+)", page.description)):
         sizes = dict.fromkeys("YX", float(found[1].replace(",", ".")))
@@ -61,7 +61,7 @@ def is_sized_anew(file: Any, series: Any) -> bool:
 
 
 def imagej_calibration(file: Any) -> dict[str, Any] | None:
-    """A curve from the stored values to measured ones. ImageJ's own filters work on the stored values too."""
+    """A curve from the stored values to measured ones. ImageJ's filters work on the stored values too."""
     described = file.imagej_metadata or {}
     coefficients = [described[key] for number in range(10) if (key := f"c{number}") in described]
     if not described.get("cf"):
@@ -104,8 +104,8 @@ def _imagej(described: Mapping[str, Any], page: Any, axes: str, shape: tuple[int
     steps = [length / dots if dots and not is_unknown else None for dots in page.resolution]
     for axis, step in zip("XYZ", (*steps, described.get("spacing", 1 if unit and "Z" in axes else None)), strict=True):
         if step is not None and (unit or step != 1):
-            own_unit = unit_name(described.get(f"{axis.lower()}unit")) or unit
-            spacings[axis] = make_spacing(step, own_unit, 0 - step * described.get(f"{axis.lower()}origin", 0))
+            its_unit = unit_name(described.get(f"{axis.lower()}unit")) or unit
+            spacings[axis] = make_spacing(step, its_unit, 0 - step * described.get(f"{axis.lower()}origin", 0))
     spacings["T"] = make_spacing(described.get("finterval"), unit_name(described.get("tunit", "s")))
     # Calibration function 0 is a straight line, by which ImageJ stores signed pixels.
     scalings = make_scalings([described["c1"]], [described["c0"]]) if described.get("cf") == 0 else ()

@@ -20,9 +20,8 @@ from tilepipe.formats.metadata import Metadata
 from tilepipe.formats.tiff import gdal, pam
 from tilepipe.formats.tiff.mask_kinds import BandMask, ColorMask, NearMask, StoredMask
 from tilepipe.formats.tiff.nodata import has_tolerance, may_be_rounded, normal_spelling, parse_nodata
-from tilepipe.formats.tiff.parser import parsed
 from tilepipe.formats.tiff.picks import Pick, stamp_of
-from tilepipe.formats.tiff.series import levels_of
+from tilepipe.formats.tiff.series import levels_of, opened
 from tilepipe.geometry.pixels import as_pixel
 from tilepipe.values import Number, as_number
 
@@ -98,7 +97,7 @@ def _by_stored_mask(pick: Pick, file: Any, page: Any, image: Any, declared: _Dec
     with contextlib.ExitStack() as stack:
         if suffix:
             path = Path(f"{path}{suffix}")
-            stamp, sidecar = stamp_of(path), stack.enter_context(parsed(path))
+            stamp, sidecar = stamp_of(path), stack.enter_context(opened(path))
             masks = list(enumerate(sidecar.series)) if _is_gdals(sidecar.pages.first, page) else []
         fitting = [
             StoredMask(Pick(path, stamp, number, level), axes, suffix)
@@ -167,7 +166,7 @@ def _type_of(page: Any) -> np.dtype[Any]:
 
 
 def _declared(path: Path, page: Any, sidecars: list[Path]) -> _Declared:
-    # Read as text: tifffile's own reading turns some values near the float32 minimum into 0.
+    # Read as text: tifffile's reading turns some values near the float32 minimum into 0.
     tag, dtype = str(page.tags.valueof(_GDAL_NODATA) or "").strip(" \0"), _type_of(page)
     try:
         texts, color = [each or tag for each in _nodata_beside(path, page, sidecars)], _nodata_color(page, sidecars)

@@ -9,10 +9,9 @@ from xml.etree import ElementTree
 
 from tilepipe.errors import InputError, first_line
 from tilepipe.formats.metadata import MICROSCOPY, Channel, Metadata, make_spacing, with_spacings
-from tilepipe.formats.tiff.descriptions import MisfitError
-from tilepipe.formats.tiff.directories import Directory
+from tilepipe.formats.tiff.directories import Directory, is_extra
 from tilepipe.formats.tiff.images import MOST_PLANES
-from tilepipe.formats.tiff.parser import damaged, parsed
+from tilepipe.formats.tiff.parser import MisfitError, damaged, parsed
 from tilepipe.geometry.regions import format_shape
 from tilepipe.geometry.units import unit_name
 
@@ -25,7 +24,7 @@ class Description(NamedTuple):
     is_new: bool  # whether the first release read another file's planes for this one's
 
 
-def own_description(page: Any) -> str:
+def xml_of(page: Any) -> str:
     """The OME-XML of a file's first page, which may have two descriptions; or nothing."""
     return next((text for text in (page.description, page.description1) if text[-10:].strip().endswith("OME>")), "")
 
@@ -33,24 +32,24 @@ def own_description(page: Any) -> str:
 def description_of(path: Path, text: str, pages: Sequence[Directory]) -> Description:
     """For the file that has `text` and `pages`. Makes sure that its other files are there."""
     root, holder = _parse(path, text), None
-    own = root.get("UUID")
+    stated = root.get("UUID")
     if (pointer := root.find("{*}BinaryOnly")) is not None:
         holder = _companion(path, pointer.get("MetadataFile", ""))
         root = _parse(holder, text := _read_description(holder))
     _check_sizes(holder or path, root, pages)
     files = _files(root)
-    uuid = own if own in files else _identify(path, root, files, is_pointed_to=holder is not None)
+    uuid = stated if stated in files else _identify(path, root, files, is_pointed_to=holder is not None)
     for other, name in files.items():
         # A set whose files all have one text has one UUID too, and only the names tell its files apart.
-        if other != uuid and (found := _uuid_of(_companion(path, name))) != other and own in files:
-            if found == own and path.name in files.values():
+        if other != uuid and (found := _uuid_of(_companion(path, name))) != other and stated in files:
+            if found == stated and path.name in files.values():
                 uuid = next(each for each, name in files.items() if name == path.name)
             elif found is not None:
                 raise InputError(f"{path} needs its companion file {name}, but the file of that name is another")
     if uuid is not None and uuid != root.get("UUID"):
         root.set("UUID", uuid)
         text = ElementTree.tostring(root, "unicode")
-    return Description(text, holder, uuid in files and uuid != own and (own in files or files[uuid] != path.name))
+    return Description(text, holder, uuid in files and uuid != stated and (stated in files or files[uuid] != path.name))
 
 
 def check_companions(path: Path, text: str) -> None:
@@ -82,8 +81,8 @@ def _check_sizes(path: Path, root: ElementTree.Element, pages: Sequence[Director
         if planes > MOST_PLANES or math.prod(size) > _MOST_PIXELS:
             raise damaged(path, f"it claims {planes:,} planes of {format_shape(size)}")
         sizes |= {size} if counts else set()
-    if not any((page.keyframe.imagelength, page.keyframe.imagewidth) in sizes for page in pages if not page.is_extra):
-        raise MisfitError("its OME-XML has no image of the pages' size", is_new=False)
+    if not any((page.keyframe.imagelength, page.keyframe.imagewidth) in sizes for page in pages if not is_extra(page)):
+        raise MisfitError("its OME-XML has no image of the pages' size")
 
 
 def _files(root: ElementTree.Element) -> dict[str | None, str]:
@@ -109,8 +108,8 @@ def _identify(
 
 
 def _uuid_of(path: Path) -> str | None:
-    with parsed(path, walks=False) as file:
-        found = re.search(r"""<(?:\w+:)?OME\b[^>]*\sUUID=["']([^"']*)""", own_description(file.pages.first))
+    with parsed(path) as file:
+        found = re.search(r"""<(?:\w+:)?OME\b[^>]*\sUUID=["']([^"']*)""", xml_of(file.pages.first))
     return found[1] if found else None
 
 
@@ -126,7 +125,7 @@ def first_file_of(companion: Path) -> Path:
     """A TIFF that the OME-XML file `companion` describes."""
     named = _parse(companion, _read_description(companion)).find(".//{*}TiffData/{*}UUID")
     if named is None:
-        raise InputError(f"{companion} is OME-XML that names no TIFF file; give the image's own file")
+        raise InputError(f"{companion} is OME-XML that names no TIFF file; give the image's file")
     return _companion(companion, named.get("FileName", ""))
 
 

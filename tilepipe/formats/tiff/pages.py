@@ -1,4 +1,4 @@
-"""Reads regions of a TIFF image by offset, without the locks and copies of tifffile's own array interface."""
+"""Reads regions of a TIFF image by offset, without the locks and copies of tifffile's array interface."""
 
 import itertools
 import math
@@ -68,10 +68,10 @@ class PageReader:
         self._pages = self._list_pages(image)
         self.files = tuple(dict.fromkeys(page.path for page in self._pages))
 
-        cell = list(self._segments.cell)
+        least = list(self._segments.cell)
         if self.is_raw:
-            cell[2:4] = 1, cell[3] if cell[3] * cell[4] * self.dtype.itemsize <= _WHOLE_ROW_BYTES else 1
-        sides = dict(zip(self._page_axes, cell, strict=True))
+            least[2:4] = 1, least[3] if least[3] * least[4] * self.dtype.itemsize <= _WHOLE_ROW_BYTES else 1
+        sides = dict(zip(self._page_axes, least, strict=True))
         self.grain = tuple(min(length, sides.get(axis, 1)) for axis, length in enumerate(image.shape))
 
     def read(self, region: Region) -> NDArray[Any]:
@@ -122,8 +122,8 @@ class PageReader:
         if ((offsets == 0) != (lengths == 0)).any():
             stated = lengths.copy()
             for name, size in sizes.items():
-                own = np.array(paths) == name
-                lengths[own] = true_lengths(Path(name), key, offsets[own], lengths[own], size)
+                rows = np.array(paths) == name
+                lengths[rows] = true_lengths(Path(name), key, offsets[rows], lengths[rows], size)
             self.reading = 1 + bool((lengths != stated).any())
             if self.reading > 1 and self._needs_gdal and segments > 1:
                 raise damaged(self.path, "the byte counts of its tiles or strips are 0")
@@ -173,8 +173,8 @@ class PageReader:
 
     def _read_segments(self, file: int, page: _Page, region: Region, out: NDArray[Any]) -> None:
         for index in self._segments.touched_by(region):
-            number, cell = self._segments.number(index), self._segments.region(index)
-            part = cell.intersect(region)
+            number, segment = self._segments.number(index), self._segments.region(index)
+            part = segment.intersect(region)
             target = out[part.relative_to(region.start).slices]
             if not (page.offsets[number] and page.lengths[number]):
                 target.fill(self._sparse_value())
@@ -187,7 +187,7 @@ class PageReader:
                 raise InputError(f"{self.path} is stored in a way that cannot be read: {first_line(error)}") from error
             except (ValueError, RuntimeError, IndexError) as error:
                 raise damaged(self.path, f"tile or strip {number} does not decode: {first_line(error)}") from error
-            pixels = decoded[np.newaxis][part.relative_to(cell.start).slices]
+            pixels = decoded[np.newaxis][part.relative_to(segment.start).slices]
             if complaints or pixels.shape != target.shape:
                 raise damaged(self.path, f"tile or strip {number} is too short")
             target[...] = pixels

@@ -19,20 +19,26 @@ _DAMAGE = re.compile(
 )
 
 
+class MisfitError(Exception):
+    """A description is of other pages than the file has."""
+
+
+class DoubtError(MisfitError):
+    """The file was cut short, or else its description is wrong."""
+
+
 def damaged(path: Path, cause: str) -> InputError:
     return InputError(f"{path} is truncated or damaged ({cause}); copy or export it again")
 
 
 @contextlib.contextmanager
-def parsed(path: Path, *, walks: bool = True, **options: Any) -> Iterator[Any]:
-    """The open file. If it `walks`, its whole chain of directories is sound. The other options are tifffile's."""
+def parsed(path: Path, **options: Any) -> Iterator[Any]:
+    """The open file. The options are tifffile's."""
     with complaints_about(_DAMAGE) as complaints:
         try:
             # Otherwise tifffile looks at a few pages, and takes all the others to be like them, or as far apart.
             with tifffile.TiffFile(path, is_uniform=False, is_scanimage=False, **options) as file:
                 file.is_scanimage = file.pages.first.is_scanimage  # type: ignore[attr-defined]
-                if walks:
-                    file.pages[-1]
                 if complaints:
                     raise damaged(path, complaints[0])
                 yield file

@@ -22,6 +22,7 @@ class Pick:
     series: int | None  # None for all of them as one stack
     level: int
     nodata: Number | None = None  # what a tile that was never written holds
+    companions: int = 0  # a hash of the other files' stamps, so that no reader is kept from before they changed
 
     def reader(self) -> PageReader:
         with opening:

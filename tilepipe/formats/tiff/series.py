@@ -5,32 +5,32 @@ import logging
 import math
 import threading
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from tilepipe.errors import InputError, RequestError
 from tilepipe.formats.tiff import descriptions, ome
-from tilepipe.formats.tiff.descriptions import DoubtError, MisfitError
-from tilepipe.formats.tiff.directories import Directories
+from tilepipe.formats.tiff.directories import Directories, is_extra
 from tilepipe.formats.tiff.formats import OTHER_KINDS, format_series
 from tilepipe.formats.tiff.images import Series, plain_series
-from tilepipe.formats.tiff.parser import damaged, parsed
+from tilepipe.formats.tiff.parser import DoubtError, MisfitError, damaged, parsed
 from tilepipe.geometry.regions import format_shape
 
-_QUIET_SECONDS, _LINE_SECONDS = 2.0, 5.0
+_PROGRESS_SECONDS = 2
 
 
 class Tiff:
     """tifffile's open file, but with the `series` that its pages bear out."""
 
-    def __init__(self, path: Path, stack: contextlib.ExitStack, *, is_lenient: bool) -> None:
+    def __init__(self, path: Path, stack: contextlib.ExitStack, *, is_stack: bool, is_lenient: bool) -> None:
         self._path, self._stack, self._is_lenient = path, stack, is_lenient
-        self._file = stack.enter_context(parsed(path, walks=False))
+        self._file = stack.enter_context(parsed(path))
         self.directories = Directories(self._file)
         self.holder: Path | None = None  # of its OME-XML, if that is another file
-        self.ome_metadata = ome.own_description(self._file.pages.first)
-        self.is_stack = False  # whether each page's own description is passed over
+        self.ome_metadata = ome.xml_of(self._file.pages.first)
+        self.is_stack = is_stack  # whether each page's description is passed over
 
     def __getattr__(self, name: str) -> Any:
         if name == "series":  # making them has raised an AttributeError
@@ -47,22 +47,26 @@ class Tiff:
                 series = _with_other_pages(directories, arrange())
                 break
             except MisfitError as error:
-                misfit = error
-            except DoubtError as error:
-                if not self._is_lenient:
+                if isinstance(misfit := error, DoubtError) and not self._is_lenient:
                     remedy = "or read its pages as they are with --series 0"
                     raise InputError(f"{damaged(self._path, str(error))}, {remedy}") from error
-                misfit = MisfitError(str(error), is_new=False)
         else:
             series = plain_series(directories, directories.chain)
+        is_new = self._is_new(series[0], misfit)
         for each in series.copy():
-            if misfit:
-                each.amend(f"the file's description is set aside: {misfit}", is_new=misfit.is_new)
+            each.amend(f"the file's description is set aside: {misfit}" if misfit else None, is_new=is_new)
             if part := each.whole_part:
                 each.amend(f"--series {len(series)} reads the first {format_shape(part.shape)} with their axes")
                 part.is_extra = True
                 series.append(part)
         return series
+
+    def _is_new(self, first: Series, misfit: MisfitError | None) -> bool:
+        """The first release believed a wrong description of several pages, and none that has too many for ImageJ."""
+        pages, claimed = self.directories.chain, (self._file.imagej_metadata or {}).get("images", 1)
+        if isinstance(claimed, int) and len(pages) < claimed != math.prod(first.shape) // first.keyframe.size:
+            return True
+        return type(misfit) is MisfitError and sum(not is_extra(page) for page in pages) > 1
 
     def _arrangers(self) -> Iterator[Callable[[], list[Series]]]:
         """In the order in which they are believed."""
@@ -91,11 +95,11 @@ class Tiff:
         series = descriptions.shaped_series(self.directories)
         if not (self.ome_metadata or self._file.is_imagej):
             return series
-        with contextlib.suppress(InputError, MisfitError, DoubtError):
+        with contextlib.suppress(InputError, MisfitError):
             others = self._ome() if self.ome_metadata else descriptions.imagej_series(self.directories)
             if len(others) == len(series) and all(map(_agree, others, series)):
-                for other, own in zip(others, series, strict=True):
-                    other.amend(is_new=other.kind == "ome" or (other.shape, other.axes) != (own.shape, own.axes))
+                for other, shaped in zip(others, series, strict=True):
+                    other.amend(is_new=other.kind == "ome" or (other.shape, other.axes) != (shaped.shape, shaped.axes))
                 return others
         self.holder = None
         return series
@@ -106,18 +110,17 @@ class Tiff:
         found = ome.description_of(self._path, self.ome_metadata, self.directories.chain)
         self.ome_metadata, self.holder = found.text, found.holder
         options = {"omexml": found.text, "is_shaped": False, "is_imagej": False}
-        series = format_series(self.directories, self._stack.enter_context(parsed(self._path, walks=False, **options)))
-        return [each.amend(is_new=found.is_new) for each in series]
+        series = format_series(self.directories, self._stack.enter_context(parsed(self._path, **options)))
+        return [each.amend(is_new=found.is_new or not self._file.is_ome) for each in series]
 
 
 @contextlib.contextmanager
 def opened(path: Path, *, as_stack: bool = False, is_lenient: bool = True) -> Iterator[Tiff]:
     """If `is_lenient`, a file that may have been cut short, or else has a wrong description, is taken as its pages."""
     with contextlib.ExitStack() as stack:
-        file = Tiff(path, stack, is_lenient=is_lenient)
+        file = Tiff(path, stack, is_stack=as_stack, is_lenient=is_lenient)
         stack.enter_context(_announced(path, file.directories))
         file.directories.walk()
-        file.is_stack = as_stack
         yield file
 
 
@@ -127,10 +130,8 @@ def _announced(path: Path, directories: Directories) -> Iterator[None]:
     is_open = threading.Event()
 
     def announce() -> None:
-        pause = _QUIET_SECONDS
-        while not is_open.wait(pause):
+        while not is_open.wait(_PROGRESS_SECONDS):
             logging.getLogger("tilepipe").info("opening %s: %s pages so far", path, f"{len(directories.chain):,}")
-            pause = _LINE_SECONDS
 
     threading.Thread(target=announce, daemon=True).start()
     try:
@@ -165,23 +166,13 @@ def levels_of(file: Any, series: int) -> list[Series]:
 
 def _as_level(other: Series, image: Series) -> Series | None:
     """With the image's axes, which a program that added the overview knew nothing of."""
-    own, whole, y, x = other.keyframe, image.keyframe, image.axes.rfind("Y"), image.axes.rfind("X")
-    rows, columns, height, width = own.imagelength, own.imagewidth, whole.imagelength, whole.imagewidth
+    small, whole, y, x = other.keyframe, image.keyframe, image.axes.rfind("Y"), image.axes.rfind("X")
+    rows, columns, height, width = small.imagelength, small.imagewidth, whole.imagelength, whole.imagewidth
     shape = tuple({y: rows, x: columns}.get(axis, length) for axis, length in enumerate(image.shape))
-    is_alike = (own.axes, own.dtype, own.samplesperpixel) == (whole.axes, whole.dtype, whole.samplesperpixel)
-    if (
-        not is_alike
-        or math.prod(shape) != math.prod(other.shape)
-        or (image.shape[y], image.shape[x]) != (height, width)
-    ):
-        return None
-    if abs(rows * width - columns * height) > height + width:
-        return None
-    return (
-        other
-        if (other.shape, other.axes) == (shape, image.axes)
-        else Series(other.pages, shape, image.axes, own, image.kind)
-    )
+    is_alike = (small.axes, small.dtype, small.samplesperpixel) == (whole.axes, whole.dtype, whole.samplesperpixel)
+    fits = math.prod(shape) == math.prod(other.shape) and (image.shape[y], image.shape[x]) == (height, width)
+    is_similar = abs(rows * width - columns * height) <= height + width
+    return replace(other, shape=shape, axes=image.axes, kind=image.kind) if is_alike and fits and is_similar else None
 
 
 def _images(file: Any) -> dict[int, Series]:
@@ -198,7 +189,7 @@ def _with_other_pages(directories: Directories, series: list[Series]) -> list[Se
     is_alone = sum(not each.is_extra for each in series) == 1 and len(used) == len(pages)
     for number, other in enumerate(others, len(series)):
         if is_alone and other.keyframe.hash == series[0].keyframe.hash:
-            raise MisfitError(f"it leaves out {len(other):,} of the pages", is_new=True)
+            raise MisfitError(f"it leaves out {len(other):,} of the pages")
         if other.keyframe.is_mask:
             series[0].amend()
         elif not other.is_extra and series[0].kind in ("ome", "mmstack"):
@@ -208,10 +199,10 @@ def _with_other_pages(directories: Directories, series: list[Series]) -> list[Se
 
 
 def _agree(described: Series, shaped: Series) -> bool:
-    own, wanted = (
+    found, wanted = (
         [(length, axis) for length, axis in zip(each.shape, each.axes, strict=True) if length > 1]
         for each in (described, shaped)
     )
-    is_same = [page.offset for page in described] == [page.offset for page in shaped] and len(own) == len(wanted)
-    pairs = zip(own, wanted, strict=True)
+    is_same = [page.offset for page in described] == [page.offset for page in shaped] and len(found) == len(wanted)
+    pairs = zip(found, wanted, strict=True)
     return is_same and not described.notes and all(a == b or (a[0] == b[0] and b[1] in "QS") for a, b in pairs)

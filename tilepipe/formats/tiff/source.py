@@ -9,7 +9,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tilepipe.errors import RequestError
-from tilepipe.formats.metadata import Metadata
 from tilepipe.formats.source import InPlaceSource
 from tilepipe.formats.tiff import gdal
 from tilepipe.formats.tiff.descriptions import is_written_page_by_page
@@ -61,8 +60,7 @@ class TiffSource(InPlaceSource):
         return hashlib.sha256(repr(stamps).encode() + header + sidecars).hexdigest()
 
 
-def open_tiff(path: Path, series: int | None, level: int, *, describes: bool = True) -> TiffSource:
-    """Without `describes`, the metadata is left unread."""
+def open_tiff(path: Path, series: int | None, level: int) -> TiffSource:
     stamp = stamp_of(path)
     with opening, opened(path, is_lenient=series is not None) as file:
         if series is None and is_written_page_by_page(file.directories):
@@ -75,11 +73,12 @@ def open_tiff(path: Path, series: int | None, level: int, *, describes: bool = T
         image = levels[level]
         missing = missing_pixels(path, stamp, file, chosen, image)
         reader, mask = PageReader(path, image, missing.unwritten), missing.mask
-        described = describe_image(path, file, series or 0, image.shape) if describes else None
-        notes = [*chosen.notes, *(described.notes if described else ()), *missing.notes]
+        described = describe_image(path, file, series or 0, image.shape)
+        notes = [*chosen.notes, *described.notes, *missing.notes]
         if series is None:
             notes.append(f"taking its {len(image)} images of one shape as a stack; --series picks one")
         others = [*reader.files, *([file.holder] if file.holder else []), *(mask.files if mask else [])]
+        files = tuple(dict.fromkeys(map(str, others)))
         return TiffSource(
             path=path,
             shape=tuple(image.shape),
@@ -94,11 +93,11 @@ def open_tiff(path: Path, series: int | None, level: int, *, describes: bool = T
             has_mask=not isinstance(mask, NearMask | None),
             has_near_nodata=isinstance(mask, NearMask),
             unread_missing=missing.unread,
-            reading=max(chosen.reading, reader.reading, missing.reading, described.reading if described else 1),
-            metadata=missing.recolored(described.metadata) if described else Metadata(),
+            reading=max(each.reading for each in (chosen, image, reader, missing, described)),
+            metadata=missing.recolored(described.metadata),
             notes=tuple(notes),
-            pick=Pick(path, stamp, series, level, missing.unwritten),
+            pick=Pick(path, stamp, series, level, missing.unwritten, hash(tuple(map(stamp_of, map(Path, files))))),
             mask=mask,
             segment_bytes=reader.segment_bytes,
-            files=tuple(dict.fromkeys(map(str, others))),
+            files=files,
         )

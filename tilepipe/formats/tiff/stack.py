@@ -51,8 +51,8 @@ class StackSource(InPlaceSource):
         within, is_hidden = Region(region.start[1:], region.stop[1:]), np.zeros(region.shape, bool)
         for (path, mask), plane, out in zip(self._planes(region.slices[0]), pixels, is_hidden, strict=True):
             try:
-                if mask is not None and (own := mask.read(within, plane)).any():
-                    out[...] = own
+                if mask is not None and (hidden := mask.read(within, plane)).any():
+                    out[...] = hidden
             except OSError as error:
                 raise InputError(f"cannot read the mask of {path}: {first_line(error)}") from error
         return is_hidden
@@ -165,8 +165,8 @@ def _check_alike(first: TiffSource, other: TiffSource) -> None:
         raise InputError(
             f"{other.path} is {kind(other)}, but {first.path.name} is {kind(first)}; the files of a stack must be alike"
         )
-    own, wanted = ((each.metadata.georeference, each.metadata.scalings) for each in (other, first))
-    if own != wanted:
+    found, wanted = ((each.metadata.georeference, each.metadata.scalings) for each in (other, first))
+    if found != wanted:
         raise InputError(f"{other.path} and {first.path.name} differ in georeference or scale, so they are no stack")
     if len({name for name in other.files if Path(name).suffix.lower() in _SUFFIXES}) > 1:
         raise RequestError(f"{other.path} is part of an OME-TIFF of several files; give that file, not the folder")

@@ -62,17 +62,19 @@ def _jpeg_xr(data: bytes, _: int) -> bool:
         end = tags[_XR_OFFSET] + tags[_XR_LENGTH]
     except (struct.error, KeyError):
         return True
-    return end > len(data) or data[:end].endswith(_BLANK)
+    return end > len(data) or _skips_zeros(imagecodecs.jpegxr_decode, data[:end])
 
 
 def _webp(data: bytes, _: int) -> bool:
-    """A flat picture ends in zeros too, but there the decoder needs all of them."""
     data = data[: 8 + int.from_bytes(data[4:8], "little")]
     has_trailer = data[12:16] == b"VP8X" and any(flags & 0x0C for flags in data[20:21])  # EXIF or XMP
-    if has_trailer or not data.endswith(_BLANK):
-        return False
+    return not has_trailer and _skips_zeros(imagecodecs.webp_decode, data)
+
+
+def _skips_zeros(decode: Callable[[bytes], Any], data: bytes) -> bool:
+    """A flat picture ends in zeros too, but there the decoder needs all of them."""
     try:
-        return np.array_equal(imagecodecs.webp_decode(data), imagecodecs.webp_decode(data[:-16] + b"\xa7" * 16))
+        return data.endswith(_BLANK) and np.array_equal(decode(data), decode(data[:-16] + b"\xa7" * 16))
     except RuntimeError:
         return False
 
@@ -105,7 +107,7 @@ def _fax(
         return not imagecodecs.ccittfax3_decode(data, rows, width, t4options=options)[-1].any()
     if 2 * _END_OF_LINE in f"{int.from_bytes(b'1' + data.rstrip(bytes(1))[-8:]):b}":
         return False
-    # Without the mark for the end, the last byte must be one that the last row needs, or come after it.
+    # Without the code for the end, the last byte must be one that the last row needs, or come after it.
     decoded, longer = (imagecodecs.ccittfax4_decode(data + tail, rows, width) for tail in (b"", b"\x26\xaf\xff\xff"))
     return not np.array_equal(decoded, longer) or (data.endswith(bytes(3)) and not decoded[-1].any())
 
