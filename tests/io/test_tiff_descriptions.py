@@ -238,3 +238,9 @@ def test_orientation_is_carried_and_as_in_gdal_not_applied(write_tiff, orientati
     source = assert_read_like_gdal(path)
     assert_same_bits(as_bands(source, whole(source))[0], tifffile.imread(path))
     assert source.metadata.attributes.get("tiff_orientation", 1) == orientation
+
+
+def test_imagejs_calibration_curve_is_carried_and_not_applied(write_tiff):
+    description = "ImageJ=1.53\ncf=4\nc0=2.0\nc1=0.5\nvunit=OD\n"
+    source = assert_holds(write_tiff(noise((8, 9)), description=description, metadata=None), noise((8, 9)))
+    assert source.metadata.attributes["imagej_calibration"] == {"function": 4, "coefficients": [2, 0.5], "unit": "OD"}

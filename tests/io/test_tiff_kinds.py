@@ -235,6 +235,14 @@ def test_one_odd_page_among_many_is_not_decoded_like_the_rest(tmp_path, odd):
     oracle.assert_same_bits(read(tmp_path / "in.tif", series=1), odd.get("data", noise((8, 9), seed=3)))
 
 
+def test_a_rewritten_companion_is_not_read_at_its_old_offsets(tmp_path):
+    folder = write_spread(tmp_path / "in", image := noise((2, 2, 8, 9)), has_companion=False)
+    oracle.assert_same_bits(read(folder / "c0.ome.tif"), image)
+    description = tifffile.tiffcomment(folder / "c1.ome.tif")
+    tifffile.imwrite(folder / "c1.ome.tif", image[1], description=description, metadata=None, software="long" * 20)
+    oracle.assert_same_bits(read(folder / "c0.ome.tif"), image)
+
+
 def test_files_of_an_ome_tiff_that_differ_in_codec_are_refused(tmp_path):
     folder = write_spread(tmp_path / "in", noise((2, 2, 8, 9)), has_companion=False)
     description = tifffile.tiffcomment(folder / "c1.ome.tif")

@@ -16,7 +16,6 @@ from tilepipe.formats.metadata import GEOSPATIAL, Channel, ControlPoint, Georefe
 from tilepipe.formats.tiff import pam
 from tilepipe.formats.tiff.parser import damaged
 from tilepipe.geometry.regions import Region
-from tilepipe.values import Number
 
 # Pixel scale, tie points, transformation, geo keys, GDAL's metadata and RPCs.
 _GEO_TAGS = (33550, 33922, 34264, 34735, 42112, 50844)
@@ -98,7 +97,7 @@ def is_described_anew(page: Any, sidecars: Sequence[Path]) -> bool:
 def is_georeferenced(path: Path, page: Any, sidecars: Sequence[Path]) -> bool:
     if any(tag in page.tags for tag in _GEO_TAGS if tag != _GDAL_METADATA):
         return True
-    return bool(sidecars) and geo_metadata(path, page)[0].georeference is not None
+    return bool(sidecars) and geo_metadata(path, page).georeference is not None
 
 
 def nodata_values(path: Path) -> tuple[float | None, ...]:
@@ -115,8 +114,7 @@ def has_geo_tags(page: Any) -> bool:
     return any(tag in page.tags for tag in _GEO_TAGS)
 
 
-def geo_metadata(path: Path, page: Any) -> tuple[Metadata, Number | None]:
-    """With the nodata value, which a sidecar may hold."""
+def geo_metadata(path: Path, page: Any) -> Metadata:
     name = _name(path, page)
     has_classes = _holds_classes(page, sidecars(path) if name == str(path) else ())
     with _opened(name) as image:
@@ -134,7 +132,7 @@ def geo_metadata(path: Path, page: Any) -> tuple[Metadata, Number | None]:
         attributes, of_bands = _items(image.tags()), [_items(image.tags(band)) for band in image.indexes]
         if any(of_bands):
             attributes["band_metadata"] = of_bands
-        metadata = Metadata(
+        return Metadata(
             GEOSPATIAL if any(place) else None,
             channels=tuple(map(Channel, image.descriptions)) if any(image.descriptions) else (),
             scalings=make_scalings(image.scales, image.offsets),
@@ -142,7 +140,6 @@ def geo_metadata(path: Path, page: Any) -> tuple[Metadata, Number | None]:
             attributes={**attributes, **({"units": units.pop()} if len(units) == 1 and all(units) else {})},
             labels={} if has_classes or of_bands[0].get("LAYER_TYPE") == "thematic" else None,
         )
-        return metadata, image.nodata
 
 
 def _items(tags: dict[str, str]) -> dict[str, Any]:

@@ -49,7 +49,7 @@ def describe_image(path: Path, file: Any, series: int, shape: Shape) -> Descript
         metadata = replace(metadata, spacings=spacings, channels=(), plane_step=None)
     if gdal.has_geo_tags(page) or gdal.sidecars(path):
         with noting_failure("georeference", notes):
-            geo, _ = gdal.geo_metadata(path, page)
+            geo = gdal.geo_metadata(path, page)
             metadata = replace(
                 geo,
                 domain=geo.domain or metadata.domain,

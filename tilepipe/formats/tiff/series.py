@@ -13,9 +13,9 @@ from typing import Any
 from tilepipe.errors import InputError, RequestError
 from tilepipe.formats.tiff import descriptions, ome
 from tilepipe.formats.tiff.directories import Directories, is_extra
-from tilepipe.formats.tiff.formats import OTHER_KINDS, format_series
 from tilepipe.formats.tiff.images import Series, plain_series
 from tilepipe.formats.tiff.parser import DoubtError, MisfitError, damaged, parsed
+from tilepipe.formats.tiff.tifffile_series import OTHER_KINDS, format_series
 from tilepipe.geometry.regions import format_shape
 
 _PROGRESS_SECONDS = 2

@@ -14,7 +14,7 @@ from tilepipe.formats.tiff import gdal
 from tilepipe.formats.tiff.descriptions import is_written_page_by_page
 from tilepipe.formats.tiff.mask_kinds import NearMask
 from tilepipe.formats.tiff.metadata import describe_image, describe_storage
-from tilepipe.formats.tiff.missing import Mask, missing_pixels
+from tilepipe.formats.tiff.missing_pixels import Mask, missing_pixels
 from tilepipe.formats.tiff.pages import PageReader
 from tilepipe.formats.tiff.picks import Pick, opening, stamp_of
 from tilepipe.formats.tiff.series import choose_series, levels_of, opened

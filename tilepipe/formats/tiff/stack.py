@@ -19,7 +19,7 @@ from tilepipe.formats.source import InPlaceSource, Source
 from tilepipe.formats.tiff import gdal
 from tilepipe.formats.tiff.file_order import natural_key, order_of
 from tilepipe.formats.tiff.mask_kinds import NearMask
-from tilepipe.formats.tiff.missing import Mask
+from tilepipe.formats.tiff.missing_pixels import Mask
 from tilepipe.formats.tiff.picks import Pick, stamp_of
 from tilepipe.formats.tiff.source import TiffSource, open_tiff
 from tilepipe.geometry.regions import Region, format_shape
