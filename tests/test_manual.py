@@ -73,7 +73,9 @@ def run_tilepipe(name, *arguments):
     assert (result.exception, result.return_value or 0) == (None, 0), result.output
     if writes and not given["dry_run"]:
         assert tilepipe.verify(given["output"], samples=0)["status"] == "intact"
-    if name == "run" and not given["dry_run"]:
+    if name == "run" and given["report"]:
+        assert json.loads(Path(given["report"]).read_text())["counts"].keys() == {"finished"}
+    elif name == "run" and not given["dry_run"]:
         assert re.search(r"(?m)^\d+ written, in", result.output)
 
 
@@ -176,6 +178,19 @@ def test_signatures_in_the_text_are_the_real_ones():
         check_signature(*synopsis)
 
 
+def anchors_of(page):
+    headings = re.findall(r"(?m)^#+ (.*)", re.sub(r"(?ms)^```.*?^```", "", page.read_text()))
+    return {re.sub(r"[^\w -]", "", each.lower()).replace(" ", "-") for each in headings}
+
+
+@pytest.mark.parametrize("page", PAGES)
+def test_links_lead_somewhere(page):
+    for name, anchor in re.findall(r"\]\(([^):#]*)#?([^):]*)\)", (ROOT / page).read_text()):
+        target = (ROOT / page).parent / name if name else ROOT / page
+        assert target.exists(), name
+        assert not anchor or anchor in anchors_of(target), f"{name}#{anchor}"
+
+
 def test_every_example_shows_a_command_or_is_shown_in_one():
     manual = "".join(block.text for page in PAGES for block in blocks_of(page))
     assert [example for example in EXAMPLES if not blocks_of(example) and example not in manual] == []
@@ -210,7 +225,7 @@ def test_commands_for_a_gpu(page, words, backend, folder):
         assert result.returncode == 0, result.stderr
     elif ".cu:" in given.get("name", ""):
         arguments = {name: ast.literal_eval(value) for name, value in (each.split("=") for each in given["arg"])}
-        assert_compiles({"filter": given["name"], "size": given["size"][0], "args": arguments}, "u2", H100)
+        assert_compiles({"filter": given["name"], "size": given["size"], "args": arguments}, "u2", H100)
 
 
 CLUSTER_BLOCKS = [block for page in PAGES for block in blocks_of(page) if is_of_a_cluster(block)]
