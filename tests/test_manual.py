@@ -225,7 +225,7 @@ def test_commands_for_a_gpu(page, words, backend, folder):
         assert result.returncode == 0, result.stderr
     elif ".cu:" in given.get("name", ""):
         arguments = {name: ast.literal_eval(value) for name, value in (each.split("=") for each in given["arg"])}
-        assert_compiles({"filter": given["name"], "size": given["size"], "args": arguments}, "u2", H100)
+        assert_compiles({"filter": given["name"], "size": int(given["size"]), "args": arguments}, "u2", H100)
 
 
 CLUSTER_BLOCKS = [block for page in PAGES for block in blocks_of(page) if is_of_a_cluster(block)]
