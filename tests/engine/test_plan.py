@@ -139,7 +139,8 @@ def test_only_a_job_that_outlasts_its_start_gets_a_cluster(empty_zarr, monkeypat
 
 
 def test_only_a_small_job_does_without_map_overlap(empty_zarr):
-    assert plan_for(path := empty_zarr((5120, 5120), (512, 512))).schedule.batch == (1, 1)
+    path = empty_zarr((5120, 5120), (512, 512))
+    assert plan_for(path).schedule.batch == (1, 1)
     assert plan_for(path, tile=1024).schedule.batch == (4, 4)
     shutil.rmtree(path)
     assert plan_for(empty_zarr((40_000, 40_000), (512, 512))).schedule.batch == (4, 4)

@@ -17,7 +17,7 @@ from tilepipe.tracing.namespace import NUMPY_NAMES, XP, StandIn
 from tilepipe.tracing.python_names import BUILTINS, MATH_NAMES
 
 _LIBRARY_FOLDERS = tuple(
-    f"{folder}/" for folder in (Path(np.__file__).parents[1], Path(__file__).parents[2], sysconfig.get_path("stdlib"))
+    f"{folder}/" for folder in (Path(np.__file__).parents[1], Path(__file__).parents[1], sysconfig.get_path("stdlib"))
 )
 _REPLACEMENTS = {
     id(np): XP,
