@@ -10,8 +10,9 @@ import numpy as np
 
 _EASTWARD = np.array([[-1, 0, 1], [-2, 0, 2], [-1, 0, 1]]) / 8
 _NO_CELL = (
-    "slope needs the size of a cell, which the image does not give, or gives in degrees over too many latitudes; "
-    "give it in the units of the heights, as --arg cell=30 or --arg cell=HEIGHT,WIDTH (cell= in Python)"
+    "slope needs the size of a cell, which the image does not give, or gives in degrees over too many latitudes, "
+    "or beside heights that have a scale; give it in the units of the stored heights, "
+    "as --arg cell=30 or --arg cell=HEIGHT,WIDTH (cell= in Python)"
 )
 
 

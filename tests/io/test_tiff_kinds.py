@@ -193,7 +193,7 @@ def test_a_description_that_claims_more_than_there_is(write_tiff, description):
 @pytest.mark.parametrize(
     ("options", "is_staged"),
     [
-        ({}, False),
+        ({"batch": 8}, False),
         ({"tile": 100}, True),
         ({"tile": (3, 3001), "batch": 1}, True),
         ({"tile": (3, 1500), "batch": 1}, True),

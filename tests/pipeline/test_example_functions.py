@@ -79,6 +79,16 @@ def test_slope_on_real_cells(crs, sides, arguments, metres, filtered, tmp_path):
     np.testing.assert_allclose(result, horn(HEIGHTS, *metres), 1e-4)
 
 
+def test_slope_does_not_take_scaled_heights_for_metres(filtered, tmp_path):
+    source = write_geotiff(tmp_path / "dem.tif", HEIGHTS[None], transform=rasterio.Affine(2, 0, 10, 0, -2, 60))
+    with rasterio.open(source, "r+") as image:
+        image.scales = [0.1]
+    step = {"filter": example("terrain.py:slope"), "size": 3, "mode": "nearest"}
+    with pytest.raises(RequestError, match="heights that have a scale"):
+        filtered(source, step)
+    np.testing.assert_allclose(filtered(source, step | {"args": {"cell": 20}}), horn(HEIGHTS * 0.1, 2, 2), 1e-4)
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [

@@ -12,8 +12,8 @@ from tilepipe.backends.cuda.scan_variants import box_scan_variant, scan_variant
 from tilepipe.backends.cuda.stencil_variants import stencil_variant
 from tilepipe.backends.programs.lowering import stages_of
 from tilepipe.backends.programs.stages import Scan
+from tilepipe.ops.catalogue import BUILT_IN
 from tilepipe.ops.missing import MissingPolicy
-from tilepipe.ops.statistics import STATISTICS
 from tilepipe.ops.steps import parse_steps
 
 DARKER = f"{ROOT / 'pipelines' / 'census.cu'}:darker"
@@ -47,7 +47,7 @@ def test_traced_functions_compile(function):
 
 @pytest.mark.parametrize("device", DEVICES, ids=lambda device: device.name)
 def test_built_in_filters_compile(device):
-    for name in STATISTICS:
+    for name in (name for name, each in BUILT_IN.items() if each.parameter is None and name != "median"):
         assert_compiles({"filter": name, "size": 101}, "f4", device)
     assert_compiles({"filter": "gaussian", "sigma": (1, 2, 100)}, "u2", device, nodata=0)
     assert_compiles({"filter": DARKER, "size": 9, "footprint": "disk", "args": {"margin": np.inf}}, "f8", device)

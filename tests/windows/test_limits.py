@@ -178,11 +178,11 @@ def test_majority_ends_beside_the_last_row_and_column(watched, backend, size):
 
 
 def counted_up(images, backend):
-    def formula(around):
+    def formula(self, around):
         (count,) = repeat((around.own,), lambda state: (add(*state, 1),), lambda state: less(*state, 200), 100, [])
         return Formula(count, of_floats=False)
 
-    statistics.STATISTICS["majority"] = formula
+    statistics.Majority.formula = formula
     return [window_filter(image, "majority", 1, backend=backend) for image in images]
 
 

@@ -45,7 +45,9 @@ def unlabelled(array: Any, arguments: Arguments) -> tuple[Any, Arguments]:
         _along(array.dims, axes, "origin", arguments.origin),
     )
     is_built_in = isinstance(arguments.function, str) and arguments.function in BUILT_IN
-    spacing = None if is_built_in else spacing_of(array, [array.dims[axis] for axis in axes])
+    # As for files, stored values that await their scale are not to be mixed with lengths.
+    is_scaled = any(abs(scale) != 1 for scale in _numbers(array.attrs, [keys[0] for keys in _SCALING_KEYS]))
+    spacing = None if is_built_in or is_scaled else spacing_of(array, [array.dims[axis] for axis in axes])
     values, nodata = array.data, arguments.nodata
     if nodata is None or (isinstance(nodata, str) and nodata == "auto"):
         nodata, *others = _declared_nodata(array) or [None]

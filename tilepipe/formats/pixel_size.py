@@ -35,6 +35,8 @@ def pixel_sizes(metadata: Metadata, shape: Shape, axis_names: Sequence[str]) -> 
 
     `axis_names` are the final ones, and `metadata` has been fitted to them.
     """
+    if any(abs(scaling.scale) != 1 for scaling in metadata.scalings):
+        return None, None, None  # a function sees the stored values, and would take them for lengths in the same unit
     roles = list(map(role_of, axis_names))
     y, x = roles.index("y"), roles.index("x")
     place = metadata.georeference

@@ -22,7 +22,8 @@ Indices = Sequence[NDArray[np.int64]]
 
 # On one core: for a window, and for each of its pixels.
 _WINDOW_SECONDS, _PIXEL_SECONDS = 4e-5, 2e-8
-_JITTERS = 8
+# Enough that a tie, which each may leave as it is, is all but sure to show.
+_JITTERS = 32
 
 
 class Expected(NamedTuple):

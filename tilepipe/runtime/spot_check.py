@@ -1,6 +1,5 @@
 """Compares the kernel of a traced function with the function itself, on a few of the image's windows."""
 
-import logging
 import math
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
@@ -22,7 +21,6 @@ from tilepipe.ops.reference import Reference
 _PLACES = ((0.5, 0.5), (0.3, 0.7), (0.75, 0.35), (0.15, 0.2))
 _PATCH = (1, 2, 3)
 _MOST_PATCH_PIXELS = 2**20
-_log = logging.getLogger("tilepipe")
 
 
 class Sample(NamedTuple):
@@ -89,13 +87,11 @@ def compare(samples: Sequence[Sample], steps: Sequence[Step]) -> None:
         judged = [(each.result, *_judge(each, step)) for each in samples if each.step == number]
         if differing := [(result, expected) for result, is_right, expected in judged if is_right is False]:
             found, expected = (math.nan if each is None else each for each in differing[0])
-            finding = (
+            raise RunError(
                 f"the kernel of {step.name} differs from the function on {len(differing)} of {len(judged)} sample "
-                f"windows, for example {found:.9g} against {expected:.9g}"
+                f"windows, for example {found:.9g} against {expected:.9g}; "
+                "see 'Where it differs from NumPy' in docs/custom-windows.md"
             )
-            if 4 * len(differing) > len(judged):
-                raise RunError(f"{finding}; see 'Where it differs from NumPy' in docs/custom-windows.md")
-            _log.warning("note: %s", finding)
 
 
 def _judge(sample: Sample, step: Step) -> tuple[bool | None, Any]:
