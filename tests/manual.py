@@ -9,8 +9,8 @@ import numpy as np
 import zarr
 
 import tilepipe
+from tests.formats.readers import write_geotiff
 from tests.helpers import ROOT, median, noise, write_settled
-from tests.io.readers import write_geotiff
 
 PAGES = sorted(str(path.relative_to(ROOT)) for path in [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
 EXAMPLES = sorted(str(path.relative_to(ROOT)) for path in ROOT.glob("pipelines/*.*"))

@@ -15,8 +15,8 @@ from hypothesis import strategies as st
 from scipy import ndimage
 
 from tests import oracle
+from tests.formats.readers import gdal_open, write_geotiff
 from tests.helpers import noise
-from tests.io.readers import gdal_open, write_geotiff
 from tilepipe import RequestError, median_filter, percentile_filter, rank_filter, window_filter
 
 HOLES = noise((8, 10), "u1", seed=1) < 60

@@ -9,8 +9,8 @@ import zarr
 
 import tilepipe
 from tests import oracle
+from tests.formats.readers import write_geotiff
 from tests.helpers import median, noise, run_cli
-from tests.io.readers import write_geotiff
 from tilepipe import RequestError
 from tilepipe.inspection.preview import draw_preview
 

@@ -6,8 +6,8 @@ import rasterio
 from scipy import ndimage
 
 from tests import oracle
+from tests.formats.readers import write_geotiff
 from tests.helpers import ROOT, noise
-from tests.io.readers import write_geotiff
 from tilepipe import RequestError, window_filter
 
 RING = np.array([[0, 1, 1, 0], [1, 0, 0, 1], [1, 0, 0, 1], [0, 1, 1, 0]], bool)

@@ -15,8 +15,8 @@ from scipy import ndimage
 
 import tilepipe
 from tests import oracle
+from tests.formats.readers import gdal_open, main_array, write_geotiff
 from tests.helpers import ROOT, noise, read_zarr, write_settled
-from tests.io.readers import gdal_open, main_array, write_geotiff
 
 EXAMPLES = ROOT / "pipelines"
 

@@ -10,8 +10,8 @@ import pytest
 import zarr
 
 import tilepipe
+from tests.formats.readers import gdal_open, main_array
 from tests.helpers import files_in, median, run_cli
-from tests.io.readers import gdal_open, main_array
 from tilepipe import RequestError
 from tilepipe.checkpoint.record import finished_record
 from tilepipe.inspection.info import describe

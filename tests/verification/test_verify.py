@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 
 import tilepipe
 from tests import oracle
+from tests.formats.readers import write_geotiff
 from tests.helpers import InterruptionError, awkward_values, files_in, median, noise, read_zarr, run_cli, stop_after
-from tests.io.readers import write_geotiff
 from tilepipe import InputError, OutputBusyError, RequestError
 from tilepipe.formats.layouts.layout import Layout
 from tilepipe.formats.output import held

@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 from scipy import ndimage
 
+from tests.formats.readers import write_geotiff
 from tests.helpers import noise, write_settled
-from tests.io.readers import write_geotiff
 from tilepipe import RequestError, RunError, process, verify, window_filter
 from tilepipe.ops.missing import MissingPolicy
 from tilepipe.ops.recipes import Recipe

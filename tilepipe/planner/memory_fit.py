@@ -8,14 +8,14 @@ from typing import NamedTuple
 from tilepipe.backends.cpu.tile_shape import scratch_bytes
 from tilepipe.errors import RequestError
 from tilepipe.expressions.graph import DType
-from tilepipe.formats.layouts.staged_copy import Staging
+from tilepipe.formats.layouts.rechunked_copy import Staging
 from tilepipe.formats.source import Source, most_decoded_at_once
 from tilepipe.formats.tiff.tile_rows import MOST_ROW_BYTES
 from tilepipe.geometry.regions import format_bytes, round_up
 from tilepipe.ops.chain import Step
 from tilepipe.planner.memory import DEVICE_SHARE, Projection, Schedule, idle_bytes, project
+from tilepipe.planner.rechunking import COPIES_OF_A_CELL, MOST_DECODES, cell_bytes, decodes_of_a_block, staging_for
 from tilepipe.planner.resources import Resources
-from tilepipe.planner.staging import COPIES_OF_A_CELL, MOST_DECODES, cell_bytes, decodes_of_a_block, staging_for
 from tilepipe.planner.tiler import Tiler
 
 # What TensorStore keeps for each chunk that it is writing.

@@ -15,7 +15,7 @@ from tilepipe.formats.layouts.documents import losses
 from tilepipe.formats.layouts.fill import Draft, Fill, with_fill
 from tilepipe.formats.layouts.layout import Layout
 from tilepipe.formats.layouts.levels import Level
-from tilepipe.formats.layouts.staged_copy import Staging
+from tilepipe.formats.layouts.rechunked_copy import Staging
 from tilepipe.formats.output import nearest_folder
 from tilepipe.formats.source import Source
 from tilepipe.geometry.axes import WindowAxes
@@ -26,8 +26,8 @@ from tilepipe.ops.missing import MissingPolicy
 from tilepipe.planner.job import Job
 from tilepipe.planner.memory import Projection, Schedule
 from tilepipe.planner.memory_fit import fit_memory
+from tilepipe.planner.rechunking import MOST_DECODES, decodes_of_a_block
 from tilepipe.planner.resources import Resources
-from tilepipe.planner.staging import MOST_DECODES, decodes_of_a_block
 
 
 @dataclass(frozen=True)

@@ -86,7 +86,7 @@ class ThreadExecutor(Executor):
     def _start(self, function: Callable[..., Any], *arguments: Any) -> Future[Any]:
         def run() -> Any:
             if self._resources.device is not None:
-                from tilepipe.backends.cuda.lanes import use_device
+                from tilepipe.backends.cuda.streams import use_device
 
                 use_device(self._resources.ordinal)
             return function(*arguments)

@@ -13,11 +13,11 @@ from tilepipe.backends.algorithms import compile_share
 from tilepipe.backends.base import Backend
 from tilepipe.backends.cuda.commands import allocate, forgo_recording
 from tilepipe.backends.cuda.device import Device, current_device
-from tilepipe.backends.cuda.lanes import current_lane
 from tilepipe.backends.cuda.launch import Holes, Selection, launch, no_holes_yet
 from tilepipe.backends.cuda.program_launch import launch_program
 from tilepipe.backends.cuda.scan_variants import box_scan_variant, scan_variant
 from tilepipe.backends.cuda.stencil_variants import stencil_variant
+from tilepipe.backends.cuda.streams import current_lane
 from tilepipe.backends.cuda.variants import Pixels, average_variant, choose_general_variant, choose_variant
 from tilepipe.backends.keys import bits_of, bits_type, can_be_missing
 from tilepipe.backends.programs.runner import Reading

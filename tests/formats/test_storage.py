@@ -12,8 +12,8 @@ from hypothesis import strategies as st
 
 import tilepipe
 from tests import oracle
+from tests.formats.readers import assert_valid_ome, main_array
 from tests.helpers import TYPES, awkward_values, median, noise
-from tests.io.readers import assert_valid_ome, main_array
 from tilepipe import InputError, RequestError
 from tilepipe.formats.inputs import open_source
 from tilepipe.formats.layouts.pyramid import halved

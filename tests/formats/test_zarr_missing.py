@@ -8,9 +8,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests import oracle
+from tests.formats.readers import gdal_open, main_array, write_geotiff, xarray_data
+from tests.formats.stores import epsg_of, missing_of, write_dataset
 from tests.helpers import noise
-from tests.io.readers import gdal_open, main_array, write_geotiff, xarray_data
-from tests.io.stores import epsg_of, missing_of, write_dataset
 from tilepipe import RequestError
 from tilepipe.formats.inputs import open_source
 from tilepipe.geometry.regions import Region

@@ -15,9 +15,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests import oracle
+from tests.formats.gdal_oracle import missing_in_gdal, nodata_element, read_in_pieces, write_sidecar
+from tests.formats.readers import gdal_open, write_geotiff
 from tests.helpers import median, noise
-from tests.io.gdal_oracle import missing_in_gdal, nodata_element, read_in_pieces, write_sidecar
-from tests.io.readers import gdal_open, write_geotiff
 from tilepipe import InputError, RequestError
 from tilepipe.formats.inputs import open_source
 from tilepipe.formats.tiff import stack

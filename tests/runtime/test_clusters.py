@@ -103,7 +103,7 @@ def test_each_thread_has_its_own_stream_and_pinned_buffer():
 
     import cupy
 
-    from tilepipe.backends.cuda.lanes import current_lane
+    from tilepipe.backends.cuda.streams import current_lane
 
     everyone = Barrier(4)
 

@@ -5,9 +5,9 @@ import pytest
 import rasterio.shutil
 import zarr
 
+from tests.formats.readers import gdal_open, main_array, write_geotiff, xarray_data
+from tests.formats.stores import missing_of, write_dataset
 from tests.helpers import noise
-from tests.io.readers import gdal_open, main_array, write_geotiff, xarray_data
-from tests.io.stores import missing_of, write_dataset
 from tilepipe import InputError
 from tilepipe.formats import result_metadata
 from tilepipe.formats.arrangement import as_given

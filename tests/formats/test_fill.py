@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 
 import tilepipe
 from tests import oracle
+from tests.formats.readers import gdal_open, main_array, write_geotiff, xarray_data
 from tests.helpers import InterruptionError, files_in, median, noise, stop_after
-from tests.io.readers import gdal_open, main_array, write_geotiff, xarray_data
 from tilepipe.formats.layouts.fill import Draft
 
 PRESENT = noise((48, 48), "u1") > 40

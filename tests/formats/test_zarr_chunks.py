@@ -16,9 +16,9 @@ import zarr
 
 import tilepipe
 from tests import oracle
+from tests.formats.readers import xarray_data
+from tests.formats.stores import CORNER, edit_json, pixels_of, write_dataset, zip_up
 from tests.helpers import median, noise, read_zarr
-from tests.io.readers import xarray_data
-from tests.io.stores import CORNER, edit_json, pixels_of, write_dataset, zip_up
 from tests.oracle import assert_same_bits
 from tilepipe import InputError, RequestError
 from tilepipe.formats.inputs import open_source

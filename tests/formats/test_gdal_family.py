@@ -11,8 +11,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from rasterio.control import GroundControlPoint
 
-from tests.io.gdal_oracle import assert_read_like_gdal, nodata_element, write_sidecar
-from tests.io.readers import gdal_open, write_geotiff
+from tests.formats.gdal_oracle import assert_read_like_gdal, nodata_element, write_sidecar
+from tests.formats.readers import gdal_open, write_geotiff
 
 PLACES = {
     "north up": {},

@@ -7,8 +7,8 @@ import zarr
 
 import tilepipe
 from tests import oracle
+from tests.formats.readers import gdal_open, main_array, write_geotiff, xarray_data
 from tests.helpers import median, noise
-from tests.io.readers import gdal_open, main_array, write_geotiff, xarray_data
 from tilepipe import RequestError
 
 

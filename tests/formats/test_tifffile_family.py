@@ -6,8 +6,8 @@ import tifffile
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from tests.formats.gdal_oracle import read_in_pieces
 from tests.helpers import TYPES, noise
-from tests.io.gdal_oracle import read_in_pieces
 from tests.oracle import assert_same_bits
 from tilepipe.formats.inputs import open_source
 

@@ -8,8 +8,8 @@ import zarr
 
 import tilepipe
 from tests import oracle
+from tests.formats.readers import gdal_open, write_geotiff
 from tests.helpers import files_in, median, noise, read_zarr
-from tests.io.readers import gdal_open, write_geotiff
 from tilepipe import RequestError
 
 LAYOUTS = [("array", 3), ("array", 2), ("ome", 3), ("ome", 2), ("geo", 2), ("geo", 3)]

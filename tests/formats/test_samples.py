@@ -11,9 +11,9 @@ import zarr
 
 import tilepipe
 from tests import oracle
+from tests.formats.gdal_oracle import as_bands, assert_same_place, missing_in_gdal, read_in_pieces
+from tests.formats.readers import assert_valid_ome, gdal_open, main_array
 from tests.helpers import command, median, sample
-from tests.io.gdal_oracle import as_bands, assert_same_place, missing_in_gdal, read_in_pieces
-from tests.io.readers import assert_valid_ome, gdal_open, main_array
 from tilepipe.formats.inputs import open_source
 from tilepipe.geometry.regions import Region
 

@@ -14,8 +14,8 @@ from hypothesis import strategies as st
 
 import tilepipe
 from tests import oracle
+from tests.formats.readers import main_array
 from tests.helpers import InterruptionError, files_in, median, noise, read_zarr, stop_after
-from tests.io.readers import main_array
 from tilepipe import InputError, RequestError, RunError
 from tilepipe.checkpoint.journal import JOURNAL, CellRecord, Journal
 from tilepipe.formats.layouts.stored_array import StoredArray

@@ -7,9 +7,9 @@ import rasterio.shutil
 import zarr
 
 from tests import oracle
+from tests.formats.readers import gdal_open, write_geotiff, xarray_data
+from tests.formats.stores import CORNER, UTM, axes_of, epsg_of, write_dataset
 from tests.helpers import noise
-from tests.io.readers import gdal_open, write_geotiff, xarray_data
-from tests.io.stores import CORNER, UTM, axes_of, epsg_of, write_dataset
 from tilepipe import RequestError
 from tilepipe.formats.inputs import open_source
 from tilepipe.geometry.axis_names import name_axes, role_of, window_axes

@@ -12,9 +12,9 @@ from hypothesis import strategies as st
 from rasterio.enums import ColorInterp
 
 from tests import oracle
+from tests.formats.gdal_oracle import assert_read_like_gdal, nodata_element, read_in_pieces, write_sidecar
+from tests.formats.readers import gdal_open, write_geotiff
 from tests.helpers import median, noise
-from tests.io.gdal_oracle import assert_read_like_gdal, nodata_element, read_in_pieces, write_sidecar
-from tests.io.readers import gdal_open, write_geotiff
 from tilepipe.formats.inputs import open_source
 
 LIMIT_32, LIMIT_64 = float(np.finfo("f4").max), float(np.finfo("f8").max)

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import numpy as np
 
-from tests.io.readers import gdal_open
+from tests.formats.readers import gdal_open
 from tilepipe.formats.inputs import open_source
 from tilepipe.geometry.pixels import as_pixel
 from tilepipe.geometry.regions import Grid, Region

@@ -7,8 +7,8 @@ import zarr
 
 import tilepipe
 from tests import oracle
+from tests.formats.readers import assert_valid_ome, main_array
 from tests.helpers import median, noise
-from tests.io.readers import assert_valid_ome, main_array
 from tilepipe import RequestError
 
 

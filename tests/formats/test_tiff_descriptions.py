@@ -7,10 +7,9 @@ import pytest
 import rasterio.shutil
 import tifffile
 
-from tests.helpers import noise
-from tests.io.gdal_oracle import as_bands, assert_read_like_gdal
-from tests.io.readers import gdal_open
-from tests.io.tiff_files import (
+from tests.formats.gdal_oracle import as_bands, assert_read_like_gdal
+from tests.formats.readers import gdal_open
+from tests.formats.tiff_files import (
     frame_bytes,
     gdal_pages,
     lay_out,
@@ -20,6 +19,7 @@ from tests.io.tiff_files import (
     write_old_scanimage,
     write_scanimage,
 )
+from tests.helpers import noise
 from tests.oracle import assert_same_bits
 from tilepipe import InputError
 from tilepipe.formats.inputs import open_source

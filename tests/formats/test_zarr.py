@@ -4,8 +4,8 @@ import pytest
 import zarr
 
 import tilepipe
+from tests.formats.readers import write_geotiff
 from tests.helpers import noise, sample
-from tests.io.readers import write_geotiff
 from tests.oracle import assert_same_bits
 from tilepipe import InputError, RequestError
 from tilepipe.formats.inputs import open_source

@@ -6,7 +6,7 @@ import uuid
 
 import numpy as np
 
-from tests.io.readers import gdal_open
+from tests.formats.readers import gdal_open
 from tilepipe.geometry.regions import Region
 
 

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 import tifffile
 
+from tests.formats.tiff_files import ome_xml, write_micromanager
 from tests.helpers import noise
-from tests.io.tiff_files import ome_xml, write_micromanager
 from tilepipe.formats.inputs import open_source
 
 IN_MICROMETERS_OR_SECONDS = {"micrometer": 1, "nanometer": 1e-3, "centimeter": 1e4, "second": 1, "millisecond": 1e-3}

@@ -6,9 +6,9 @@ import rasterio
 import tifffile
 from rasterio.rpc import RPC
 
+from tests.formats.gdal_oracle import assert_read_like_gdal, nodata_element, write_sidecar
+from tests.formats.readers import gdal_open, write_geotiff
 from tests.helpers import noise
-from tests.io.gdal_oracle import assert_read_like_gdal, nodata_element, write_sidecar
-from tests.io.readers import gdal_open, write_geotiff
 from tilepipe.formats.inputs import open_source
 
 

@@ -8,9 +8,9 @@ import numpy as np
 import pytest
 import tifffile
 
+from tests.formats.readers import gdal_open, write_geotiff
+from tests.formats.tiff_files import whole
 from tests.helpers import noise
-from tests.io.readers import gdal_open, write_geotiff
-from tests.io.tiff_files import whole
 from tests.oracle import assert_same_bits
 from tilepipe import InputError
 from tilepipe.formats.inputs import open_source

@@ -3,7 +3,7 @@
 import math
 
 from tilepipe.compression import parse_codec
-from tilepipe.formats.layouts.staged_copy import STAGING_FOLDER, Staging
+from tilepipe.formats.layouts.rechunked_copy import STAGING_FOLDER, Staging
 from tilepipe.formats.layouts.stored_array import StoredArray
 from tilepipe.formats.source import Source
 from tilepipe.geometry.axes import WindowAxes

@@ -7,8 +7,8 @@ import rasterio.shutil
 import rioxarray  # noqa: F401  # adds `rio`
 import xarray
 
-from tests.io.readers import gdal_open, write_geotiff
-from tests.io.stores import axes_of, missing_of, pixels_of, zip_up
+from tests.formats.readers import gdal_open, write_geotiff
+from tests.formats.stores import axes_of, missing_of, pixels_of, zip_up
 from tilepipe.formats.inputs import open_source
 from tilepipe.geometry.axis_names import name_axes, role_of
 

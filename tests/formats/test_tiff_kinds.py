@@ -9,8 +9,8 @@ import tifffile
 
 import tilepipe
 from tests import oracle
+from tests.formats.readers import gdal_open, main_array, write_geotiff
 from tests.helpers import median, noise, run_cli
-from tests.io.readers import gdal_open, main_array, write_geotiff
 from tilepipe import InputError, RequestError
 from tilepipe.formats.inputs import open_source
 
