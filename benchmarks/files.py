@@ -37,12 +37,12 @@ def floor_seconds(source: Path, out: Path, backend: str, codec: str | None) -> f
     job = make_job(source, out, Recipe({"filter": "median", "size": 3}), JobOptions(codec=codec))
     plan = make_plan(job, local_resources(JobOptions(backend=backend), job.load(1)))
     array, times = plan.layout.levels[0], []
-    keep_freed_memory(math.prod(array.cell) * array.dtype.itemsize)
+    keep_freed_memory(math.prod(array.tile_shape) * array.dtype.itemsize)
     for _ in range(2):
         out.mkdir()
         started = time.perf_counter()
         with ThreadPoolExecutor(plan.schedule.threads) as pool:
-            list(pool.map(lambda tile: array.write(out, tile, job.source.read(tile)), array.cells))
+            list(pool.map(lambda tile: array.write(out, tile, job.source.read(tile)), array.tiles))
         times.append(time.perf_counter() - started)
         shutil.rmtree(out)
     return min(times)

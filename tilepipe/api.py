@@ -38,8 +38,10 @@ def open(path: PathLike, *, series: int | None = None, level: int = 0, array: st
     from tilepipe.formats.inputs import open_image
 
     source = open_image(path, ImageOptions(series=series, level=level, array=array))
-    limit = max(2**25, math.prod(source.grain) * source.dtype.itemsize)
-    chunks = dask.array.core.normalize_chunks("auto", source.shape, limit, source.dtype, previous_chunks=source.grain)
+    limit = max(2**25, math.prod(source.chunk_shape) * source.dtype.itemsize)
+    chunks = dask.array.core.normalize_chunks(
+        "auto", source.shape, limit, source.dtype, previous_chunks=source.chunk_shape
+    )
     meta = np.empty((0,) * len(source.shape), source.dtype)
     return dask.array.map_blocks(_read_block, source=source, token="tilepipe-open", chunks=chunks, meta=meta)
 

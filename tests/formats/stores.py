@@ -7,7 +7,7 @@ import zipfile
 import numpy as np
 
 from tilepipe.formats.inputs import open_source
-from tilepipe.formats.masks import with_missing_marked
+from tilepipe.formats.masks import with_mask_filled
 from tilepipe.geometry.pixels import missing_among
 from tilepipe.geometry.regions import Region
 
@@ -20,7 +20,7 @@ def pixels_of(source):
 
 def missing_of(source):
     """As the filters see it."""
-    marked, policy = with_missing_marked(source, "auto", "keep")
+    marked, policy = with_mask_filled(source, "auto", "keep")
     return missing_among(pixels_of(marked), policy.nodata)
 
 

@@ -199,13 +199,13 @@ def test_a_description_that_claims_more_than_there_is(write_tiff, description):
         ({"tile": (3, 1500), "batch": 1}, True),
     ],
 )
-def test_each_strip_is_decoded_about_once(write_tiff, tmp_path, monkeypatch, options, is_staged):
+def test_each_strip_is_decoded_about_once(write_tiff, tmp_path, monkeypatch, options, is_rechunked):
     image = noise((300, 3001))
     path = write_tiff(image, compression="zlib", rowsperstrip=3)
     offsets, pread = [], os.pread
     monkeypatch.setattr(os, "pread", lambda *arguments: offsets.append(arguments[2]) or pread(*arguments))
     report = tilepipe.process(path, tmp_path / "out.zarr", median(3), backend="cpu", **options)
-    assert ("copied into small chunks" in report["plan"]) == is_staged
+    assert ("copied into small chunks" in report["plan"]) == is_rechunked
     assert len(set(offsets)) == 100 <= len(offsets) <= 110
     oracle.assert_same_bits(main_array(tmp_path / "out.zarr")[...], oracle.rank_filter(image, 3))
     assert sorted(each.name for each in (tmp_path / "out.zarr").iterdir()) == [

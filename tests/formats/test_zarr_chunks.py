@@ -80,7 +80,7 @@ def test_zipped_arrays(tmp_path, options, top, compression):
     assert_same_bits(source.read(region), IMAGE[region.slices])
     assert (source.choice, source.pixel_files()) == ({"array": ""}, [path])
     # A deflated shard can be unpacked only whole.
-    assert source.grain == ((1, 16, 30) if compression and "shards" in options else (1, 8, 8))
+    assert source.chunk_shape == ((1, 16, 30) if compression and "shards" in options else (1, 8, 8))
 
 
 def test_a_zipped_ome_image_with_rewritten_files(tmp_path):
@@ -203,7 +203,7 @@ def test_an_absurd_shard_is_refused_on_opening(tmp_path):
 def test_a_chunk_larger_than_the_array_is_planned_whole(tmp_path, attributes):
     path = tmp_path / "in.zarr"
     zarr.create_array(path, shape=(2, 64, 64), chunks=(2**16, 64, 64), dtype="u2", attributes=attributes)
-    assert open_source(path).decoded_grain_bytes == 2**29
+    assert open_source(path).decoded_chunk_bytes == 2**29
     with pytest.raises(RequestError, match="of memory"):
         tilepipe.process(path, tmp_path / "out.zarr", median(3), backend="cpu", memory_limit="1GB")
 

@@ -50,12 +50,12 @@ def empty_zarr(tmp_path):
 def test_default_tiles_follow_the_input_and_hold_whole_chunks(empty_zarr, shape, chunks):
     plan = plan_for(empty_zarr(shape, chunks))
     own = plan.layout.levels[0].chunk
-    for tile, stored, length, chunk in zip(plan.schedule.tiles.cell, chunks, shape, own, strict=True):
+    for tile, stored, length, chunk in zip(plan.schedule.tiles.tile_shape, chunks, shape, own, strict=True):
         assert tile % stored == 0 or tile >= length
         assert tile % chunk == 0
-    assert 2**20 <= math.prod(plan.schedule.tiles.cell) <= 2**23
+    assert 2**20 <= math.prod(plan.schedule.tiles.tile_shape) <= 2**23
     assert 2**15 <= math.prod(own) <= 2**20
-    assert plan.staging is None
+    assert plan.rechunking is None
 
 
 def test_a_memory_limit_shrinks_the_plan_or_refuses_it(empty_zarr):
@@ -69,10 +69,10 @@ def test_a_memory_limit_shrinks_the_plan_or_refuses_it(empty_zarr):
 
 def test_large_stored_blocks_are_split_no_more_than_memory_demands(empty_zarr):
     path = empty_zarr((500, 4096, 4096), (1, 4096, 4096))
-    assert plan_for(path, (5, 5, 5), memory=10**11).schedule.tiles.cell[1:] == (4096, 4096)
+    assert plan_for(path, (5, 5, 5), memory=10**11).schedule.tiles.tile_shape[1:] == (4096, 4096)
     tight = plan_for(path, (5, 5, 5), memory=2 * 10**9)
-    assert min(tight.schedule.tiles.cell[1:]) >= 1024
-    assert tight.staging is not None
+    assert min(tight.schedule.tiles.tile_shape[1:]) >= 1024
+    assert tight.rechunking is not None
 
 
 def test_the_projection_counts_what_a_deep_window_sorts(empty_zarr):

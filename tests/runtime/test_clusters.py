@@ -103,16 +103,16 @@ def test_each_thread_has_its_own_stream_and_pinned_buffer():
 
     import cupy
 
-    from tilepipe.backends.cuda.streams import current_lane
+    from tilepipe.backends.cuda.streams import current_stream
 
     everyone = Barrier(4)
 
     def round_trips(seed):
-        lane, image = current_lane(), noise((50, 60), seed=seed)
+        lane, image = current_stream(), noise((50, 60), seed=seed)
         with lane.stream:
             first = lane.download(lane.upload(image)).ctypes.data
             everyone.wait()
-            again = current_lane().download(lane.upload(image))
+            again = current_stream().download(lane.upload(image))
         oracle.assert_same_bits(again, image)
         assert again.ctypes.data == first
         assert cupy.cuda.runtime.pointerGetAttributes(first).type == cupy.cuda.runtime.memoryTypeHost

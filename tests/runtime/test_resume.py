@@ -17,7 +17,7 @@ from tests import oracle
 from tests.formats.readers import main_array
 from tests.helpers import InterruptionError, files_in, median, noise, read_zarr, stop_after
 from tilepipe import InputError, RequestError, RunError
-from tilepipe.checkpoint.journal import JOURNAL, CellRecord, Journal
+from tilepipe.checkpoint.journal import JOURNAL, Journal, TileRecord
 from tilepipe.formats.layouts.stored_array import StoredArray
 
 IMAGE = noise((100, 120))
@@ -133,7 +133,7 @@ def test_a_torn_journal_costs_only_its_torn_lines(run, interrupted, out, tear, m
 @given(st.integers(0, 400), st.binary(max_size=30), st.integers(0, 60))
 def test_no_damage_to_a_journal_makes_it_claim_more(tmp_path, place, junk, length):
     (tmp_path / JOURNAL).unlink(missing_ok=True)
-    journal, records = Journal(tmp_path, "job"), [CellRecord(0, each, f"{each:016x}", "0" * 16) for each in range(8)]
+    journal, records = Journal(tmp_path, "job"), [TileRecord(0, each, f"{each:016x}", "0" * 16) for each in range(8)]
     for record in records[:-1]:
         journal.add(record)
     text = (tmp_path / JOURNAL).read_bytes()

@@ -179,7 +179,7 @@ def test_majority_ends_beside_the_last_row_and_column(watched, backend, size):
 
 def counted_up(images, backend):
     def formula(self, around):
-        (count,) = repeat((around.own,), lambda state: (add(*state, 1),), lambda state: less(*state, 200), 100, [])
+        (count,) = repeat((around.center,), lambda state: (add(*state, 1),), lambda state: less(*state, 200), 100, [])
         return Formula(count, of_floats=False)
 
     statistics.Majority.formula = formula

@@ -16,7 +16,7 @@ from tilepipe.errors import RequestError
 from tilepipe.geometry.edges import read_extended
 from tilepipe.geometry.regions import Grid, Region, Shape, ceil_div
 
-# Bounds a lane's buffers and the CPU's padded copies, whatever the array's size.
+# Bounds a thread's buffers and the CPU's padded copies, whatever the array's size.
 _MOST_PIECE_PIXELS = 2**25
 # Pixels times window side below which handing a piece to another thread costs more than it gains.
 _LEAST_PIECE_WORK = 2**22
@@ -80,10 +80,10 @@ def filter_numpy(array: NDArray[Any], request: ArrayRequest, backend: str, out: 
     result = out.reshape(source.shape) if is_direct else np.empty(source.shape, request.result_type)
     threads = threads or _thread_count()
     pieces = _pieces(source.shape, request.step.window.shape, threads, name)
-    if name == "cpu" and pieces.cell == source.shape:
+    if name == "cpu" and pieces.tile_shape == source.shape:
         load_backend(name).run_passes(source, request.passes, request.missing, result)
     else:
-        filter_piece = partial(_filter_on_cpu if name == "cpu" else _filter_through_lane, source, result, request)
+        filter_piece = partial(_filter_on_cpu if name == "cpu" else _filter_through_stream, source, result, request)
         _run_all(partial(whole_or_in_halves, filter_piece), list(pieces), threads, name)
     return out if is_direct else axes.from_planes(result, array.shape).astype(dtype, order="C", copy=False)
 
@@ -102,14 +102,14 @@ def _pieces(shape: Shape, window: Shape, threads: int, backend: str) -> Grid:
     elif threads > 1:
         share = max(ceil_div(pixels, _PIECES_A_STREAM * min(threads, _MOST_STREAMS)), _LEAST_STREAMED_PIXELS)
     wanted = min(_MOST_PIECE_PIXELS, share)
-    cell = list(shape)
+    tile_shape = list(shape)
     for axis, side in enumerate((1, *window)):
-        fitting = wanted * cell[axis] // math.prod(cell)
-        parts = ceil_div(cell[axis], max(1, fitting, 4 * (side - 1)))
-        cell[axis] = ceil_div(cell[axis], parts)
-        if math.prod(cell) <= 2 * wanted:
+        fitting = wanted * tile_shape[axis] // math.prod(tile_shape)
+        parts = ceil_div(tile_shape[axis], max(1, fitting, 4 * (side - 1)))
+        tile_shape[axis] = ceil_div(tile_shape[axis], parts)
+        if math.prod(tile_shape) <= 2 * wanted:
             break
-    return Grid(shape, tuple(cell))
+    return Grid(shape, tuple(tile_shape))
 
 
 def _run_all(function: Callable[[Region], None], pieces: list[Region], threads: int, backend: str) -> None:
@@ -133,12 +133,12 @@ def _filter_on_cpu(source: NDArray[Any], result: NDArray[Any], request: ArrayReq
     load_backend("cpu").run_passes(source[piece.slices[0]], passes, request.missing, result[piece.slices])
 
 
-def _filter_through_lane(source: NDArray[Any], result: NDArray[Any], request: ArrayRequest, piece: Region) -> None:
+def _filter_through_stream(source: NDArray[Any], result: NDArray[Any], request: ArrayRequest, piece: Region) -> None:
     step = request.step
     # Along an axis that the piece spans, the kernel extends the image by itself.
     halo = [
-        0 if own == whole else reach
-        for own, whole, reach in zip(piece.shape, source.shape, (0, *step.window.reach), strict=True)
+        0 if side == whole else reach
+        for side, whole, reach in zip(piece.shape, source.shape, (0, *step.window.reach), strict=True)
     ]
     held = piece.grow(halo, halo)
     if step.mode != "wrap":

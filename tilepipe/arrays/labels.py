@@ -91,7 +91,7 @@ def _declared_nodata(array: Any) -> list[Any]:
     numbers = _numbers(array.attrs, [*_NODATA_KEYS, _NODATA_OF_BANDS])
     if not numbers and "rioxarray" in sys.modules:
         numbers = _numbers({"nodata": array.rio.nodata}, ["nodata"])  # `set_nodata` leaves no attribute
-    # Those pixels are NaN by now, and a scaled value that equals the old mark is real.
+    # Those pixels are NaN by now, and a scaled value that equals the old nodata value is real.
     masked = _numbers(array.encoding, _NODATA_KEYS[:2]) if dtype.kind == "f" else []
     pixels = {as_pixel(number, dtype): number for number in numbers if number not in masked}
     held = [pixel for pixel in pixels if pixel is not None]
@@ -104,11 +104,11 @@ def _numbers(attributes: Mapping[Any, Any], keys: Iterable[str]) -> list[Number]
 
 
 def result_nodata(request: ArrayRequest, dtype: np.dtype[Any] | None) -> Any:
-    """The mark of the result's missing pixels. `dtype` is a type that the result is then cast to."""
-    own_type, missing = pixels_after(_steps(request), request.dtype, request.missing)
+    """The sentinel of the result's missing pixels. `dtype` is a type that the result is then cast to."""
+    result_type, missing = pixels_after(_steps(request), request.dtype, request.missing)
     if missing.nodata is None:
         return None
-    if (pixel := as_pixel(missing.nodata, native_type(own_type if dtype is None else dtype))) is None:
+    if (pixel := as_pixel(missing.nodata, native_type(result_type if dtype is None else dtype))) is None:
         raise RequestError(f"output {dtype} cannot hold the nodata value {missing.nodata}; ask for a type that does")
     return pixel
 

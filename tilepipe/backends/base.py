@@ -44,13 +44,15 @@ class Backend(ProgramRunner):
             elif len(step.program.results) == 1:
                 self._run_program(source, [result], step, current.offset, missing)
             else:
-                self._run_unmarked(source, result, step, current, missing)
+                self._run_without_sentinel(source, result, step, current, missing)
             for region in current.blanked:
                 self._fill(result[:, *region.slices], step.blank)
             source, missing = result, missing_after
         return source
 
-    def _run_unmarked(self, source: Any, out: Any, step: ProgramFilter, current: Pass, missing: MissingPolicy) -> None:
+    def _run_without_sentinel(
+        self, source: Any, out: Any, step: ProgramFilter, current: Pass, missing: MissingPolicy
+    ) -> None:
         """For a type that cannot mark a missing result. Only the pixels can tell whether there will be one."""
         is_missing = self._empty(out.shape, np.dtype(bool))
         self._run_program(source, [out, is_missing], step, current.offset, missing)

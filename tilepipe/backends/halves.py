@@ -11,8 +11,8 @@ _LEAST_PIXELS = 2**12
 def in_halves(compute: Callable[[Region], None], region: Region) -> None:
     """Calls `compute` for each half of `region`, and halves again wherever memory runs out."""
     longest = region.shape.index(max(region.shape))
-    cell = tuple(ceil_div(side, 2) if axis == longest else side for axis, side in enumerate(region.shape))
-    for part in Grid(region.shape, cell):
+    tile_shape = tuple(ceil_div(side, 2) if axis == longest else side for axis, side in enumerate(region.shape))
+    for part in Grid(region.shape, tile_shape):
         whole_or_in_halves(
             compute, Region.at([sum(each) for each in zip(region.start, part.start, strict=True)], part.shape)
         )

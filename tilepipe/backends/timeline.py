@@ -13,10 +13,10 @@ _threads = threading.local()
 
 
 class Span(NamedTuple):
-    """In seconds of the wall clock, which is all that machines have in common. A lane is known by its thread."""
+    """In seconds of the wall clock, which is all that machines have in common. A thread is known by its thread."""
 
     stage: str
-    lane: int
+    thread: int
     start: float
     stop: float
 

@@ -1,7 +1,7 @@
-"""The record of the cells that an unfinished output holds.
+"""The record of the tiles that an unfinished output holds.
 
-A line is added for each cell after its files are on disk. Every line carries a hash of itself and of the job, so a torn
-or foreign line counts for nothing and costs only its own cell.
+A line is added for each tile after its files are on disk. Every line carries a hash of itself and of the job, so a torn
+or foreign line counts for nothing and costs only its own tile.
 """
 
 import contextlib
@@ -18,11 +18,11 @@ from tilepipe.storage.retries import retried
 JOURNAL = "tilepipe-journal.txt"
 # A killed process loses no line. A power cut loses those of about this long.
 _SYNC_SECONDS = 1.0
-STAGED_LEVEL = -1
+RECHUNKED_LEVEL = -1
 
 
-class CellRecord(NamedTuple):
-    """`number` is the cell's row-major place. `stamp` covers the sizes and modification times of its files."""
+class TileRecord(NamedTuple):
+    """`number` is the tile's row-major place. `stamp` covers the sizes and modification times of its files."""
 
     level: int
     number: int
@@ -32,18 +32,18 @@ class CellRecord(NamedTuple):
 
 class Journal:
     def __init__(self, folder: Path, job: str) -> None:
-        """`folder` holds the journal and the cells."""
+        """`folder` holds the journal and the tiles."""
         self.folder, self._job = folder, job
-        self.levels: defaultdict[int, dict[int, CellRecord]] = defaultdict(dict)
+        self.levels: defaultdict[int, dict[int, TileRecord]] = defaultdict(dict)
         self._synced = time.monotonic()
         with contextlib.suppress(FileNotFoundError):
             for line in retried((folder / JOURNAL).read_bytes).decode("ascii", "replace").split("\n"):
                 text, _, seal = line.rpartition(" ")
                 if seal == self._seal(text):
                     level, number, checksum, stamp = text.split()
-                    self._keep(CellRecord(int(level), int(number), checksum, stamp))
+                    self._keep(TileRecord(int(level), int(number), checksum, stamp))
 
-    def add(self, record: CellRecord) -> None:
+    def add(self, record: TileRecord) -> None:
         text = " ".join(map(str, record))
         is_due = time.monotonic() - self._synced >= _SYNC_SECONDS
 
@@ -64,9 +64,9 @@ class Journal:
         (self.folder / JOURNAL).unlink(missing_ok=True)
         self.levels.clear()
 
-    def _keep(self, record: CellRecord) -> None:
+    def _keep(self, record: TileRecord) -> None:
         before = self.levels[record.level].get(record.number)
-        if record.level != STAGED_LEVEL and (before is None or before.checksum != record.checksum):
+        if record.level != RECHUNKED_LEVEL and (before is None or before.checksum != record.checksum):
             # The lower levels were made from other pixels.
             for level in [level for level in self.levels if level > record.level]:
                 self.levels[level].clear()

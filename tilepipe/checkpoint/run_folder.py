@@ -1,10 +1,10 @@
 """The folder in which an output is built, and how it becomes a Zarr store.
 
     tilepipe-unfinished.json    the marker: the record, the options as they were given, and the grid
-    tilepipe-run-*/             the journal and the cells, but no metadata, so nothing opens as an image
+    tilepipe-run-*/             the journal and the tiles, but no metadata, so nothing opens as an image
 
 The workers of a cluster can outlive a run that was stopped or killed. The next run therefore gives the run folder a new
-name, and what they still write goes astray. At the end the cells move up, and the root's metadata is written last.
+name, and what they still write goes astray. At the end the tiles move up, and the root's metadata is written last.
 """
 
 import contextlib
@@ -67,7 +67,7 @@ def begin(folder: Path, record: Mapping[str, Any], grid: TileGrid, tiles: int) -
     earlier = _resumable_run(folder) if marker.get("job") == record["job"] and _grid_in(marker) == grid else None
     if earlier is not None:
         earlier.rename(run)
-    # The files go first, so that no metadata outlives its cells.
+    # The files go first, so that no metadata outlives its tiles.
     for entry in sorted(folder.iterdir(), key=Path.is_dir):
         if entry.name.removesuffix(".part") in _ROOT_FILES:
             entry.unlink()
@@ -98,7 +98,7 @@ def finish(run: Path, documents: Documents) -> None:
     tidy(folder)
 
 
-def has_traces(folder: Path) -> bool:
+def has_leftovers(folder: Path) -> bool:
     """Of the building, or of a repair."""
     return (folder / MARKER).is_file() or any(map(is_run_folder, folder.iterdir()))
 

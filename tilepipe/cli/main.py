@@ -17,7 +17,7 @@ from tilepipe.cli.info import info
 from tilepipe.cli.preview import preview
 from tilepipe.cli.reports import report_misuse
 from tilepipe.cli.run import run
-from tilepipe.cli.signals import Stopped, last_words, stop_on_signals
+from tilepipe.cli.signals import Stopped, abort_hooks, stop_on_signals
 from tilepipe.cli.verify import verify
 from tilepipe.errors import message_of
 from tilepipe.runtime import head_start
@@ -49,7 +49,7 @@ def main() -> NoReturn:
 
 
 def _run() -> int:
-    last_words.append(lambda stopped: _say(str(stopped)))
+    abort_hooks.append(lambda stopped: _say(str(stopped)))
     stop_on_signals()
     try:
         return int(cli.main(prog_name="tilepipe", standalone_mode=False) or 0)
@@ -67,7 +67,7 @@ def _run() -> int:
 
 
 def _fail(message: str, status: int) -> int:
-    last_words.clear()
+    abort_hooks.clear()
     if logging.getLogger("tilepipe").level == logging.DEBUG:
         traceback.print_exc()
     _say(message)

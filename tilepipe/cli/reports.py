@@ -11,7 +11,7 @@ from pathlib import Path
 
 import click
 
-from tilepipe.cli.signals import Stopped, last_words
+from tilepipe.cli.signals import Stopped, abort_hooks
 from tilepipe.errors import OutputBusyError, RequestError, RunError, TilepipeError, first_line, message_of
 from tilepipe.options import Progress
 from tilepipe.runtime.reports import Claim, Report, batch_report, job_report, verification_report
@@ -99,7 +99,7 @@ def report_kept(
     """Also removes an earlier run's trace."""
     with contextlib.nullcontext() if name is None else Claim(json_path("report", name)) as claim:
         file = ReportFile(claim, blank)
-        last_words.append(file.end)
+        abort_hooks.append(file.end)
         try:
             file.begin()
             if trace is not None:
@@ -117,7 +117,7 @@ def report_kept(
         else:
             file.end()
         finally:
-            last_words.remove(file.end)
+            abort_hooks.remove(file.end)
 
 
 def report_misuse(words: Sequence[str], message: str) -> None:

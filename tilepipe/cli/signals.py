@@ -17,7 +17,7 @@ _RESEND_SECONDS = 0.1
 _GRACE_SECONDS = 4
 
 # Called, from another thread, before the process is cut short.
-last_words: list[Callable[["Stopped"], None]] = []
+abort_hooks: list[Callable[["Stopped"], None]] = []
 
 
 class Stopped(BaseException):
@@ -64,7 +64,7 @@ def _cut_short(stopped: Stopped) -> NoReturn:
 
         for child in multiprocessing.active_children():
             child.kill()
-        for action in reversed(last_words):
+        for action in reversed(abort_hooks):
             action(stopped)
     finally:
         os._exit(stopped.exit_status)

@@ -70,8 +70,8 @@ def saturate(node: Node, dtype: DType) -> Node:
         whole = apply("rint", node)
         low, high = _floats_within(dtype, node.dtype)
         return where(less(high, whole), greatest, convert(apply("fmin", apply("fmax", whole, low), high), dtype))
-    own = np.iinfo(node.dtype)
-    return convert(minimum(maximum(node, max(own.min, int(least.values))), min(own.max, int(greatest.values))), dtype)
+    held = np.iinfo(node.dtype)
+    return convert(minimum(maximum(node, max(held.min, int(least.values))), min(held.max, int(greatest.values))), dtype)
 
 
 def key_of(node: Node) -> Node:

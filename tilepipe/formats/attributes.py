@@ -39,8 +39,8 @@ def array_attributes(attributes: Attributes, kept: Kept) -> dict[str, Any]:
     current = _current(attributes, kept)
     # GDAL lists the attributes of a netCDF variable as "name#key".
     for prefix in sorted({f"{band.get('NETCDF_VARNAME')}#" for band in bands}):
-        own = {key.removeprefix(prefix): current.pop(key) for key in list(current) if key.startswith(prefix)}
-        current |= {prefix + key: value for key, value in _current(own, kept).items()}
+        of_variable = {key.removeprefix(prefix): current.pop(key) for key in list(current) if key.startswith(prefix)}
+        current |= {prefix + key: value for key, value in _current(of_variable, kept).items()}
     # GDAL does not act on its items of these names, which are text. Readers of Zarr would, so they are set aside.
     items = {key: current.pop(key) for key in _SCALING if isinstance(current.get(key), str)}
     if isinstance(current.get("gdal_metadata"), dict):

@@ -16,16 +16,16 @@ from tilepipe.values import Number
 
 
 @dataclass(frozen=True, kw_only=True)
-class MarkedSource(Source):
-    """`masked`, with `mark` in place of its hidden pixels."""
+class FilledSource(Source):
+    """`masked`, with `sentinel` in place of its hidden pixels."""
 
     masked: Source
-    mark: Number
+    sentinel: Number
 
     def read(self, region: Region) -> NDArray[Any]:
         stored = self.masked.read(region)
         is_hidden, pixels = self.masked.read_mask(region, stored), np.require(stored, self.dtype, "W")
-        np.copyto(pixels, self.dtype.type(self.mark), where=is_hidden)
+        np.copyto(pixels, self.dtype.type(self.sentinel), where=is_hidden)
         return pixels
 
     def fingerprint(self) -> str:
@@ -39,25 +39,25 @@ class MarkedSource(Source):
 
 
 @dataclass(frozen=True, kw_only=True)
-class InPlaceMarkedSource(InPlaceSource, MarkedSource):
-    """For a mark that fits the source's own type."""
+class InPlaceFilledSource(InPlaceSource, FilledSource):
+    """For a sentinel that fits the source's own type."""
 
     masked: InPlaceSource
 
     def read_into(self, region: Region, out: NDArray[Any]) -> None:
         self.masked.read_into(region, out)
         if (is_hidden := self.masked.read_mask(region, out)).any():
-            np.copyto(out, self.dtype.type(self.mark), where=is_hidden)
+            np.copyto(out, self.dtype.type(self.sentinel), where=is_hidden)
 
 
-def _marked(source: Source, mark: Number, **changes: Any) -> Source:
-    described = source.description(nodata=mark, has_mask=False, has_near_nodata=False, **changes)
+def _filled(source: Source, sentinel: Number, **changes: Any) -> Source:
+    described = source.description(nodata=sentinel, has_mask=False, has_near_nodata=False, **changes)
     if isinstance(source, InPlaceSource) and described["dtype"] == source.dtype:
-        return InPlaceMarkedSource(**described, masked=source, mark=mark)
-    return MarkedSource(**described, masked=source, mark=mark)
+        return InPlaceFilledSource(**described, masked=source, sentinel=sentinel)
+    return FilledSource(**described, masked=source, sentinel=sentinel)
 
 
-def with_missing_marked(source: Source, nodata: object, holes: object) -> tuple[Source, MissingPolicy]:
+def with_mask_filled(source: Source, nodata: object, holes: object) -> tuple[Source, MissingPolicy]:
     """The source as the filters read it, and how they tell its missing pixels. The options are the user's."""
     missing, word = make_missing_policy(source.dtype, nodata, holes, source.nodata), str(nodata).lower()
     if word == "auto" and source.unread_missing:
@@ -66,7 +66,7 @@ def with_missing_marked(source: Source, nodata: object, holes: object) -> tuple[
         note = f"the input declares {missing.nodata} as nodata, so it is left out; --nodata none filters it too"
         source = replace(source, notes=(*source.notes, note))
     if source.has_near_nodata and not source.has_mask and word == "auto" and missing.nodata is not None:
-        return _marked(source, missing.nodata), missing
+        return _filled(source, missing.nodata), missing
     if not source.has_mask or word == "none":
         return source, missing
     dtype = source.dtype
@@ -75,9 +75,9 @@ def with_missing_marked(source: Source, nodata: object, holes: object) -> tuple[
     elif missing.nodata is None:
         if dtype.itemsize == 8:
             raise RequestError(f"{source.path} has a mask over {dtype}; name a value that marks it with --nodata")
-        # Every value of the type may be a real one, so the mark needs a wider type.
+        # Every value of the type may be a real one, so the sentinel needs a wider type.
         dtype = np.dtype(f"i{2 * dtype.itemsize}")
         missing = replace(missing, nodata=int(np.iinfo(dtype).min), masked_type=source.dtype)
     assert missing.nodata is not None
     notes = *source.notes, "the pixels under the input's mask are left out; --nodata none filters them too"
-    return _marked(source, missing.nodata, dtype=dtype, notes=notes), missing
+    return _filled(source, missing.nodata, dtype=dtype, notes=notes), missing

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 from tilepipe.geometry.regions import Shape
 
 # An array's attribute for what its layout has no place for. It has its own version.
-OWN_ATTRIBUTE = "tilepipe_image"
-OWN_FORMAT = 1
+IMAGE_ATTRIBUTE = "tilepipe_image"
+IMAGE_FORMAT = 1
 
 # CF's.
 RANGE_ATTRIBUTES = ("valid_range", "valid_min", "valid_max")
@@ -150,7 +150,7 @@ class Metadata:
         }
         labels = {} if self.labels is None else {"labels": self.labels}
         return {
-            "format": OWN_FORMAT,
+            "format": IMAGE_FORMAT,
             "shape": shape,
             **{key: value for key, value in described.items() if value},
         } | labels

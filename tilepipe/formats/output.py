@@ -89,7 +89,7 @@ class Output:
         """Whether this job's result is there already. Refuses what may not be written over. Changes nothing."""
         path = self.path
         with _refusing(f"cannot use {path} as the output"):
-            if not path.exists() or (path.is_dir() and all(map(_is_litter, path.iterdir()))):
+            if not path.exists() or (path.is_dir() and all(map(_is_leftover, path.iterdir()))):
                 return False
             if is_unfinished(path):
                 marker = run_folder.read_marker(path)
@@ -115,13 +115,13 @@ class Output:
     def has_leftovers(self) -> bool:
         """Whether a run died after its result was whole, or a repair did."""
         with _refusing(f"cannot use {self.path} as the output"):
-            is_marked = finished_record(self.path) is not None and run_folder.has_traces(self.path)
-            return is_marked or self._old.exists() or self._trash.exists() or self._has_replacement()
+            is_untidy = finished_record(self.path) is not None and run_folder.has_leftovers(self.path)
+            return is_untidy or self._old.exists() or self._trash.exists() or self._has_replacement()
 
-    def settle(self) -> bool:
+    def recover(self) -> bool:
         """Does what such a run had left to do. Gives whether that ended this very job."""
         with held(self.path), _refusing(f"cannot write {self.path} or beside it"):
-            return self._settle()
+            return self._recover()
 
     def drop_dead_lock(self) -> None:
         """A run may die between finishing and letting go."""
@@ -138,10 +138,10 @@ class Output:
 
     @contextlib.contextmanager
     def claim(self, grid: TileGrid, tiles: int) -> Iterator[Journal | None]:
-        """Holds the output, and gives the journal of its cells; or None, if the job turns out to be done."""
+        """Holds the output, and gives the journal of its tiles; or None, if the job turns out to be done."""
         with held(self.path):
             with _refusing(f"cannot write {self.path} or beside it"):
-                journal = None if self._settle() or self.is_done() else self._begin(grid, tiles)
+                journal = None if self._recover() or self.is_done() else self._begin(grid, tiles)
             try:
                 yield journal
             except BaseException:
@@ -176,7 +176,7 @@ class Output:
     def _has_replacement(self) -> bool:
         return (self.overwrite or self.update) and (finished_record(self._new) or {}).get("job") == self.job
 
-    def _settle(self) -> bool:
+    def _recover(self) -> bool:
         if not self.has_leftovers():
             return False
         if self._trash.exists():
@@ -240,5 +240,5 @@ def _beside(path: Path, purpose: str) -> Path:
     return path.with_name(f".{path.name}.tilepipe-{purpose}")
 
 
-def _is_litter(path: Path) -> bool:
+def _is_leftover(path: Path) -> bool:
     return is_run_folder(path) or path.name == f"{MARKER}.part"

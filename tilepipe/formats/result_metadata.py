@@ -25,7 +25,7 @@ def picks_pixels(steps: Sequence[StepRecord]) -> bool:
     return all(meaning_of(step) is Meaning.PIXEL and step.get("even") != "mean" for step in steps)
 
 
-def keeps_levels(steps: Sequence[StepRecord]) -> bool:
+def keeps_intensities(steps: Sequence[StepRecord]) -> bool:
     """Whether a flat image stays as it is."""
     return all(meaning_of(step) in _AS_BRIGHT or math.isclose(step.get("total", 0), 1) for step in steps)
 
@@ -60,9 +60,9 @@ def named(metadata: Metadata, shape: Shape, stated: Sequence[str | None], names:
     if any(channel.name for channel in metadata.channels) and not channels:
         notes.append(f"the input names {len(metadata.channels)} channels but has {count}; the names are dropped")
     is_moved = any(
-        own != role
-        for own, role in zip((name and role_of(name) for name in stated), roles, strict=True)
-        if own in ("y", "x")
+        stated_role != role
+        for stated_role, role in zip((name and role_of(name) for name in stated), roles, strict=True)
+        if stated_role in ("y", "x")
     )
     if is_moved and metadata.georeference is not None:
         notes.append("y and x are not the input's own, so the output will not carry its georeference")
@@ -87,7 +87,7 @@ def of_result(
     if metadata.scalings and not scalings:
         has_units = False
         notes.append("the input's scale and offset do not apply to this result, which is of the stored values")
-    if not keeps_levels(steps):
+    if not keeps_intensities(steps):
         metadata = without_alpha(metadata)
         metadata = replace(metadata, channels=tuple(each._replace(window=None) for each in metadata.channels))
         metadata = replace(metadata, colors=None if metadata.colors == "min-is-white" else metadata.colors)
@@ -97,7 +97,9 @@ def of_result(
             notes.append("the result is no index into the input's colour map, so the output will not carry that")
             metadata = replace(metadata, colors=None, palette=())
     types = {step["dtype"] for step in steps if "dtype" in step}
-    kept = Kept(keeps_range(steps), picks_pixels(steps), keeps_levels(steps), has_units, _cancels_origin(steps), types)
+    kept = Kept(
+        keeps_range(steps), picks_pixels(steps), keeps_intensities(steps), has_units, _cancels_origin(steps), types
+    )
     firsts = [group[0] for group in arrangement.groups]
     renamed = {stated[axis]: name for axis, name in zip(firsts, arrangement.names, strict=True)}
     coordinates = (

@@ -27,14 +27,14 @@ class Source(ABC):
     shape: Shape
     dtype: np.dtype[Any]  # in native byte order, as `read` returns it
     axis_names: tuple[str | None, ...]
-    grain: Shape  # the blocks that are stored, or at least best read, as one
+    chunk_shape: Shape  # the chunks that are stored, or at least best read, as one
     storage: str  # for people
     nodata: Number | None
     choice: dict[str, int | str]  # which of the file's images this is
     levels: tuple[Shape, ...]  # the shapes of its pyramid
-    padded_grain: Shape | None = None  # as it decodes, where a block may be larger than the image
+    decoded_chunk_shape: Shape | None = None  # as it decodes, where a chunk may be larger than the image
     is_raw: bool = False  # reading a pixel decodes no others
-    holds_all_blocks: bool = False  # a read decodes all of its blocks at once, and not one after another
+    holds_all_chunks: bool = False  # a read decodes all of its chunks at once, and not one after another
     has_mask: bool = False
     has_near_nodata: bool = False  # `read_mask` finds the floats that are so close to `nodata` that they count as it
     gap: str | None = None  # where planes seem to be missing along the first axis
@@ -70,9 +70,11 @@ class Source(ABC):
         return b""
 
     @property
-    def decoded_grain_bytes(self) -> int:
+    def decoded_chunk_bytes(self) -> int:
         """The memory that reading even one pixel takes."""
-        return 0 if self.is_raw else Region.whole(self.padded_grain or self.grain).size * self.dtype.itemsize
+        return (
+            0 if self.is_raw else Region.whole(self.decoded_chunk_shape or self.chunk_shape).size * self.dtype.itemsize
+        )
 
     def description(self, **changes: Any) -> dict[str, Any]:
         """The fields that all sources have, for one that is made of this."""
@@ -93,7 +95,7 @@ class InPlaceSource(Source):
 
 
 def most_decoded_at_once(pixels: int) -> int:
-    """For a region of so many, even by a source that `holds_all_blocks`."""
+    """For a region of so many, even by a source that `holds_all_chunks`."""
     return 2 * pixels + _SPARE_PIXELS
 
 

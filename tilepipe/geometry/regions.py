@@ -86,14 +86,14 @@ class Region:
 
 @dataclass(frozen=True)
 class Grid:
-    """An array of `shape` cut into cells of `cell`; the last cell of an axis may be shorter."""
+    """An array of `shape` cut into tiles of `tile_shape`; the last tile of an axis may be shorter."""
 
     shape: Shape
-    cell: Shape
+    tile_shape: Shape
 
     @property
     def counts(self) -> Shape:
-        return tuple(map(ceil_div, self.shape, self.cell))
+        return tuple(map(ceil_div, self.shape, self.tile_shape))
 
     def __len__(self) -> int:
         return math.prod(self.counts)
@@ -102,18 +102,18 @@ class Grid:
         return map(self.region, itertools.product(*map(range, self.counts)))
 
     def region(self, index: Sequence[int]) -> Region:
-        start = [position * length for position, length in zip(index, self.cell, strict=True)]
-        return Region.at(start, self.cell).intersect(Region.whole(self.shape))
+        start = [position * length for position, length in zip(index, self.tile_shape, strict=True)]
+        return Region.at(start, self.tile_shape).intersect(Region.whole(self.shape))
 
     def number(self, index: Sequence[int]) -> int:
-        """The cell's place in row-major order."""
+        """The tile's place in row-major order."""
         number = 0
         for position, count in zip(index, self.counts, strict=True):
             number = number * count + position
         return number
 
     def number_at(self, position: Sequence[int]) -> int:
-        return self.number([each // side for each, side in zip(position, self.cell, strict=True)])
+        return self.number([each // side for each, side in zip(position, self.tile_shape, strict=True)])
 
     def numbered(self, number: int) -> Region:
         index = []
@@ -123,5 +123,7 @@ class Grid:
         return self.region(index[::-1])
 
     def touched_by(self, region: Region) -> Iterator[Shape]:
-        spans = zip(region.start, region.stop, self.cell, strict=True)
-        return itertools.product(*(range(start // cell, ceil_div(stop, cell)) for start, stop, cell in spans))
+        spans = zip(region.start, region.stop, self.tile_shape, strict=True)
+        return itertools.product(
+            *(range(start // tile_shape, ceil_div(stop, tile_shape)) for start, stop, tile_shape in spans)
+        )

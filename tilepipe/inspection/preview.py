@@ -15,8 +15,8 @@ from tilepipe.errors import InputError, RequestError, TilepipeError, first_line
 from tilepipe.formats.display import channel_colors
 from tilepipe.formats.identity import InputIdentity
 from tilepipe.formats.inputs import open_image
-from tilepipe.formats.masks import with_missing_marked
-from tilepipe.formats.result_metadata import keeps_levels
+from tilepipe.formats.masks import with_mask_filled
+from tilepipe.formats.result_metadata import keeps_intensities
 from tilepipe.formats.source import Source
 from tilepipe.geometry.axis_names import role_of
 from tilepipe.inspection import paint, subsample
@@ -52,7 +52,7 @@ def draw_preview(
     # Under other names for the axes, the input would not match.
     if record is not None and with_input and options.axes is None:
         try:
-            panels.insert(0, _input_panel(record, view, ranges if keeps_levels(record["steps"]) else None))
+            panels.insert(0, _input_panel(record, view, ranges if keeps_intensities(record["steps"]) else None))
         except TilepipeError as error:
             _log.warning("note: the input is not shown: %s", error)
     encoded = imagecodecs.png_encode(paint.side_by_side(panels))
@@ -87,12 +87,12 @@ def _input_panel(record: dict[str, Any], view: View, ranges: paint.Ranges | None
             np.unravel_index(end, [image.source.shape[each] for each in group]) for end in (span[0], span[-1])
         )
         planes.update({each: range(low, high + 1) for each, low, high in zip(group, first, last, strict=True)})
-    own = view._replace(planes=dict(sorted(planes.items())))
+    shown = view._replace(planes=dict(sorted(planes.items())))
     nodata = record["missing"]["nodata"]
-    values = _sampled(image, options, own, "auto" if record["missing"].get("mask") else nodata)
+    values = _sampled(image, options, shown, "auto" if record["missing"].get("mask") else nodata)
     if ranges is None or len(ranges) != len(values):
-        ranges = paint.ranges_of(values, are_alike=_is_colour(image, own))
-    return _painted(image, own, values, ranges)
+        ranges = paint.ranges_of(values, are_alike=_is_colour(image, shown))
+    return _painted(image, shown, values, ranges)
 
 
 def _sampled(image: Opened, options: ImageOptions, view: View, nodata: object) -> NDArray[np.float64]:
@@ -111,7 +111,7 @@ def _sampled(image: Opened, options: ImageOptions, view: View, nodata: object) -
         source = open_image(source.path, replace(options, level=level))
     wanted = picks_in(source)
     picks = subsample.within_budget(source, axes, wanted)
-    if any(own is not asked for own, asked in zip(picks, wanted, strict=True)):
+    if any(shown is not asked for shown, asked in zip(picks, wanted, strict=True)):
         _log.warning(
             "note: %s is large and has no small level, so it is drawn coarsely; --region shows detail", source.path
         )
@@ -120,8 +120,8 @@ def _sampled(image: Opened, options: ImageOptions, view: View, nodata: object) -
     planes = {
         axis: range(first := int(span[0] * scales[axis]), first + len(span)) for axis, span in view.planes.items()
     }
-    marked, missing = with_missing_marked(source, nodata, "keep")
-    return subsample.sample(marked, axes, picks, planes, missing.nodata)
+    filled, missing = with_mask_filled(source, nodata, "keep")
+    return subsample.sample(filled, axes, picks, planes, missing.nodata)
 
 
 def _is_colour(image: Opened, view: View) -> bool:

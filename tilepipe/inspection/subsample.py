@@ -45,7 +45,7 @@ def picks_for(
     """For a picture of `shape`, of the part from `start` to `stop`. All are along the y and x in `axes`."""
     picks = []
     for axis, first, last, count in zip(axes, start, stop, shape, strict=True):
-        step, block = (last - first) / count, source.grain[axis]
+        step, block = (last - first) / count, source.chunk_shape[axis]
         positions = (first + step * (np.arange(count) + 0.5)).astype(np.int64).clip(0, source.shape[axis] - 1)
         if source.is_raw and axis == axes[1]:
             block = max(block, 2**16)
@@ -56,7 +56,7 @@ def picks_for(
 
 
 def decoded_pixels(source: Source, axes: Shape, picks: list[Picks]) -> int:
-    others = Region.whole([side for axis, side in enumerate(source.grain) if axis not in axes]).size
+    others = Region.whole([side for axis, side in enumerate(source.chunk_shape) if axis not in axes]).size
     return others * Region.whole([len(each.blocks) * each.block for each in picks]).size
 
 
@@ -91,6 +91,6 @@ def sample(
         values[:, places[0][:, None], places[1]] = np.where(missing_among(pixels, nodata), np.nan, pixels.astype(float))
 
     tasks = {f"read-{y}-{x}": (partial(read, y, x),) for y, x in itertools.product(*(each.blocks for each in picks))}
-    threads = max(1, min(_MOST_THREADS, _MOST_BYTES_AT_ONCE // max(1, 3 * source.decoded_grain_bytes)))
+    threads = max(1, min(_MOST_THREADS, _MOST_BYTES_AT_ONCE // max(1, 3 * source.decoded_chunk_bytes)))
     dask.threaded.get(tasks, list(tasks), num_workers=threads)
     return values

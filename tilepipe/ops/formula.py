@@ -1,4 +1,4 @@
-"""What a filter is given, what it returns, and how that becomes a step with a type and a mark for missing pixels."""
+"""What a filter is given, what it returns, and how that becomes a step with a type and a nodata value."""
 
 import math
 from abc import ABC, abstractmethod
@@ -76,12 +76,12 @@ class Neighbourhood:
         return arranged if self.given.is_box else arranged[self.given.footprint]
 
     @property
-    def own_position(self) -> int:
+    def center_position(self) -> int:
         """The place of the window's own pixel in the z, y, x box, which the footprint need not hold."""
         return int(np.ravel_multi_index(self.window.before, self.window.shape))
 
     @property
-    def own(self) -> Node:
+    def center(self) -> Node:
         return outside_input(0, self.dtype)
 
     @property
@@ -117,7 +117,7 @@ class Neighbourhood:
         return Elements(self.floats_at(self.positions), self.window.count)
 
     def floats_at(self, positions: ArrayLike) -> Node:
-        return pixels(positions, self.float_type, self.is_missing(self.own) != FALSE)
+        return pixels(positions, self.float_type, self.is_missing(self.center) != FALSE)
 
 
 @dataclass(frozen=True)
@@ -174,9 +174,9 @@ def _program_filter(
     masked_type = (
         around.missing.masked_type if formula.is_pixel and (dtype is None or dtype == around.true_type) else None
     )
-    results, nodata = _marked(formula, around, dtype if masked_type is None else None, definition.name)
+    results, nodata = _with_sentinel(formula, around, dtype if masked_type is None else None, definition.name)
     blank = _blank(given, around, results[0].dtype, nodata) if mode == "interior" else 0
-    seen = around.as_float(around.own) if formula.of_floats else around.own
+    seen = around.as_float(around.center) if formula.of_floats else around.center
     program = Program(around.window.shape, around.dtype, seen, results)
     described = formula.parameters, formula.twin, formula.original, masked_type
     return ProgramFilter(definition.name, around.window, program, mode, beyond, blank, nodata, *described)
@@ -184,14 +184,14 @@ def _program_filter(
 
 def _is_hole(formula: Formula, around: Neighbourhood) -> Node:
     keeps_holes = around.missing.holes == "keep"
-    is_hole = around.is_missing(around.own) if keeps_holes else FALSE
+    is_hole = around.is_missing(around.center) if keeps_holes else FALSE
     window = around.window
     if formula.is_nan_if_empty or (keeps_holes and (window.is_box or window.footprint[window.before])):
         return is_hole
     return either(is_hole, (around.floats.without_nan() if formula.of_floats else around.raw).is_empty())
 
 
-def _marked(
+def _with_sentinel(
     formula: Formula, around: Neighbourhood, wanted: DType | None, name: str
 ) -> tuple[tuple[Node, ...], Number | None]:
     """The program's results, and the nodata value of the first."""
@@ -199,8 +199,8 @@ def _marked(
     value, is_hole, nodata = saturate(formula.value, dtype), _is_hole(formula, around), around.nodata
     if formula.is_pixel and dtype == around.dtype:
         if is_hole != FALSE:
-            mark = where(around.is_missing(around.own), around.own, np.nan if nodata is None else nodata)
-            value = where(is_hole, mark, value)
+            sentinel = where(around.is_missing(around.center), around.center, np.nan if nodata is None else nodata)
+            value = where(is_hole, sentinel, value)
         return (value,), around.missing.nodata
     if dtype.kind == "f":
         return (where(is_hole, np.nan, value),), None if around.missing.nodata is None else math.nan

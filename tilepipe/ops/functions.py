@@ -38,7 +38,7 @@ class PythonFunction(Definition):
 
     def formula(self, around: Neighbourhood) -> Formula:
         function, spacing = self._function, around.spacing if any(around.spacing) else None
-        given = around.floats.values, around.positions.shape, around.floats_at(around.own_position), spacing
+        given = around.floats.values, around.positions.shape, around.floats_at(around.center_position), spacing
         value, again = function.trace(*given), function.trace(*given)
         if value != again:
             raise RequestError(
@@ -47,7 +47,7 @@ class PythonFunction(Definition):
             )
         # The source does not show what the function imports or reads; its trace does.
         parameters = {**self._parameters, "trace": value.key.hex()}
-        places = around.positions, around.own_position
+        places = around.positions, around.center_position
         original = Original(partial(function, spacing=spacing), *places, "spacing" in function.wanted)
         return Formula(
             value, True, parameters=parameters, twin=partial(_twin, original, around.window), original=original
@@ -57,7 +57,7 @@ class PythonFunction(Definition):
 def _twin(original: Original, window: Window, seen: Seen) -> Value:
     """The function itself, in float64 and in the working float. Their difference shows what rounding can do to it."""
     box = np.full(math.prod(window.shape), np.nan, seen.float_type)
-    box[original.center] = seen.own if seen.is_own_present else np.nan
+    box[original.center] = seen.center if seen.is_center_present else np.nan
     box[window.footprint.ravel()] = np.where(seen.present, seen.values.astype(seen.float_type), np.nan)
     with contextlib.suppress(ArithmeticError, LookupError, ValueError):
         wide, narrow = (np.asarray(original(box.astype(each))).item() for each in (float, box.dtype))
@@ -118,8 +118,8 @@ def load_function(reference: str | Callable[..., Any], arguments: Mapping[str, A
     script = Script(path, text)
     names = script.names
     if not callable(names.get(name)):
-        own = [key for key, value in names.items() if getattr(value, "__globals__", None) is names]
-        raise RequestError(f"{path} has no function {name!r}" + (f"; it has: {', '.join(own)}" if own else ""))
+        defined = [key for key, value in names.items() if getattr(value, "__globals__", None) is names]
+        raise RequestError(f"{path} has no function {name!r}" + (f"; it has: {', '.join(defined)}" if defined else ""))
     return PythonFunction(WindowFunction(names[name], f"{path.name}:{name}", arguments, script.running), text)
 
 

@@ -35,10 +35,10 @@ class _Ranked(BuiltIn):
         return None
 
     def graph(self, around: Neighbourhood) -> Node:
-        return around.own
+        return around.center
 
     def twin(self, seen: Seen) -> Value:
-        return Value(seen.own)
+        return Value(seen.center)
 
     def steps(self, around: Neighbourhood, mode: object, cval: object, even: object, dtype: DType | None) -> list[Step]:
         mode, even, cval = parse_mode(mode), self.check_even(even), as_number("cval", cval)
@@ -97,13 +97,13 @@ class Despike(BuiltIn):
 
     def graph(self, around: Neighbourhood) -> Node:
         median, threshold = ranked(around.positions, around.dtype, UPPER_MIDDLE), self.argument
-        away = distance(around.own, median)
+        away = distance(around.center, median)
         if away.dtype.kind == "f":
             is_spike = less(float(threshold), away)
         else:
             is_spike = less(math.floor(threshold), away) if threshold < np.iinfo(away.dtype).max else FALSE
-        return where(either(is_spike, around.is_missing(around.own)), median, around.own)
+        return where(either(is_spike, around.is_missing(around.center)), median, around.center)
 
     def twin(self, seen: Seen) -> Value:
         median = (ordered := in_order(seen))[len(ordered) // 2]
-        return Value(median if not seen.is_own_present or gap(seen.own, median) > self.argument else seen.own)
+        return Value(median if not seen.is_center_present or gap(seen.center, median) > self.argument else seen.center)

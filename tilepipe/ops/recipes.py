@@ -81,20 +81,20 @@ def from_stored(value: Any) -> Any:
 
 def _standing_alone(spec: StepSpec) -> dict[str, Any]:
     """Without paths."""
-    own, function = dict(spec), spec["filter"]
+    stored, function = dict(spec), spec["filter"]
     if callable(function):
-        own["filter"] = f":{_name_of(function)}"
+        stored["filter"] = f":{_name_of(function)}"
     elif function not in BUILT_IN:
         file, _, name = os.fspath(function).rpartition(":")
-        own["filter"] = f"{Path(file).name}:{name}"
+        stored["filter"] = f"{Path(file).name}:{name}"
     elif (key := BUILT_IN[function].parameter) and BUILT_IN[function].example.endswith(".npy"):
-        array = own.pop(key) if key in own else own.pop("args")[key]
-        own[key] = read_npy(key, array) if isinstance(array, str | os.PathLike) else array
-    if own.get("dtype") is not None:
-        own["dtype"] = np.dtype(own["dtype"]).name
-    if "footprint" in own:
-        own["footprint"] = load_footprint(own["footprint"])
-    return own
+        array = stored.pop(key) if key in stored else stored.pop("args")[key]
+        stored[key] = read_npy(key, array) if isinstance(array, str | os.PathLike) else array
+    if stored.get("dtype") is not None:
+        stored["dtype"] = np.dtype(stored["dtype"]).name
+    if "footprint" in stored:
+        stored["footprint"] = load_footprint(stored["footprint"])
+    return stored
 
 
 def _function_named(stored: str, functions: Sequence[Function]) -> Any:

@@ -106,10 +106,10 @@ class _Evaluation:
             return self._read(indices)
         step = reference.steps[done - 1]
         assert step.twin is not None
-        (dtype, missing), (result_type, marked) = reference.pixels[done - 1 : done + 1]
+        (dtype, missing), (result_type, result_missing) = reference.pixels[done - 1 : done + 1]
         window, footprint = step.window, step.window.footprint
         axes = zip(indices, window.before, window.shape, strict=True)
-        wanted = [own[:, None] - before + np.arange(side) for own, before, side in axes]
+        wanted = [center[:, None] - before + np.arange(side) for center, before, side in axes]
         fits = [
             (each[:, 0] >= 0) & (each[:, -1] < length) for each, length in zip(wanted, reference.lengths, strict=True)
         ]
@@ -129,14 +129,14 @@ class _Evaluation:
                 continue
             box = np.ix_(*(pick[each] for pick, each in zip(picks, index, strict=True)))
             values, present = block[box], ~is_missing[box]
-            own = values[window.before], bool(present[window.before])
-            seen = Seen(values[footprint], present[footprint], *own, float_type, missing.nodata)
-            is_hole = not seen.is_own_present and (missing.holes == "keep" or step.name == "convert")
+            center = values[window.before], bool(present[window.before])
+            seen = Seen(values[footprint], present[footprint], *center, float_type, missing.nodata)
+            is_hole = not seen.is_center_present and (missing.holes == "keep" or step.name == "convert")
             if is_hole or not seen.present.any():
-                result[index] = _mark(result_type, marked)
+                result[index] = _sentinel(result_type, result_missing)
             else:
                 value = step.twin(self._shaken(seen) if is_function else seen)
-                result[index] = self._stored(value, result_type, marked, is_last=done == len(reference.steps))
+                result[index] = self._stored(value, result_type, result_missing, is_last=done == len(reference.steps))
         return result
 
     def _shaken(self, seen: Seen) -> Seen:
@@ -147,10 +147,10 @@ class _Evaluation:
         factors = 1 + np.finfo(seen.float_type).eps * self._random.integers(-2, 3, len(seen.values))
         return seen._replace(values=(seen.values * factors).astype(seen.float_type))
 
-    def _stored(self, value: Value, dtype: np.dtype[Any], marked: MissingPolicy, *, is_last: bool) -> Any:
+    def _stored(self, value: Value, dtype: np.dtype[Any], result_missing: MissingPolicy, *, is_last: bool) -> Any:
         number, error = value
         if number != number:
-            return _mark(dtype, marked)
+            return _sentinel(dtype, result_missing)
         if error and math.isfinite(number) and (not is_last or dtype.kind != "f"):
             self.has_rounded = True
             if self._is_coarse:
@@ -163,7 +163,7 @@ class _Evaluation:
             self._error = (error if math.isfinite(error) else 0) + rounding + float(info.smallest_normal)
         if error is None and number.dtype == dtype:
             return number
-        return _converted(number, dtype, marked.nodata)
+        return _converted(number, dtype, result_missing.nodata)
 
     def _read(self, indices: Indices) -> NDArray[Any]:
         read, axes = self._reference.read, self._reference.axes
@@ -193,14 +193,14 @@ def _extended(positions: NDArray[np.int64], length: int, mode: str) -> NDArray[n
     return positions
 
 
-def _mark(dtype: np.dtype[Any], marked: MissingPolicy) -> Any:
-    if marked.nodata is None and dtype.kind != "f":
+def _sentinel(dtype: np.dtype[Any], result_missing: MissingPolicy) -> Any:
+    if result_missing.nodata is None and dtype.kind != "f":
         raise UndecidedError
-    return math.nan if marked.nodata is None else marked.nodata
+    return math.nan if result_missing.nodata is None else result_missing.nodata
 
 
 def _converted(number: Any, dtype: np.dtype[Any], nodata: Any) -> Any:
-    """Rounded and saturated, and kept off the mark of missing pixels."""
+    """Rounded and saturated, and kept off the sentinel of missing pixels."""
     if dtype.kind == "f":
         limit = float(np.finfo(dtype).max)
         return dtype.type(np.clip(np.longdouble(number), -limit, limit) if math.isfinite(number) else number)

@@ -80,15 +80,15 @@ def _arguments(given: StepSpec) -> dict[str, Any]:
     if not isinstance(arguments, Mapping) or not all(isinstance(key, str) for key in arguments):
         raise RequestError(f"args {arguments!r} must be a mapping from names to values")
     built_in = BUILT_IN.get(check_name(function))
-    own = [built_in.parameter] if built_in and built_in.parameter else []
-    known = [*own, *_DEFAULTS]
+    parameters = [built_in.parameter] if built_in and built_in.parameter else []
+    known = [*parameters, *_DEFAULTS]
     for key in given:
         if key != "filter" and key not in known:
             name = getattr(function, "__name__", function)
             raise RequestError(f"the {name} filter takes no {key!r}; it takes: {', '.join(known)}")
-        if key in own and key in arguments:
+        if key in parameters and key in arguments:
             raise RequestError(f"{key} is given twice")
-    return {**arguments, **{key: given[key] for key in own if key in given}}
+    return {**arguments, **{key: given[key] for key in parameters if key in given}}
 
 
 def _axes(options: WindowOptions, ndim: int | None) -> tuple[int, tuple[int | None, ...]]:

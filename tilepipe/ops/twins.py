@@ -14,8 +14,8 @@ class Seen(NamedTuple):
 
     values: NDArray[Any]
     present: NDArray[np.bool_]
-    own: Any
-    is_own_present: bool
+    center: Any
+    is_center_present: bool
     float_type: np.dtype[Any]
     nodata: Any
 

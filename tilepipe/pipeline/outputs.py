@@ -57,10 +57,10 @@ def pair_up(found: Iterable[Found], template: Template, folder: Path) -> list[Pa
         with contextlib.suppress(OSError):
             origin = _made_from(pair.input) if each.is_match else None
             if origin is not None:
-                is_own = pair.input in outputs or template.output_of(each._replace(path=origin), folder) == pair.input
+                is_ours = pair.input in outputs or template.output_of(each._replace(path=origin), folder) == pair.input
             else:
-                is_own = each.is_match and pair.input in folders and _holds_no_image(pair.input)
-            if is_own:
+                is_ours = each.is_match and pair.input in folders and _holds_no_image(pair.input)
+            if is_ours:
                 del pairs[pair]
     _refuse_clashes(list(pairs))
     return [Pair(each.path, pair.output) for pair, each in pairs.items()]

@@ -47,7 +47,7 @@ def run_pipeline(
     return jobs.report()
 
 
-def _merged(own: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]:
+def _merged(in_file: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]:
     keys = options_of(PipelineOptions)
     for key in given.keys() - keys:
         raise RequestError(f"a pipeline has no setting {key!r}; {suggestion(key, keys)}use one of: {', '.join(keys)}")
@@ -57,7 +57,7 @@ def _merged(own: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]:
     dropped = local if "scheduler" in given else {"scheduler"} if local & given.keys() else set()
     if given.get("backend") == "cpu":
         dropped = dropped | {"devices"}
-    return {**{key: value for key, value in own.items() if key not in dropped}, **given}
+    return {**{key: value for key, value in in_file.items() if key not in dropped}, **given}
 
 
 def _pairs(pipeline: Pipeline, inputs: Any, output: PathLike | None, *, allows_empty: bool) -> list[Pair]:

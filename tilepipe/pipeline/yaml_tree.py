@@ -103,17 +103,17 @@ def _item(node: Any, counter: Iterator[int], depth: int) -> Item:
 
 
 def _mapping(children: list[Item]) -> dict[str, Item]:
-    own: dict[str, Item] = {}
+    items: dict[str, Item] = {}
     for key, item in zip(children[::2], children[1::2], strict=True):
         if key.text is None:
             raise MistakeError(key.line, "a key must be a word; put a value that starts with { in quotes")
-        if key.text in own:
-            raise MistakeError(key.line, f"{key.text} is given twice, here and on line {own[key.text].line}")
-        own[key.text] = item._replace(line=key.line)
-    shared = own.pop("<<", None)
+        if key.text in items:
+            raise MistakeError(key.line, f"{key.text} is given twice, here and on line {items[key.text].line}")
+        items[key.text] = item._replace(line=key.line)
+    shared = items.pop("<<", None)
     if shared is not None and not isinstance(shared.value, dict):
         raise MistakeError(shared.line, "<< takes one mapping, as in <<: *defaults")
-    return own if shared is None else {**shared.value, **own}
+    return items if shared is None else {**shared.value, **items}
 
 
 def _scalar(text: str) -> Any:

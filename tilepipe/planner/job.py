@@ -15,7 +15,7 @@ from tilepipe.errors import RequestError
 from tilepipe.formats import result_metadata
 from tilepipe.formats.identity import InputIdentity
 from tilepipe.formats.inputs import open_image
-from tilepipe.formats.masks import with_missing_marked
+from tilepipe.formats.masks import with_mask_filled
 from tilepipe.formats.metadata import Metadata
 from tilepipe.formats.output import Output, check_output_path, records_at
 from tilepipe.formats.pixel_size import pixel_sizes
@@ -147,7 +147,7 @@ def _variants(build: Callable[[_Resolved], Job], record: Record, path: Path, opt
 def _job(
     identity: InputIdentity, path: Path, recipe: Recipe, options: JobOptions, is_named_ome: bool, resolved: _Resolved
 ) -> Job:
-    source, missing = with_missing_marked(identity.source, options.nodata, options.holes)
+    source, missing = with_mask_filled(identity.source, options.nodata, options.holes)
     names, guesses = (resolved.axes, ()) if resolved.axes else name_axes(source.shape, source.axis_names, options.axes)
     if len(names) != len(source.shape):
         raise RequestError(f"{source.path} has {len(source.shape)} axes, not {len(names)}")
@@ -165,21 +165,21 @@ def _job(
     choice = choose_layout(storage, metadata.domain, source.shape, names, is_named_ome=is_named_ome)
     records = [step.to_json() for step in steps]
     metadata, outdated = result_metadata.of_result(metadata, records, source.axis_names, choice.arrangement)
-    dtype, marked = pixels_after(steps, source.dtype, missing)
+    dtype, result_missing = pixels_after(steps, source.dtype, missing)
     seeks_fill = taken.get(
-        "seeks_fill", needs_fill(choice, choice.arrangement.shape(source.shape), metadata, dtype, marked)
+        "seeks_fill", needs_fill(choice, choice.arrangement.shape(source.shape), metadata, dtype, result_missing)
     )
     choice = replace(choice, level_count=taken.get("levels", choice.level_count), seeks_fill=seeks_fill)
 
     # Viewers fetch one channel at one time.
     apart = tuple(axis for axis, name in enumerate(names) if role_of(name) in ("t", "c") and choice.name != "array")
     halo = spatial.spread(halo_of(steps), 0)
-    tiler = Tiler(source.shape, source.grain, halo, spatial, options.chunk, choice.arrangement.inner_axes, apart)
+    tiler = Tiler(source.shape, source.chunk_shape, halo, spatial, options.chunk, choice.arrangement.inner_axes, apart)
     work = {
         "steps": records,
         "missing": missing.to_json(),
         "axes": list(names),
-        "dtype": marked.true_type(dtype).name,
+        "dtype": result_missing.true_type(dtype).name,
         "layout": choice.name,
         "storage": {
             "axes": choice.arrangement.groups,
@@ -191,8 +191,8 @@ def _job(
         },
     }
     given = {key: to_stored(getattr(options, key)) for key, each in options_of(options).items() if each.is_recorded}
-    own_hash = job_hash(identity.fingerprint, source.choice, work)
-    output = Output(path, own_hash, identity, work, given, options.overwrite, options.update)
+    new_hash = job_hash(identity.fingerprint, source.choice, work)
+    output = Output(path, new_hash, identity, work, given, options.overwrite, options.update)
     notes = *source.notes, *guesses, *z_guess, *choice.notes, *contradicted, *outdated
     stored = {"steps": recipe.stored, "options": given}
     return Job(source, output, steps, missing, names, choice, tiler, metadata, options, stored, notes)

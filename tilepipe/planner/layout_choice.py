@@ -43,7 +43,7 @@ class LayoutChoice:
     ) -> Layout:
         """`tiles` and `chunk` are along the input's axes."""
         arrangement, stored_type = self.arrangement, missing.true_type(dtype)
-        shape, cell, chunk = map(arrangement.shape, (tiles.shape, tiles.cell, chunk))
+        shape, tile_shape, chunk = map(arrangement.shape, (tiles.shape, tiles.tile_shape, chunk))
         fill = self.fill_value(stored_type, missing.nodata if stored_type == dtype else None)
         # GDAL reads shards only from 3.13.
         is_sharded = self.zarr_format == 3 and self.name != "geo"
@@ -54,7 +54,7 @@ class LayoutChoice:
                 stored(
                     level_path(self.name, level),
                     shape,
-                    cell,
+                    tile_shape,
                     chunk,
                     zarr_format=self.zarr_format,
                     is_sharded=is_sharded,
@@ -63,7 +63,7 @@ class LayoutChoice:
             is_halved = [role_of(name) in ("y", "x") for name in arrangement.names]
             shape = tuple(ceil_div(length, 1 + halves) for length, halves in zip(shape, is_halved, strict=True))
             chunk = tuple(map(min, chunk, shape))
-            cell = tuple(map(round_up, map(min, cell, shape), chunk))
+            tile_shape = tuple(map(round_up, map(min, tile_shape, shape), chunk))
         return Layout(self.name, tiles, arrangement, tuple(levels), dtype, missing.nodata, is_categorical)
 
     def fill_value(self, dtype: np.dtype[Any], nodata: Number | None) -> Number | None:
@@ -96,7 +96,7 @@ def choose_layout(
                 raise
             name, notes = "array", [f"the axes {', '.join(names)} do not fit OME-Zarr, so the output is a bare array"]
     version = options.zarr_format or (2 if name == "geo" else 3)
-    side = max(length for length, own in zip(shape, names, strict=True) if role_of(own) in ("y", "x"))
+    side = max(length for length, axis in zip(shape, names, strict=True) if role_of(axis) in ("y", "x"))
     count = 1
     if pyramid or (pyramid is None and name == "ome" and side > _LARGE_SIDE):
         count += max(side > 1, (ceil_div(side, _LAST_SIDE) - 1).bit_length())

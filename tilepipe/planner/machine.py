@@ -51,9 +51,9 @@ def _cgroups(process: Path, controller: str) -> Iterator[Path]:
             _, _, _, root, mount, *_, kind, _, options = line.split(" ")
             if kind == "cgroup2" or (kind == "cgroup" and controller in options.split(",")):
                 wanted = "" if kind == "cgroup2" else controller
-                for own in (Path(path) for _, names, path in memberships if wanted in names.split(",")):
+                for group in (Path(path) for _, names, path in memberships if wanted in names.split(",")):
                     # A container may have only its own part of the tree.
-                    below = own.relative_to(root) if own.is_relative_to(root) else Path()
+                    below = group.relative_to(root) if group.is_relative_to(root) else Path()
                     yield from (mount / each for each in (below, *below.parents))
 
 

@@ -51,8 +51,11 @@ class Projection(NamedTuple):
 
 def project(schedule: Schedule, resources: Resources, itemsize: int, fixed_bytes: int) -> Projection:
     """`fixed_bytes` is what a thread needs on the host whatever the tile."""
-    tile = math.prod(schedule.tiles.cell) * itemsize
-    block = math.prod(side + 2 * halo for side, halo in zip(schedule.tiles.cell, schedule.halo, strict=True)) * itemsize
+    tile = math.prod(schedule.tiles.tile_shape) * itemsize
+    block = (
+        math.prod(side + 2 * halo for side, halo in zip(schedule.tiles.tile_shape, schedule.halo, strict=True))
+        * itemsize
+    )
     # A thread holds its joined block and a staged copy; the result, a reordered copy and its encoded form.
     thread = 2 * block + 3 * tile + fixed_bytes
     busy = min(schedule.threads, len(schedule.tiles))

@@ -8,13 +8,13 @@ from typing import NamedTuple
 from tilepipe.backends.cpu.tile_shape import scratch_bytes
 from tilepipe.errors import RequestError
 from tilepipe.expressions.graph import DType
-from tilepipe.formats.layouts.rechunked_copy import Staging
+from tilepipe.formats.layouts.rechunked_copy import Rechunking
 from tilepipe.formats.source import Source, most_decoded_at_once
 from tilepipe.formats.tiff.tile_rows import MOST_ROW_BYTES
 from tilepipe.geometry.regions import format_bytes, round_up
 from tilepipe.ops.chain import Step
 from tilepipe.planner.memory import DEVICE_SHARE, Projection, Schedule, idle_bytes, project
-from tilepipe.planner.rechunking import COPIES_OF_A_CELL, MOST_DECODES, cell_bytes, decodes_of_a_block, staging_for
+from tilepipe.planner.rechunking import COPIES_OF_A_TILE, MOST_DECODES, decodes_of_a_chunk, rechunking_for, tile_bytes
 from tilepipe.planner.resources import Resources
 from tilepipe.planner.tiler import Tiler
 
@@ -24,7 +24,7 @@ _BYTES_A_CHUNK = 4000
 
 class Fit(NamedTuple):
     schedule: Schedule
-    staging: Staging | None
+    rechunking: Rechunking | None
     memory: Projection
 
 
@@ -36,32 +36,34 @@ def fit_memory(
     result_type: DType,
     resources: Resources,
     *,
-    may_stage: bool,
+    may_rechunk: bool,
     remedy: str,
 ) -> Fit:
     """Each step comes with the type that it is given. `remedy` is for tiles that were not the planner's choice."""
     least, least_on_device, idle, axes = math.inf, math.inf, idle_bytes(resources), tiler.axes
     device_limit = DEVICE_SHARE * resources.device.memory_bytes if resources.device else 0
     itemsize = max(result_type.itemsize, *(dtype.itemsize for _, dtype in steps))
-    staging = staging_for(source, axes, resources.threads, resources.memory_limit - idle)
+    rechunking = rechunking_for(source, axes, resources.threads, resources.memory_limit - idle)
     for schedule in schedules:
-        is_staged = may_stage and decodes_of_a_block(source, schedule) > MOST_DECODES
+        is_rechunked = may_rechunk and decodes_of_a_chunk(source, schedule) > MOST_DECODES
         # A thread holds what it reads both before and after decoding.
-        fixed = 2 * _decoded_bytes(source, staging if is_staged else None, schedule, axes.order[-1])
-        fixed += _BYTES_A_CHUNK * math.prod(schedule.tiles.cell) // math.prod(tiler.chunk(schedule.tiles.cell))
+        fixed = 2 * _decoded_bytes(source, rechunking if is_rechunked else None, schedule, axes.order[-1])
+        fixed += (
+            _BYTES_A_CHUNK * math.prod(schedule.tiles.tile_shape) // math.prod(tiler.chunk(schedule.tiles.tile_shape))
+        )
         if resources.backend == "cpu":
-            spatial = axes.pick(schedule.tiles.cell, 1)
-            shape = (math.prod(schedule.tiles.cell) // math.prod(spatial), *spatial)
+            spatial = axes.pick(schedule.tiles.tile_shape, 1)
+            shape = (math.prod(schedule.tiles.tile_shape) // math.prod(spatial), *spatial)
             fixed += max(scratch_bytes(step, dtype, shape) for step, dtype in steps)
         memory = project(schedule, resources, itemsize, fixed)
-        if is_staged:
-            # A block that is larger than the image decodes to more than its cell holds.
-            each = max(cell_bytes(staging.array), COPIES_OF_A_CELL * source.decoded_grain_bytes)
-            at_once = min(staging.at_once, len(staging.cells), max(1, (resources.memory_limit - idle) // each))
-            staging = replace(staging, at_once=at_once)
+        if is_rechunked:
+            # A chunk that is larger than the image decodes to more than its tile holds.
+            each = max(tile_bytes(rechunking.array), COPIES_OF_A_TILE * source.decoded_chunk_bytes)
+            at_once = min(rechunking.at_once, len(rechunking.tiles), max(1, (resources.memory_limit - idle) // each))
+            rechunking = replace(rechunking, at_once=at_once)
             memory = memory._replace(host=max(memory.host, idle + at_once * each))
         if memory.host <= resources.memory_limit and memory.device <= device_limit:
-            return Fit(schedule, staging if is_staged else None, memory)
+            return Fit(schedule, rechunking if is_rechunked else None, memory)
         least, least_on_device = min(least, memory.host), min(least_on_device, memory.device)
     if least <= resources.memory_limit:
         raise RequestError(
@@ -74,29 +76,31 @@ def fit_memory(
             f"{format_bytes(resources.memory_limit)}; start them with a higher --memory-limit, or with 0 for none"
         )
     remedy = remedy or ("use fewer --workers or --streams" if resources.workers else "run on fewer cores")
-    if idle < resources.memory_limit < idle + 4 * source.decoded_grain_bytes:
-        remedy = f"store it in small tiles: it is compressed in pieces of {format_bytes(source.decoded_grain_bytes)}"
+    if idle < resources.memory_limit < idle + 4 * source.decoded_chunk_bytes:
+        remedy = f"store it in small tiles: it is compressed in pieces of {format_bytes(source.decoded_chunk_bytes)}"
     raise RequestError(
         f"filtering {source.path} needs {format_bytes(least)} of memory, but {format_bytes(resources.memory_limit)} "
         f"is allowed; raise --memory-limit, or {remedy}"
     )
 
 
-def _decoded_bytes(source: Source, staging: Staging | None, schedule: Schedule, x: int) -> int:
-    """Of the stored blocks that one read holds at once: all that it touches, or a row of small ones, or one."""
-    grain = source.grain if staging is None else staging.array.chunk
+def _decoded_bytes(source: Source, rechunking: Rechunking | None, schedule: Schedule, x: int) -> int:
+    """Of the stored chunks that one read holds at once: all that it touches, or a row of small ones, or one."""
+    chunk_shape = source.chunk_shape if rechunking is None else rechunking.array.chunk
     touched, wanted = [], 1
-    for side, halo, own, length in zip(schedule.tiles.cell, schedule.halo, grain, source.shape, strict=True):
-        is_aligned = side % own == 0 or own % side == 0
+    for side, halo, chunk, length in zip(
+        schedule.tiles.tile_shape, schedule.halo, chunk_shape, source.shape, strict=True
+    ):
+        is_aligned = side % chunk == 0 or chunk % side == 0
         touched.append(
-            min(round_up(side, own) + 2 * round_up(halo, own) + own * (not is_aligned), round_up(length, own))
+            min(round_up(side, chunk) + 2 * round_up(halo, chunk) + chunk * (not is_aligned), round_up(length, chunk))
         )
         wanted *= side + 2 * halo
-    if staging is not None:
+    if rechunking is not None:
         return math.prod(touched) * source.dtype.itemsize
-    if source.holds_all_blocks:
-        blocks = math.prod(touched) // math.prod(grain)
-        several = min(blocks * source.decoded_grain_bytes, most_decoded_at_once(wanted) * source.dtype.itemsize)
+    if source.holds_all_chunks:
+        blocks = math.prod(touched) // math.prod(chunk_shape)
+        several = min(blocks * source.decoded_chunk_bytes, most_decoded_at_once(wanted) * source.dtype.itemsize)
     else:
-        several = min(touched[x] // grain[x] * source.decoded_grain_bytes, MOST_ROW_BYTES)
-    return max(source.decoded_grain_bytes, several)
+        several = min(touched[x] // chunk_shape[x] * source.decoded_chunk_bytes, MOST_ROW_BYTES)
+    return max(source.decoded_chunk_bytes, several)

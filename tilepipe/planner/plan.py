@@ -15,7 +15,7 @@ from tilepipe.formats.layouts.documents import losses
 from tilepipe.formats.layouts.fill import Draft, Fill, with_fill
 from tilepipe.formats.layouts.layout import Layout
 from tilepipe.formats.layouts.levels import Level
-from tilepipe.formats.layouts.rechunked_copy import Staging
+from tilepipe.formats.layouts.rechunked_copy import Rechunking
 from tilepipe.formats.output import nearest_folder
 from tilepipe.formats.source import Source
 from tilepipe.geometry.axes import WindowAxes
@@ -26,7 +26,7 @@ from tilepipe.ops.missing import MissingPolicy
 from tilepipe.planner.job import Job
 from tilepipe.planner.memory import Projection, Schedule
 from tilepipe.planner.memory_fit import fit_memory
-from tilepipe.planner.rechunking import MOST_DECODES, decodes_of_a_block
+from tilepipe.planner.rechunking import MOST_DECODES, decodes_of_a_chunk
 from tilepipe.planner.resources import Resources
 
 
@@ -42,7 +42,7 @@ class Plan:
     draft: Draft | None
     grid: TileGrid
     tiles_done: int  # by earlier runs
-    staging: Staging | None
+    rechunking: Rechunking | None
     schedule: Schedule
     resources: Resources
     algorithms: tuple[str, ...]
@@ -61,8 +61,8 @@ class Plan:
     @property
     def levels(self) -> list[Level]:
         """All that the journal tells of."""
-        staged = [] if self.staging is None else [self.staging.level]
-        return [*staged, *map(self.tile_layout.level, range(len(self.tile_layout.levels)))]
+        rechunked = [] if self.rechunking is None else [self.rechunking.level]
+        return [*rechunked, *map(self.tile_layout.level, range(len(self.tile_layout.levels)))]
 
     def __str__(self) -> str:
         source, schedule, resources = self.source, self.schedule, self.resources
@@ -86,7 +86,7 @@ class Plan:
             ("image", f"{format_shape(source.shape)} ({', '.join(self.axis_names)}), {dtype}"),
             *(("step", f"{step}; by {algorithm}") for step, algorithm in zip(self.steps, self.algorithms, strict=True)),
             ("missing", f"{absent}; holes: {self.missing.holes}" if absent else "none"),
-            ("tiles", f"{len(schedule.tiles):,} of {format_shape(schedule.tiles.cell)}{done}"),
+            ("tiles", f"{len(schedule.tiles):,} of {format_shape(schedule.tiles.tile_shape)}{done}"),
             ("halo", format_shape(schedule.halo)),
             ("batches", f"of {format_shape(schedule.batch)} tiles"),
             ("back end", f"{resources.backend} ({resources.reason})"),
@@ -94,7 +94,7 @@ class Plan:
             ("memory", f"up to {host} of {format_bytes(resources.memory_limit)} allowed{on_gpus}"),
             ("output", f"{self.output} ({', '.join(stored)})"),
             ("layout", f"{kind[self.layout.name]} ({', '.join(array.axis_names)}), {array.dtype}{levels}"),
-            ("disk", f"{format_bytes(_disk_bytes(self.layout, self.staging))} before compression"),
+            ("disk", f"{format_bytes(_disk_bytes(self.layout, self.rechunking))} before compression"),
             *(("note", note) for note in self.notes),
         ]
         return "\n".join(f"{label:<9} {text}" for label, text in rows)
@@ -114,7 +114,7 @@ def _plan_on(job: Job, resources: Resources, earlier: Progress | None, jobs: int
         check_runs_on(resources.backend, resources.reason, step)
     # What each step is given, and then what the last one gives.
     pixels = [pixels_after(steps[:done], source.dtype, job.missing) for done in range(len(steps) + 1)]
-    dtype, marked = pixels[-1]
+    dtype, result_missing = pixels[-1]
     free, batch = shutil.disk_usage(nearest_folder(output)).free, options.batch
     if earlier is None:
         schedules = tiler.schedules(options.tile, batch, resources, jobs)
@@ -122,25 +122,25 @@ def _plan_on(job: Job, resources: Resources, earlier: Progress | None, jobs: int
     else:
         schedules = tiler.schedules_on(earlier.grid.tile, batch, resources)
         remedy = f"delete {output}, which was begun in tiles of {format_shape(earlier.grid.tile)}"
-    schedule, staging, memory = fit_memory(
+    schedule, rechunking, memory = fit_memory(
         schedules,
         source,
         tiler,
         [(step, pixels[done][0]) for done, step in enumerate(steps)],
         dtype,
         resources,
-        may_stage=job.pixels * (source.dtype.itemsize + dtype.itemsize) < free,
+        may_rechunk=job.pixels * (source.dtype.itemsize + dtype.itemsize) < free,
         remedy=remedy,
     )
-    grid = earlier.grid if earlier else TileGrid(schedule.tiles.cell, tiler.chunk(schedule.tiles.cell))
-    is_bool = marked.true_type(dtype).kind == "b"
+    grid = earlier.grid if earlier else TileGrid(schedule.tiles.tile_shape, tiler.chunk(schedule.tiles.tile_shape))
+    is_bool = result_missing.true_type(dtype).kind == "b"
     is_categorical = is_bool or result_metadata.holds_classes(job.metadata, job.output.work["steps"])
-    layout = job.choice.layout(schedule.tiles, grid.chunk, dtype, marked, is_categorical)
+    layout = job.choice.layout(schedule.tiles, grid.chunk, dtype, result_missing, is_categorical)
     draft = Draft.of(layout) if job.choice.seeks_fill else None
     if draft is not None:
         layout = with_fill(layout, Fill(None, draft.true_type.name, False))
     tiles_done = earlier.tiles_done if earlier else 0
-    storage_notes = _check_storage(source, output, layout, draft, schedule, staging, free, tiles_done)
+    storage_notes = _check_storage(source, output, layout, draft, schedule, rechunking, free, tiles_done)
     return Plan(
         source=source,
         output=output,
@@ -152,7 +152,7 @@ def _plan_on(job: Job, resources: Resources, earlier: Progress | None, jobs: int
         draft=draft,
         grid=grid,
         tiles_done=tiles_done,
-        staging=staging,
+        rechunking=rechunking,
         schedule=schedule,
         resources=resources,
         algorithms=tuple(algorithm_for(step, *pixels[done], resources.device) for done, step in enumerate(steps)),
@@ -161,9 +161,9 @@ def _plan_on(job: Job, resources: Resources, earlier: Progress | None, jobs: int
     )
 
 
-def _disk_bytes(layout: Layout, staging: Staging | None) -> int:
+def _disk_bytes(layout: Layout, rechunking: Rechunking | None) -> int:
     size = sum(math.prod(array.shape) * (array.dtype.itemsize + layout.has_mask) for array in layout.levels)
-    return size + (0 if staging is None else math.prod(staging.array.shape) * staging.array.dtype.itemsize)
+    return size + (0 if rechunking is None else math.prod(rechunking.array.shape) * rechunking.array.dtype.itemsize)
 
 
 def _check_storage(
@@ -172,14 +172,14 @@ def _check_storage(
     layout: Layout,
     draft: Draft | None,
     schedule: Schedule,
-    staging: Staging | None,
+    rechunking: Rechunking | None,
     free: int,
     done: int,
 ) -> list[str]:
     """Refuses what cannot be stored, and gives notes on what may be slow or may not fit."""
     array, notes = layout.levels[0], []
     stored = _disk_bytes(layout, None) * done // len(schedule.tiles)
-    size = _disk_bytes(layout, staging) - stored
+    size = _disk_bytes(layout, rechunking) - stored
     if draft is not None:
         size += _disk_bytes(draft.layout, None)
         notes.append(
@@ -190,17 +190,19 @@ def _check_storage(
         raise RequestError(
             f"chunks of {format_shape(array.chunk)} pass the codecs' limit of 2 GB; give a smaller --chunk"
         )
-    if array.codec.name == "none" and (own := _disk_bytes(layout, None) - stored) > free:
+    if array.codec.name == "none" and (needed := _disk_bytes(layout, None) - stored) > free:
         raise RequestError(
-            f"{output} would take {format_bytes(own)} uncompressed, but {format_bytes(free)} is free; compress it"
+            f"{output} would take {format_bytes(needed)} uncompressed, but {format_bytes(free)} is free; compress it"
         )
     if size > free:
         notes.append(f"the output may not fit: {format_bytes(size)} before compression, {format_bytes(free)} free")
-    repeats, block = decodes_of_a_block(source, schedule), format_shape(source.grain)
-    if staging is not None:
+    repeats, block = decodes_of_a_chunk(source, schedule), format_shape(source.chunk_shape)
+    if rechunking is not None:
         notes.append(
-            f"the input's blocks of {block} would be decoded repeatedly, so it is first copied into small chunks"
+            f"the input's chunks of {block} would be decoded repeatedly, so it is first copied into small chunks"
         )
     elif repeats > MOST_DECODES:
-        notes.append(f"each block of {block} is decoded about {repeats:.0f} times, for want of disk space to stage it")
+        notes.append(
+            f"each chunk of {block} is decoded about {repeats:.0f} times, for want of disk space to rechunk it"
+        )
     return notes

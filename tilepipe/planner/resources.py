@@ -16,7 +16,7 @@ from tilepipe.values import whole_numbers
 CPU_COUNT = machine_cores()
 # Beyond this, one process's threads wait for each other more than they gain.
 _MOST_STREAMS = 16
-_PIXELS_A_WORKER, _LANES_A_WORKER = 2**30, 4
+_PIXELS_A_WORKER, _STREAMS_A_WORKER = 2**30, 4
 # What one GPU gets through in a second, roughly: pixels from file to file, and values in a function's windows.
 _PIXELS_A_SECOND, _VALUES_A_SECOND = 2**30, 2**41
 _CLUSTER_START_SECONDS = 2
@@ -73,24 +73,24 @@ def local_resources(options: ClusterOptions, load: Load = Load()) -> list[Resour
     is_brief = processes is None and load.seconds_on_a_gpu < _CLUSTER_START_SECONDS
     chosen = chosen[:1] if is_brief else chosen
     gpus, smallest = len(chosen), min((found[number] for number in chosen), key=lambda device: device.memory_bytes)
-    lanes = options.streams or min(_MOST_STREAMS, max(2, CPU_COUNT // gpus))
+    streams = options.streams or min(_MOST_STREAMS, max(2, CPU_COUNT // gpus))
     on_gpus = partial(Resources, name, smallest.name, smallest, memory_limit=limit, gpus=gpus)
     if is_brief:
-        return [on_gpus(0, lanes, ordinal=chosen[0])]
+        return [on_gpus(0, streams, ordinal=chosen[0])]
     is_exclusive = any(found[number].is_exclusive for number in chosen)
     if is_exclusive and (processes or 0) > gpus:
         raise RequestError(f"--workers {processes} would share a GPU that is in exclusive mode; give {gpus} at most")
     names = os.environ.get("CUDA_VISIBLE_DEVICES", ",".join(map(str, range(len(found))))).split(",")
     visible = tuple(names[number].strip() for number in chosen)
     room = min(limit // gpus, smallest.memory_bytes)
-    sharing = 1 if is_exclusive else workers_sharing(load.pixels // gpus, lanes, room)
+    sharing = 1 if is_exclusive else workers_sharing(load.pixels // gpus, streams, room)
     counts = dict.fromkeys([processes] if processes else [gpus * sharing, gpus])
-    return [on_gpus(count, count * ceil_div(gpus * lanes, count), visible=visible) for count in counts]
+    return [on_gpus(count, count * ceil_div(gpus * streams, count), visible=visible) for count in counts]
 
 
-def workers_sharing(pixels: int, lanes: int, memory_bytes: int) -> int:
-    """For one GPU. A worker's lanes take turns at one interpreter, but each further worker delays the start."""
-    return max(1, min(pixels // _PIXELS_A_WORKER, lanes // _LANES_A_WORKER, memory_bytes // ROOMY_BYTES))
+def workers_sharing(pixels: int, streams: int, memory_bytes: int) -> int:
+    """For one GPU. A worker's threads take turns at one interpreter, but each further worker delays the start."""
+    return max(1, min(pixels // _PIXELS_A_WORKER, streams // _STREAMS_A_WORKER, memory_bytes // ROOMY_BYTES))
 
 
 def choose_devices(asked: object, count: int, workers: int | None) -> Shape:

@@ -18,14 +18,14 @@ _TILES_PER_BATCH = 16
 _CHUNK_PIXELS = 512**2
 # A thread decodes this many sooner than `map_overlap` is imported.
 _BRIEF_PIXELS = 2**26
-# A tile that follows a larger block would leave the other threads idle.
-_MOST_GRAIN_PIXELS = 2**26
+# A tile that follows a larger chunk would leave the other threads idle.
+_MOST_CHUNK_PIXELS = 2**26
 
 
 @dataclass(frozen=True)
 class Tiler:
     shape: Shape
-    grain: Shape
+    chunk_shape: Shape
     halo: Shape
     axes: WindowAxes
     asked_chunk: object = None
@@ -38,10 +38,10 @@ class Tiler:
         The threads have this many `jobs` to keep them busy.
         """
         least_tiles = ceil_div(_TILES_PER_THREAD * resources.threads, jobs)
-        for cell in (
+        for tile_shape in (
             [self._asked_tile(tile)] if tile is not None else self._default_tiles(resources.backend, least_tiles)
         ):
-            tiles = Grid(self.shape, self._whole_chunks(cell))
+            tiles = Grid(self.shape, self._whole_chunks(tile_shape))
             is_free = tile is None and batch is None and not resources.workers
             if is_free and jobs * self._decoded_alone(tiles) <= _BRIEF_PIXELS * resources.threads:
                 yield Schedule(tiles, self.halo, self._batch(tiles, 1), resources.threads, is_brief=True)
@@ -49,14 +49,14 @@ class Tiler:
 
     def _decoded_alone(self, tiles: Grid) -> int:
         """The pixels that are decoded if each tile reads its own halo."""
-        axes = zip(tiles.cell, self.halo, self.grain, self.shape, strict=True)
+        axes = zip(tiles.tile_shape, self.halo, self.chunk_shape, self.shape, strict=True)
         return len(tiles) * math.prod(
             min(round_up(side, chunk) + 2 * round_up(halo, chunk), length) for side, halo, chunk, length in axes
         )
 
-    def schedules_on(self, cell: Shape, batch: int | None, resources: Resources) -> Iterator[Schedule]:
+    def schedules_on(self, tile_shape: Shape, batch: int | None, resources: Resources) -> Iterator[Schedule]:
         """Likewise for tiles that an earlier run has settled, perhaps on a larger machine."""
-        tiles, threads = Grid(self.shape, cell), resources.threads
+        tiles, threads = Grid(self.shape, tile_shape), resources.threads
         yield from self._batched(tiles, batch, resources)
         while threads := threads // 2:
             yield Schedule(tiles, self.halo, self._batch(tiles, 1), threads, is_throttled=True)
@@ -69,33 +69,33 @@ class Tiler:
             if batch or side == 1 or workers == 1 or len(Grid(tiles.counts, shape)) >= 2 * workers:
                 yield Schedule(tiles, self.halo, shape, resources.threads, workers)
 
-    def chunk(self, cell: Shape) -> Shape:
+    def chunk(self, tile_shape: Shape) -> Shape:
         """Near the size that viewers like, and dividing the tile, as Zarr's shards demand."""
         if self.asked_chunk is not None:
-            return self._sides("chunk", self.asked_chunk, [1] * len(cell))
-        sides = [1] * len(cell)
+            return self._sides("chunk", self.asked_chunk, [1] * len(tile_shape))
+        sides = [1] * len(tile_shape)
         room = _CHUNK_PIXELS
         _, y, x = self.axes.zyx
         assert y is not None and x is not None
-        sides[y] = _nearest_divisor(cell[y], math.isqrt(room))
+        sides[y] = _nearest_divisor(tile_shape[y], math.isqrt(room))
         # A flat tile, as strips make, gets wider chunks.
-        sides[x] = _nearest_divisor(cell[x], 2048 if sides[y] <= 128 else math.isqrt(room))
+        sides[x] = _nearest_divisor(tile_shape[x], 2048 if sides[y] <= 128 else math.isqrt(room))
         room //= sides[y] * sides[x]
-        for axis in reversed(range(len(cell))):
+        for axis in reversed(range(len(tile_shape))):
             if axis in self.apart:
                 continue
-            if axis > max(y, x) and cell[axis] <= 4:
-                sides[axis] = cell[axis]  # the samples of a pixel stay together
+            if axis > max(y, x) and tile_shape[axis] <= 4:
+                sides[axis] = tile_shape[axis]  # the samples of a pixel stay together
             elif axis not in (y, x):
-                sides[axis] = _nearest_divisor(cell[axis], max(1, room), least=1)
+                sides[axis] = _nearest_divisor(tile_shape[axis], max(1, room), least=1)
                 room //= sides[axis]
         return tuple(sides)
 
     def _asked_tile(self, tile: object) -> Shape:
-        cell, z = list(self.grain), self.axes.zyx[0]
+        tile_shape, z = list(self.chunk_shape), self.axes.zyx[0]
         if z is not None:
-            cell[z] = max(cell[z], 16, 4 * self.halo[z])
-        return self._sides("tile", tile, cell)
+            tile_shape[z] = max(tile_shape[z], 16, 4 * self.halo[z])
+        return self._sides("tile", tile, tile_shape)
 
     def _sides(self, name: str, asked: object, others: list[int]) -> Shape:
         sides = whole_numbers(name, asked)
@@ -105,52 +105,53 @@ class Tiler:
         return tuple(others)
 
     def _default_tiles(self, backend: str, least_tiles: int) -> Iterator[Shape]:
-        """Multiples of the input's own blocks, so that none is decoded twice; then of ever smaller parts of them."""
+        """Multiples of the input's own chunks, so that none is decoded twice; then of ever smaller parts of them."""
         share = math.prod(self.shape) // least_tiles
         pixels = max(_LEAST_TILE_PIXELS, min(_TILE_PIXELS[backend], share))
-        while pixels >= _LEAST_TILE_PIXELS and math.prod(self.grain) <= _MOST_GRAIN_PIXELS:
-            yield self._grown(self.grain, pixels)
+        while pixels >= _LEAST_TILE_PIXELS and math.prod(self.chunk_shape) <= _MOST_CHUNK_PIXELS:
+            yield self._grown(self.chunk_shape, pixels)
             pixels //= 2
-        part = list(self.grain)
+        part = list(self.chunk_shape)
         while max(part) > 1:
             part[part.index(max(part))] = ceil_div(max(part), 2)
-            if math.prod(self.grain) <= _MOST_GRAIN_PIXELS or math.prod(part) <= _TILE_PIXELS[backend]:
+            if math.prod(self.chunk_shape) <= _MOST_CHUNK_PIXELS or math.prod(part) <= _TILE_PIXELS[backend]:
                 yield self._grown(tuple(part), _LEAST_TILE_PIXELS)
 
-    def _grown(self, grain: Shape, pixels: int) -> Shape:
-        cell = list(grain)
+    def _grown(self, chunk_shape: Shape, pixels: int) -> Shape:
+        tile_shape = list(chunk_shape)
         spatial = [*self.axes.order[-2:], *(axis for axis, halo in enumerate(self.halo) if halo)]
         for axis in spatial:
             least = max(32, 4 * self.halo[axis]) if axis in self.axes.order[-2:] else 2 * self.halo[axis]
-            while cell[axis] < min(self.shape[axis], least):
-                cell[axis] = min(2 * cell[axis], self.shape[axis])
-        while 2 * math.prod(cell) <= pixels:
-            short = [axis for axis in reversed(self.axes.order) if cell[axis] < self.shape[axis]]
+            while tile_shape[axis] < min(self.shape[axis], least):
+                tile_shape[axis] = min(2 * tile_shape[axis], self.shape[axis])
+        while 2 * math.prod(tile_shape) <= pixels:
+            short = [axis for axis in reversed(self.axes.order) if tile_shape[axis] < self.shape[axis]]
             if not short:
                 break
-            axis = min((axis for axis in short if axis in spatial), key=cell.__getitem__, default=short[0])
-            cell[axis] = min(2 * cell[axis], self.shape[axis])
-        return tuple(cell)
+            axis = min((axis for axis in short if axis in spatial), key=tile_shape.__getitem__, default=short[0])
+            tile_shape[axis] = min(2 * tile_shape[axis], self.shape[axis])
+        return tuple(tile_shape)
 
-    def _whole_chunks(self, cell: Shape) -> Shape:
+    def _whole_chunks(self, tile_shape: Shape) -> Shape:
         """A tile that spans an axis may end past it, where that lets it be cut into chunks of a good size."""
-        cell = tuple(self.shape[axis] if axis in self.spanned else own for axis, own in enumerate(cell))
+        tile_shape = tuple(self.shape[axis] if axis in self.spanned else given for axis, given in enumerate(tile_shape))
         if self.asked_chunk is not None:
-            return tuple(map(round_up, map(min, cell, self.shape), self.chunk(cell)))
+            return tuple(map(round_up, map(min, tile_shape, self.shape), self.chunk(tile_shape)))
         side = math.isqrt(_CHUNK_PIXELS)
         spanning = [
             round_up(length, ceil_div(length, side)) if axis in self.axes.zyx[1:] else length
             for axis, length in enumerate(self.shape)
         ]
         return tuple(
-            whole if own >= length else own for own, length, whole in zip(cell, self.shape, spanning, strict=True)
+            whole if given >= length else given
+            for given, length, whole in zip(tile_shape, self.shape, spanning, strict=True)
         )
 
     def _batch(self, tiles: Grid, side: int | None) -> Shape:
-        # `map_overlap` takes a halo from the next block only, so a tile thinner than the halo reads its own.
+        # `map_overlap` takes a halo from the next chunk only, so a tile thinner than the halo reads its own.
         shared = [
-            0 < halo <= cell and count > 1
-            for halo, cell, count in zip(self.halo, tiles.cell, tiles.counts, strict=True)
+            0 < halo <= tile_shape and count > 1
+            for halo, tile_shape, count in zip(self.halo, tiles.tile_shape, tiles.counts, strict=True)
         ]
         side = side or {1: 8, 2: math.isqrt(_TILES_PER_BATCH)}.get(sum(shared), 3)
         return tuple(

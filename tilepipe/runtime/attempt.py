@@ -45,7 +45,7 @@ class Attempt(Watcher):
         output, report, dry_run, choices = job.output, self.report, job.options.dry_run, workers.choices(job, jobs)
         report.update(input=str(job.source.path), output=str(output.path), pixels=job.pixels)
         report["backend"] = choices[0].backend
-        is_done = (not dry_run and output.has_leftovers() and output.settle()) or output.is_done(asks_lock=not dry_run)
+        is_done = (not dry_run and output.has_leftovers() and output.recover()) or output.is_done(asks_lock=not dry_run)
         if is_done:
             report["status"] = "up to date"
         if is_done and not dry_run:

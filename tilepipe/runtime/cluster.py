@@ -120,7 +120,7 @@ def start_cluster(resources: Resources) -> Iterator[Any]:
                     meanwhile.submit(import_module, "dask.array")  # half a second, before the first batch
                 cluster = stack.enter_context(make_cluster(**options))
             client = stack.enter_context(Client(cluster, set_as_default=False))
-            # A full collection of the libraries' objects, here or on a worker, would stop every lane for 0.2 s.
+            # A full collection of the libraries' objects, here or on a worker, would stop every thread for 0.2 s.
             client.run(gc.freeze)
             gc.freeze()
             stack.callback(gc.unfreeze)

@@ -18,10 +18,10 @@ def find_fill(plan: Plan, draft: Draft, folder: Path, executor: Executor) -> Fil
         usage |= more
 
     def is_open(_: object) -> bool:
-        return not (usage.taken.all() and (usage.has_holes or draft.layout.mark is None))
+        return not (usage.taken.all() and (usage.has_holes or draft.layout.sentinel is None))
 
     tasks = (
-        partial(draft.usage_in, folder, cell) for cell in itertools.takewhile(is_open, draft.layout.levels[0].cells)
+        partial(draft.usage_in, folder, tile) for tile in itertools.takewhile(is_open, draft.layout.levels[0].tiles)
     )
     dispatch(executor, as_graphs("survey", tasks), plan.schedule.threads, plan.source.path, add)
     return draft.fill_for(usage, zarr_format)

@@ -28,7 +28,7 @@ from tilepipe.runtime.tasks import BatchTasks, Pieces, Work
 
 
 def tile_graphs(plan: Plan, folder: Path, is_wanted: Callable[[int], bool]) -> Iterator[Graph]:
-    """They give a `TileResult` for each tile whose cell number is wanted.
+    """They give a `TileResult` for each tile whose tile number is wanted.
 
     A tile that is alone, or whose batch is wanted only in part, is one task that reads its own halo.
     """
@@ -45,7 +45,7 @@ def _wanted_parts(plan: Plan, is_wanted: Callable[[int], bool]) -> Iterator[Regi
     """Whole batches and lone tiles, in the grid of tiles."""
     for batch in Grid(plan.schedule.tiles.counts, plan.schedule.batch):
         indices = itertools.product(*map(range, batch.start, batch.stop))
-        wanted = [index for index in indices if is_wanted(plan.layout.cell_number(index))]
+        wanted = [index for index in indices if is_wanted(plan.layout.tile_number(index))]
         yield from [batch] if len(wanted) == batch.size else (Region.at(index, [1] * len(index)) for index in wanted)
 
 
@@ -81,14 +81,14 @@ def _fused(graph: Mapping[Any, Any], kept: list[Any]) -> dict[Any, GraphNode]:
     `map_overlap` slices and joins in ten tasks a tile, or 28 in three dimensions, and a cluster's scheduler spends
     longer on each than a worker does. Dask's own fusion leaves them apart.
     """
-    own = set(kept)
+    tops = set(kept)
 
     # Nested, since a subgraph as `Task.fuse` makes it is put in order anew on the worker.
     def nested(key: Any) -> GraphNode:
         node = _node(key, graph)
-        if isinstance(node, Alias) and node.target not in own:
+        if isinstance(node, Alias) and node.target not in tops:
             return nested(node.target)
-        return node.substitute({each: nested(each) for each in node.dependencies - own})
+        return node.substitute({each: nested(each) for each in node.dependencies - tops})
 
     return {key: nested(key) for key in kept}
 

@@ -33,12 +33,12 @@ class StageSums:
             self._seconds[span.stage] += span.stop - span.start
             self._first, self._last = min(self._first, span.start), max(self._last, span.stop)
 
-    def summary(self, lanes: int) -> dict[str, Any]:
-        """`idle` is what the lanes had left between the first tile's start and the last one's end."""
+    def summary(self, threads: int) -> dict[str, Any]:
+        """`idle` is what the threads had left between the first tile's start and the last one's end."""
         if not self._tiles:
             return {}
         steady = self._last - self._first
-        idle = max(0.0, min(lanes, self._tiles) * steady - sum(self._seconds.values()))
+        idle = max(0.0, min(threads, self._tiles) * steady - sum(self._seconds.values()))
         stages = {**self._seconds, "idle": idle}
         times = {"startup_seconds": max(0.0, self._first - self._created), "steady_seconds": steady}
         return {**times, "stages": stages, "bottleneck": max(stages, key=stages.__getitem__)}
@@ -72,15 +72,15 @@ class Trace:
             self._file.flush()
 
     def _events(self, result: TileResult, input: Path) -> Iterator[dict[str, Any]]:
-        is_new, lanes = result.worker not in self._workers, self._workers.setdefault(result.worker, {})
+        is_new, threads = result.worker not in self._workers, self._workers.setdefault(result.worker, {})
         process = list(self._workers).index(result.worker) + 1
         if is_new:
             yield {"name": "process_name", "ph": "M", "pid": process, "args": {"name": result.worker}}
         for span in result.spans:
-            is_new, lane = span.lane not in lanes, lanes.setdefault(span.lane, len(lanes) + 1)
-            place = {"pid": process, "tid": lane}
+            is_new, thread = span.thread not in threads, threads.setdefault(span.thread, len(threads) + 1)
+            place = {"pid": process, "tid": thread}
             if is_new:
-                yield {"name": "thread_name", "ph": "M", **place, "args": {"name": f"lane {lane}"}}
+                yield {"name": "thread_name", "ph": "M", **place, "args": {"name": f"thread {thread}"}}
             times = {"ts": round((span.start - self._origin) * 1e6), "dur": round((span.stop - span.start) * 1e6)}
             # A read may belong to any tile of the batch.
             about = {"input": input.name, **({} if span.stage == "read" else {"tile": result.record.number})}

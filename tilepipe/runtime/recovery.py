@@ -1,18 +1,18 @@
-"""Sorts out what an earlier run left: the cells that are still whole stay, and everything else goes."""
+"""Sorts out what an earlier run left: the tiles that are still whole stay, and everything else goes."""
 
 import os
 from functools import partial
 from pathlib import Path
 
-from tilepipe.checkpoint.journal import JOURNAL, CellRecord, Journal
+from tilepipe.checkpoint.journal import JOURNAL, Journal, TileRecord
 from tilepipe.formats.layouts.levels import Level
 from tilepipe.planner.plan import Plan
 from tilepipe.runtime.dispatch import as_graphs, dispatch
 from tilepipe.runtime.executors import Executor
 
 
-def take_stock(plan: Plan, journal: Journal, executor: Executor) -> int:
-    """Gives the number of recorded cells that turn out to be damaged. Only those whose files have changed are read."""
+def keep_whole_tiles(plan: Plan, journal: Journal, executor: Executor) -> int:
+    """Gives the number of recorded tiles that turn out to be damaged. Only those whose files have changed are read."""
     levels, folder, damaged = {level.number: level for level in plan.levels}, journal.folder, 0
     for number in journal.levels.keys() - levels.keys():
         del journal.levels[number]
@@ -21,12 +21,12 @@ def take_stock(plan: Plan, journal: Journal, executor: Executor) -> int:
         level = levels[number]
         for record in list(records.values()):
             executor.check()
-            if record.number >= len(level.cells):
+            if record.number >= len(level.tiles):
                 del records[record.number]
-            elif level.stamp(folder, level.cells.numbered(record.number)) != record.stamp:
+            elif level.stamp(folder, level.tiles.numbered(record.number)) != record.stamp:
                 checks.append(partial(level.check, folder, record))
 
-    def keep(verdict: tuple[CellRecord, bool]) -> None:
+    def keep(verdict: tuple[TileRecord, bool]) -> None:
         nonlocal damaged
         record, is_whole = verdict
         if is_whole:
@@ -46,8 +46,8 @@ def _remove_unrecorded(journal: Journal, levels: list[Level]) -> None:
         prefix = Path(parent).relative_to(journal.folder).parts
         for name in names:
             key = "/".join((*prefix, name))
-            owners = ((level.number, array.cell_of(key)) for level in levels for array in level.arrays)
-            if key != JOURNAL and not any(cell in journal.levels[level] for level, cell in owners):
+            owners = ((level.number, array.tile_of(key)) for level in levels for array in level.arrays)
+            if key != JOURNAL and not any(tile in journal.levels[level] for level, tile in owners):
                 Path(parent, name).unlink(missing_ok=True)
         for folder in (Path(parent, name) for name in folders):
             if next(folder.iterdir(), None) is None:

@@ -1,4 +1,4 @@
-"""Carries out a plan: from taking hold of the output, through whatever cells it still lacks, to its metadata."""
+"""Carries out a plan: from taking hold of the output, through whatever tiles it still lacks, to its metadata."""
 
 import contextlib
 import shutil
@@ -8,7 +8,7 @@ from collections.abc import Callable, Container, Iterator, Mapping
 from functools import partial
 from pathlib import Path
 
-from tilepipe.checkpoint.journal import STAGED_LEVEL, CellRecord, Journal
+from tilepipe.checkpoint.journal import RECHUNKED_LEVEL, Journal, TileRecord
 from tilepipe.checkpoint.manifest import manifest_document
 from tilepipe.errors import InputChangedError, InputError, RunError, TilepipeError, first_line
 from tilepipe.formats.layouts.documents import describe_output
@@ -22,14 +22,14 @@ from tilepipe.runtime.dispatch import as_graphs, dispatch
 from tilepipe.runtime.executors import Executor, Graph
 from tilepipe.runtime.fill_search import find_fill
 from tilepipe.runtime.graph import tile_graphs
-from tilepipe.runtime.recovery import take_stock
+from tilepipe.runtime.recovery import keep_whole_tiles
 from tilepipe.runtime.spot_check import Sample, compare, steps_to_check, take_samples
 from tilepipe.runtime.tasks import TileResult
 from tilepipe.runtime.workers import Workers
 from tilepipe.storage.retries import retried
 
 # By level and number.
-Cells = Mapping[int, Mapping[int, CellRecord]]
+Records = Mapping[int, Mapping[int, TileRecord]]
 
 
 class Watcher(ABC):
@@ -64,8 +64,8 @@ def run_job(job: Job, plan: Plan, workers: Workers, watcher: Watcher, *, checks_
         try:
             with _input_watched(job, journal), workers.executor(plan.resources) as executor:
                 _write_tiles(plan, journal, executor, watcher, checks_kernels)
-                layout, cells, fill = _write_levels(plan, journal, executor, watcher)
-            _finish(job, plan, journal, layout, cells, fill)
+                layout, records, fill = _write_levels(plan, journal, executor, watcher)
+            _finish(job, plan, journal, layout, records, fill)
         except OSError as error:
             raise RunError(f"cannot write {plan.output}: {first_line(error)}; run again to resume") from error
     return True
@@ -101,8 +101,8 @@ def _input_watched(job: Job, journal: Journal) -> Iterator[None]:
 
 
 def _write_tiles(plan: Plan, journal: Journal, executor: Executor, watcher: Watcher, checks_kernels: bool) -> None:
-    folder, tiles = journal.folder, plan.layout.level(0).cells
-    if damaged := take_stock(plan, journal, executor):
+    folder, tiles = journal.folder, plan.layout.level(0).tiles
+    if damaged := keep_whole_tiles(plan, journal, executor):
         watcher.note(f"redoing {damaged:,} stored tiles or pieces of the pyramid that are damaged")
     kept = set(journal.levels[0])
     watcher.counted(len(kept), 0)
@@ -123,62 +123,62 @@ def _write_tiles(plan: Plan, journal: Journal, executor: Executor, watcher: Watc
     if len(kept) < len(tiles):
         if checks_kernels:
             check_kernels(plan, executor)
-        if (staging := plan.staging) is not None:
-            task, staged = partial(staging.copy, plan.source, folder), set(journal.levels[STAGED_LEVEL])
-            graphs = _cell_graphs(staging.level, "stage", task, staged)
-            dispatch(executor, graphs, staging.at_once, plan.source.path, journal.add)
+        if (rechunking := plan.rechunking) is not None:
+            task, rechunked = partial(rechunking.copy, plan.source, folder), set(journal.levels[RECHUNKED_LEVEL])
+            graphs = _level_graphs(rechunking.level, "stage", task, rechunked)
+            dispatch(executor, graphs, rechunking.at_once, plan.source.path, journal.add)
     watcher.advanced(done, plan.pixels)
     graphs = tile_graphs(plan, folder, lambda number: number not in kept)
     dispatch(executor, graphs, plan.schedule.tiles_in_flight, plan.source.path, keep, tell)
-    if plan.staging is not None:
-        _remove_staged(folder / plan.staging.array.path)
+    if plan.rechunking is not None:
+        _remove_rechunked(folder / plan.rechunking.array.path)
 
 
 def _write_levels(
     plan: Plan, journal: Journal, executor: Executor, watcher: Watcher
-) -> tuple[Layout, Cells, Fill | None]:
+) -> tuple[Layout, Records, Fill | None]:
     """All that is made of the tiles. What follows from a draft is not journalled, since it rests on the fill value."""
-    folder, layout, cells, fill = journal.folder, plan.layout, journal.levels, None
+    folder, layout, records, fill = journal.folder, plan.layout, journal.levels, None
 
-    def keep(record: CellRecord) -> None:
+    def keep(record: TileRecord) -> None:
         if fill is None:
             journal.add(record)
         else:
-            cells[record.level][record.number] = record
+            records[record.level][record.number] = record
 
-    def write(level: int, name: str, task: Callable[[Region], CellRecord]) -> None:
-        graphs = _cell_graphs(layout.level(level), name, task, set(cells[level]))
+    def write(level: int, name: str, task: Callable[[Region], TileRecord]) -> None:
+        graphs = _level_graphs(layout.level(level), name, task, set(records[level]))
         dispatch(executor, graphs, plan.schedule.threads, plan.source.path, keep)
 
     if (draft := plan.draft) is not None:
         fill = find_fill(plan, draft, folder, executor)
-        layout, cells = with_fill(layout, fill), defaultdict(dict)
+        layout, records = with_fill(layout, fill), defaultdict(dict)
         if fill.dtype != draft.true_type.name:
             watcher.note(f"the result has every value of {draft.true_type}, so it is stored as {fill.dtype}")
-        if fill.marks_holes:
+        if fill.is_nodata:
             watcher.note(f"storing the holes as the nodata value {fill.value}")
         write(0, "copy", partial(draft.copy, layout, folder))
     if len(layout.levels) > 1:
         watcher.note(f"building the pyramid, down to level {len(layout.levels) - 1}")
     for level in range(1, len(layout.levels)):
-        write(level, "downsample", partial(layout.write_lower_cell, folder, folder, level))
-    return layout, cells, fill
+        write(level, "downsample", partial(layout.write_lower_tile, folder, folder, level))
+    return layout, records, fill
 
 
-def _cell_graphs(
-    level: Level, name: str, task: Callable[[Region], CellRecord], done: Container[int]
+def _level_graphs(
+    level: Level, name: str, task: Callable[[Region], TileRecord], done: Container[int]
 ) -> Iterator[Graph]:
-    return as_graphs(name, (partial(task, cell) for number, cell in enumerate(level.cells) if number not in done))
+    return as_graphs(name, (partial(task, tile) for number, tile in enumerate(level.tiles) if number not in done))
 
 
-def _remove_staged(folder: Path) -> None:
+def _remove_rechunked(folder: Path) -> None:
     if folder.exists():
         shutil.rmtree(folder)
 
 
-def _finish(job: Job, plan: Plan, journal: Journal, layout: Layout, cells: Cells, fill: Fill | None) -> None:
+def _finish(job: Job, plan: Plan, journal: Journal, layout: Layout, records: Records, fill: Fill | None) -> None:
     folder, record = journal.folder, job.output.record | ({} if fill is None else {"fill": fill._asdict()})
-    levels = [layout.level(number).manifest_entry(cells[number]) for number in range(len(layout.levels))]
+    levels = [layout.level(number).manifest_entry(records[number]) for number in range(len(layout.levels))]
     documents = describe_output(layout, job.metadata, record, folder, folder)
     recipe = {**job.recipe, **plan.grid._asdict()}
     job.output.finish(journal, documents | manifest_document(record, levels, documents, folder, recipe))

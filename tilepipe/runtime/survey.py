@@ -31,7 +31,7 @@ class Survey(NamedTuple):
     build: str
     machine: str
     memory_bytes: int
-    own_limit: int | None  # Dask's, on this worker
+    dask_limit: int | None  # Dask's, on this worker
     device: Device | str | None  # or why there is none
     gpu: str  # tells it from the machine's others
 
@@ -51,7 +51,7 @@ def cluster_resources(client: Any, options: ClusterOptions) -> Resources:
     machines = len({each.machine for each in surveys.values()})
     gpus = len({(each.machine, each.gpu) for each in surveys.values()})
     total = sum(threads.values())
-    thread_rooms = [each.own_limit / threads.get(worker, 1) for worker, each in surveys.items() if each.own_limit]
+    thread_rooms = [each.dask_limit / threads.get(worker, 1) for worker, each in surveys.items() if each.dask_limit]
     room = int(_WORKER_SHARE * min(thread_rooms) * total / machines) if thread_rooms else None
     return Resources(name, reason, device, len(threads), total, limit, machines, address, gpus, workers_room=room)
 

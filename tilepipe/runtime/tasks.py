@@ -20,7 +20,7 @@ from numpy.typing import NDArray
 from tilepipe.backends.choice import load_backend
 from tilepipe.backends.halves import in_halves
 from tilepipe.backends.timeline import Span, recording, timed
-from tilepipe.checkpoint.journal import CellRecord
+from tilepipe.checkpoint.journal import TileRecord
 from tilepipe.formats.source import InPlaceSource
 from tilepipe.geometry.buffers import empty_block
 from tilepipe.geometry.edges import extend_into, read_extended
@@ -39,7 +39,7 @@ Allocator = Callable[[Shape, np.dtype[Any]], NDArray[Any]]
 
 
 class TileResult(NamedTuple):
-    record: CellRecord
+    record: TileRecord
     worker: str
     spans: list[Span]
 
@@ -98,7 +98,7 @@ class BatchTasks:
     def of(cls, work: Work, batch: Region) -> "BatchTasks":
         schedule, edges = work.plan.schedule, []
         for first, stop, side, length, halo in zip(
-            batch.start, batch.stop, schedule.tiles.cell, work.plan.source.shape, schedule.halo, strict=True
+            batch.start, batch.stop, schedule.tiles.tile_shape, work.plan.source.shape, schedule.halo, strict=True
         ):
             inner = range((first + 1) * side, stop * side, side)
             edges.append((first * side - halo, *inner, min(stop * side, length) + halo))
@@ -114,12 +114,12 @@ class BatchTasks:
     def _read(self, block_id: Shape, allocate: Allocator) -> NDArray[Any]:
         plan = self.work.plan
         source, step = plan.source, plan.steps[0]
-        keep_freed_memory(math.prod(plan.schedule.tiles.cell) * source.dtype.itemsize)
+        keep_freed_memory(math.prod(plan.schedule.tiles.tile_shape) * source.dtype.itemsize)
         spans = (axis[index : index + 2] for axis, index in zip(self.edges, block_id, strict=True))
         region, cval = Region(*zip(*spans, strict=True)), source.dtype.type(step.cval)
         with recording() as taken, timed("read"):
-            if plan.staging is not None:
-                read = partial(read_extended, partial(plan.staging.read, self.work.folder))
+            if plan.rechunking is not None:
+                read = partial(read_extended, partial(plan.rechunking.read, self.work.folder))
             elif isinstance(source, InPlaceSource):
                 read = partial(extend_into, allocate(region.shape, source.dtype), source.read_into)
             else:
@@ -173,7 +173,7 @@ def _filtered(plan: Plan, block: NDArray[Any], tile: Region) -> NDArray[Any]:
         return np.asarray(compute(tile))
     except MemoryError:
         pass
-    block = block.copy()  # out of the lane's buffer, through which the pieces will pass
+    block = block.copy()  # out of the thread's buffer, through which the pieces will pass
     pixels = np.empty(tile.shape, plan.tile_layout.held_type)
     in_halves(fill, tile)
     return pixels

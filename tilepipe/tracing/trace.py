@@ -36,10 +36,10 @@ class WindowFunction:
 
     def trace(self, pixels: Node, shape: Shape, center: Node, spacing: Spacing) -> Node:
         """The function's result, for a window of `shape` whose values are `pixels`."""
-        window, own = Traced.of(pixels, shape), Traced.of(center)
+        window, traced_center = Traced.of(pixels, shape), Traced.of(center)
         try:
             with np.errstate(all="ignore"), recording_refusals() as refusals:
-                returned = self._call(self._copy, window, xp=XP, center=own, spacing=spacing)
+                returned = self._call(self._copy, window, xp=XP, center=traced_center, spacing=spacing)
                 result = None if returned is None or isinstance(returned, str) else as_traced(returned)
             for hidden in filter(_users_frames, refusals):
                 raise hidden

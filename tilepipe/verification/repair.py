@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from tilepipe.checkpoint import run_folder
-from tilepipe.checkpoint.journal import CellRecord
+from tilepipe.checkpoint.journal import TileRecord
 from tilepipe.checkpoint.manifest import Manifest, file_checksum
 from tilepipe.errors import InputChangedError, RequestError, RunError, first_line
 from tilepipe.formats.layouts.documents import describe_output
@@ -31,9 +31,10 @@ def repair(job: Job, record: dict[str, Any], manifest: Manifest, damage: Damage,
     """The caller holds the output. The manifest changes last, so that a repair that is cut short can be repeated."""
     output, recipe = job.output.path, manifest.content["recipe"]
     grid, tiles = run_folder.TileGrid(tuple(recipe["tile"]), tuple(recipe["chunk"])), len(manifest.grids[0])
-    intact = tiles - sum(not level for level, _ in damage.cells)
+    intact = tiles - sum(not level for level, _ in damage.tiles)
     plan = replace(
-        make_plan(job, workers.choices(job, 1 - intact / tiles), run_folder.Progress(grid, tiles, intact)), staging=None
+        make_plan(job, workers.choices(job, 1 - intact / tiles), run_folder.Progress(grid, tiles, intact)),
+        rechunking=None,
     )
     if (fill := Fill.of(record)) is not None:
         plan = replace(plan, layout=with_fill(plan.layout, fill))
@@ -41,7 +42,9 @@ def repair(job: Job, record: dict[str, Any], manifest: Manifest, damage: Damage,
         changed: set[int] = set()
         # A level that could not be read may be damaged too, and must not be what a lower one is made from.
         for level in range(0 if damage.unread_levels else len(plan.layout.levels)):
-            wanted = {number for own, number in damage.cells if own == level} | _made_from(plan.layout, level, changed)
+            wanted = {number for its_level, number in damage.tiles if its_level == level} | _made_from(
+                plan.layout, level, changed
+            )
             records = _compute(plan, scratch, level, wanted, workers) if wanted else []
             if wanted and not level and job.output.input.has_changed():
                 raise InputChangedError(f"{job.source.path} changed while it was read, so nothing is repaired")
@@ -50,7 +53,7 @@ def repair(job: Job, record: dict[str, Any], manifest: Manifest, damage: Damage,
             if changed and not job.output.input.is_read_alike(record["input"]):
                 raise RequestError(f"{output} cannot be repaired: {READ_OTHERWISE}")
             for each in records:
-                _move(stored.keys(stored.cells.numbered(each.number)), scratch, output)
+                _move(stored.keys(stored.tiles.numbered(each.number)), scratch, output)
                 checksums[each.number] = each.checksum
         if damage.files:
             documents = describe_output(plan.layout, job.metadata, record, output, scratch)
@@ -81,33 +84,33 @@ def _scratch(output: Path) -> Iterator[Path]:
         raise RunError(f"cannot repair {output}: {first_line(error)}") from error
 
 
-def _compute(plan: Plan, scratch: Path, level: int, wanted: Collection[int], workers: Workers) -> list[CellRecord]:
+def _compute(plan: Plan, scratch: Path, level: int, wanted: Collection[int], workers: Workers) -> list[TileRecord]:
     def run(graphs: Iterable[Graph], at_once: int) -> list[Any]:
         results: list[Any] = []
         with workers.executor(plan.resources) as executor:
             dispatch(executor, graphs, at_once, plan.source.path, results.append)
         return results
 
-    def for_each_cell(name: str, task: Callable[[Region], CellRecord]) -> list[CellRecord]:
-        cells = map(plan.layout.levels[level].cells.numbered, sorted(wanted))
-        return run(as_graphs(name, (partial(task, cell) for cell in cells)), plan.schedule.threads)
+    def for_each_tile(name: str, task: Callable[[Region], TileRecord]) -> list[TileRecord]:
+        regions = map(plan.layout.levels[level].tiles.numbered, sorted(wanted))
+        return run(as_graphs(name, (partial(task, tile) for tile in regions)), plan.schedule.threads)
 
     if level:
-        return for_each_cell("downsample", partial(plan.layout.write_lower_cell, plan.output, scratch, level))
+        return for_each_tile("downsample", partial(plan.layout.write_lower_tile, plan.output, scratch, level))
     tiles = run(tile_graphs(plan, scratch, wanted.__contains__), plan.schedule.tiles_in_flight)
     if plan.draft is not None:
-        return for_each_cell("copy", partial(plan.draft.copy, plan.layout, scratch))
+        return for_each_tile("copy", partial(plan.draft.copy, plan.layout, scratch))
     return [each.record for each in tiles]
 
 
 def _made_from(layout: Layout, level: int, above: Iterable[int]) -> set[int]:
     """A sum may round otherwise on another back end, and then the levels below it are out of date."""
-    cells, numbers = layout.levels[level].cells, set[int]()
-    for region in (layout.levels[level - 1].cells.numbered(number) for number in above):
+    tiles, numbers = layout.levels[level].tiles, set[int]()
+    for region in (layout.levels[level - 1].tiles.numbered(number) for number in above):
         halved = [axis in layout.arrangement.yx for axis in range(len(region.start))]
         start = tuple(each >> halves for each, halves in zip(region.start, halved, strict=True))
         stop = tuple((each + halves) >> halves for each, halves in zip(region.stop, halved, strict=True))
-        numbers.update(map(cells.number, cells.touched_by(Region(start, stop))))
+        numbers.update(map(tiles.number, tiles.touched_by(Region(start, stop))))
     return numbers
 
 

@@ -15,7 +15,7 @@ from tilepipe.ops.chain import pixels_after
 from tilepipe.ops.program import ProgramFilter
 from tilepipe.ops.reference import Reference
 from tilepipe.planner.job import Job
-from tilepipe.verification.stored import Damage, describe_cell, read_parts
+from tilepipe.verification.stored import Damage, describe_tile, read_parts
 
 DEFAULT_SAMPLES = 200
 # By default, fewer samples are taken where they would take longer than this; or none, if even the fewest would.
@@ -33,7 +33,7 @@ def compare_samples(
     job: Job,
     stored: list[Source],
     fill: Fill | None,
-    cells: Grid,
+    tiles: Grid,
     count: int | None,
     damage: Damage,
 ) -> Sampled:
@@ -43,16 +43,16 @@ def compare_samples(
             raise RequestError(f"{step.name} is CUDA code, for which there is no independent recomputation")
     reference = Reference(job.source.read, job.source.shape, job.source.dtype, job.tiler.axes, job.steps, job.missing)
     if count is None:
-        seconds = reference.seconds + job.source.decoded_grain_bytes / _DECODED_BYTES_A_SECOND
+        seconds = reference.seconds + job.source.decoded_chunk_bytes / _DECODED_BYTES_A_SECOND
         if _FEWEST * seconds > _MOST_SECONDS:
             raise RequestError(f"one window would take about {seconds:.0f} s; --samples N asks for some all the same")
         count = int(min(DEFAULT_SAMPLES, max(_FEWEST, _SECONDS / seconds)))
     arrangement = job.choice.arrangement
     nodata = pixels_after(job.steps, job.source.dtype, job.missing)[1].nodata if fill is None else fill.value
     compared = undecided = 0
-    seed, known = int(job.output.job[:16], 16), set(damage.cells)
-    for position in _distinct(_positions(cells, seed), min(count, math.prod(cells.shape))):
-        number = cells.number_at(position)
+    seed, known = int(job.output.job[:16], 16), set(damage.tiles)
+    for position in _distinct(_positions(tiles, seed), min(count, math.prod(tiles.shape))):
+        number = tiles.number_at(position)
         if (0, number) in known:
             continue
         pixel, *mask = (part.flat[0] for part in read_parts(stored, Region.at(position, [1] * len(position))))
@@ -62,21 +62,21 @@ def compare_samples(
         compared, undecided = compared + (is_right is not None), undecided + (is_right is None)
         if is_right is False:
             found = f"{_shown(None if is_missing else pixel)} at {list(position)}, where {_shown(expected)} is right"
-            damage.cells[0, number] = f"{describe_cell(cells, 0, number)} holds {found}"
+            damage.tiles[0, number] = f"{describe_tile(tiles, 0, number)} holds {found}"
     return Sampled(compared, undecided)
 
 
-def _positions(cells: Grid, seed: int) -> Iterator[Shape]:
+def _positions(tiles: Grid, seed: int) -> Iterator[Shape]:
     """The two far corners; and then in turn both sides of a corner of tiles, both sides of a seam, and anywhere."""
-    random, last = np.random.default_rng(seed), np.array(cells.shape) - 1
-    cut = [axis for axis, count in enumerate(cells.counts) if count > 1] or list(range(len(last)))
+    random, last = np.random.default_rng(seed), np.array(tiles.shape) - 1
+    cut = [axis for axis, count in enumerate(tiles.counts) if count > 1] or list(range(len(last)))
     yield from ((0,) * len(last), tuple(last.tolist()))
     while True:
-        corner = random.integers(0, np.array(cells.counts) + 1) * cells.cell
-        seam, axis = random.integers(0, cells.shape), random.choice(cut)
+        corner = random.integers(0, np.array(tiles.counts) + 1) * tiles.tile_shape
+        seam, axis = random.integers(0, tiles.shape), random.choice(cut)
         seam[axis] = corner[axis]
         across = np.arange(len(last)) == axis
-        for position in corner, corner - 1, seam, seam - across, random.integers(0, cells.shape):
+        for position in corner, corner - 1, seam, seam - across, random.integers(0, tiles.shape):
             yield tuple(np.clip(position, 0, last).tolist())
 
 

@@ -21,7 +21,7 @@ from tilepipe.runtime.workers import Workers
 from tilepipe.storage.retries import retried
 
 # As it is stored, decoded and gathered.
-_COPIES_OF_A_CELL = 3
+_COPIES_OF_A_TILE = 3
 
 
 @dataclass
@@ -29,12 +29,12 @@ class Damage:
     """Each entry has the words that describe it."""
 
     files: dict[str, str] = field(default_factory=dict)
-    cells: dict[tuple[int, int], str] = field(default_factory=dict)  # by level and number
+    tiles: dict[tuple[int, int], str] = field(default_factory=dict)  # by level and number
     unread_levels: int = 0
 
     @property
     def problems(self) -> list[str]:
-        return [*self.files.values(), *(self.cells[key] for key in sorted(self.cells))]
+        return [*self.files.values(), *(self.tiles[key] for key in sorted(self.tiles))]
 
 
 def find_damage(output: Path, manifest: Manifest, workers: Workers, progress: Callable[[int, int], None]) -> Damage:
@@ -59,16 +59,16 @@ def find_damage(output: Path, manifest: Manifest, workers: Workers, progress: Ca
         done += manifest.grids[level].numbered(number).size
         progress(done, total)
         if problem is not None:
-            damage.cells[level, number] = f"{describe_cell(manifest.grids[level], level, number)} {problem}"
+            damage.tiles[level, number] = f"{describe_tile(manifest.grids[level], level, number)} {problem}"
 
     def tasks() -> Iterator[Callable[[], Any]]:
         for level, arrays in levels.items():
             for number, checksum in enumerate(manifest.content["levels"][level]["checksums"]):
-                yield partial(_check_cell, arrays, level, number, manifest.grids[level].numbered(number), checksum)
+                yield partial(_check_tile, arrays, level, number, manifest.grids[level].numbered(number), checksum)
 
     resources = workers.choices()[0]
-    cell_bytes = _COPIES_OF_A_CELL * 8 * math.prod(manifest.grids[0].cell)
-    at_once = max(1, min(2 * resources.threads, resources.memory_limit // cell_bytes))
+    tile_bytes = _COPIES_OF_A_TILE * 8 * math.prod(manifest.grids[0].tile_shape)
+    at_once = max(1, min(2 * resources.threads, resources.memory_limit // tile_bytes))
     progress(0, total)
     with workers.executor(resources) as executor:
         dispatch(executor, as_graphs("check", tasks()), at_once, output, keep)
@@ -87,17 +87,17 @@ def read_parts(arrays: list[Source], region: Region) -> list[NDArray[Any]]:
     return [retried(partial(array.read, region)) for array in arrays]
 
 
-def describe_cell(grid: Grid, level: int, number: int) -> str:
+def describe_tile(grid: Grid, level: int, number: int) -> str:
     region = grid.numbered(number)
     spans = ", ".join(f"{start}:{stop}" for start, stop in zip(region.start, region.stop, strict=True))
     return f"the tile [{spans}]" + f" of level {level}" * bool(level)
 
 
-def _check_cell(
-    arrays: list[Source], level: int, number: int, cell: Region, checksum: str
+def _check_tile(
+    arrays: list[Source], level: int, number: int, tile: Region, checksum: str
 ) -> tuple[int, int, str | None]:
     try:
-        parts = read_parts(arrays, cell)
+        parts = read_parts(arrays, tile)
     except InputError as error:
         return level, number, f"cannot be read: {first_line(error.__cause__ or error)[:120]}"
     if checksum_of(parts) == checksum:

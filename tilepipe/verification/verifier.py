@@ -11,7 +11,7 @@ from typing import Any
 
 from tilepipe.checkpoint.manifest import Manifest, read_manifest
 from tilepipe.checkpoint.record import finished_record, is_whole, refuse_newer
-from tilepipe.checkpoint.run_folder import has_traces, is_unfinished, progress_in, tidy
+from tilepipe.checkpoint.run_folder import has_leftovers, is_unfinished, progress_in, tidy
 from tilepipe.errors import InputError, RequestError, first_line
 from tilepipe.formats.layouts.fill import Fill
 from tilepipe.formats.output import held
@@ -68,7 +68,7 @@ class _Verification:
             self.path.stat()
             raise InputError(f"{self.path} is no output of tilepipe, or its root's metadata is lost")
         refuse_newer(record, self.path)
-        if repairs and has_traces(self.path):
+        if repairs and has_leftovers(self.path):
             tidy(self.path)
         if not is_whole(record) or (manifest := read_manifest(self.path, record)) is None:
             part = "manifest, which holds the checksums," if is_whole(record) else "record"
@@ -97,9 +97,9 @@ class _Verification:
             job = self._job(record, manifest)
             stored = open_level(self.path, manifest.content["levels"][0])
             is_alike = job.output.input.is_read_alike(record["input"])
-            found = damage if is_alike else Damage(cells=dict(damage.cells))
+            found = damage if is_alike else Damage(tiles=dict(damage.tiles))
             sampled = compare_samples(job, stored, Fill.of(record), manifest.grids[0], self.options.samples, found)
-            if found.cells != damage.cells:
+            if found.tiles != damage.tiles:
                 raise _ReadOtherwiseError
         except (InputError, RequestError) as error:
             is_cuda = any(step.get("language") == "cuda" for step in record["steps"])

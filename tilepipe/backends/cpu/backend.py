@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from tilepipe.backends import algorithms
 from tilepipe.backends.base import Backend
 from tilepipe.backends.cpu.launch import (
-    CELL,
+    FLAG_AREA,
     SCAN_LANES,
     make_selection,
     run_bisection,
@@ -148,7 +148,7 @@ def _run_general_kernel(
 
 
 def _flagged_regions(flags: NDArray[np.bool_], region: Region) -> list[Region]:
-    """The flagged cells of `region`, joined along x; or all of it, if most are flagged."""
+    """The flagged areas of `region`, joined along x; or all of it, if most are flagged."""
     flagged = np.count_nonzero(flags)
     if 2 * flagged > flags.size:
         return [region]
@@ -157,6 +157,6 @@ def _flagged_regions(flags: NDArray[np.bool_], region: Region) -> list[Region]:
     edges = np.argwhere(np.diff(flags, prepend=False, append=False)).tolist()
     runs = []
     for (plane, z, row, first), (*_, stop) in zip(edges[::2], edges[1::2], strict=True):
-        start = np.add(region.start, (plane, z, row * CELL[0], first * CELL[1])).tolist()
-        runs.append(Region.at(start, (1, 1, CELL[0], (stop - first) * CELL[1])).intersect(region))
+        start = np.add(region.start, (plane, z, row * FLAG_AREA[0], first * FLAG_AREA[1])).tolist()
+        runs.append(Region.at(start, (1, 1, FLAG_AREA[0], (stop - first) * FLAG_AREA[1])).intersect(region))
     return runs

@@ -47,10 +47,10 @@ def kernel(bits: np.dtype[Any]) -> Kernel:
                     known = where_below(wanted, below, known, guess)
                 store(found, 0, known)
                 for x in range(length):
-                    key, own = np.uint64(found[x]), source[plane, z + before[0], y + before[1], x0 + x + before[2]]
+                    key, center = np.uint64(found[x]), source[plane, z + before[0], y + before[1], x0 + x + before[2]]
                     result = key ^ selection.flip ^ (np.uint64(0) if key & selection.flip else selection.negative_flip)
-                    if is_missing(own, selection) and (selection.keep_holes or present[x] == 0):
-                        result = np.uint64(own)
+                    if is_missing(center, selection) and (selection.keep_holes or present[x] == 0):
+                        result = np.uint64(center)
                     elif present[x] == 0:
                         result = selection.marker
                     out[plane, z, y, x0 + x] = result

@@ -56,8 +56,8 @@ def kernel(window_bits: int, has_nodata: bool) -> Kernel:
                             rank = rank_among(present, selection)
                         result = np.uint64(count_below(total, rank + 1)) ^ selection.flip
                         if has_nodata:
-                            own = pixels[top + selection.before[1], x0 + x + selection.before[2]]
-                            if present == 0 or (selection.keep_holes and is_missing(own, selection)):
+                            center = pixels[top + selection.before[1], x0 + x + selection.before[2]]
+                            if present == 0 or (selection.keep_holes and is_missing(center, selection)):
                                 result = selection.marker
                         results[top, np.uint64(x0 + x)] = result
 

@@ -23,8 +23,8 @@ from tilepipe.ops.missing import MissingPolicy
 from tilepipe.ops.rank import RankFilter, RankRule
 
 VECTOR_BYTES = 64
-# Rows and columns of the cells in which a network flags windows that hold a missing pixel. Its blocks divide them.
-CELL = (32, 128)
+# Rows and columns of the areas in which a network flags windows that hold a missing pixel. Its blocks divide them.
+FLAG_AREA = (32, 128)
 BISECTION_LANES = 64  # results of a row that are found together
 BINS = 256
 STRIPE = 1024  # results across; the histograms of a stripe stay in the second-level cache
@@ -75,9 +75,9 @@ def run_network(
     offset: Shape,
     missing: MissingPolicy,
 ) -> NDArray[np.bool_]:
-    """Fill `out`, and return which of its cells must be done again because of missing pixels."""
+    """Fill `out`, and return which of its areas must be done again because of missing pixels."""
     dtype, bits = source.dtype, bits_type(source.dtype)
-    flags = np.zeros((*out.shape[:2], *map(ceil_div, out.shape[2:], CELL)), bool)
+    flags = np.zeros((*out.shape[:2], *map(ceil_div, out.shape[2:], FLAG_AREA)), bool)
     constants = tuple(map(np.uint64, (bits_of(step.cval, dtype), *missing_bits(dtype, missing)[:2])))
     variant = step.window, rank, rows, dtype, missing.nodata is not None
     run_kernel(".network", variant, source.view(bits), out.view(bits), flags, offset, MODES.index(step.mode), constants)

@@ -13,7 +13,7 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 
 from tilepipe.backends.cpu.compiler import Kernel, helper
-from tilepipe.backends.cpu.launch import CELL, VECTOR_BYTES
+from tilepipe.backends.cpu.launch import FLAG_AREA, VECTOR_BYTES
 from tilepipe.backends.cpu.pixels import address_of
 from tilepipe.backends.cpu.simd import copy_bytes, on_stack, splat
 from tilepipe.backends.keys import bits_type, key_format
@@ -93,7 +93,7 @@ def kernel(window: Window, rank: int, rows: int, dtype: np.dtype[Any], has_nodat
                     if is_cut:
                         writing = address_of(results, 0, 0, 0, 0), 0, results.strides[2]
                     if filter_block(reading, writing, nodata):
-                        flags[plane, z, y // CELL[0], x // CELL[1]] = True
+                        flags[plane, z, y // FLAG_AREA[0], x // FLAG_AREA[1]] = True
                     for row in range(min(rows, height - y) if is_cut else 0):
                         size = min(lanes, width - x) * out.itemsize
                         copy_bytes(address_of(out, plane, z, y + row, x), address_of(results, 0, 0, row, 0), size)

@@ -123,9 +123,9 @@ def kernel(pixel_bytes: int, is_deep: bool, is_box: bool) -> Kernel:
                                 word += direction
                             result = values[items[np.uint64(word * WORD + nth_bit(mask, rank - below))] & PLACE_MASK]
                         if has_holes:
-                            own = values[np.uint64(corner + centre)]
-                            if (selection.keep_holes or count == 0) and is_missing(own, selection):
-                                result = own
+                            center_pixel = values[np.uint64(corner + centre)]
+                            if (selection.keep_holes or count == 0) and is_missing(center_pixel, selection):
+                                result = center_pixel
                         results[np.uint64(corner)] = result
                         if y == 0:
                             column = word, below, count

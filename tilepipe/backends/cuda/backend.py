@@ -17,7 +17,7 @@ from tilepipe.backends.cuda.launch import Holes, Selection, launch, no_holes_yet
 from tilepipe.backends.cuda.program_launch import launch_program
 from tilepipe.backends.cuda.scan_variants import box_scan_variant, scan_variant
 from tilepipe.backends.cuda.stencil_variants import stencil_variant
-from tilepipe.backends.cuda.streams import current_lane
+from tilepipe.backends.cuda.streams import current_stream
 from tilepipe.backends.cuda.variants import Pixels, average_variant, choose_general_variant, choose_variant
 from tilepipe.backends.keys import bits_of, bits_type, can_be_missing
 from tilepipe.backends.programs.runner import Reading
@@ -42,16 +42,16 @@ class CudaBackend(Backend):
     def filter_block(
         self, block: NDArray[Any], passes: Sequence[Pass], missing: MissingPolicy, out: Any = None
     ) -> NDArray[Any]:
-        lane = current_lane()
-        with lane.stream:
+        pinned = current_stream()
+        with pinned.stream:
             try:
-                return lane.download(self.run_passes(lane.upload(block), passes, missing), out)
+                return pinned.download(self.run_passes(pinned.upload(block), passes, missing), out)
             except MemoryError:
-                lane.stream.synchronize()  # a copy may still be reading the lane's buffer
+                pinned.stream.synchronize()  # a copy may still be reading the lane's buffer
                 raise
 
     def host_block(self, shape: Shape, dtype: np.dtype[Any]) -> NDArray[Any]:
-        return current_lane().room(shape, dtype)
+        return current_stream().room(shape, dtype)
 
     def _empty(self, shape: Shape, dtype: np.dtype[Any]) -> Any:
         forgo_recording()

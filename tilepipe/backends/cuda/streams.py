@@ -1,4 +1,4 @@
-"""A lane is one thread's stream and buffers. With several, one tile's copies overlap another's kernels."""
+"""A thread is one thread's stream and buffers. With several, one tile's copies overlap another's kernels."""
 
 import math
 import threading
@@ -17,7 +17,7 @@ from tilepipe.geometry.regions import Shape
 _threads = threading.local()
 
 
-class Lane:
+class PinnedStream:
     """Device memory comes from CuPy's pool, which keeps a list for each stream: the steady state allocates nothing."""
 
     def __init__(self) -> None:
@@ -51,7 +51,7 @@ class Lane:
         return uploaded
 
     def download(self, result: Any, out: NDArray[Any] | None = None) -> NDArray[Any]:
-        """Waits for the stream. Without `out`, the array is the lane's own until its next block."""
+        """Waits for the stream. Without `out`, the array is the thread's own until its next block."""
         staged = out if out is not None and is_pinned(out) else self.room(result.shape, result.dtype)
         self._computed.record(self.stream)
         result.data.copy_to_host_async(staged.ctypes.data, staged.nbytes, self.stream)
@@ -77,9 +77,9 @@ def use_device(ordinal: int) -> None:
     cupy.cuda.runtime.setDevice(ordinal)
 
 
-def current_lane() -> Lane:
-    lanes: dict[int, Lane] = vars(_threads).setdefault("lanes", {})
+def current_stream() -> PinnedStream:
+    streams: dict[int, PinnedStream] = vars(_threads).setdefault("lanes", {})
     device = cupy.cuda.runtime.getDevice()
-    if device not in lanes:
-        lanes[device] = Lane()
-    return lanes[device]
+    if device not in streams:
+        streams[device] = PinnedStream()
+    return streams[device]

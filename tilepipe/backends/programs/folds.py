@@ -59,11 +59,11 @@ class Merged:
     def total_of(self, members: NDArray[Any]) -> State:
         """Combines the elements at each of `members`, which are indices or vectors of them."""
         state: list[Node] = []
-        for reducer, own in zip(self._reducers, self.split(self.elements), strict=True):
-            if reducer == ("add", "") and len(members) > 1 and (term := _narrow_term(own[0])) is not None:
+        for reducer, parts in zip(self._reducers, self.split(self.elements), strict=True):
+            if reducer == ("add", "") and len(members) > 1 and (term := _narrow_term(parts[0])) is not None:
                 state.append(_narrow_sum([gather(term, member) for member in members]))
             else:
-                states = [tuple(gather(each, member) for each in own) for member in members]
+                states = [tuple(gather(each, member) for each in parts) for member in members]
                 state += _in_pairs(partial(reducers.combine, reducer), states)
         return tuple(state)
 

@@ -141,8 +141,8 @@ class _Lowering:
         for box, nodes in sorted(groups, key=lambda group: -group[0].size)[:_MOST_SWEEPS]:
             merged = Merged(nodes)
             state = self._add(self._sweep(box, merged), merged.dtypes)
-            for node, own in zip(nodes, merged.split(state), strict=True):
-                found.update({part(node, number, each.dtype): each for number, each in enumerate(own)})
+            for node, parts in zip(nodes, merged.split(state), strict=True):
+                found.update({part(node, number, each.dtype): each for number, each in enumerate(parts)})
         return substitute(results, found)
 
     def _swept_box(self, node: Node) -> Region | None:

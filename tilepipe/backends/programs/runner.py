@@ -46,11 +46,11 @@ class ProgramRunner(ABC):
         self, source: Any, outs: Sequence[Any], step: ProgramFilter, offset: Shape, missing: MissingPolicy
     ) -> None:
         stages, shape = stages_of(step.program, self.name), outs[0].shape
-        cell = piece_shape(shape, step.window.shape, self._piece_pixels(stages))
-        if cell == shape:
+        tile_shape = piece_shape(shape, step.window.shape, self._piece_pixels(stages))
+        if tile_shape == shape:
             self._run_stages(stages, Reading([source], offset, step.mode, step.cval), outs, step, missing)
             return
-        for piece in Grid(shape, cell):
+        for piece in Grid(shape, tile_shape):
             reading = Reading([source[piece.slices[0]]], offset, step.mode, step.cval).moved(piece.start[1:])
             self._run_stages(stages, reading, [out[piece.slices] for out in outs], step, missing)
 
@@ -131,15 +131,15 @@ class ProgramRunner(ABC):
 def piece_shape(shape: Shape, window: Shape, pixels: int) -> Shape:
     """Of at most `pixels`, unless the halo would then outweigh the piece."""
     factor = 1 if window[0] > 1 else 3
-    cell, least = list(shape), [1, *(max(1, factor * (side - 1)) for side in window)]
-    while math.prod(cell) > pixels:
-        axes = [axis for axis in range(4) if cell[axis] >= 2 * least[axis]]
+    tile_shape, least = list(shape), [1, *(max(1, factor * (side - 1)) for side in window)]
+    while math.prod(tile_shape) > pixels:
+        axes = [axis for axis in range(4) if tile_shape[axis] >= 2 * least[axis]]
         if not axes:
             break
         # Cuts between planes cost no halo, and long rows stream best.
-        axis = max(axes, key=lambda axis: (axis < 2 and least[axis] == 1, cell[axis] / (2 if axis == 3 else 1)))
-        cell[axis] = ceil_div(cell[axis], 2)
-    return tuple(cell)
+        axis = max(axes, key=lambda axis: (axis < 2 and least[axis] == 1, tile_shape[axis] / (2 if axis == 3 else 1)))
+        tile_shape[axis] = ceil_div(tile_shape[axis], 2)
+    return tuple(tile_shape)
 
 
 def piece_bytes(stages: Stages, shape: Shape, window: Shape, pixels: int) -> int:

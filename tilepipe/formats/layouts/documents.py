@@ -8,8 +8,8 @@ from tilepipe.checkpoint.folders import Documents
 from tilepipe.formats.layouts import ome
 from tilepipe.formats.layouts.layout import Layout
 from tilepipe.formats.layouts.stored_array import group_documents
-from tilepipe.formats.metadata import OWN_ATTRIBUTE, Metadata
-from tilepipe.formats.result_metadata import keeps_levels
+from tilepipe.formats.metadata import IMAGE_ATTRIBUTE, Metadata
+from tilepipe.formats.result_metadata import keeps_intensities
 from tilepipe.geometry.pixels import json_number
 
 
@@ -22,12 +22,12 @@ def describe_output(layout: Layout, metadata: Metadata, record: dict[str, Any], 
     documents: Documents = {}
     root: dict[str, Any] = {**metadata.group_attributes, "tilepipe": record}
     for level, array in enumerate(layout.levels):
-        own = metadata.coarser([2**level if axis in (y, x) else 1 for axis in range(len(array.shape))], y, x)
-        attributes = _array_attributes(layout, level, own)
+        described = metadata.coarser([2**level if axis in (y, x) else 1 for axis in range(len(array.shape))], y, x)
+        attributes = _array_attributes(layout, level, described)
         if layout.name == "geo":
             from tilepipe.formats.layouts import geo  # and zarr-python, which is slow to load
 
-            documents |= geo.level_documents(layout, level, own, attributes, {} if level else root, into)
+            documents |= geo.level_documents(layout, level, described, attributes, {} if level else root, into)
         else:
             documents |= array.documents({**root, **attributes} if layout.name == "array" else attributes)
         if layout.has_mask:
@@ -36,7 +36,7 @@ def describe_output(layout: Layout, metadata: Metadata, record: dict[str, Any], 
         documents |= group_documents(
             "",
             layout.levels[0].zarr_format,
-            ome.image_attributes(layout, metadata, folder, keeps_levels(record["steps"])) | root,
+            ome.image_attributes(layout, metadata, folder, keeps_intensities(record["steps"])) | root,
         )
     return documents
 
@@ -79,7 +79,7 @@ def _array_attributes(layout: Layout, level: int, metadata: Metadata) -> dict[st
         "ome": {"spacings": {}, "channels": (), "name": None},
         "geo": {"georeference": None},
     }
-    own = replace(metadata, **placed.get(layout.name, {})).to_json(layout.levels[level].shape)
+    described = replace(metadata, **placed.get(layout.name, {})).to_json(layout.levels[level].shape)
     if layout.has_mask:
-        own["mask"] = True
-    return attributes if own.keys() == {"format", "shape"} else {**attributes, OWN_ATTRIBUTE: own}
+        described["mask"] = True
+    return attributes if described.keys() == {"format", "shape"} else {**attributes, IMAGE_ATTRIBUTE: described}

@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tilepipe.checkpoint.folders import DRAFT_FOLDER
-from tilepipe.checkpoint.journal import CellRecord
+from tilepipe.checkpoint.journal import TileRecord
 from tilepipe.compression import parse_codec
 from tilepipe.errors import RunError
 from tilepipe.formats.layouts.layout import Layout
@@ -26,7 +26,7 @@ _MOST_CANDIDATES = 2**16
 class Fill(NamedTuple):
     value: int | None
     dtype: str  # as stored, which is wider than the result's if that leaves no value free
-    marks_holes: bool
+    is_nodata: bool
 
     @classmethod
     def of(cls, record: Mapping[str, Any]) -> "Fill | None":
@@ -50,7 +50,7 @@ class Draft(NamedTuple):
     @classmethod
     def of(cls, final: Layout) -> "Draft":
         quick: dict[str, Any] = {"codec": parse_codec("lz4"), "zarr_format": 3, "is_sharded": True}
-        array = replace(final.levels[0], path=DRAFT_FOLDER, dtype=final.held_type, fill=final.mark or 0, **quick)
+        array = replace(final.levels[0], path=DRAFT_FOLDER, dtype=final.held_type, fill=final.sentinel or 0, **quick)
         return cls(replace(final, levels=(array,)), final.levels[0].dtype)
 
     @property
@@ -59,9 +59,9 @@ class Draft(NamedTuple):
         count = min(_MOST_CANDIDATES, 256**self.true_type.itemsize)
         return Usage(np.full(count, self.true_type.kind == "b"), False)
 
-    def usage_in(self, folder: Path, cell: Region) -> Usage:
-        pixels, dtype, taken = self.layout.read(folder, 0, cell).ravel(), self.true_type, self.unused.taken
-        present = pixels if self.layout.mark is None else pixels[pixels != self.layout.mark]
+    def usage_in(self, folder: Path, tile: Region) -> Usage:
+        pixels, dtype, taken = self.layout.read(folder, 0, tile).ravel(), self.true_type, self.unused.taken
+        present = pixels if self.layout.sentinel is None else pixels[pixels != self.layout.sentinel]
         if dtype.kind != "b":
             bits = f"u{dtype.itemsize}"
             # The far end's bits turn the values into their distances from it.
@@ -82,22 +82,22 @@ class Draft(NamedTuple):
         distance = int(free[-1] if free[0] and free[-1] + 1 == 256**dtype.itemsize else free[0])
         return Fill(_far_end(dtype) + (distance if dtype.kind == "i" else -distance), dtype.name, usage.has_holes)
 
-    def copy(self, final: Layout, folder: Path, cell: Region) -> CellRecord:
-        held = self.layout.read(folder, 0, cell)
+    def copy(self, final: Layout, folder: Path, tile: Region) -> TileRecord:
+        held = self.layout.read(folder, 0, tile)
         pixels = held.astype(final.held_type)
-        if (final.mark is not None and (held == final.mark).any() and final.mark != self.layout.mark) or (
-            final.nodata is None and self.layout.mark is not None and (held == self.layout.mark).any()
-        ):
+        if (
+            final.sentinel is not None and (held == final.sentinel).any() and final.sentinel != self.layout.sentinel
+        ) or (final.nodata is None and self.layout.sentinel is not None and (held == self.layout.sentinel).any()):
             raise RunError("a tile no longer suits the output's fill value; run its command again with --overwrite")
         if final.nodata is not None:
-            pixels[held == self.layout.mark] = final.nodata
-        return final.write(folder, 0, cell, pixels)
+            pixels[held == self.layout.sentinel] = final.nodata
+        return final.write(folder, 0, tile, pixels)
 
 
 def with_fill(layout: Layout, fill: Fill) -> Layout:
     dtype = np.dtype(fill.dtype)
     levels = tuple(replace(array, dtype=dtype, fill=fill.value) for array in layout.levels)
-    return replace(layout, levels=levels, held_type=dtype, mark=fill.value, is_mark_nodata=fill.marks_holes)
+    return replace(layout, levels=levels, held_type=dtype, sentinel=fill.value, is_sentinel_nodata=fill.is_nodata)
 
 
 def _far_end(dtype: np.dtype[Any]) -> int:

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tilepipe.checkpoint.folders import MASK_FOLDER, joined
-from tilepipe.checkpoint.journal import CellRecord
+from tilepipe.checkpoint.journal import TileRecord
 from tilepipe.formats.arrangement import Arrangement
 from tilepipe.formats.layouts.levels import Level
 from tilepipe.formats.layouts.pyramid import halved
@@ -21,16 +21,16 @@ _PRESENT = 255  # as in GDAL's masks
 
 @dataclass(frozen=True)
 class Layout:
-    """Pixels come and go as the filters hold them: of `held_type`, with `mark` for the missing ones."""
+    """Pixels come and go as the filters hold them: of `held_type`, with `sentinel` for the missing ones."""
 
     name: str
     tiles: Grid  # along the input's axes
     arrangement: Arrangement
     levels: tuple[StoredArray, ...]
     held_type: np.dtype[Any]
-    mark: Number | None
+    sentinel: Number | None
     is_categorical: bool = False
-    is_mark_nodata: bool = True  # or else a fill value that no pixel may have
+    is_sentinel_nodata: bool = True  # or else a fill value that no pixel may have
 
     @property
     def has_mask(self) -> bool:
@@ -38,7 +38,7 @@ class Layout:
 
     @property
     def nodata(self) -> Number | None:
-        return self.mark if self.is_mark_nodata and not self.has_mask else None
+        return self.sentinel if self.is_sentinel_nodata and not self.has_mask else None
 
     def mask_of(self, level: int) -> StoredArray:
         array = self.levels[level]
@@ -47,34 +47,34 @@ class Layout:
     def level(self, number: int) -> Level:
         return Level(number, (self.levels[number], *[self.mask_of(number)] * self.has_mask))
 
-    def cell_number(self, index: Shape) -> int:
-        """Of the tile at `index`, among the cells of the finest level."""
-        return self.levels[0].cells.number_at(self.arrangement.region(self.tiles.region(index)).start)
+    def tile_number(self, index: Shape) -> int:
+        """Of the tile at `index`, among the tiles of the finest level."""
+        return self.levels[0].tiles.number_at(self.arrangement.region(self.tiles.region(index)).start)
 
-    def write_tile(self, folder: Path, index: Shape, pixels: NDArray[Any]) -> CellRecord:
+    def write_tile(self, folder: Path, index: Shape, pixels: NDArray[Any]) -> TileRecord:
         """Atomically and durably. No metadata is written: that comes last, and means "finished"."""
         return self.write(folder, 0, self.arrangement.region(self.tiles.region(index)), self.arrangement.pixels(pixels))
 
-    def write_lower_cell(self, folder: Path, into: Path, level: int, cell: Region) -> CellRecord:
+    def write_lower_tile(self, folder: Path, into: Path, level: int, tile: Region) -> TileRecord:
         """From the level above in `folder`, a quarter at a time: that is about one tile of it."""
         axes = self.arrangement.yx
-        factors = [2 if axis in axes else 1 for axis in range(len(cell.shape))]
-        pixels, above = np.empty(cell.shape, self.held_type), Region.whole(self.levels[level - 1].shape)
-        for part in Grid(cell.shape, tuple(map(ceil_div, self.levels[level].cell, factors))):
-            start, shape = np.add(cell.start, part.start) * factors, np.multiply(part.shape, factors)
+        factors = [2 if axis in axes else 1 for axis in range(len(tile.shape))]
+        pixels, above = np.empty(tile.shape, self.held_type), Region.whole(self.levels[level - 1].shape)
+        for part in Grid(tile.shape, tuple(map(ceil_div, self.levels[level].tile_shape, factors))):
+            start, shape = np.add(tile.start, part.start) * factors, np.multiply(part.shape, factors)
             covered = Region.at(start.tolist(), shape.tolist())
             source = self.read(folder, level - 1, covered.intersect(above))
-            pixels[part.slices] = halved(source, axes, self.mark, is_categorical=self.is_categorical)
-        return self.write(into, level, cell, pixels)
+            pixels[part.slices] = halved(source, axes, self.sentinel, is_categorical=self.is_categorical)
+        return self.write(into, level, tile, pixels)
 
-    def write(self, folder: Path, level: int, cell: Region, pixels: NDArray[Any]) -> CellRecord:
+    def write(self, folder: Path, level: int, tile: Region, pixels: NDArray[Any]) -> TileRecord:
         if not self.has_mask:
-            return self.level(level).write(folder, cell, [pixels])
-        is_present = pixels != self.mark
-        return self.level(level).write(folder, cell, [pixels * is_present, is_present * np.uint8(_PRESENT)])
+            return self.level(level).write(folder, tile, [pixels])
+        is_present = pixels != self.sentinel
+        return self.level(level).write(folder, tile, [pixels * is_present, is_present * np.uint8(_PRESENT)])
 
     def read(self, folder: Path, level: int, region: Region) -> NDArray[Any]:
         pixels = self.levels[level].read(folder, region).astype(self.held_type, copy=False)
         if self.has_mask:
-            pixels[self.mask_of(level).read(folder, region) == 0] = self.mark
+            pixels[self.mask_of(level).read(folder, region) == 0] = self.sentinel
         return pixels

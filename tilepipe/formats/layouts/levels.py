@@ -1,4 +1,4 @@
-"""A cell is what one task stores: a tile, or a piece of a pyramid's level or of the staged input."""
+"""A tile is what one task stores: a tile, or a piece of a pyramid's level or of the rechunked input."""
 
 import contextlib
 from collections.abc import Iterable, Mapping, Sequence
@@ -10,7 +10,7 @@ import numpy as np
 import xxhash
 from numpy.typing import NDArray
 
-from tilepipe.checkpoint.journal import CellRecord
+from tilepipe.checkpoint.journal import TileRecord
 from tilepipe.errors import RunError
 from tilepipe.formats.layouts.stored_array import StoredArray
 from tilepipe.geometry.regions import Grid, Region
@@ -27,44 +27,44 @@ def checksum_of(parts: Iterable[NDArray[Any]]) -> str:
 
 @dataclass(frozen=True)
 class Level:
-    """The arrays that share a grid of cells: pixels, and perhaps their mask."""
+    """The arrays that share a grid of tiles: pixels, and perhaps their mask."""
 
     number: int
     arrays: tuple[StoredArray, ...]
 
     @property
-    def cells(self) -> Grid:
-        return self.arrays[0].cells
+    def tiles(self) -> Grid:
+        return self.arrays[0].tiles
 
-    def write(self, folder: Path, cell: Region, parts: Sequence[NDArray[Any]]) -> CellRecord:
-        """Returns once the cell is on disk."""
+    def write(self, folder: Path, tile: Region, parts: Sequence[NDArray[Any]]) -> TileRecord:
+        """Returns once the tile is on disk."""
         stored = [np.ascontiguousarray(part, array.dtype) for array, part in zip(self.arrays, parts, strict=True)]
         for array, part in zip(self.arrays, stored, strict=True):
-            array.write(folder, cell, part)
-        return CellRecord(self.number, self.cells.number_at(cell.start), checksum_of(stored), self.stamp(folder, cell))
+            array.write(folder, tile, part)
+        return TileRecord(self.number, self.tiles.number_at(tile.start), checksum_of(stored), self.stamp(folder, tile))
 
-    def manifest_entry(self, records: Mapping[int, CellRecord]) -> dict[str, Any]:
-        pixels, checksums = self.arrays[0], [records[number].checksum for number in range(len(self.cells))]
-        described = {"shape": pixels.shape, "dtype": pixels.dtype.name, "cell": pixels.cell}
+    def manifest_entry(self, records: Mapping[int, TileRecord]) -> dict[str, Any]:
+        pixels, checksums = self.arrays[0], [records[number].checksum for number in range(len(self.tiles))]
+        described = {"shape": pixels.shape, "dtype": pixels.dtype.name, "cell": pixels.tile_shape}
         return {"arrays": [array.path for array in self.arrays], **described, "checksums": checksums}
 
-    def keys(self, cell: Region) -> list[str]:
-        """The files that the cell may have. A chunk of nothing but the fill value has none."""
-        return [key for array in self.arrays for key in array.keys(cell)]
+    def keys(self, tile: Region) -> list[str]:
+        """The files that the tile may have. A chunk of nothing but the fill value has none."""
+        return [key for array in self.arrays for key in array.keys(tile)]
 
-    def stamp(self, folder: Path, cell: Region) -> str:
-        digest = xxhash.xxh3_64(repr((self.arrays[0].cell, self.arrays[0].chunk)).encode())
-        for key in self.keys(cell):
+    def stamp(self, folder: Path, tile: Region) -> str:
+        digest = xxhash.xxh3_64(repr((self.arrays[0].tile_shape, self.arrays[0].chunk)).encode())
+        for key in self.keys(tile):
             with contextlib.suppress(FileNotFoundError, NotADirectoryError):
                 status = retried((folder / key).stat)
                 digest.update(f"{key} {status.st_size} {status.st_mtime_ns}\n".encode())
         return digest.hexdigest()
 
-    def check(self, folder: Path, record: CellRecord) -> tuple[CellRecord, bool]:
-        """Reads a cell back. Gives its record with a new stamp, and whether it still has its checksum."""
-        cell = self.cells.numbered(record.number)
-        renewed = record._replace(stamp=self.stamp(folder, cell))
+    def check(self, folder: Path, record: TileRecord) -> tuple[TileRecord, bool]:
+        """Reads a tile back. Gives its record with a new stamp, and whether it still has its checksum."""
+        tile = self.tiles.numbered(record.number)
+        renewed = record._replace(stamp=self.stamp(folder, tile))
         try:
-            return renewed, checksum_of(array.read(folder, cell) for array in self.arrays) == record.checksum
+            return renewed, checksum_of(array.read(folder, tile) for array in self.arrays) == record.checksum
         except RunError:
             return renewed, False

@@ -27,9 +27,9 @@ def image_attributes(layout: Layout, metadata: Metadata, folder: Path, is_level:
     ]
     datasets = []
     for level, array in enumerate(layout.levels):
-        own = [each.coarser(2**level if name in "yx" else 1) for name, each in zip(names, spacings, strict=True)]
-        scale = {"type": "scale", "scale": [each.step for each in own]}
-        translation = {"type": "translation", "translation": [each.origin for each in own]}
+        coarser = [each.coarser(2**level if name in "yx" else 1) for name, each in zip(names, spacings, strict=True)]
+        scale = {"type": "scale", "scale": [each.step for each in coarser]}
+        translation = {"type": "translation", "translation": [each.origin for each in coarser]}
         datasets.append({"path": array.path, "coordinateTransformations": [scale, translation]})
     pyramid = {"name": metadata.name or "", "axes": axes, "datasets": datasets}
     if len(datasets) > 1:
@@ -85,4 +85,4 @@ def _sampled_range(layout: Layout, channel: int, folder: Path) -> tuple[float, f
         for name, length, side in zip(array.axis_names, array.shape, sides, strict=True)
     ]
     pixels = layout.read(folder, level, Region.at(start, sides))
-    return display_range(pixels[~missing_among(pixels, layout.mark)])
+    return display_range(pixels[~missing_among(pixels, layout.sentinel)])

@@ -1,4 +1,4 @@
-"""A copy of the input in small chunks, for when its own blocks are so large that many tiles would decode each."""
+"""A copy of the input in small chunks, for when its own chunks are so large that many tiles would decode each."""
 
 from dataclasses import dataclass
 from functools import partial
@@ -7,33 +7,33 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from tilepipe.checkpoint.journal import STAGED_LEVEL, CellRecord
+from tilepipe.checkpoint.journal import RECHUNKED_LEVEL, TileRecord
 from tilepipe.formats.layouts.levels import Level
 from tilepipe.formats.layouts.stored_array import StoredArray
 from tilepipe.formats.source import Source
 from tilepipe.geometry.regions import Grid, Region
 from tilepipe.storage.retries import retried
 
-STAGING_FOLDER = "staged"
+RECHUNKED_FOLDER = "staged"
 
 
 @dataclass(frozen=True)
-class Staging:
-    """Each cell of `array` is made of whole blocks of the input, and is copied by one task."""
+class Rechunking:
+    """Each tile of `array` is made of whole chunks of the input, and is copied by one task."""
 
     array: StoredArray
     at_once: int
 
     @property
-    def cells(self) -> Grid:
-        return self.array.cells
+    def tiles(self) -> Grid:
+        return self.array.tiles
 
     @property
     def level(self) -> Level:
-        return Level(STAGED_LEVEL, (self.array,))
+        return Level(RECHUNKED_LEVEL, (self.array,))
 
-    def copy(self, source: Source, folder: Path, cell: Region) -> CellRecord:
-        return self.level.write(folder, cell, [retried(partial(source.read, cell))])
+    def copy(self, source: Source, folder: Path, tile: Region) -> TileRecord:
+        return self.level.write(folder, tile, [retried(partial(source.read, tile))])
 
     def read(self, folder: Path, region: Region) -> NDArray[Any]:
         return self.array.read(folder, region)

@@ -26,7 +26,7 @@ from tilepipe.values import Number
 class StoredArray:
     path: str  # in the store
     shape: Shape
-    cell: Shape  # what one task writes: a shard, or else whole chunks
+    tile_shape: Shape  # what one task writes: a shard, or else whole chunks
     chunk: Shape
     dtype: np.dtype[Any]
     axis_names: tuple[str, ...]
@@ -36,21 +36,21 @@ class StoredArray:
     codec: Codec
 
     @property
-    def cells(self) -> Grid:
-        return Grid(self.shape, self.cell)
+    def tiles(self) -> Grid:
+        return Grid(self.shape, self.tile_shape)
 
     def keys(self, region: Region) -> list[str]:
         """The paths in the store of the files that hold `region`."""
         return [joined(self._key_prefix, *map(str, index)) for index in self._files.touched_by(region)]
 
-    def cell_of(self, key: str) -> int | None:
-        """The number of the cell that a file belongs to, if it is this array's."""
+    def tile_of(self, key: str) -> int | None:
+        """The number of the tile that a file belongs to, if it is this array's."""
         parts, count = key.split("/"), len(self.shape)
         if len(parts) < count or "/".join(parts[:-count]) != self._key_prefix:
             return None
         if not all(part.isdecimal() for part in parts[-count:]):
             return None
-        return self.cells.number_at(self._files.region(list(map(int, parts[-count:]))).start)
+        return self.tiles.number_at(self._files.region(list(map(int, parts[-count:]))).start)
 
     def documents(self, attributes: Mapping[str, Any]) -> Documents:
         if self.zarr_format == 3:
@@ -59,7 +59,7 @@ class StoredArray:
         return {joined(self.path, ".zarray"): self._metadata(), joined(self.path, ".zattrs"): attributes}
 
     def write(self, folder: Path, region: Region, pixels: NDArray[Any]) -> None:
-        """`region` is made of whole cells. Each file is replaced atomically and durably."""
+        """`region` is made of whole tiles. Each file is replaced atomically and durably."""
         if not folder.is_dir():
             raise RunError(f"{folder} is not there; every worker must see the output under that path")
 
@@ -82,7 +82,7 @@ class StoredArray:
 
     @property
     def _files(self) -> Grid:
-        return Grid(self.shape, self.cell if self.is_sharded else self.chunk)
+        return Grid(self.shape, self.tile_shape if self.is_sharded else self.chunk)
 
     @property
     def _key_prefix(self) -> str:
@@ -117,7 +117,7 @@ class StoredArray:
         if self.is_sharded:
             index = [LITTLE_ENDIAN, {"name": "crc32c"}]
             sharding = {"chunk_shape": list(self.chunk), "codecs": codecs, "index_codecs": index}
-            codecs, grid = [{"name": "sharding_indexed", "configuration": sharding}], self.cell
+            codecs, grid = [{"name": "sharding_indexed", "configuration": sharding}], self.tile_shape
         return {
             "zarr_format": 3,
             "node_type": "array",

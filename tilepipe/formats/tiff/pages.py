@@ -63,16 +63,16 @@ class PageReader:
         )
         self._segments = Grid(tuple(key.shaped), (1, *piece, key.shaped[4]))
         self._page_axes, self._leading = _match_axes(path, tuple(image.shape), self._segments.shape)
-        self.segment_bytes = math.prod(self._segments.cell) * self.dtype.itemsize
+        self.segment_bytes = math.prod(self._segments.tile_shape) * self.dtype.itemsize
         self.reading = 1
         self._pages = self._list_pages(image)
         self.files = tuple(dict.fromkeys(page.path for page in self._pages))
 
-        least = list(self._segments.cell)
+        least = list(self._segments.tile_shape)
         if self.is_raw:
             least[2:4] = 1, least[3] if least[3] * least[4] * self.dtype.itemsize <= _WHOLE_ROW_BYTES else 1
         sides = dict(zip(self._page_axes, least, strict=True))
-        self.grain = tuple(min(length, sides.get(axis, 1)) for axis, length in enumerate(image.shape))
+        self.chunk_shape = tuple(min(length, sides.get(axis, 1)) for axis, length in enumerate(image.shape))
 
     def read(self, region: Region) -> NDArray[Any]:
         self.read_into(region, pixels := empty_block(region.shape, self.dtype))
@@ -154,13 +154,13 @@ class PageReader:
         return data
 
     def _read_tiles(self, file: int, page: _Page, region: Region, out: NDArray[Any]) -> None:
-        rows, (_, _, height, width, samples) = self._tile_rows, self._segments.cell
+        rows, (_, _, height, width, samples) = self._tile_rows, self._segments.tile_shape
         assert rows is not None
         runs = Grid(self._segments.shape, (1, 1, height, width * rows.most_tiles, samples))
         # The runs begin at the region's first tile.
         shift = (0, 0, 0, region.start[3] // width * width, 0)
         for index in runs.touched_by(region.relative_to(shift)):
-            part = Region.at(np.add(runs.region(index).start, shift).tolist(), runs.cell).intersect(region)
+            part = Region.at(np.add(runs.region(index).start, shift).tolist(), runs.tile_shape).intersect(region)
             target = out[part.relative_to(region.start).slices]
             first, (y, x, sample) = self._segments.number_at(part.start), part.start[2:]
             numbers = slice(first, first + (part.stop[3] - 1) // width - x // width + 1)
@@ -195,7 +195,7 @@ class PageReader:
     def _read_rows(self, file: int, page: _Page, region: Region, out: NDArray[Any]) -> None:
         width, samples = self._segments.shape[3:]
         pixel_bytes = samples * self._stored_type.itemsize
-        strips, rows = np.divmod(np.arange(region.start[2], region.stop[2]), self._segments.cell[2])
+        strips, rows = np.divmod(np.arange(region.start[2], region.stop[2]), self._segments.tile_shape[2])
         is_direct = region.shape[4] == samples and out[0, 0].flags.c_contiguous
         whole = out if is_direct else empty_block((*region.shape[:4], samples), self._stored_type)
         for sample, layer in itertools.product(*map(range, region.start[:2], region.stop[:2])):

@@ -30,7 +30,7 @@ class TiffSource(InPlaceSource):
     segment_bytes: int
 
     @property
-    def decoded_grain_bytes(self) -> int:
+    def decoded_chunk_bytes(self) -> int:
         """A tile is decoded whole, also where it reaches far past the image."""
         return 0 if self.is_raw else self.segment_bytes
 
@@ -84,7 +84,7 @@ def open_tiff(path: Path, series: int | None, level: int) -> TiffSource:
             shape=tuple(image.shape),
             dtype=native_type(reader.dtype, str(path)),
             axis_names=tuple(letter.lower() if letter in "TCZYXS" else None for letter in image.axes),
-            grain=reader.grain,
+            chunk_shape=reader.chunk_shape,
             storage=describe_storage(file, image.keyframe),
             nodata=missing.nodata,
             choice={"level": level} if series is None else {"series": series, "level": level},

@@ -106,7 +106,7 @@ def open_stack(path: Path, series: int | None, level: int) -> Source:
         path=path,
         shape=(len(paths), *first.shape),
         axis_names=(None, *first.axis_names),
-        grain=(1, *first.grain),
+        chunk_shape=(1, *first.chunk_shape),
         storage=f"{len(paths):,} files, each {first.storage}",
         levels=tuple((len(paths), *shape) for shape in first.levels),
         has_mask=not all(isinstance(mask, NearMask | None) for mask in masks),

@@ -116,8 +116,8 @@ def is_folder(path: Path) -> bool:
 
 def folders_in(folder: Path) -> list[Path]:
     if archive := archive_of(folder):
-        own = archive.name_of(folder)
-        return sorted(archive.path / name for name in archive.folders if name and name.rpartition("/")[0] == own)
+        parent = archive.name_of(folder)
+        return sorted(archive.path / name for name in archive.folders if name and name.rpartition("/")[0] == parent)
     return sorted(filter(Path.is_dir, folder.iterdir()))
 
 

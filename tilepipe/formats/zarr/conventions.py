@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from tilepipe.formats.metadata import OWN_ATTRIBUTE, Channel, Coordinate, Metadata, make_scalings
+from tilepipe.formats.metadata import IMAGE_ATTRIBUTE, Channel, Coordinate, Metadata, make_scalings
 from tilepipe.formats.zarr.nodes import Node
 from tilepipe.geometry.pixels import native_type
 
@@ -13,7 +13,7 @@ NODATA_KEYS = ("nodata", "missing_value", "_FillValue")
 # They are written anew.
 _NOT_COPIED = {
     *NODATA_KEYS,
-    *("_ARRAY_DIMENSIONS", "_CRS", "coordinates", "grid_mapping", "zarr_conventions", "tilepipe", OWN_ATTRIBUTE),
+    *("_ARRAY_DIMENSIONS", "_CRS", "coordinates", "grid_mapping", "zarr_conventions", "tilepipe", IMAGE_ATTRIBUTE),
     *("scale_factor", "add_offset", "scales", "offsets", "COLOR_INTERPRETATION", "_Unsigned"),
     *("multiscales", "ome", "omero", "bioformats2raw.layout", "plate", "well", "image-label"),
 }
@@ -57,7 +57,7 @@ def _copied(attributes: dict[str, Any]) -> dict[str, Any]:
 def coordinates_of(array: Node, axis_names: tuple[str | None, ...]) -> tuple[Coordinate, ...]:
     stored = array.dimension_names
     lengths = dict(zip(stored, array.shape, strict=True))
-    names = {own: name or "" for own, name in zip(stored, axis_names, strict=True)}
+    names = {stored_name: name or "" for stored_name, name in zip(stored, axis_names, strict=True)}
     found = []
     for name in dict.fromkeys([*filter(None, stored), *helper_names(array)]):
         other = array.sibling(name)

@@ -72,8 +72,8 @@ def _derived(pyramid: Node, level: Path, inner: Path, names: tuple[str | None, .
     """From the level that this one was made of. `inner` leads from a level to its array."""
     layout = layout_of(pyramid)
     entry, first = layout[level], next(iter(layout))
-    own = [open_node(folder).attributes for folder in (level / inner, level) if is_node(folder)]
-    stated = next(filter(None, map(transform_in, [*own, entry, *[pyramid.attributes] * (level == first)])), None)
+    of_level = [open_node(folder).attributes for folder in (level / inner, level) if is_node(folder)]
+    stated = next(filter(None, map(transform_in, [*of_level, entry, *[pyramid.attributes] * (level == first)])), None)
     if stated or level == first:
         return stated
     above = pyramid.folder / entry["derived_from"] if entry.get("derived_from") else first

@@ -5,8 +5,8 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from tilepipe.errors import InputError
-from tilepipe.formats.metadata import CLASS_ATTRIBUTES, GEOSPATIAL, OWN_ATTRIBUTE, OWN_FORMAT, Metadata
-from tilepipe.formats.result_metadata import keeps_levels, picks_pixels, without_alpha
+from tilepipe.formats.metadata import CLASS_ATTRIBUTES, GEOSPATIAL, IMAGE_ATTRIBUTE, IMAGE_FORMAT, Metadata
+from tilepipe.formats.result_metadata import keeps_intensities, picks_pixels, without_alpha
 from tilepipe.formats.source import noting_failure
 from tilepipe.formats.zarr import conventions, gdal, ome
 from tilepipe.formats.zarr.axes import axis_names
@@ -24,17 +24,17 @@ class Description(NamedTuple):
     reading: int
 
 
-def own_attribute(array: Node) -> Mapping[str, Any]:
-    own = array.attributes.get(OWN_ATTRIBUTE)
-    if not isinstance(own, dict):
+def image_attribute(array: Node) -> Mapping[str, Any]:
+    described = array.attributes.get(IMAGE_ATTRIBUTE)
+    if not isinstance(described, dict):
         return {}
-    if isinstance(found := own.get("format"), int) and found > OWN_FORMAT:
+    if isinstance(found := described.get("format"), int) and found > IMAGE_FORMAT:
         raise InputError(
-            f"{array.folder} was written by a newer tilepipe: its {OWN_ATTRIBUTE} has format {found}, "
-            f"and this one knows up to {OWN_FORMAT}; upgrade it"
+            f"{array.folder} was written by a newer tilepipe: its {IMAGE_ATTRIBUTE} has format {found}, "
+            f"and this one knows up to {IMAGE_FORMAT}; upgrade it"
         )
     # A program that cut the array may have copied its attributes.
-    return own if own.get("shape") == list(array.shape) else {}
+    return described if described.get("shape") == list(array.shape) else {}
 
 
 def first_release_steps(array: Node) -> list[Any]:
@@ -51,23 +51,23 @@ def describe_array(array: Node, image: tuple[Node, int] | None) -> Description:
 
     `image` is the OME-Zarr image that it belongs to, with the number of its level.
     """
-    own, metadata, notes = own_attribute(array), Metadata(), list[str]()
-    with noting_failure(f"attribute {OWN_ATTRIBUTE}", notes):
-        metadata = Metadata.from_json(own) if own else metadata
+    ours, metadata, notes = image_attribute(array), Metadata(), list[str]()
+    with noting_failure(f"attribute {IMAGE_ATTRIBUTE}", notes):
+        metadata = Metadata.from_json(ours) if ours else metadata
     with noting_failure("scale and other attributes", notes):
         stated = conventions.attribute_metadata(array)
         channels = metadata.channels or stated.channels
         metadata = replace(metadata, channels=channels, scalings=stated.scalings, attributes=stated.attributes)
         metadata = replace(metadata, group_attributes=stated.group_attributes)
     with noting_failure("sidecar", notes):
-        metadata = metadata if own else gdal.with_bands(metadata, array)
-    if not keeps_levels(steps := first_release_steps(array)):
+        metadata = metadata if ours else gdal.with_bands(metadata, array)
+    if not keeps_intensities(steps := first_release_steps(array)):
         metadata = without_alpha(metadata)
     has_flags = not array.attributes.keys().isdisjoint(CLASS_ATTRIBUTES)
     labels = ome.label_description(array, image and image[0]) if picks_pixels(steps) else None
     if labels is None and array.attributes.get("LAYER_TYPE") == "thematic":  # from a GeoTIFF, through rioxarray
         labels = {}
-    has_new_classes = (labels is not None and not has_flags) or (metadata.colors == "palette" and not own)
+    has_new_classes = (labels is not None and not has_flags) or (metadata.colors == "palette" and not ours)
     if labels is None:
         labels = {} if has_flags and metadata.labels is None else metadata.labels
     metadata = replace(metadata, labels=labels)

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tilepipe.errors import RequestError
-from tilepipe.formats.metadata import OWN_ATTRIBUTE, RANGE_ATTRIBUTES
+from tilepipe.formats.metadata import IMAGE_ATTRIBUTE, RANGE_ATTRIBUTES
 from tilepipe.formats.zarr import gdal
 from tilepipe.formats.zarr.conventions import NODATA_KEYS, pixel_type
 from tilepipe.formats.zarr.nodes import Node
@@ -87,7 +87,9 @@ def missing_pixels(
             stated = ", ".join(f"{key} {node.attributes[key]!r}" for key in RANGE_ATTRIBUTES if key in node.attributes)
             unread = f"{stated} ({'no numbers' if isinstance(error, RequestError | TypeError) else error})"
     if mask and not held and dtype.kind in "iu" and dtype.itemsize == 8:
-        nodata = mask.high.item() + 1 if mask.low is None else mask.low.item() - 1  # no wider type could hold a mark
+        nodata = (
+            mask.high.item() + 1 if mask.low is None else mask.low.item() - 1
+        )  # no wider type could hold a sentinel
     return MissingPixels(nodata, mask, unread, 2 if mask or unread or is_new else 1, attributes)
 
 
@@ -101,7 +103,7 @@ def missing_values(node: Node, array: Any, *, is_ome: bool) -> list[Number]:
     if node.zarr_format == 2:
         means_fill = "_ARRAY_DIMENSIONS" in attributes and not is_ome and attributes.get("nodata") is None
     else:
-        means_fill = not declared and OWN_ATTRIBUTE not in attributes and gdal.is_gdals(node)
+        means_fill = not declared and IMAGE_ATTRIBUTE not in attributes and gdal.is_gdals(node)
     if means_fill and node.document.get("fill_value") is not None:
         declared.append(array.fill_value)
     dtype = pixel_type(node, array.dtype)

@@ -61,8 +61,8 @@ def open_node(folder: Path) -> Node:
     for name in ZARR_METADATA:
         if (text := read_file(folder, name)) is not None:
             document = json.loads(text)
-            own = (
+            attributes = (
                 document.get("attributes") if name == "zarr.json" else json.loads(read_file(folder, ".zattrs") or "{}")
             )
-            return Node(folder, document, dict(own or {}))
+            return Node(folder, document, dict(attributes or {}))
     raise ValueError(f"{folder} is no Zarr array or group")

@@ -17,7 +17,9 @@ def has_new_axes(array: Node, names: tuple[str | None, ...]) -> bool:
     for stored, name in zip(array.dimension_names, names, strict=True):
         if isinstance(name, AxisName) and (name.role == "t" or has_guesses):
             return True
-        if stored != name and not ((own := array.sibling(stored)) and own.attributes.get("axis") == str(name).upper()):
+        if stored != name and not (
+            (coordinate := array.sibling(stored)) and coordinate.attributes.get("axis") == str(name).upper()
+        ):
             return True
     return False
 

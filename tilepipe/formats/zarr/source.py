@@ -17,14 +17,14 @@ from numpy.typing import NDArray
 from tilepipe.checkpoint.folders import MASK_FOLDER
 from tilepipe.errors import InputError, RequestError, TilepipeError, first_line
 from tilepipe.formats.metadata import RANGE_ATTRIBUTES
-from tilepipe.formats.result_metadata import keeps_levels, keeps_range
+from tilepipe.formats.result_metadata import keeps_intensities, keeps_range
 from tilepipe.formats.source import Source, most_decoded_at_once
 from tilepipe.formats.zarr import conventions, gdal, ome
 from tilepipe.formats.zarr.archive import archive_of
 from tilepipe.formats.zarr.chunks import chunk_reader, is_misnamed, zarr_array
 from tilepipe.formats.zarr.geozarr import inherited
 from tilepipe.formats.zarr.image_choice import choose_levels, ome_image_of, store_root
-from tilepipe.formats.zarr.metadata import describe_array, first_release_steps, own_attribute
+from tilepipe.formats.zarr.metadata import describe_array, first_release_steps, image_attribute
 from tilepipe.formats.zarr.missing import ValueMask, missing_pixels
 from tilepipe.formats.zarr.nodes import Node, is_node, open_node
 from tilepipe.geometry.axis_names import role_of
@@ -36,7 +36,7 @@ _MOST_SAMPLED_BYTES = 2**26
 
 @dataclass(frozen=True, kw_only=True)
 class ZarrSource(Source):
-    holds_all_blocks: bool = True
+    holds_all_chunks: bool = True
     array_path: Path
     opening: str  # tells this opening from others of the path, whose store may have been replaced since
     group: Path | None = None  # whose attributes describe it
@@ -47,8 +47,8 @@ class ZarrSource(Source):
     alpha_axis: int | None = None  # whose last band hides all where it is 0
 
     def read(self, region: Region) -> NDArray[Any]:
-        chunks = Grid(self.shape, self.grain)
-        spans = zip(region.start, region.stop, self.padded_grain or self.grain, strict=True)
+        chunks = Grid(self.shape, self.chunk_shape)
+        spans = zip(region.start, region.stop, self.decoded_chunk_shape or self.chunk_shape, strict=True)
         decoded = math.prod(round_up(stop, side) - start // side * side for start, stop, side in spans)
         if decoded <= most_decoded_at_once(region.size):
             return self._read_at_once(region)
@@ -143,8 +143,8 @@ def _plain_source(folder: Path, array: Any) -> ZarrSource:
         shape=tuple(array.shape),
         dtype=native_type(array.dtype, str(folder)),
         axis_names=(None,) * array.ndim,
-        grain=tuple(map(min, array.chunks, array.shape)),
-        padded_grain=tuple(array.chunks),
+        chunk_shape=tuple(map(min, array.chunks, array.shape)),
+        decoded_chunk_shape=tuple(array.chunks),
         storage="",
         nodata=None,
         choice={},
@@ -179,10 +179,10 @@ def _open_image(node: Node, name: str) -> ZarrSource:
 
 def _with_missing(source: ZarrSource, node: Node, array: Any, *, is_ome: bool) -> ZarrSource:
     metadata, steps = source.metadata, first_release_steps(node)
-    is_stale = keeps_levels(steps) and not keeps_range(steps)
+    is_stale = keeps_intensities(steps) and not keeps_range(steps)
     missing = missing_pixels(node, array, lambda: _middle_chunk(source), is_ome=is_ome, has_range=not is_stale)
     attributes = {key: value for key, value in metadata.attributes.items() if key not in RANGE_ATTRIBUTES}
-    is_masked = bool(own_attribute(node).get("mask"))
+    is_masked = bool(image_attribute(node).get("mask"))
     has_stored_mask = is_masked and is_node(node.folder / MASK_FOLDER)
     alpha_axis = None if is_masked or missing.nodata is not None else _alpha_axis(source)
     return replace(
@@ -207,9 +207,9 @@ def _alpha_axis(source: Source) -> int | None:
 
 def _middle_chunk(source: Source) -> NDArray[Any]:
     """No pixels, if it is large."""
-    if 0 in source.shape or source.decoded_grain_bytes > _MOST_SAMPLED_BYTES:
+    if 0 in source.shape or source.decoded_chunk_bytes > _MOST_SAMPLED_BYTES:
         return np.empty(0, source.dtype)
-    chunks = Grid(source.shape, source.grain)
+    chunks = Grid(source.shape, source.chunk_shape)
     return source.read(chunks.region(tuple(count // 2 for count in chunks.counts)))
 
 

@@ -33,8 +33,8 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS) box_scan(const __g
   States& band = *reinterpret_cast<States*>(shared);
   const int x = threadIdx.x;
   u32 number = blockIdx.x;
-  const i64 left = next_cell(number, job.size[3], TX), top = next_cell(number, job.size[2], SEGMENT);
-  const i64 z = next_cell(number, job.size[1], 1), plane = number;
+  const i64 left = next_tile(number, job.size[3], TX), top = next_tile(number, job.size[2], SEGMENT);
+  const i64 z = next_tile(number, job.size[1], 1), plane = number;
 
   // A column that no window needs repeats the last that one does, and so takes no slow path beyond the edge.
   Scanner scanner(job, plane, z, top, minimum(left + x, job.size[3] + SIDE_X - 2));

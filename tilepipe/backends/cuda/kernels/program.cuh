@@ -55,9 +55,9 @@ __device__ inline i64 source_index(const Job& job, int axis, i64 from_corner) {
   return u64(position) < u64(length) ? position : index_beyond_edge(position, length, int(job.mode));
 }
 
-// Takes the next digit off a number that counts the cells along `length`, and gives the start of that cell.
-__device__ inline i64 next_cell(u32& number, i64 length, int cell) {
-  const u32 cells = u32((length + cell - 1) / cell), digit = number % cells;
-  number /= cells;
-  return i64(digit) * cell;
+// Takes the next digit off a number that counts the tiles along `length`, and gives the start of that tile.
+__device__ inline i64 next_tile(u32& number, i64 length, int tile) {
+  const u32 tiles = u32((length + tile - 1) / tile), digit = number % tiles;
+  number /= tiles;
+  return i64(digit) * tile;
 }

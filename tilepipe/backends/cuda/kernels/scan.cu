@@ -7,8 +7,8 @@ extern "C" __global__ void __launch_bounds__(THREADS) scan(const __grid_constant
   States& square = squares[threadIdx.x / 32];
   const int lane = threadIdx.x % 32;
   u32 number = blockIdx.x * (THREADS / 32) + threadIdx.x / 32;
-  const i64 left = next_cell(number, job.size[3], 32), top = next_cell(number, job.size[2], SEGMENT);
-  const i64 z = next_cell(number, job.size[1], 1), plane = number;
+  const i64 left = next_tile(number, job.size[3], 32), top = next_tile(number, job.size[2], SEGMENT);
+  const i64 z = next_tile(number, job.size[1], 1), plane = number;
   if (plane >= job.size[0]) return;
 
   Scanner scanner(job, plane, z, top, left + lane);

@@ -57,8 +57,8 @@ extern "C" __global__ void __launch_bounds__(THREADS) stencil(const __grid_const
   u32 tile = blockIdx.x;
   do {
     u32 number = tile;
-    const i64 left = next_cell(number, job.size[3], TX), top = next_cell(number, job.size[2], TY);
-    const i64 z = next_cell(number, job.size[1], 1);
+    const i64 left = next_tile(number, job.size[3], TX), top = next_tile(number, job.size[2], TY);
+    const i64 z = next_tile(number, job.size[1], 1);
     if constexpr (HAS_PLANES) {
       if constexpr (IN_SCRATCH) __syncthreads();
       stage_tile(job, Place{number, z, top, left}, planes);
