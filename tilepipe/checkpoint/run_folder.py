@@ -77,7 +77,7 @@ def begin(folder: Path, record: Mapping[str, Any], grid: TileGrid, tiles: int) -
             _remove(entry if earlier is None else run / entry.name)
             if earlier is not None:
                 entry.rename(run / entry.name)
-    write_json(folder / MARKER, {**record, **grid._asdict(), "tiles": tiles})
+    write_json(folder / MARKER, {**record, **grid._asdict(), "tiles": tiles}, indent=None)
     run.mkdir(exist_ok=True)
     return Journal(run, record["job"])
 
@@ -87,7 +87,7 @@ def finish(run: Path, documents: Documents) -> None:
     for name in (name for name in documents if "/" in name):
         write_json(run / name, documents[name])
     entries = [entry for entry in run.iterdir() if entry.name not in (JOURNAL, DRAFT_FOLDER)]
-    write_json(folder / MARKER, {**read_marker(folder), "placed": [entry.name for entry in entries]})
+    write_json(folder / MARKER, {**read_marker(folder), "placed": [entry.name for entry in entries]}, indent=None)
     for stray in _ROOT_FILES:
         (folder / stray).unlink(missing_ok=True)  # a careless look during the run leaves an empty group
     for entry in entries:

@@ -1,7 +1,6 @@
 """The `tilepipe` command: its subcommands, and how errors and signals become exit statuses."""
 
 import contextlib
-import gc
 import logging
 import os
 import sys
@@ -23,8 +22,6 @@ from tilepipe.errors import message_of
 from tilepipe.runtime import head_start
 from tilepipe.version import __version__
 
-_OBJECTS_A_COLLECTION = 50_000
-
 
 @click.group(
     commands=[median, filter_command, run, verify, info, preview, demo],
@@ -38,8 +35,6 @@ def cli() -> None:
 
 def main() -> NoReturn:
     head_start.take_over_process()
-    # Loading the libraries makes many objects and no garbage.
-    gc.set_threshold(_OBJECTS_A_COLLECTION)
     status = _run()
     # All that the command opened is closed by now. Unloading the libraries would take half a second.
     for stream in sys.stdout, sys.stderr:

@@ -49,6 +49,8 @@ def _input_path(path: PathLike) -> Path:
     if not os.path.isfile(resolved):  # noqa: PTH113  # never raises
         return resolved
     link = local_path(given.parent) / given.name
+    if link == resolved:
+        return resolved
     return link if link.name != resolved.name or sidecars(link) or os.path.lexists(f"{link}.msk") else resolved
 
 

@@ -118,7 +118,7 @@ def _files_of(path: Path) -> list[str]:
     from tilepipe.formats.tiff.gdal import sidecars
 
     if not (real := path.resolve()).is_dir():
-        return [str(each.resolve()) for each in (real, *sidecars(path), *sidecars(real))]
+        return [str(each.resolve()) for each in (real, *sidecars(real), *(() if path == real else sidecars(path)))]
     if not is_zarr(real):
         # This very run's report may lie among the planes.
         return sorted(str(each.resolve()) for each in real.iterdir() if each.is_file() and ".json" not in each.name)

@@ -17,7 +17,7 @@ _TILES_PER_THREAD = 4
 _TILES_PER_BATCH = 16
 _CHUNK_PIXELS = 512**2
 # A thread decodes this many sooner than `map_overlap` is imported.
-_BRIEF_PIXELS = 2**26
+_BRIEF_PIXELS = 2**25
 # A tile that follows a larger chunk would leave the other threads idle.
 _MOST_CHUNK_PIXELS = 2**26
 

@@ -10,6 +10,7 @@ from tilepipe.errors import OutputBusyError, message_of
 from tilepipe.options import Progress
 from tilepipe.planner.job import Job
 from tilepipe.planner.plan import Plan, make_plan
+from tilepipe.runtime import head_start
 from tilepipe.runtime.profile import StageSums, Trace
 from tilepipe.runtime.reports import job_report
 from tilepipe.runtime.run import Watcher, run_job
@@ -57,6 +58,8 @@ class Attempt(Watcher):
             workers.keep_to(plan.resources)
         if dry_run and not is_done:
             report["status"] = "planned"
+        if not dry_run and not plan.resources.workers and max(plan.schedule.batch) > 1:
+            head_start.import_dask_array()
         return None if dry_run else plan
 
     def run(self, job: Job, plan: Plan, workers: Workers, *, checks_kernels: bool = True) -> None:

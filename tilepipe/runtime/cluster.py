@@ -2,7 +2,6 @@
 
 import contextlib
 import copy
-import gc
 import logging
 import os
 import sys
@@ -11,7 +10,6 @@ import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
-from importlib import import_module
 from importlib.machinery import ModuleSpec
 from pathlib import Path
 from typing import Any
@@ -117,13 +115,9 @@ def start_cluster(resources: Resources) -> Iterator[Any]:
             make_cluster = _cuda_cluster(resources) if resources.device else _cpu_cluster()
             with modules_passed_on(), interrupts_held(), ThreadPoolExecutor(1) as meanwhile:
                 if not resources.is_tight:
-                    meanwhile.submit(import_module, "dask.array")  # half a second, before the first batch
+                    meanwhile.submit(head_start.import_dask_array)
                 cluster = stack.enter_context(make_cluster(**options))
             client = stack.enter_context(Client(cluster, set_as_default=False))
-            # A full collection of the libraries' objects, here or on a worker, would stop every thread for 0.2 s.
-            client.run(gc.freeze)
-            gc.freeze()
-            stack.callback(gc.unfreeze)
             if resources.device:
                 client.register_plugin(KeepToCores(os.sched_getaffinity(0), resources.gpus))
         except (OSError, RuntimeError, ValueError) as error:

@@ -50,7 +50,7 @@ def _wanted_parts(plan: Plan, is_wanted: Callable[[int], bool]) -> Iterator[Regi
 
 
 def _batch_graph(tasks: BatchTasks, batch: Region) -> Graph:
-    import dask.array  # half a second, which single tiles on threads are spared
+    import dask.array  # which lone tiles are spared
 
     plan, edges = tasks.work.plan, tasks.edges
     blocks = dask.array.map_blocks(

@@ -6,12 +6,14 @@ at once, and the workers then fork from it. Importing CuPy does not initialise C
 
 import contextlib
 import ctypes
+import gc
 import os
 import signal
 import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -19,18 +21,16 @@ from tilepipe.options import JobOptions
 from tilepipe.planner import machine
 from tilepipe.values import PathLike, whole_numbers
 
-_MODULES = (
-    "tilepipe.runtime.nodes",
-    "dask.array",
-    "tilepipe.runtime.tasks",
-    "tilepipe.formats.tiff.source",
-)
+# dask.array loads any of these that is installed, which takes five times as long as the rest of it.
+_UNUSED = ("cupy", "cupyx", "pandas", "scipy", "sparse", "xarray")
 # A file of this size takes longer to filter than a fork server to load.
 _LARGE_BYTES = 2**30
+# Between collections. Loading the libraries makes many objects and no garbage.
+_OBJECTS, _OBJECTS_WHILE_LOADING = gc.get_threshold()[0], 200_000
 
 # Only the command may change its process for good. A program that calls the library is left as it was.
 is_command = has_fork_server = False
-_context: Future[tuple[ctypes.CDLL, int]] | None = None
+_context: Future[Callable[[], object] | None] | None = None
 
 
 def take_over_process() -> None:
@@ -39,6 +39,25 @@ def take_over_process() -> None:
     # No tile uses these libraries' threads. Dask's nanny would say so too, but too late for a forked worker.
     for name in "OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS":
         os.environ.setdefault(name, "1")
+    gc.set_threshold(_OBJECTS_WHILE_LOADING)
+
+
+def resume_collection() -> None:
+    """A full collection of the libraries' objects would stop every thread for 0.2 s, so they are left out."""
+    if is_command:
+        gc.freeze()
+        gc.set_threshold(_OBJECTS)
+
+
+def import_dask_array() -> None:
+    """While no other thread may be running a user's code, which could want one of the hidden libraries."""
+    hidden = [name for name in _UNUSED if is_command and name not in sys.modules]
+    sys.modules.update(dict.fromkeys(hidden))  # type: ignore[arg-type]
+    try:
+        import_module("dask.array")
+    finally:
+        for name in hidden:
+            del sys.modules[name]
 
 
 def begin(options: JobOptions, input: PathLike = "") -> None:
@@ -47,43 +66,48 @@ def begin(options: JobOptions, input: PathLike = "") -> None:
     if not is_command or options.dry_run or options.scheduler is not None:
         return
     has_gpu = options.backend != "cpu" and Path("/dev/nvidiactl").exists() and find_spec("cupy") is not None
-    if options.workers or (has_gpu and os.path.isfile(input) and Path(input).stat().st_size >= _LARGE_BYTES):  # noqa: PTH113
+    size = Path(input).stat().st_size if isinstance(input, str) and os.path.isfile(input) else 0  # noqa: PTH113
+    if is_large := options.workers or (has_gpu and size >= _LARGE_BYTES):
         threads = max(machine.machine_cores(), (options.streams or 2) * len(list(Path("/dev").glob("nvidia[0-9]*"))))
         is_tight = machine.is_tight(machine.memory_limit(options), threads + (options.workers or 0))
-        make_way_for_cluster("cuda" if has_gpu else "cpu", is_tight=is_tight)
-    elif has_gpu:
-        ordinal = whole_numbers("devices", options.devices or 0)[0]
+        make_way_for_cluster("cuda" if has_gpu else "cpu", is_tight=is_tight, formats=["tiff"])
+    if has_gpu:
+        ordinal = None if is_large else whole_numbers("devices", options.devices or 0)[0]
         _context = ThreadPoolExecutor(1).submit(_open_context, ordinal)
 
 
-def make_way_for_cluster(backend: str, *, is_tight: bool) -> None:
+def make_way_for_cluster(backend: str, *, is_tight: bool, formats: Sequence[str] = ("tiff", "zarr")) -> None:
     """Where memory is tight, the tiles have more need of a fork server's share."""
     global _context, has_fork_server
-    if _context is not None and _context.exception() is None:
-        driver, device = _context.result()
-        driver.cuDevicePrimaryCtxRelease_v2(device)  # a GPU in exclusive mode would refuse the worker
+    if _context is not None and (release := _context.result()) is not None:
+        release()  # a GPU in exclusive mode would refuse the worker
     _context = None
     # Before 3.11.1 the fork server takes orders from any user of the machine (CVE-2022-42919).
     if has_fork_server or is_tight or not is_command or sys.flags.ignore_environment or sys.version_info < (3, 11, 1):
         return
     from multiprocessing import forkserver
 
-    forkserver.set_forkserver_preload([*_MODULES, f"tilepipe.backends.{backend}.backend"])
+    modules = ["runtime.fork_server", f"backends.{backend}.backend", *(f"formats.{name}.source" for name in formats)]
+    forkserver.set_forkserver_preload([f"tilepipe.{name}" for name in modules] + ["dask_cuda"] * (backend == "cuda"))
     with contextlib.suppress(OSError), modules_passed_on(), interrupts_held():
         forkserver.ensure_running()
         has_fork_server = True
 
 
-def _open_context(ordinal: int) -> tuple[ctypes.CDLL, int]:
-    """The one that CuPy will use. If this fails, so will CuPy, which says why."""
-    driver, device, context = ctypes.CDLL("libcuda.so.1"), ctypes.c_int(), ctypes.c_void_p()
-    if (
-        driver.cuInit(0)
-        or driver.cuDeviceGet(ctypes.byref(device), ordinal)
-        or driver.cuDevicePrimaryCtxRetain(ctypes.byref(context), device)
-    ):
-        raise OSError
-    return driver, device.value
+def _open_context(ordinal: int | None) -> Callable[[], object] | None:
+    """Starts the driver, and for an `ordinal` the context that CuPy will use. Gives what closes that.
+
+    If this fails, so will CuPy, which says why.
+    """
+    device, context = ctypes.c_int(), ctypes.c_void_p()
+    with contextlib.suppress(OSError):
+        driver = ctypes.CDLL("libcuda.so.1")
+        is_found = (
+            not driver.cuInit(0) and ordinal is not None and not driver.cuDeviceGet(ctypes.byref(device), ordinal)
+        )
+        if is_found and not driver.cuDevicePrimaryCtxRetain(ctypes.byref(context), device):
+            return lambda: driver.cuDevicePrimaryCtxRelease_v2(device)
+    return None
 
 
 @contextlib.contextmanager

@@ -8,6 +8,8 @@ from typing import Any
 
 from distributed import Scheduler, Security, SpecCluster, Worker
 
+from tilepipe.runtime import head_start
+
 
 def new_credentials() -> Any:
     """For mutual TLS within one cluster. They reach a worker through a pipe, and take none of the user's settings."""
@@ -24,7 +26,10 @@ class PrivateScheduler(_WithoutHttp, Scheduler):  # type: ignore[misc]
 
 
 class PrivateWorker(_WithoutHttp, Worker):  # type: ignore[misc]
-    pass
+    def __init__(self, *arguments: Any, **options: Any) -> None:
+        super().__init__(*arguments, **options)
+        head_start.is_command = True  # the process is ours, whoever started it
+        head_start.resume_collection()
 
 
 class PrivateCudaWorker(PrivateWorker):

@@ -65,6 +65,7 @@ class Workers:
             if resources.is_tight and head_start.is_command:
                 share_heaps()
             self._pool = self._stack.enter_context(ThreadPoolExecutor(resources.threads, "tilepipe-worker"))
+        head_start.resume_collection()
 
     @contextlib.contextmanager
     def executor(self, resources: Resources) -> Iterator[Executor]:

@@ -20,13 +20,13 @@ def read_json(path: Path) -> dict[str, Any]:
     return content if isinstance(content, dict) else {}
 
 
-def write_json(path: Path, content: Mapping[str, Any]) -> None:
-    text, part = json.dumps(without_nan(content), indent=2, allow_nan=False), path.with_name(f"{path.name}.part")
+def write_json(path: Path, content: Mapping[str, Any], indent: int | None = 2) -> None:
+    text, part = json.dumps(without_nan(content), indent=indent, allow_nan=False), path.with_name(f"{path.name}.part")
 
     def write() -> None:
         path.parent.mkdir(parents=True, exist_ok=True)
-        with part.open("w", encoding="ascii") as file:
-            file.write(text)
+        with part.open("wb") as file:
+            file.write(text.encode())
             file.flush()
             os.fsync(file.fileno())
         part.replace(path)

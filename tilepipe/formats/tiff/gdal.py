@@ -46,7 +46,7 @@ def sidecars(path: Path) -> list[Path]:
     names = [stem + suffix for suffix in (*_PLACING, *map(str.upper, _PLACING))] + [f"{path}{pam.SUFFIX}"]
     names += [stem + suffix for suffix in (".aux", ".AUX", ".rpc", ".RPC", ".xml", ".XML", "_RPC.txt")]
     names += [f"{path}{suffix}" for suffix in (".aux", ".AUX", _ATTRIBUTE_TABLE)]
-    found = [Path(name) for name in dict.fromkeys(names) if os.path.isfile(name)]  # noqa: PTH113  # never raises
+    found = [Path(name) for name in dict.fromkeys(names) if os.access(name, os.F_OK) and Path(name).is_file()]
     # Microscopes leave XML files there too, which are not worth loading GDAL for.
     return [each for each in found if each.name.lower() != f"{path.stem}.xml".lower() or _places(each)]
 
