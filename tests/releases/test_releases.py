@@ -16,6 +16,7 @@ from tilepipe import RequestError
 from tilepipe.checkpoint.record import finished_record
 from tilepipe.inspection.info import describe
 from tilepipe.inspection.preview import draw_preview
+from tilepipe.options import ImageOptions
 from tilepipe.planner import layout_choice
 
 ARCHIVES = sorted(Path(__file__).parent.glob("*.tar.xz"))
@@ -93,7 +94,7 @@ def present_pixels(path):
 def test_a_finished_output_opens_verifies_is_up_to_date_and_can_be_repaired(stored):
     whole = files_in(stored.path)
     np.testing.assert_array_equal(tilepipe.open(stored.path).compute(), main_array(stored.path)[...])
-    assert describe(stored.path, None, {})["state"] == "finished"
+    assert describe(stored.path, ImageOptions())["state"] == "finished"
     assert draw_preview(stored.path, stored.path.with_name("view.png")).startswith("before (left) and after")
     assert stored.verify()["status"] == "verified"
     assert [stored.run(update=update)["status"] for update in (False, True)] == ["up to date"] * 2
@@ -120,7 +121,7 @@ def test_a_finished_output_is_an_input_and_can_be_overwritten(stored):
 
 @each("half done")
 def test_a_half_done_run_resumes(stored, placement):
-    done = describe(stored.path, None, {})["tiles_done"]
+    done = describe(stored.path, ImageOptions())["tiles_done"]
     assert (stored.verify()["status"], done > 0) == ("unfinished", True)
     assert stored.run(**placement)["tiles_kept"] == done
     assert stored.verify()["status"] == "verified"
@@ -215,7 +216,7 @@ def test_a_newer_format_is_refused(folder, file):
     calls = [
         lambda: tilepipe.verify(path, repair=True),
         lambda: tilepipe.process("plain.tif", path, median(1), backend="cpu", overwrite=True),
-        *[lambda: describe(path, None, {})] * ("manifest" not in file),
+        *[lambda: describe(path, ImageOptions())] * ("manifest" not in file),
     ]
     for call in calls:
         with pytest.raises(RequestError, match="newer tilepipe, in format 99"):
