@@ -42,7 +42,6 @@ def result_of(step, **metadata):
         ({"colorBarMaximum": 30}, {*PICKING, "mean"}),
         ({"institution": "ours"}, set(STEPS)),
     ],
-    ids=str,
 )
 def test_attributes_stay_only_while_they_are_true(attribute, keeping):
     prefixed = {f"sst#{key}": value for key, value in attribute.items()}

@@ -191,7 +191,7 @@ def test_a_description_that_claims_more_than_there_is(write_tiff, description):
 
 
 @pytest.mark.parametrize(
-    ("options", "is_staged"),
+    ("options", "is_rechunked"),
     [
         ({"batch": 8}, False),
         ({"tile": 100}, True),
