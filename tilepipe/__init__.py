@@ -3,11 +3,11 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
+from tilepipe.api import open, process, verify
 from tilepipe.errors import InputError, OutputBusyError, RequestError, RunError, TilepipeError
 from tilepipe.version import __version__
 
 if TYPE_CHECKING:
-    from tilepipe.api import open, process, verify
     from tilepipe.arrays import median_filter, percentile_filter, rank_filter, window_filter
     from tilepipe.pipeline.runner import run_pipeline
 
@@ -28,24 +28,13 @@ __all__ = [
     "window_filter",
 ]
 
-# Imported on first use, so that `tilepipe --help` does not wait for NumPy and Dask.
-_HOMES = {
-    "median_filter": "arrays",
-    "percentile_filter": "arrays",
-    "rank_filter": "arrays",
-    "window_filter": "arrays",
-    "open": "api",
-    "process": "api",
-    "run_pipeline": "pipeline.runner",
-    "verify": "api",
-}
-
 
 def __getattr__(name: str) -> object:
-    if name not in _HOMES:
+    """These are imported on first use, so that `tilepipe --help` does not wait for NumPy and Dask."""
+    if name not in __all__:
         raise AttributeError(f"module 'tilepipe' has no attribute {name!r}")
-    globals()[name] = getattr(import_module(f"tilepipe.{_HOMES[name]}"), name)
-    return globals()[name]
+    home = import_module("tilepipe.pipeline.runner" if name == "run_pipeline" else "tilepipe.arrays")
+    return globals().setdefault(name, getattr(home, name))
 
 
 def __dir__() -> list[str]:

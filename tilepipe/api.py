@@ -60,6 +60,7 @@ def process(request: ProcessRequest) -> dict[str, Any]:
     from tilepipe.planner.job import make_job
     from tilepipe.runtime.attempt import Attempt
     from tilepipe.runtime.profile import open_trace
+    from tilepipe.runtime.run import run_job
     from tilepipe.runtime.workers import open_workers
 
     with (
@@ -69,7 +70,7 @@ def process(request: ProcessRequest) -> dict[str, Any]:
         job = make_job(request.input, request.output, Recipe(request.steps), request)
         with open_workers(request) as workers:
             if (plan := attempt.prepare(job, workers)) is not None:
-                attempt.run(job, plan, workers)
+                run_job(job, plan, workers, attempt)
     return attempt.report
 
 

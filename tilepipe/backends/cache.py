@@ -56,6 +56,12 @@ def write_entry(path: Path, content: bytes) -> None:
             partial.unlink(missing_ok=True)
 
 
+def announce_if_empty(backend: str) -> None:
+    """For workers in other processes, whose log the user does not see."""
+    if not any((folder := cache_directory(backend)).glob("*")):
+        _say_compiling(None if _make_ready(folder) else folder)
+
+
 def _make_ready(folder: Path) -> bool:
     """Whether entries can be kept there. A folder of ours that a loose umask left open to others is closed."""
     try:

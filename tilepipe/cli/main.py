@@ -1,5 +1,6 @@
 """The `tilepipe` command: its subcommands, and how errors and signals become exit statuses."""
 
+import atexit
 import contextlib
 import logging
 import os
@@ -34,9 +35,14 @@ def cli() -> None:
 
 
 def main() -> NoReturn:
+    status = 1
+    # The first to be registered runs last. After that, unloading the libraries would take half a second.
+    atexit.register(lambda: _leave(status))
     head_start.take_over_process()
-    status = _run()
-    # All that the command opened is closed by now. Unloading the libraries would take half a second.
+    sys.exit(status := _run())
+
+
+def _leave(status: int) -> NoReturn:
     for stream in sys.stdout, sys.stderr:
         with contextlib.suppress(OSError, AttributeError):
             stream.flush()

@@ -76,10 +76,6 @@ class _Meter:
 
 
 def _pixels(count: float) -> str:
-    return (
-        f"{count / 1e9:.2f} Gpixel"
-        if count >= 1e9
-        else f"{count / 1e6:.1f} Mpixel"
-        if count >= 1e5
-        else f"{count:.0f} pixels"
-    )
+    if count >= 1e9:
+        return f"{count / 1e9:.2f} Gpixel"
+    return f"{count / 1e6:.1f} Mpixel" if count >= 1e5 else f"{count:.0f} pixels"

@@ -26,7 +26,7 @@ from tilepipe.planner.plan import Plan
 from tilepipe.runtime.attempt import Attempt
 from tilepipe.runtime.profile import Trace
 from tilepipe.runtime.reports import batch_report
-from tilepipe.runtime.run import check_kernels
+from tilepipe.runtime.run import check_kernels, run_job
 from tilepipe.runtime.spot_check import steps_to_check
 from tilepipe.runtime.workers import Workers
 
@@ -178,7 +178,7 @@ class _FileAttempt(Attempt):
 
     def carry_out(self, job: Job, plan: Plan, workers: Workers) -> None:
         with self.contained():
-            self.run(job, plan, workers, checks_kernels=False)
+            run_job(job, plan, workers, self, checks_kernels=False)
         self.tell()
 
     def tell(self) -> None:
@@ -188,13 +188,8 @@ class _FileAttempt(Attempt):
         elif report["status"] == "deferred":
             _log.warning("%s left for the next run: %s", place, report["error"])
         elif report["status"] in ("failed", "busy"):
-            _log.error(
-                "%s %s %s: %s",
-                place,
-                self._name,
-                "failed" if report["status"] == "failed" else "is skipped",
-                report["error"],
-            )
+            outcome = "failed" if report["status"] == "failed" else "is skipped"
+            _log.error("%s %s %s: %s", place, self._name, outcome, report["error"])
 
     def started(self, plan: Plan) -> None:
         resources = plan.resources

@@ -13,18 +13,17 @@ from tilepipe.planner.plan import Plan, make_plan
 from tilepipe.runtime import head_start
 from tilepipe.runtime.profile import StageSums, Trace
 from tilepipe.runtime.reports import job_report
-from tilepipe.runtime.run import Watcher, run_job
 from tilepipe.runtime.tasks import TileResult
 from tilepipe.runtime.workers import Workers
 
 _log = logging.getLogger("tilepipe")
 
 
-class Attempt(Watcher):
+class Attempt:
     def __init__(
         self, input: object, output: object, progress: Progress | None = None, trace: Trace | None = None
     ) -> None:
-        self._progress, self._trace, self._sums = progress, trace, StageSums()
+        self._progress, self._trace, self.sums = progress, trace, StageSums()
         self.report = job_report(input, output)
 
     @contextlib.contextmanager
@@ -62,13 +61,6 @@ class Attempt(Watcher):
             head_start.import_dask_array()
         return None if dry_run else plan
 
-    def run(self, job: Job, plan: Plan, workers: Workers, *, checks_kernels: bool = True) -> None:
-        try:
-            has_run = run_job(job, plan, workers, self, checks_kernels=checks_kernels)
-        finally:
-            self.report.update(self._sums.summary(plan.schedule.threads))
-        self.report["status"] = "finished" if has_run else "up to date"
-
     def started(self, plan: Plan) -> None:
         for note in plan.notes:
             _log.warning("note: %s", note)
@@ -77,14 +69,12 @@ class Attempt(Watcher):
     def note(self, message: str) -> None:
         _log.info("%s", message)
 
-    def counted(self, kept: int, computed: int) -> None:
-        self.report.update(tiles_kept=kept, tiles_computed=computed)
-
     def timed(self, result: TileResult) -> None:
-        self._sums.add(result)
+        self.sums.add(result)
         if self._trace is not None:
             self._trace.add(result, Path(self.report["input"]))
 
     def advanced(self, done: int, total: int) -> None:
+        """In pixels. The first call tells what earlier runs have done."""
         if self._progress is not None:
             self._progress(done, total)

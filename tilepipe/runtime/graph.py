@@ -28,7 +28,7 @@ from tilepipe.runtime.tasks import BatchTasks, Pieces, Work
 
 
 def tile_graphs(plan: Plan, folder: Path, is_wanted: Callable[[int], bool]) -> Iterator[Graph]:
-    """They give a `TileResult` for each tile whose tile number is wanted.
+    """They give a `TileResult` for each tile whose number is wanted.
 
     A tile that is alone, or whose batch is wanted only in part, is one task that reads its own halo.
     """

@@ -1,7 +1,6 @@
 """The keys of reports, and which run a report's or a trace's file belongs to. Nothing slow may be imported here."""
 
 import contextlib
-import logging
 from pathlib import Path
 from typing import Any
 
@@ -58,12 +57,8 @@ class Claim(contextlib.ExitStack):
     def take(self) -> bool:
         if not self.is_held:
             self.path.parent.mkdir(parents=True, exist_ok=True)
-            # A file system without locks is worth a warning only for an output.
-            logger, lock = logging.getLogger("tilepipe"), self.path.with_name(f".{self.path.name}.lock")
-            with contextlib.ExitStack() as hush, contextlib.suppress(OutputBusyError):
-                logger.addFilter(is_other := lambda record: record.module != "locks")
-                hush.callback(logger.removeFilter, is_other)
-                self.enter_context(hold_lock(lock, self.path))
+            with contextlib.suppress(OutputBusyError):
+                self.enter_context(hold_lock(self.path.with_name(f".{self.path.name}.lock"), self.path, warns=False))
                 self.is_held = True
         return self.is_held
 

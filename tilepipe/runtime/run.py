@@ -2,11 +2,9 @@
 
 import contextlib
 import shutil
-from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Callable, Container, Iterator, Mapping
 from functools import partial
-from pathlib import Path
 
 from tilepipe.checkpoint.journal import RECHUNKED_LEVEL, Journal, TileRecord
 from tilepipe.checkpoint.manifest import manifest_document
@@ -18,6 +16,7 @@ from tilepipe.formats.layouts.levels import Level
 from tilepipe.geometry.regions import Region
 from tilepipe.planner.job import Job
 from tilepipe.planner.plan import Plan
+from tilepipe.runtime.attempt import Attempt
 from tilepipe.runtime.dispatch import as_graphs, dispatch
 from tilepipe.runtime.executors import Executor, Graph
 from tilepipe.runtime.fill_search import find_fill
@@ -32,43 +31,23 @@ from tilepipe.storage.retries import retried
 Records = Mapping[int, Mapping[int, TileRecord]]
 
 
-class Watcher(ABC):
-    """Is told how a run goes."""
-
-    @abstractmethod
-    def started(self, plan: Plan) -> None:
-        """The output is held."""
-
-    @abstractmethod
-    def note(self, message: str) -> None: ...
-
-    @abstractmethod
-    def counted(self, kept: int, computed: int) -> None:
-        """The tiles of earlier runs, and of this one so far."""
-
-    @abstractmethod
-    def timed(self, result: TileResult) -> None: ...
-
-    @abstractmethod
-    def advanced(self, done: int, total: int) -> None:
-        """In pixels. The first call tells what earlier runs have done."""
-
-
-def run_job(job: Job, plan: Plan, workers: Workers, watcher: Watcher, *, checks_kernels: bool = True) -> bool:
-    """False if another run has done the job in the meantime."""
+def run_job(job: Job, plan: Plan, workers: Workers, attempt: Attempt, *, checks_kernels: bool = True) -> None:
     with job.output.claim(plan.grid, len(plan.schedule.tiles)) as journal:
         if journal is None:
-            return False
+            attempt.report["status"] = "up to date"  # another run has done the job in the meantime
+            return
         workers.check_sight(plan.source.path, journal.folder)
-        watcher.started(plan)
+        attempt.started(plan)
         try:
             with _input_watched(job, journal), workers.executor(plan.resources) as executor:
-                _write_tiles(plan, journal, executor, watcher, checks_kernels)
-                layout, records, fill = _write_levels(plan, journal, executor, watcher)
+                _write_tiles(plan, journal, executor, attempt, checks_kernels)
+                layout, records, fill = _write_levels(plan, journal, executor, attempt)
             _finish(job, plan, journal, layout, records, fill)
         except OSError as error:
             raise RunError(f"cannot write {plan.output}: {first_line(error)}; run again to resume") from error
-    return True
+        finally:
+            attempt.report.update(attempt.sums.summary(plan.schedule.threads))
+    attempt.report["status"] = "finished"
 
 
 def check_kernels(plan: Plan, executor: Executor) -> None:
@@ -100,42 +79,42 @@ def _input_watched(job: Job, journal: Journal) -> Iterator[None]:
     check()
 
 
-def _write_tiles(plan: Plan, journal: Journal, executor: Executor, watcher: Watcher, checks_kernels: bool) -> None:
+def _write_tiles(plan: Plan, journal: Journal, executor: Executor, attempt: Attempt, checks_kernels: bool) -> None:
     folder, tiles = journal.folder, plan.layout.level(0).tiles
     if damaged := keep_whole_tiles(plan, journal, executor):
-        watcher.note(f"redoing {damaged:,} stored tiles or pieces of the pyramid that are damaged")
+        attempt.note(f"redoing {damaged:,} stored tiles that are damaged")
     kept = set(journal.levels[0])
-    watcher.counted(len(kept), 0)
+    attempt.report["tiles_kept"] = len(kept)
     done = sum(tiles.numbered(number).size for number in kept)
     if kept:
-        watcher.note(f"resuming, with {len(kept):,} of {len(tiles):,} tiles done")
+        attempt.note(f"resuming, with {len(kept):,} of {len(tiles):,} tiles done")
 
     def keep(result: TileResult) -> None:
         journal.add(result.record)
-        watcher.counted(len(kept), len(journal.levels[0]) - len(kept))
+        attempt.report["tiles_computed"] += 1
 
     def tell(result: TileResult) -> None:
         nonlocal done
         done += tiles.numbered(result.record.number).size
-        watcher.timed(result)
-        watcher.advanced(done, plan.pixels)
+        attempt.timed(result)
+        attempt.advanced(done, plan.pixels)
 
     if len(kept) < len(tiles):
         if checks_kernels:
             check_kernels(plan, executor)
         if (rechunking := plan.rechunking) is not None:
             task, rechunked = partial(rechunking.copy, plan.source, folder), set(journal.levels[RECHUNKED_LEVEL])
-            graphs = _level_graphs(rechunking.level, "stage", task, rechunked)
+            graphs = _level_graphs(rechunking.level, "rechunk", task, rechunked)
             dispatch(executor, graphs, rechunking.at_once, plan.source.path, journal.add)
-    watcher.advanced(done, plan.pixels)
+    attempt.advanced(done, plan.pixels)
     graphs = tile_graphs(plan, folder, lambda number: number not in kept)
     dispatch(executor, graphs, plan.schedule.tiles_in_flight, plan.source.path, keep, tell)
-    if plan.rechunking is not None:
-        _remove_rechunked(folder / plan.rechunking.array.path)
+    if plan.rechunking is not None and (copy := folder / plan.rechunking.array.path).exists():
+        shutil.rmtree(copy)
 
 
 def _write_levels(
-    plan: Plan, journal: Journal, executor: Executor, watcher: Watcher
+    plan: Plan, journal: Journal, executor: Executor, attempt: Attempt
 ) -> tuple[Layout, Records, Fill | None]:
     """All that is made of the tiles. What follows from a draft is not journalled, since it rests on the fill value."""
     folder, layout, records, fill = journal.folder, plan.layout, journal.levels, None
@@ -154,12 +133,12 @@ def _write_levels(
         fill = find_fill(plan, draft, folder, executor)
         layout, records = with_fill(layout, fill), defaultdict(dict)
         if fill.dtype != draft.true_type.name:
-            watcher.note(f"the result has every value of {draft.true_type}, so it is stored as {fill.dtype}")
+            attempt.note(f"the result has every value of {draft.true_type}, so it is stored as {fill.dtype}")
         if fill.is_nodata:
-            watcher.note(f"storing the holes as the nodata value {fill.value}")
+            attempt.note(f"storing the holes as the nodata value {fill.value}")
         write(0, "copy", partial(draft.copy, layout, folder))
     if len(layout.levels) > 1:
-        watcher.note(f"building the pyramid, down to level {len(layout.levels) - 1}")
+        attempt.note(f"building the pyramid, down to level {len(layout.levels) - 1}")
     for level in range(1, len(layout.levels)):
         write(level, "downsample", partial(layout.write_lower_tile, folder, folder, level))
     return layout, records, fill
@@ -169,11 +148,6 @@ def _level_graphs(
     level: Level, name: str, task: Callable[[Region], TileRecord], done: Container[int]
 ) -> Iterator[Graph]:
     return as_graphs(name, (partial(task, tile) for number, tile in enumerate(level.tiles) if number not in done))
-
-
-def _remove_rechunked(folder: Path) -> None:
-    if folder.exists():
-        shutil.rmtree(folder)
 
 
 def _finish(job: Job, plan: Plan, journal: Journal, layout: Layout, records: Records, fill: Fill | None) -> None:

@@ -9,6 +9,7 @@ from concurrent.futures import CancelledError, ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
+from tilepipe.backends.cache import announce_if_empty
 from tilepipe.errors import ClusterLostError
 from tilepipe.options import ClusterOptions
 from tilepipe.planner.job import Job
@@ -56,6 +57,7 @@ class Workers:
         if self._client is not None or self._pool is not None:
             return
         if resources.workers:
+            announce_if_empty(resources.backend)
             head_start.make_way_for_cluster(resources.backend, is_tight=resources.is_tight)
             from tilepipe.runtime.cluster import start_cluster
 

@@ -12,10 +12,11 @@ from tilepipe.errors import OutputBusyError
 
 # The last is the kernel's own ENOTSUPP, which Cray's file systems let through.
 _UNSUPPORTED = (errno.ENOLCK, errno.ENOSYS, errno.EOPNOTSUPP, 524)
+_log = logging.getLogger("tilepipe")
 
 
 @contextlib.contextmanager
-def hold_lock(lock: Path, output: Path) -> Iterator[None]:
+def hold_lock(lock: Path, output: Path, *, warns: bool = True) -> Iterator[None]:
     while True:
         with lock.open("ab") as file:
             try:
@@ -25,7 +26,8 @@ def hold_lock(lock: Path, output: Path) -> Iterator[None]:
             except OSError as error:
                 if error.errno not in _UNSUPPORTED:
                     raise
-                logging.getLogger("tilepipe").warning("%s cannot be locked; never run two jobs on it at once", output)
+                if warns:
+                    _log.warning("%s cannot be locked; never run two jobs on it at once", output)
             # The last holder may have removed the file between our opening and our locking it.
             if _is_at(file.fileno(), lock):
                 try:
