@@ -1,5 +1,6 @@
 """The machine code of a kernel variant, compiled or from the cache."""
 
+from collections.abc import Mapping, Sequence
 from functools import cache
 from importlib.resources import files
 
@@ -9,14 +10,21 @@ from tilepipe.backends.cuda.variants import USER_FILE, Variant
 
 
 def cubin_for(variant: Variant, architecture: int) -> bytes:
-    sources = {**kernel_sources(), **variant.generated}
-    options = [f"--gpu-architecture=sm_{architecture}", "--std=c++17", "--fmad=false", "-default-device"]
-    path = cache_directory("cuda") / f"{variant.kernel}_{digest(sources, options, nvrtc_version())}.cubin"
-    cubin = read_entry(path)
-    if cubin is None:
-        user_paths = {USER_FILE: variant.user_path} if variant.user_path else {}
-        cubin = compile_cubin(f"{variant.kernel}.cu", sources, options, user_paths)
-        write_entry(path, cubin)
+    user_paths = {USER_FILE: variant.user_path} if variant.user_path else {}
+    return cached_cubin(f"{variant.kernel}.cu", {**kernel_sources(), **variant.generated}, architecture, (), user_paths)
+
+
+def cached_cubin(
+    main: str,
+    sources: Mapping[str, str],
+    architecture: int,
+    definitions: Sequence[str],
+    user_paths: dict[str, str] | None = None,
+) -> bytes:
+    options = [f"--gpu-architecture=sm_{architecture}", "--std=c++17", "--fmad=false", "-default-device", *definitions]
+    path = cache_directory("cuda") / f"{main.removesuffix('.cu')}_{digest(sources, options, nvrtc_version())}.cubin"
+    if (cubin := read_entry(path)) is None:
+        write_entry(path, cubin := compile_cubin(main, dict(sources), options, user_paths or {}))
     return cubin
 
 
