@@ -36,13 +36,13 @@ USUAL_SIDE = 16384
 def floor_seconds(source: Path, out: Path, backend: str, codec: str | None) -> float:
     job = make_job(source, out, Recipe({"filter": "median", "size": 3}), JobOptions(codec=codec))
     plan = make_plan(job, local_resources(JobOptions(backend=backend), job.load(1)))
-    array, times = plan.layout.levels[0], []
+    array, level, times = plan.layout.levels[0], plan.layout.level(0), []
     keep_freed_memory(math.prod(array.tile_shape) * array.dtype.itemsize)
     for _ in range(2):
         out.mkdir()
         started = time.perf_counter()
         with ThreadPoolExecutor(plan.schedule.threads) as pool:
-            list(pool.map(lambda tile: array.write(out, tile, job.source.read(tile)), array.tiles))
+            list(pool.map(lambda tile: level.write(out, tile, [job.source.read(tile)]), array.tiles))
         times.append(time.perf_counter() - started)
         shutil.rmtree(out)
     return min(times)

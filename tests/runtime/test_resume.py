@@ -18,7 +18,6 @@ from tests.formats.readers import main_array
 from tests.helpers import InterruptionError, files_in, median, noise, read_zarr, stop_after
 from tilepipe import InputError, RequestError, RunError
 from tilepipe.checkpoint.journal import JOURNAL, Journal, TileRecord
-from tilepipe.formats.layouts.stored_array import StoredArray
 
 IMAGE = noise((100, 120))
 EXPECTED = oracle.rank_filter(IMAGE, 3)
@@ -249,8 +248,7 @@ def failing(own, failures, error):
 def test_passing_errors_are_retried(run, out, monkeypatch, no_pauses):
     reads, writes, syncs = [1] * 4, [1] * 4, [1] * 2
     monkeypatch.setattr(os, "preadv", failing(os.preadv, reads, OSError(errno.EIO, "Input/output error")))
-    stale = ValueError("UNKNOWN: Failed writing [os_error_code='116']")  # as TensorStore words it
-    monkeypatch.setattr(StoredArray, "_opened", failing(StoredArray._opened, writes, stale))
+    monkeypatch.setattr(os, "writev", failing(os.writev, writes, OSError(errno.ESTALE, "Stale file handle")))
     monkeypatch.setattr(os, "fsync", failing(os.fsync, syncs, OSError(errno.ETIMEDOUT, "Timed out")))
     run()
     assert reads == writes == syncs == []
@@ -260,8 +258,7 @@ def test_passing_errors_are_retried(run, out, monkeypatch, no_pauses):
 @pytest.mark.parametrize(("number", "tries"), [(errno.EIO, 5), (errno.ENOSPC, 1)])
 def test_lasting_errors_are_retried_only_so_often(run, monkeypatch, no_pauses, number, tries):
     failures = [1] * 100
-    error = ValueError(f"UNKNOWN: Failed writing [os_error_code='{number}']")
-    monkeypatch.setattr(StoredArray, "_opened", failing(StoredArray._opened, failures, error))
+    monkeypatch.setattr(os, "writev", failing(os.writev, failures, OSError(number, "Failed")))
     with pytest.raises(RunError, match=os.strerror(number)) as caught:
         run(tile=200)
     assert (100 - len(failures), caught.value.report["status"]) == (tries, "failed")

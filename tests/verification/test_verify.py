@@ -57,7 +57,9 @@ def spoiling(monkeypatch, change):
     """As a faulty kernel would: the checksums are then those of the wrong pixels."""
     own = Layout.write_tile
     monkeypatch.setattr(
-        Layout, "write_tile", lambda self, folder, index, pixels: own(self, folder, index, change(pixels.copy()))
+        Layout,
+        "write_tile",
+        lambda self, folder, index, pixels, *rest: own(self, folder, index, change(pixels.copy()), *rest),
     )
 
 

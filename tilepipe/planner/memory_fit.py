@@ -18,8 +18,8 @@ from tilepipe.planner.rechunking import COPIES_OF_A_TILE, MOST_DECODES, decodes_
 from tilepipe.planner.resources import Resources
 from tilepipe.planner.tiler import Tiler
 
-# What TensorStore keeps for each chunk that it is writing.
-_BYTES_A_CHUNK = 4000
+# What the writer keeps for each chunk: its name, its place, and room for it to grow.
+_BYTES_A_CHUNK = 1000
 
 
 class Fit(NamedTuple):

@@ -41,7 +41,7 @@ def keep_whole_tiles(plan: Plan, journal: Journal, executor: Executor) -> int:
 
 
 def _remove_unrecorded(journal: Journal, levels: list[Level]) -> None:
-    """TensorStore reads a shard at the image's edge before it writes it, and a torn one would fail every time."""
+    """Temporary files, and those of tiles that will be written again."""
     for parent, folders, names in os.walk(journal.folder, topdown=False):
         prefix = Path(parent).relative_to(journal.folder).parts
         for name in names:

@@ -1,14 +1,22 @@
-"""Small files that are either whole or not there, also after a power cut."""
+"""Files that are either whole or not there, also after a power cut."""
 
 import contextlib
 import json
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
 from tilepipe.geometry.pixels import json_number
 from tilepipe.storage.retries import retried
+
+# A file's bytes, in pieces.
+Content = Sequence[bytes | memoryview]
+
+_MOST_PIECES = 1024  # in one `writev`, on Linux and macOS
+# Each file waits for the disk, or for the server, so several are under way at once.
+_FILES_AT_ONCE = 8
 
 
 def read_json(path: Path) -> dict[str, Any]:
@@ -33,6 +41,60 @@ def write_json(path: Path, content: Mapping[str, Any], indent: int | None = 2) -
         sync(path.parent)
 
     retried(write)
+
+
+def replace_files(top: Path, files: Mapping[str, Content]) -> None:
+    """By their paths under `top`, which is never made anew. A file with no content is removed. Safe to repeat."""
+    changed = set[Path]()
+
+    def make(folder: Path) -> None:
+        if folder != top and not folder.is_dir():
+            make(folder.parent)
+            folder.mkdir(exist_ok=True)
+            changed.add(folder.parent)
+
+    def put(names: Sequence[str]) -> None:
+        for name in names:
+            _replace(f"{top}/{name}", files[name])
+
+    written = [name for name, content in files.items() if content]
+    for parent in {name.rpartition("/")[0] for name in written}:
+        make(top / parent)
+        changed.add(top / parent)
+    for name in files.keys() - written:
+        with contextlib.suppress(FileNotFoundError):
+            (top / name).unlink()
+            changed.add((top / name).parent)
+    if (lanes := min(len(written), _FILES_AT_ONCE)) > 1:
+        with ThreadPoolExecutor(lanes, "tilepipe-write") as pool:
+            list(pool.map(put, (written[lane::lanes] for lane in range(lanes))))
+    else:
+        put(written)
+    for folder in changed:
+        sync(folder)
+
+
+def _replace(path: str, content: Content) -> None:
+    """The temporary name is new each time, since a worker that is thought dead may be writing the same file."""
+    part, pieces = f"{path}.{os.urandom(8).hex()}.partial", [memoryview(piece) for piece in content]
+    descriptor = os.open(part, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666)
+    try:
+        try:
+            while pieces:
+                count, whole = os.writev(descriptor, pieces[:_MOST_PIECES]), 0
+                while whole < len(pieces) and count >= len(pieces[whole]):
+                    count, whole = count - len(pieces[whole]), whole + 1
+                del pieces[:whole]
+                if count:
+                    pieces[0] = pieces[0][count:]
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
+        os.replace(part, path)  # noqa: PTH105 - a Path for each of many small files would cost more than the file
+    except BaseException:
+        with contextlib.suppress(OSError):
+            Path(part).unlink()
+        raise
 
 
 def without_nan(content: Any) -> Any:

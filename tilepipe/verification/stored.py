@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from tilepipe.checkpoint.manifest import Manifest, file_checksum, has_outline
 from tilepipe.errors import InputError, TilepipeError, first_line
-from tilepipe.formats.layouts.levels import checksum_of
+from tilepipe.formats.layouts.encoding import checksum_of
 from tilepipe.formats.source import Source
 from tilepipe.formats.zarr.source import open_array
 from tilepipe.geometry.regions import Grid, Region, format_shape

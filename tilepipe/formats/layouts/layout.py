@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from tilepipe.checkpoint.folders import MASK_FOLDER, joined
 from tilepipe.checkpoint.journal import TileRecord
 from tilepipe.formats.arrangement import Arrangement
+from tilepipe.formats.layouts.encoding import HOST_ENCODER, Pixels, TileEncoder
 from tilepipe.formats.layouts.levels import Level
 from tilepipe.formats.layouts.pyramid import halved
 from tilepipe.formats.layouts.stored_array import StoredArray
@@ -51,9 +52,10 @@ class Layout:
         """Of the tile at `index`, among the tiles of the finest level."""
         return self.levels[0].tiles.number_at(self.arrangement.region(self.tiles.region(index)).start)
 
-    def write_tile(self, folder: Path, index: Shape, pixels: NDArray[Any]) -> TileRecord:
+    def write_tile(self, folder: Path, index: Shape, pixels: Pixels, encoder: TileEncoder = HOST_ENCODER) -> TileRecord:
         """Atomically and durably. No metadata is written: that comes last, and means "finished"."""
-        return self.write(folder, 0, self.arrangement.region(self.tiles.region(index)), self.arrangement.pixels(pixels))
+        tile = self.arrangement.region(self.tiles.region(index))
+        return self.write(folder, 0, tile, self.arrangement.pixels(pixels), encoder)
 
     def write_lower_tile(self, folder: Path, into: Path, level: int, tile: Region) -> TileRecord:
         """From the level above in `folder`, a quarter at a time: that is about one tile of it."""
@@ -67,11 +69,13 @@ class Layout:
             pixels[part.slices] = halved(source, axes, self.sentinel, is_categorical=self.is_categorical)
         return self.write(into, level, tile, pixels)
 
-    def write(self, folder: Path, level: int, tile: Region, pixels: NDArray[Any]) -> TileRecord:
+    def write(
+        self, folder: Path, level: int, tile: Region, pixels: Pixels, encoder: TileEncoder = HOST_ENCODER
+    ) -> TileRecord:
         if not self.has_mask:
-            return self.level(level).write(folder, tile, [pixels])
+            return self.level(level).write(folder, tile, [pixels], encoder)
         is_present = pixels != self.sentinel
-        return self.level(level).write(folder, tile, [pixels * is_present, is_present * np.uint8(_PRESENT)])
+        return self.level(level).write(folder, tile, [pixels * is_present, is_present * np.uint8(_PRESENT)], encoder)
 
     def read(self, folder: Path, level: int, region: Region) -> NDArray[Any]:
         pixels = self.levels[level].read(folder, region).astype(self.held_type, copy=False)

@@ -1,28 +1,20 @@
 """A tile is what one task stores: a tile, or a piece of a pyramid's level or of the rechunked input."""
 
 import contextlib
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import xxhash
-from numpy.typing import NDArray
 
 from tilepipe.checkpoint.journal import TileRecord
 from tilepipe.errors import RunError
+from tilepipe.formats.layouts.chunk_files import write_chunks
+from tilepipe.formats.layouts.encoding import HOST_ENCODER, Pixels, TileEncoder, checksum_of
 from tilepipe.formats.layouts.stored_array import StoredArray
 from tilepipe.geometry.regions import Grid, Region
 from tilepipe.storage.retries import retried
-
-
-def checksum_of(parts: Iterable[NDArray[Any]]) -> str:
-    """XXH3-64 of the little-endian pixels, followed by their mask's if there is one."""
-    digest = xxhash.xxh3_64()
-    for part in parts:
-        digest.update(np.ascontiguousarray(part, part.dtype.newbyteorder("<")).data)
-    return digest.hexdigest()
 
 
 @dataclass(frozen=True)
@@ -36,12 +28,15 @@ class Level:
     def tiles(self) -> Grid:
         return self.arrays[0].tiles
 
-    def write(self, folder: Path, tile: Region, parts: Sequence[NDArray[Any]]) -> TileRecord:
+    def write(
+        self, folder: Path, tile: Region, parts: Sequence[Pixels], encoder: TileEncoder = HOST_ENCODER
+    ) -> TileRecord:
         """Returns once the tile is on disk."""
-        stored = [np.ascontiguousarray(part, array.dtype) for array, part in zip(self.arrays, parts, strict=True)]
+        stored = [encoder.contiguous(part, array.dtype) for array, part in zip(self.arrays, parts, strict=True)]
+        checksum = encoder.checksum(stored)
         for array, part in zip(self.arrays, stored, strict=True):
-            array.write(folder, tile, part)
-        return TileRecord(self.number, self.tiles.number_at(tile.start), checksum_of(stored), self.stamp(folder, tile))
+            write_chunks(folder, array, tile, encoder.encode(array, part))
+        return TileRecord(self.number, self.tiles.number_at(tile.start), checksum, self.stamp(folder, tile))
 
     def manifest_entry(self, records: Mapping[int, TileRecord]) -> dict[str, Any]:
         pixels, checksums = self.arrays[0], [records[number].checksum for number in range(len(self.tiles))]

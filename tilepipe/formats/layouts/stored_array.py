@@ -1,8 +1,6 @@
 """One Zarr array of an output. Its chunks are written without its metadata, which comes last."""
 
-import errno
 import json
-import os
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import lru_cache
@@ -10,7 +8,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import tensorstore
 from numpy.typing import NDArray
 
 from tilepipe.checkpoint.folders import Documents, joined
@@ -18,7 +15,7 @@ from tilepipe.compression import LITTLE_ENDIAN, Codec
 from tilepipe.errors import RunError, first_line
 from tilepipe.geometry.pixels import json_number
 from tilepipe.geometry.regions import Grid, Region, Shape
-from tilepipe.storage.retries import error_number, retried
+from tilepipe.storage.retries import retried
 from tilepipe.values import Number
 
 
@@ -58,22 +55,6 @@ class StoredArray:
         attributes = {"_ARRAY_DIMENSIONS": self.axis_names, **attributes}
         return {joined(self.path, ".zarray"): self._metadata(), joined(self.path, ".zattrs"): attributes}
 
-    def write(self, folder: Path, region: Region, pixels: NDArray[Any]) -> None:
-        """`region` is made of whole tiles. Each file is replaced atomically and durably."""
-        if not folder.is_dir():
-            raise RunError(f"{folder} is not there; every worker must see the output under that path")
-
-        def store() -> None:
-            self._opened(folder)[region.slices].write(pixels, can_reference_source_data_indefinitely=True).result()
-
-        try:
-            retried(store)
-        except (ValueError, OSError) as error:
-            number = error_number(error)
-            cause = first_line(error) if number is None else os.strerror(number)
-            remedy = "make room, and run again" if number in (errno.ENOSPC, errno.EDQUOT) else "run again"
-            raise RunError(f"cannot write to {folder.parent}: {cause}; {remedy} to resume") from error
-
     def read(self, folder: Path, region: Region) -> NDArray[Any]:
         try:
             return np.asarray(retried(lambda: self._opened(folder)[region.slices].read().result()))
@@ -92,10 +73,7 @@ class StoredArray:
         spec = {
             "driver": "zarr3" if self.zarr_format == 3 else "zarr",
             "kvstore": {"driver": "file", "path": f"{folder / self.path}/"},
-            # Each file has one writer, and some file systems have no locks.
-            "context": {"file_io_locking": {"mode": "none"}},
             "metadata": self._metadata(),
-            "store_data_equal_to_fill_value": self.fill is None,
         }
         return _store_of(json.dumps(spec))
 
@@ -134,7 +112,9 @@ class StoredArray:
 @lru_cache(maxsize=64)
 def _store_of(spec: str) -> Any:
     """It caches no chunks and holds no files, so it stays right whatever becomes of the folder."""
-    return tensorstore.open(json.loads(spec), open=True, assume_metadata=True).result()
+    import tensorstore  # slow to load, and most jobs read nothing back
+
+    return tensorstore.open(json.loads(spec), read=True, open=True, assume_metadata=True).result()
 
 
 def group_documents(path: str, zarr_format: int, attributes: Mapping[str, Any]) -> Documents:
