@@ -71,14 +71,14 @@ class HostEncoder:
     def encode(self, array: StoredArray, pixels: Pixels) -> EncodedChunks:
         bits, size = f"u{array.dtype.itemsize}", math.prod(array.chunk) * array.dtype.itemsize
         fill = np.array(0 if array.fill is None else array.fill, array.dtype).view(bits)
-        compress, lengths, end = _compressor(array.codec, array.dtype.itemsize), list[int](), 0
+        compress, lengths, end = _compressor(array.codec), list[int](), 0
         most = size + size // 128 + 128  # no codec makes more of a chunk
         data = _buffer("encoded", len(Grid(pixels.shape, array.chunk)) * most).data
         for chunks in _gathered(pixels.view(bits), array.chunk, fill):
             is_blank = (chunks[:, 0] == fill) & (array.fill is not None)
             if is_blank.any():
                 is_blank = (chunks == fill).all(axis=1)
-            for chunk, is_left_out in zip(chunks.view(np.uint8), is_blank.tolist(), strict=True):
+            for chunk, is_left_out in zip(chunks, is_blank.tolist(), strict=True):
                 lengths.append(0 if is_left_out else len(compress(chunk, out=data[end : end + most])))
                 end += lengths[-1]
         sizes = np.array(lengths, np.int64)
@@ -109,18 +109,18 @@ def _gathered(pixels: NDArray[Any], chunk: Shape, fill: NDArray[Any]) -> Iterato
         yield rows[: part.size].reshape(-1, math.prod(chunk))
 
 
-def _compressor(codec: Codec, itemsize: int) -> Callable[..., Any]:
+def _compressor(codec: Codec) -> Callable[..., Any]:
     """Each releases the GIL, and returns the part of `out` that it has filled."""
     kind, _, inner = codec.name.partition("-")
     if kind == "blosc":
-        blosc = partial(imagecodecs.blosc_encode, shuffle=1, blocksize=0, numthreads=1)
-        return partial(blosc, level=codec.level, compressor=inner, typesize=itemsize)
+        # It shuffles by the size of the array's items, whatever `typesize` says.
+        return partial(imagecodecs.blosc_encode, level=codec.level, compressor=inner, shuffle=1, numthreads=1)
     return _copied if kind == "none" else partial(getattr(imagecodecs, f"{kind}_encode"), level=codec.level)
 
 
-def _copied(chunk: NDArray[np.uint8], out: memoryview) -> memoryview:
-    np.frombuffer(out, np.uint8)[: len(chunk)] = chunk
-    return out[: len(chunk)]
+def _copied(chunk: NDArray[Any], out: memoryview) -> memoryview:
+    np.frombuffer(out, chunk.dtype, len(chunk))[:] = chunk
+    return out[: chunk.nbytes]
 
 
 def _buffer(name: str, size: int) -> NDArray[np.uint8]:
