@@ -10,6 +10,10 @@ from tilepipe.backends.cuda.codecs.pyramid import halved, pyramid_kernel
 from tilepipe.formats.layouts import pyramid as host
 
 TYPES = [np.dtype(name) for name in ("?", "u1", "i1", "u2", "i2", "u4", "i4", "u8", "i8", "f2", "f4", "f8")]
+# Its lanes share nothing, so a second host build of each variant would show nothing.
+runners = pytest.mark.parametrize(
+    "runner", ["host build", pytest.param("device", marks=pytest.mark.gpu)], indirect=True
+)
 
 
 def assert_as_on_host(runner, whole, axes, nodata, is_categorical, view=lambda whole: whole):
@@ -37,6 +41,7 @@ def hard_cases(dtype):
     return np.array(sorted(values), dtype), nodata
 
 
+@runners
 @pytest.mark.parametrize("dtype", TYPES, ids=str)
 @pytest.mark.parametrize("is_categorical", [False, True])
 def test_fours_of_hard_values(runner, dtype, is_categorical):
@@ -47,6 +52,7 @@ def test_fours_of_hard_values(runner, dtype, is_categorical):
         assert_as_on_host(runner, fours if fours.size < 100 else fours[..., ::17], (0, 1), nodata, is_categorical)
 
 
+@runners
 @pytest.mark.parametrize("dtype", TYPES[1:], ids=str)
 def test_means_are_rounded_alike(runner, dtype):
     """Neighbours share their high bits, so that each of them counts."""
@@ -58,6 +64,7 @@ def test_means_are_rounded_alike(runner, dtype):
         assert_as_on_host(runner, pixels, (0, 1), 5, False)
 
 
+@runners
 @given(st.data(), shapes(least_axes=2), st.sampled_from(["u1", "i2", "f4", "u8"]), st.booleans())
 def test_y_and_x_may_be_any_axes(runner, data, shape, dtype, is_categorical):
     layout, axes = data.draw(layouts(shape)), data.draw(st.permutations(range(-len(shape), 0)))[:2]
@@ -66,6 +73,7 @@ def test_y_and_x_may_be_any_axes(runner, data, shape, dtype, is_categorical):
     assert_as_on_host(runner, pixels, axes, data.draw(st.sampled_from([None, 40])), is_categorical, layout.view)
 
 
+@runners
 @pytest.mark.parametrize("shape", [(1, 1), (2, 1), (1, 2), (2, 2), (3, 1027), (1027, 3), (37, 51, 3)])
 def test_odd_and_tiny_sides(runner, shape):
     assert_as_on_host(runner, random_bits(shape, "u2"), (0, 1), None, False)
@@ -73,5 +81,6 @@ def test_odd_and_tiny_sides(runner, shape):
 
 @pytest.mark.parametrize("dtype", TYPES, ids=str)
 def test_it_compiles(assert_compiles, dtype):
-    for is_categorical in False, True:
-        assert_compiles(pyramid_kernel(dtype, 0, is_categorical=is_categorical))
+    assert_compiles(pyramid_kernel(dtype, 0, is_categorical=False))
+    if dtype.name in ("uint8", "int16", "float32", "int64"):
+        assert_compiles(pyramid_kernel(dtype, 0, is_categorical=True))

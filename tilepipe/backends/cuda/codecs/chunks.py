@@ -11,6 +11,7 @@ from tilepipe.backends.cuda.codecs.walk import bits_of, contiguous_strides, item
 from tilepipe.geometry.regions import Shape
 
 _PIECE_ITEMS = 2**13
+_MOST_SAMPLES = 4
 
 
 class _Axis(NamedTuple):
@@ -82,7 +83,7 @@ def cut(runner: Runner, pixels: Array, chunk_shape: Shape, fill: np.generic) -> 
     axes = _merged(map(_Axis, whole, pixels.shape, pixels.strides, chunk_shape, within, between))
     if axes[-1].side == 1:  # the chunks' own rows lie along an earlier axis
         axes.sort(key=lambda axis: -axis.grid_stride)
-    is_crosswise = _turn_to_source(axes, [axis.stride for axis in axes])
+    is_crosswise = _crossed(axes, [axis.stride for axis in axes])
     sizes, extent, strides, *grid, _ = zip(*axes, strict=True)
     bits, pieces = bits_of(fill, pixels.dtype), -(-items // _PIECE_ITEMS)
     arguments = pixels, padded(strides, 0), chunks, *_grid(*grid), padded(extent, 1), bits, is_blank, count
@@ -102,7 +103,7 @@ def _paste(runner: Runner, source: Array, given: Iterable[_Axis], target: Array,
         if axis.size == 1
     )
     axes = _merged(axes)
-    is_crosswise = _turn_to_source(axes, [axis.grid_stride for axis in axes])
+    is_crosswise = _crossed(axes, [axis.grid_stride for axis in axes])
     sizes, _, strides, *grid, offset = zip(*axes, strict=True)
     arguments = target, padded(strides, 0), source, *_grid(*grid), padded(offset, 0), start, int(swaps)
     launch_walk(runner, chunk_kernel("paste", target.dtype.itemsize), sizes, *arguments, is_crosswise=is_crosswise)
@@ -131,8 +132,14 @@ def _merged(axes: Iterable[_Axis]) -> list[_Axis]:
     return merged or [_Axis(1, 1, 0, 1, 0)]
 
 
-def _turn_to_source(axes: list[_Axis], strides: list[int]) -> bool:
-    """If the source is densest along another axis than the last, puts that one next to it, to be walked crosswise."""
+def _crossed(axes: list[_Axis], strides: list[int]) -> bool:
+    """Whether to walk crosswise. If so, it moves the axis to cross next to the last.
+
+    That is the axis along which the source is densest, or one of a few samples, which would make too short a row.
+    """
+    if len(axes) > 1 and axes[-1].size <= _MOST_SAMPLES < axes[-2].size:
+        axes.insert(-1, axes.pop())
+        return True
     densest = min(reversed(range(len(axes))), key=lambda axis: abs(strides[axis]) or math.inf)
     if densest == len(axes) - 1:
         return False
