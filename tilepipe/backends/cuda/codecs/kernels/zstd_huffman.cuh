@@ -94,24 +94,24 @@ struct HuffmanStreams {
   u32 windows[4][HUFFMAN_WINDOW + 8];  // apart by some banks
 };
 
-// Holds the window's next words in registers, and moves on without a branch, so that the lanes stay together.
+// Holds the next 64 bits. The low half is loaded while the high half is decoded, so no symbol waits for the window, and
+// no branch parts the lanes.
 struct HuffmanReader {
   const HuffmanTable& table;
   const u32* window;
-  u32 bit, high = window[bit / 32], low = window[bit / 32 - 1], next = window[bit / 32 - 2];
+  u32 bit, high = bits_from(window, bit - 32);
 
   // One symbol or two, the first in the low byte.
   template <int COUNT>
   DEVICE u32 read() {
-    const u32 before = bit;
-    u32 bits = funnel(low, high, bit), symbols = 0;
+    const u32 low = bits_from(window, bit - 64);
+    u32 symbols = 0, used = 0;
     UNROLLED for (int each = 0; each < COUNT; ++each) {
-      const u32 code = bits >> (32 - LONGEST_CODE), length = table.lengths[code];
+      const u32 code = high << used >> (32 - LONGEST_CODE);
       symbols |= u32(table.symbols[code]) << 8 * each;
-      bits <<= length, bit -= length;
+      used += table.lengths[code];
     }
-    const bool has_crossed = (bit ^ before) & 32;
-    high = has_crossed ? low : high, low = has_crossed ? next : low, next = window[bit / 32 - 2];
+    high = funnel(low, high, 32 - used), bit -= used;
     return symbols;
   }
 };
