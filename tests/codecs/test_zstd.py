@@ -80,7 +80,14 @@ def by_tensorstore(data, codec, dtype="uint8"):
     return array.kvstore["c/0"]
 
 
-FUZZED = {"zstd": Format(encoded, lambda stream, size: imagecodecs.zstd_decode(stream, out=size))}
+def reference(stream, size):
+    """The two bring different releases of libzstd."""
+    data = imagecodecs.zstd_decode(stream, out=size)
+    assert numcodecs.Zstd().decode(stream) == data
+    return data
+
+
+FUZZED = {"zstd": Format(encoded, reference)}
 
 
 def assert_decodes(runner, codec, pairs):
@@ -203,6 +210,7 @@ DECLINED = {
     "block beyond window": (frame((RUN, 1025, b"x"), header=b"\0\0"), 1025),
     "block too large": (frame(START, plain(b"") + alike(43_691, 0, 0, 0)), 16 + 3 * 43_691),
     "literals beyond scratch": (frame(plain(b"x", RUN, 2**18) + alike(1, 1, 0, 0)), 2**18 + 3),
+    "half a literals header": (frame(b"\x0e\0\0"), 1),
     "too few literals": (frame(START, plain(b"a") + alike(1, 2, 0, 0)), 21),
     "offset before start": (frame(START, plain(b"") + alike(1, 0, 4, 0, "0100")), 19),
     "largest offset": (frame(START, plain(b"") + alike(1, 0, 31, 0, "1" * 31)), 19),
@@ -222,7 +230,7 @@ DECLINED = {
 
 def test_what_encoders_seldom_write(runner):
     results = dict(zip(RARE, decoded_by(runner, "zstd", list(RARE.values())), strict=True))
-    assert [name for name, case in RARE.items() if results[name] != FUZZED["zstd"].reference(*case)] == []
+    assert [name for name, case in RARE.items() if results[name] != reference(*case)] == []
 
 
 def test_crafted_frames_are_declined(runner):
