@@ -28,12 +28,13 @@ class TileRecord(NamedTuple):
     number: int
     checksum: str
     stamp: str
+    lower: tuple["TileRecord", ...] = ()  # of the levels that were written with it
 
 
 class Journal:
-    def __init__(self, folder: Path, job: str) -> None:
-        """`folder` holds the journal and the tiles."""
-        self.folder, self._job = folder, job
+    def __init__(self, folder: Path, job: str, levels_at_hand: int = 0) -> None:
+        """`folder` holds the journal and the tiles. A tile of a level at hand is made of just the one above it."""
+        self.folder, self._job, self._levels_at_hand = folder, job, levels_at_hand
         self.levels: defaultdict[int, dict[int, TileRecord]] = defaultdict(dict)
         self._synced = time.monotonic()
         with contextlib.suppress(FileNotFoundError):
@@ -44,19 +45,21 @@ class Journal:
                     self._keep(TileRecord(int(level), int(number), checksum, stamp))
 
     def add(self, record: TileRecord) -> None:
-        text = " ".join(map(str, record))
+        records = [record._replace(lower=()), *record.lower]
+        texts = [f"{each.level} {each.number} {each.checksum} {each.stamp}" for each in records]
         is_due = time.monotonic() - self._synced >= _SYNC_SECONDS
 
         def append() -> None:
             with (self.folder / JOURNAL).open("ab") as file:
                 # The break comes first, so that a torn line before this one cannot spoil it.
-                file.write(f"\n{text} {self._seal(text)}".encode())
+                file.write("".join(f"\n{text} {self._seal(text)}" for text in texts).encode())
                 if is_due:
                     file.flush()
                     os.fsync(file.fileno())
 
         retried(append)
-        self._keep(record)
+        for each in records:
+            self._keep(each)
         if is_due:
             self._synced = time.monotonic()
 
@@ -69,7 +72,10 @@ class Journal:
         if record.level != RECHUNKED_LEVEL and (before is None or before.checksum != record.checksum):
             # The lower levels were made from other pixels.
             for level in [level for level in self.levels if level > record.level]:
-                self.levels[level].clear()
+                if level <= self._levels_at_hand:
+                    self.levels[level].pop(record.number, None)
+                else:
+                    self.levels[level].clear()
         self.levels[record.level][record.number] = record
 
     def _seal(self, text: str) -> str:

@@ -9,7 +9,7 @@ import xxhash
 
 from tilepipe.checkpoint.folders import DRAFT_FOLDER, Documents, joined, level_path
 from tilepipe.checkpoint.record import Record, refuse_newer
-from tilepipe.geometry.regions import Grid
+from tilepipe.geometry.regions import Grid, Shape
 from tilepipe.storage.atomic_files import read_json
 
 # It lies in the folder of the finest level, since zarr-python warns of any stray file in a group.
@@ -21,6 +21,16 @@ class Manifest(NamedTuple):
     path: Path
     content: dict[str, Any]
     grids: list[Grid]
+
+    def chunk_of(self, level: int) -> Shape:
+        """As the outline of the level's metadata has it. In a shard, it is the inner one."""
+        files, array = self.content["files"], self.content["levels"][level]["arrays"][0]
+        if (described := files.get(joined(array, "zarr.json"))) is None:
+            return tuple(files[joined(array, ".zarray")]["chunks"])
+        first = described["codecs"][0]
+        return tuple(
+            (first if first["name"] == "sharding_indexed" else described["chunk_grid"])["configuration"]["chunk_shape"]
+        )
 
 
 def read_manifest(output: Path, record: Record) -> Manifest | None:
@@ -37,9 +47,10 @@ def read_manifest(output: Path, record: Record) -> Manifest | None:
             and [len(level["checksums"]) for level in content["levels"]] == list(map(len, grids))
             and not any(Path(name).is_absolute() or ".." in Path(name).parts for name in names)
         )
-    except (KeyError, TypeError, ZeroDivisionError):
+        manifest = Manifest(path, content, grids)
+        return manifest if is_whole and all(map(manifest.chunk_of, range(1, len(grids)))) else None
+    except (LookupError, TypeError, ZeroDivisionError):
         return None
-    return Manifest(path, content, grids) if is_whole else None
 
 
 def manifest_document(

@@ -1,7 +1,7 @@
 """An output's `tilepipe` attribute, which says what made it. An unfinished output has the same in its marker.
 
-Format 2 added the input's `reading`, `digest`, `inodes` and `stamp`, and `fill`. Format 1's marker has only the job's
-hash and its input.
+Format 2 added the input's `reading`, `digest`, `inodes` and `stamp`, and `fill`; and the marker's `lower`. Format 1's
+marker has only the job's hash, its input and the finest grid.
 """
 
 import hashlib

@@ -32,6 +32,8 @@ class TileGrid(NamedTuple):
 
     tile: Shape
     chunk: Shape
+    # Along the output's: the tile and the chunk of each level of the pyramid that is written with the finest.
+    lower: tuple[tuple[Shape, Shape], ...] = ()
 
 
 class Progress(NamedTuple):
@@ -79,7 +81,7 @@ def begin(folder: Path, record: Mapping[str, Any], grid: TileGrid, tiles: int) -
                 entry.rename(run / entry.name)
     write_json(folder / MARKER, {**record, **grid._asdict(), "tiles": tiles}, indent=None)
     run.mkdir(exist_ok=True)
-    return Journal(run, record["job"])
+    return Journal(run, record["job"], len(grid.lower))
 
 
 def finish(run: Path, documents: Documents) -> None:
@@ -134,7 +136,8 @@ def _resumable_run(folder: Path) -> Path | None:
 def _grid_in(marker: Mapping[str, Any]) -> TileGrid | None:
     if not marker.keys() >= {"job", "tile", "chunk", "tiles"}:
         return None
-    return TileGrid(tuple(marker["tile"]), tuple(marker["chunk"]))
+    lower = tuple((tuple(tile), tuple(chunk)) for tile, chunk in marker.get("lower", ()))
+    return TileGrid(tuple(marker["tile"]), tuple(marker["chunk"]), lower)
 
 
 def _remove(path: Path) -> None:

@@ -46,6 +46,7 @@ class _Meter:
         self._bar: Any = None
         self._started = self._printed = 0.0
         self._first: int | None = None
+        self._last: int | None = None
 
     def update(self, done: int, total: int) -> None:
         now = time.monotonic()
@@ -60,6 +61,9 @@ class _Meter:
                 self._bar.add_task("starting", total=total, completed=done)
                 self._bar.start()
         if done == self._first:
+            self._started = now  # the time that rechunking takes says nothing of the tiles' rate
+        is_news, self._last = done not in (self._first, self._last), done
+        if not is_news:
             return
         rate = (done - self._first) / max(now - self._started, 1e-6)
         left = datetime.timedelta(seconds=round((total - done) / rate))

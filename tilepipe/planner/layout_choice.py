@@ -1,13 +1,14 @@
 """From the user's storage options and the input's kind to a layout."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 
 from tilepipe.checkpoint.folders import level_path
+from tilepipe.checkpoint.run_folder import TileGrid
 from tilepipe.compression import Codec, parse_codec
 from tilepipe.errors import RequestError
 from tilepipe.formats.arrangement import Arrangement, as_given, for_geo, for_ome
@@ -23,6 +24,9 @@ from tilepipe.values import Number
 DEFAULT_CODEC = "blosc-zstd"
 # Past this side an OME-Zarr image gets a pyramid unasked, and its last level is no longer than the other.
 _LARGE_SIDE, _LAST_SIDE = 2048, 256
+# To be written with its tile, a level this near the top may have smaller chunks, down to this side. Under three such
+# levels lies less than 1% of the pixels.
+_SHRUNK_LEVELS, _LEAST_CHUNK_SIDE = 3, 128
 _BANDS_WITH_ALPHA = {"rgba": 4, "gray-alpha": 2}
 
 
@@ -38,12 +42,32 @@ class LayoutChoice:
     notes: tuple[str, ...]
     seeks_fill: bool = False  # see fill.py
 
+    def tile_grid(self, tiles: Grid, chunk: Shape, *, is_chunk_asked: bool) -> TileGrid:
+        """With the lower levels for which a tile, halved so many times, is still made of whole chunks."""
+        shape, tile, inner = (list(self.arrangement.shape(each)) for each in (tiles.shape, tiles.tile_shape, chunk))
+        lower = list[tuple[Shape, Shape]]()
+        for level in range(1, 1 if self.seeks_fill else self.level_count):
+            may_shrink = level <= _SHRUNK_LEVELS and not is_chunk_asked
+            for axis in self.arrangement.yx:
+                is_spanned, shape[axis] = tile[axis] >= shape[axis], ceil_div(shape[axis], 2)
+                if is_spanned:
+                    inner[axis] = min(inner[axis], shape[axis])
+                    tile[axis] = round_up(shape[axis], inner[axis])
+                    continue
+                if tile[axis] % (2 * inner[axis]):
+                    if not may_shrink or inner[axis] % 2 or inner[axis] < 2 * _LEAST_CHUNK_SIDE:
+                        return TileGrid(tiles.tile_shape, chunk, tuple(lower))
+                    inner[axis] //= 2
+                tile[axis] //= 2
+            lower.append((tuple(tile), tuple(inner)))
+        return TileGrid(tiles.tile_shape, chunk, tuple(lower))
+
     def layout(
-        self, tiles: Grid, chunk: Shape, dtype: np.dtype[Any], missing: MissingPolicy, is_categorical: bool
+        self, tiles: Grid, grid: TileGrid, dtype: np.dtype[Any], missing: MissingPolicy, is_categorical: bool
     ) -> Layout:
-        """`tiles` and `chunk` are along the input's axes."""
+        """`tiles` are along the input's axes."""
         arrangement, stored_type = self.arrangement, missing.true_type(dtype)
-        shape, tile_shape, chunk = map(arrangement.shape, (tiles.shape, tiles.tile_shape, chunk))
+        shape, tile_shape, chunk = map(arrangement.shape, (tiles.shape, tiles.tile_shape, grid.chunk))
         fill = self.fill_value(stored_type, missing.nodata if stored_type == dtype else None)
         # GDAL reads shards only from 3.13.
         is_sharded = self.zarr_format == 3 and self.name != "geo"
@@ -64,7 +88,8 @@ class LayoutChoice:
             shape = tuple(ceil_div(length, 1 + halves) for length, halves in zip(shape, is_halved, strict=True))
             chunk = tuple(map(min, chunk, shape))
             tile_shape = tuple(map(round_up, map(min, tile_shape, shape), chunk))
-        return Layout(self.name, tiles, arrangement, tuple(levels), dtype, missing.nodata, is_categorical)
+        layout = Layout(self.name, tiles, arrangement, tuple(levels), dtype, missing.nodata, is_categorical)
+        return replace(layout.on_grids(grid.lower), levels_at_hand=len(grid.lower))
 
     def fill_value(self, dtype: np.dtype[Any], nodata: Number | None) -> Number | None:
         """GDAL takes it for nodata, and in v2 so does xarray. v3 must have one."""

@@ -49,15 +49,18 @@ class Projection(NamedTuple):
     device: int
 
 
-def project(schedule: Schedule, resources: Resources, itemsize: int, fixed_bytes: int) -> Projection:
+def project(
+    schedule: Schedule, resources: Resources, itemsize: int, fixed_bytes: int, *, has_pyramid: bool = False
+) -> Projection:
     """`fixed_bytes` is what a thread needs on the host whatever the tile."""
     tile = math.prod(schedule.tiles.tile_shape) * itemsize
     block = (
         math.prod(side + 2 * halo for side, halo in zip(schedule.tiles.tile_shape, schedule.halo, strict=True))
         * itemsize
     )
+    levels = tile // 3 * has_pyramid  # a quarter of the tile, a quarter of that, and so on
     # A thread holds its joined block and a staged copy; the result, a reordered copy and its encoded form.
-    thread = 2 * block + 3 * tile + fixed_bytes
+    thread = 2 * block + 3 * tile + fixed_bytes + levels
     busy = min(schedule.threads, len(schedule.tiles))
     # A block that has been read waits for its neighbours, unless it is a batch by itself.
     waiting = schedule.tiles_in_flight * block if math.prod(schedule.batch) > 1 else 0
@@ -65,7 +68,7 @@ def project(schedule: Schedule, resources: Resources, itemsize: int, fixed_bytes
     if resources.device is None:
         return Projection(host, 0, 0)
     streams = min(busy, ceil_div(resources.threads, resources.gpus))
-    return Projection(host, ceil_div(busy * block, resources.machines), streams * _DEVICE_BLOCKS * block)
+    return Projection(host, ceil_div(busy * block, resources.machines), streams * (_DEVICE_BLOCKS * block + levels))
 
 
 def idle_bytes(resources: Resources) -> int:

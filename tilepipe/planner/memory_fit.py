@@ -38,6 +38,7 @@ def fit_memory(
     *,
     may_rechunk: bool,
     remedy: str,
+    has_pyramid: bool,
 ) -> Fit:
     """Each step comes with the type that it is given. `remedy` is for tiles that were not the planner's choice."""
     least, least_on_device, idle, axes = math.inf, math.inf, idle_bytes(resources), tiler.axes
@@ -55,7 +56,7 @@ def fit_memory(
             spatial = axes.pick(schedule.tiles.tile_shape, 1)
             shape = (math.prod(schedule.tiles.tile_shape) // math.prod(spatial), *spatial)
             fixed += max(scratch_bytes(step, dtype, shape) for step, dtype in steps)
-        memory = project(schedule, resources, itemsize, fixed)
+        memory = project(schedule, resources, itemsize, fixed, has_pyramid=has_pyramid)
         if is_rechunked:
             # A chunk that is larger than the image decodes to more than its tile holds.
             each = max(tile_bytes(rechunking.array), COPIES_OF_A_TILE * source.decoded_chunk_bytes)

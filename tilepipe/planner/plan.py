@@ -131,11 +131,13 @@ def _plan_on(job: Job, resources: Resources, earlier: Progress | None, jobs: int
         resources,
         may_rechunk=job.pixels * (source.dtype.itemsize + dtype.itemsize) < free,
         remedy=remedy,
+        has_pyramid=job.choice.level_count > 1,
     )
-    grid = earlier.grid if earlier else TileGrid(schedule.tiles.tile_shape, tiler.chunk(schedule.tiles.tile_shape))
+    chunk, is_asked = tiler.chunk(schedule.tiles.tile_shape), tiler.asked_chunk is not None
+    grid = earlier.grid if earlier else job.choice.tile_grid(schedule.tiles, chunk, is_chunk_asked=is_asked)
     is_bool = result_missing.true_type(dtype).kind == "b"
     is_categorical = is_bool or result_metadata.holds_classes(job.metadata, job.output.work["steps"])
-    layout = job.choice.layout(schedule.tiles, grid.chunk, dtype, result_missing, is_categorical)
+    layout = job.choice.layout(schedule.tiles, grid, dtype, result_missing, is_categorical)
     draft = Draft.of(layout) if job.choice.seeks_fill else None
     if draft is not None:
         layout = with_fill(layout, Fill(None, draft.true_type.name, False))

@@ -6,6 +6,7 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
+from tilepipe.backends.timeline import Span
 from tilepipe.errors import OutputBusyError, message_of
 from tilepipe.options import Progress
 from tilepipe.planner.job import Job
@@ -25,6 +26,7 @@ class Attempt:
     ) -> None:
         self._progress, self._trace, self.sums = progress, trace, StageSums()
         self.report = job_report(input, output)
+        self._counts: tuple[int, int] | None = None
 
     @contextlib.contextmanager
     def recorded(self) -> Iterator[None]:
@@ -72,9 +74,17 @@ class Attempt:
     def timed(self, result: TileResult) -> None:
         self.sums.add(result)
         if self._trace is not None:
-            self._trace.add(result, Path(self.report["input"]))
+            self._trace.add(result.worker, result.spans, Path(self.report["input"]), result.record.number)
+
+    def worked(self, worker: str, spans: list[Span]) -> None:
+        """On something other than a tile of the result. The progress is told again, as a sign of life."""
+        if self._trace is not None:
+            self._trace.add(worker, spans, Path(self.report["input"]))
+        if self._counts is not None:
+            self.advanced(*self._counts)
 
     def advanced(self, done: int, total: int) -> None:
         """In pixels. The first call tells what earlier runs have done."""
+        self._counts = done, total
         if self._progress is not None:
             self._progress(done, total)

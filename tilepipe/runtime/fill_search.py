@@ -5,13 +5,11 @@ from functools import partial
 from pathlib import Path
 
 from tilepipe.formats.layouts.fill import Draft, Fill, Usage
-from tilepipe.planner.plan import Plan
-from tilepipe.runtime.dispatch import as_graphs, dispatch
-from tilepipe.runtime.executors import Executor
+from tilepipe.runtime.phases import Phases
 
 
-def find_fill(plan: Plan, draft: Draft, folder: Path, executor: Executor) -> Fill:
-    usage, zarr_format = draft.unused, plan.layout.levels[0].zarr_format
+def find_fill(draft: Draft, folder: Path, phases: Phases) -> Fill:
+    usage, zarr_format = draft.unused, phases.plan.layout.levels[0].zarr_format
 
     def add(more: Usage) -> None:
         nonlocal usage
@@ -23,5 +21,5 @@ def find_fill(plan: Plan, draft: Draft, folder: Path, executor: Executor) -> Fil
     tasks = (
         partial(draft.usage_in, folder, tile) for tile in itertools.takewhile(is_open, draft.layout.levels[0].tiles)
     )
-    dispatch(executor, as_graphs("survey", tasks), plan.schedule.threads, plan.source.path, add)
+    phases.run("survey", tasks, add)
     return draft.fill_for(usage, zarr_format)

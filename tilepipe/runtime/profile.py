@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from tilepipe.backends.timeline import STAGES
+from tilepipe.backends.timeline import STAGES, Span
 from tilepipe.errors import RunError, first_line
 from tilepipe.runtime.reports import Claim
 from tilepipe.runtime.tasks import TileResult
@@ -45,7 +45,7 @@ class StageSums:
 
 
 class Trace:
-    """Chrome's trace format, which Perfetto reads too. The file begins with the first tile, and is whole after each."""
+    """Chrome's trace format, which Perfetto reads too. The file begins with the first task, and is whole after each."""
 
     def __init__(self, claim: Claim) -> None:
         self._claim, self._origin, self._lock = claim, time.time(), threading.Lock()
@@ -56,9 +56,9 @@ class Trace:
     def is_empty(self) -> bool:
         return not self._workers
 
-    def add(self, result: TileResult, input: Path) -> None:
+    def add(self, worker: str, spans: list[Span], input: Path, tile: int | None = None) -> None:
         with self._lock, _writing(path := self._claim.path):
-            events = ",\n".join(map(json.dumps, self._events(result, input)))
+            events = ",\n".join(map(json.dumps, self._events(worker, spans, input, tile)))
             if self._file is None:
                 about = json.dumps({"format": _TRACE_VERSION, "origin": self._origin})
                 head = f'{{"displayTimeUnit": "ms", "otherData": {about}, "traceEvents": ['
@@ -71,19 +71,19 @@ class Trace:
             self._file.write(f"{head}\n{events}{_END}".encode())
             self._file.flush()
 
-    def _events(self, result: TileResult, input: Path) -> Iterator[dict[str, Any]]:
-        is_new, threads = result.worker not in self._workers, self._workers.setdefault(result.worker, {})
-        process = list(self._workers).index(result.worker) + 1
+    def _events(self, worker: str, spans: list[Span], input: Path, tile: int | None) -> Iterator[dict[str, Any]]:
+        is_new, threads = worker not in self._workers, self._workers.setdefault(worker, {})
+        process = list(self._workers).index(worker) + 1
         if is_new:
-            yield {"name": "process_name", "ph": "M", "pid": process, "args": {"name": result.worker}}
-        for span in result.spans:
+            yield {"name": "process_name", "ph": "M", "pid": process, "args": {"name": worker}}
+        for span in spans:
             is_new, thread = span.thread not in threads, threads.setdefault(span.thread, len(threads) + 1)
             place = {"pid": process, "tid": thread}
             if is_new:
                 yield {"name": "thread_name", "ph": "M", **place, "args": {"name": f"thread {thread}"}}
             times = {"ts": round((span.start - self._origin) * 1e6), "dur": round((span.stop - span.start) * 1e6)}
             # A read may belong to any tile of the batch.
-            about = {"input": input.name, **({} if span.stage == "read" else {"tile": result.record.number})}
+            about = {"input": input.name, **({} if span.stage == "read" or tile is None else {"tile": tile})}
             yield {"name": span.stage, "ph": "X", **place, **times, "args": about}
 
 

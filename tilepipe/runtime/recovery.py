@@ -6,21 +6,19 @@ from pathlib import Path
 
 from tilepipe.checkpoint.journal import JOURNAL, Journal, TileRecord
 from tilepipe.formats.layouts.levels import Level
-from tilepipe.planner.plan import Plan
-from tilepipe.runtime.dispatch import as_graphs, dispatch
-from tilepipe.runtime.executors import Executor
+from tilepipe.runtime.phases import Phases
 
 
-def keep_whole_tiles(plan: Plan, journal: Journal, executor: Executor) -> int:
+def keep_whole_tiles(journal: Journal, phases: Phases) -> int:
     """Gives the number of recorded tiles that turn out to be damaged. Only those whose files have changed are read."""
-    levels, folder, damaged = {level.number: level for level in plan.levels}, journal.folder, 0
+    levels, folder, damaged = {level.number: level for level in phases.plan.levels}, journal.folder, 0
     for number in journal.levels.keys() - levels.keys():
         del journal.levels[number]
     checks = []
     for number, records in journal.levels.items():
         level = levels[number]
         for record in list(records.values()):
-            executor.check()
+            phases.executor.check()
             if record.number >= len(level.tiles):
                 del records[record.number]
             elif level.stamp(folder, level.tiles.numbered(record.number)) != record.stamp:
@@ -35,7 +33,7 @@ def keep_whole_tiles(plan: Plan, journal: Journal, executor: Executor) -> int:
             del journal.levels[record.level][record.number]
             damaged += record.level >= 0
 
-    dispatch(executor, as_graphs("check", checks), plan.schedule.threads, plan.output, keep)
+    phases.run("check", checks, keep)
     _remove_unrecorded(journal, list(levels.values()))
     return damaged
 

@@ -18,9 +18,10 @@ from tilepipe.planner.job import Job
 from tilepipe.planner.plan import Plan
 from tilepipe.runtime.attempt import Attempt
 from tilepipe.runtime.dispatch import as_graphs, dispatch
-from tilepipe.runtime.executors import Executor, Graph
+from tilepipe.runtime.executors import Executor
 from tilepipe.runtime.fill_search import find_fill
 from tilepipe.runtime.graph import tile_graphs
+from tilepipe.runtime.phases import Phases
 from tilepipe.runtime.recovery import keep_whole_tiles
 from tilepipe.runtime.spot_check import Sample, compare, steps_to_check, take_samples
 from tilepipe.runtime.tasks import TileResult
@@ -40,8 +41,9 @@ def run_job(job: Job, plan: Plan, workers: Workers, attempt: Attempt, *, checks_
         attempt.started(plan)
         try:
             with _input_watched(job, journal), workers.executor(plan.resources) as executor:
-                _write_tiles(plan, journal, executor, attempt, checks_kernels)
-                layout, records, fill = _write_levels(plan, journal, executor, attempt)
+                phases = Phases(plan, executor, attempt)
+                _write_tiles(journal, phases, checks_kernels)
+                layout, records, fill = _write_levels(journal, phases)
             _finish(job, plan, journal, layout, records, fill)
         except OSError as error:
             raise RunError(f"cannot write {plan.output}: {first_line(error)}; run again to resume") from error
@@ -79,9 +81,10 @@ def _input_watched(job: Job, journal: Journal) -> Iterator[None]:
     check()
 
 
-def _write_tiles(plan: Plan, journal: Journal, executor: Executor, attempt: Attempt, checks_kernels: bool) -> None:
+def _write_tiles(journal: Journal, phases: Phases, checks_kernels: bool) -> None:
+    plan, executor, attempt = phases.plan, phases.executor, phases.attempt
     folder, tiles = journal.folder, plan.layout.level(0).tiles
-    if damaged := keep_whole_tiles(plan, journal, executor):
+    if damaged := keep_whole_tiles(journal, phases):
         attempt.note(f"redoing {damaged:,} stored tiles that are damaged")
     kept = set(journal.levels[0])
     attempt.report["tiles_kept"] = len(kept)
@@ -99,24 +102,21 @@ def _write_tiles(plan: Plan, journal: Journal, executor: Executor, attempt: Atte
         attempt.timed(result)
         attempt.advanced(done, plan.pixels)
 
-    if len(kept) < len(tiles):
-        if checks_kernels:
-            check_kernels(plan, executor)
-        if (rechunking := plan.rechunking) is not None:
-            task, rechunked = partial(rechunking.copy, plan.source, folder), set(journal.levels[RECHUNKED_LEVEL])
-            graphs = _level_graphs(rechunking.level, "rechunk", task, rechunked)
-            dispatch(executor, graphs, rechunking.at_once, plan.source.path, journal.add)
+    if len(kept) < len(tiles) and checks_kernels:
+        check_kernels(plan, executor)
     attempt.advanced(done, plan.pixels)
+    if len(kept) < len(tiles) and (rechunking := plan.rechunking) is not None:
+        task, rechunked = partial(rechunking.copy, plan.source, folder), set(journal.levels[RECHUNKED_LEVEL])
+        phases.run("rechunk", _level_tasks(rechunking.level, task, rechunked), journal.add, rechunking.at_once)
     graphs = tile_graphs(plan, folder, lambda number: number not in kept)
     dispatch(executor, graphs, plan.schedule.tiles_in_flight, plan.source.path, keep, tell)
     if plan.rechunking is not None and (copy := folder / plan.rechunking.array.path).exists():
         shutil.rmtree(copy)
 
 
-def _write_levels(
-    plan: Plan, journal: Journal, executor: Executor, attempt: Attempt
-) -> tuple[Layout, Records, Fill | None]:
-    """All that is made of the tiles. What follows from a draft is not journalled, since it rests on the fill value."""
+def _write_levels(journal: Journal, phases: Phases) -> tuple[Layout, Records, Fill | None]:
+    """All that is made of stored tiles. What follows from a draft is not journalled: it rests on the fill value."""
+    plan, attempt = phases.plan, phases.attempt
     folder, layout, records, fill = journal.folder, plan.layout, journal.levels, None
 
     def keep(record: TileRecord) -> None:
@@ -126,33 +126,33 @@ def _write_levels(
             records[record.level][record.number] = record
 
     def write(level: int, name: str, task: Callable[[Region], TileRecord]) -> None:
-        graphs = _level_graphs(layout.level(level), name, task, set(records[level]))
-        dispatch(executor, graphs, plan.schedule.threads, plan.source.path, keep)
+        phases.run(name, _level_tasks(layout.level(level), task, set(records[level])), keep)
 
     if (draft := plan.draft) is not None:
-        fill = find_fill(plan, draft, folder, executor)
+        fill = find_fill(draft, folder, phases)
         layout, records = with_fill(layout, fill), defaultdict(dict)
         if fill.dtype != draft.true_type.name:
             attempt.note(f"the result has every value of {draft.true_type}, so it is stored as {fill.dtype}")
         if fill.is_nodata:
             attempt.note(f"storing the holes as the nodata value {fill.value}")
-        write(0, "copy", partial(draft.copy, layout, folder))
-    if len(layout.levels) > 1:
+        write(0, "copy-draft", partial(draft.copy, layout, folder))
+    if len(layout.levels) > 1 + layout.levels_at_hand:
         attempt.note(f"building the pyramid, down to level {len(layout.levels) - 1}")
+    # A level at hand lacks only the tiles whose files or lines were damaged.
     for level in range(1, len(layout.levels)):
         write(level, "downsample", partial(layout.write_lower_tile, folder, folder, level))
     return layout, records, fill
 
 
-def _level_graphs(
-    level: Level, name: str, task: Callable[[Region], TileRecord], done: Container[int]
-) -> Iterator[Graph]:
-    return as_graphs(name, (partial(task, tile) for number, tile in enumerate(level.tiles) if number not in done))
+def _level_tasks(
+    level: Level, task: Callable[[Region], TileRecord], done: Container[int]
+) -> Iterator[Callable[[], TileRecord]]:
+    return (partial(task, tile) for number, tile in enumerate(level.tiles) if number not in done)
 
 
 def _finish(job: Job, plan: Plan, journal: Journal, layout: Layout, records: Records, fill: Fill | None) -> None:
     folder, record = journal.folder, job.output.record | ({} if fill is None else {"fill": fill._asdict()})
     levels = [layout.level(number).manifest_entry(records[number]) for number in range(len(layout.levels))]
     documents = describe_output(layout, job.metadata, record, folder, folder)
-    recipe = {**job.recipe, **plan.grid._asdict()}
+    recipe = {**job.recipe, "tile": plan.grid.tile, "chunk": plan.grid.chunk}
     job.output.finish(journal, documents | manifest_document(record, levels, documents, folder, recipe))

@@ -36,6 +36,9 @@ def repair(job: Job, record: dict[str, Any], manifest: Manifest, damage: Damage,
         make_plan(job, workers.choices(job, 1 - intact / tiles), run_folder.Progress(grid, tiles, intact)),
         rechunking=None,
     )
+    # Each level is repaired on its own, from the one above, and on the grid that it was written on.
+    lower = [(each.tile_shape, manifest.chunk_of(level)) for level, each in enumerate(manifest.grids) if level]
+    plan = replace(plan, layout=plan.layout.on_grids(lower))
     if (fill := Fill.of(record)) is not None:
         plan = replace(plan, layout=with_fill(plan.layout, fill))
     with _scratch(output) as scratch:
@@ -56,8 +59,10 @@ def repair(job: Job, record: dict[str, Any], manifest: Manifest, damage: Damage,
                 _move(stored.keys(stored.tiles.numbered(each.number)), scratch, output)
                 checksums[each.number] = each.checksum
         if damage.files:
-            documents = describe_output(plan.layout, job.metadata, record, output, scratch)
-            for name in damage.files:
+            # OME-Zarr's root takes its display range from the pixels, so it waits until those have been repaired.
+            root_waits = bool(damage.unread_levels) and plan.layout.name == "ome"
+            documents = describe_output(plan.layout, job.metadata, record, scratch if root_waits else output, scratch)
+            for name in (name for name in damage.files if "/" in name or not root_waits):
                 expected = manifest.content["files"][name]
                 if isinstance(expected, dict) and (name in documents or (scratch / name).is_file()):
                     made = documents[name] if name in documents else read_json(scratch / name)

@@ -11,12 +11,10 @@ import numpy as np
 
 from tilepipe.errors import RunError, first_line
 from tilepipe.formats.layouts.encoding import EncodedChunks
-from tilepipe.formats.layouts.stored_array import StoredArray
+from tilepipe.formats.layouts.stored_array import LEFT_OUT, StoredArray
 from tilepipe.geometry.regions import Grid, Region, Shape
 from tilepipe.storage.atomic_files import Content, replace_files
 from tilepipe.storage.retries import error_number, retried
-
-_LEFT_OUT = 2**64 - 1
 
 
 def write_chunks(folder: Path, array: StoredArray, tile: Region, chunks: EncodedChunks) -> None:
@@ -35,8 +33,8 @@ def _shard(chunks: EncodedChunks, counts: Shape, whole: Shape) -> Content:
     if not is_stored.any():
         return []
     entries = np.stack([np.cumsum(chunks.lengths) - chunks.lengths, chunks.lengths], axis=1).astype("<u8")
-    entries[~is_stored] = _LEFT_OUT
-    table = np.full((*whole, 2), _LEFT_OUT, "<u8")
+    entries[~is_stored] = LEFT_OUT
+    table = np.full((*whole, 2), LEFT_OUT, "<u8")
     table[tuple(map(slice, counts))] = entries.reshape(*counts, 2)
     starts, stops = chunks.starts[is_stored], (chunks.starts + chunks.lengths)[is_stored]
     is_apart = starts[1:] != stops[:-1]

@@ -1,5 +1,6 @@
 """The arrays of an output, and the writing of their tiles. Workers carry this, so it holds no metadata."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -13,6 +14,7 @@ from tilepipe.formats.arrangement import Arrangement
 from tilepipe.formats.layouts.encoding import HOST_ENCODER, Pixels, TileEncoder
 from tilepipe.formats.layouts.levels import Level
 from tilepipe.formats.layouts.pyramid import halved
+from tilepipe.formats.layouts.read_back import read_back
 from tilepipe.formats.layouts.stored_array import StoredArray
 from tilepipe.geometry.regions import Grid, Region, Shape, ceil_div
 from tilepipe.values import Number
@@ -32,6 +34,7 @@ class Layout:
     sentinel: Number | None
     is_categorical: bool = False
     is_sentinel_nodata: bool = True  # or else a fill value that no pixel may have
+    levels_at_hand: int = 0  # the lower levels whose tiles are the finest ones halved, and are written with them
 
     @property
     def has_mask(self) -> bool:
@@ -48,17 +51,32 @@ class Layout:
     def level(self, number: int) -> Level:
         return Level(number, (self.levels[number], *[self.mask_of(number)] * self.has_mask))
 
+    def on_grids(self, lower: Sequence[tuple[Shape, Shape]]) -> "Layout":
+        """With this tile and chunk for each of the first levels under the finest."""
+        levels = list(self.levels)
+        for level, (tile_shape, chunk) in enumerate(lower, 1):
+            levels[level] = replace(levels[level], tile_shape=tile_shape, chunk=chunk)
+        return replace(self, levels=tuple(levels))
+
     def tile_number(self, index: Shape) -> int:
         """Of the tile at `index`, among the tiles of the finest level."""
         return self.levels[0].tiles.number_at(self.arrangement.region(self.tiles.region(index)).start)
 
     def write_tile(self, folder: Path, index: Shape, pixels: Pixels, encoder: TileEncoder = HOST_ENCODER) -> TileRecord:
-        """Atomically and durably. No metadata is written: that comes last, and means "finished"."""
+        """Atomically and durably. No metadata is written: that comes last, and means "finished".
+
+        The pixels stay where they are, for `encoder`: only what NumPy's and CuPy's arrays both have is used on them.
+        """
         tile = self.arrangement.region(self.tiles.region(index))
-        return self.write(folder, 0, tile, self.arrangement.pixels(pixels), encoder)
+        pixels = encoder.contiguous(self.arrangement.pixels(pixels), self.held_type)
+        record, lower = self.write(folder, 0, tile, pixels, encoder), []
+        for level in range(1, 1 + self.levels_at_hand):
+            pixels = encoder.halved(pixels, self.arrangement.yx, self.sentinel, is_categorical=self.is_categorical)
+            lower.append(self.write(folder, level, self.levels[level].tiles.numbered(record.number), pixels, encoder))
+        return record._replace(lower=tuple(lower))
 
     def write_lower_tile(self, folder: Path, into: Path, level: int, tile: Region) -> TileRecord:
-        """From the level above in `folder`, a quarter at a time: that is about one tile of it."""
+        """From the level above in `folder`, a quarter at a time, so as to hold no more of that than a tile."""
         axes = self.arrangement.yx
         factors = [2 if axis in axes else 1 for axis in range(len(tile.shape))]
         pixels, above = np.empty(tile.shape, self.held_type), Region.whole(self.levels[level - 1].shape)
@@ -78,7 +96,7 @@ class Layout:
         return self.level(level).write(folder, tile, [pixels * is_present, is_present * np.uint8(_PRESENT)], encoder)
 
     def read(self, folder: Path, level: int, region: Region) -> NDArray[Any]:
-        pixels = self.levels[level].read(folder, region).astype(self.held_type, copy=False)
+        pixels = read_back(folder, self.levels[level], region).astype(self.held_type, copy=False)
         if self.has_mask:
-            pixels[self.mask_of(level).read(folder, region) == 0] = self.sentinel
+            pixels[read_back(folder, self.mask_of(level), region) == 0] = self.sentinel
         return pixels

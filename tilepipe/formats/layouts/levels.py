@@ -12,6 +12,7 @@ from tilepipe.checkpoint.journal import TileRecord
 from tilepipe.errors import RunError
 from tilepipe.formats.layouts.chunk_files import write_chunks
 from tilepipe.formats.layouts.encoding import HOST_ENCODER, Pixels, TileEncoder, checksum_of
+from tilepipe.formats.layouts.read_back import read_back
 from tilepipe.formats.layouts.stored_array import StoredArray
 from tilepipe.geometry.regions import Grid, Region
 from tilepipe.storage.retries import retried
@@ -60,6 +61,6 @@ class Level:
         tile = self.tiles.numbered(record.number)
         renewed = record._replace(stamp=self.stamp(folder, tile))
         try:
-            return renewed, checksum_of(array.read(folder, tile) for array in self.arrays) == record.checksum
+            return renewed, checksum_of(read_back(folder, array, tile) for array in self.arrays) == record.checksum
         except RunError:
             return renewed, False

@@ -1,5 +1,6 @@
 """One level of a pyramid from the level above it."""
 
+import itertools
 from collections.abc import Sequence
 from typing import Any
 
@@ -7,10 +8,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tilepipe.geometry.pixels import missing_among
+from tilepipe.geometry.regions import ceil_div
 from tilepipe.values import Number
 
 # Keeps the wide temporaries in the cache, and out of the memory projection.
-_BAND_PIXELS = 2**17
+_BAND_PIXELS = 2**18
 
 Four = Sequence[NDArray[Any]]
 
@@ -19,40 +21,59 @@ def halved(pixels: NDArray[Any], axes: Sequence[int], nodata: Number | None, *, 
     """The mean, or else the commonest, of the present pixels of each 2 x 2 block along the y and x in `axes`."""
     planes = np.moveaxis(pixels, axes, (-2, -1))
     height, width = planes.shape[-2:]
-    flat = planes.reshape(-1, height, width)
-    if height % 2 or width % 2:
-        # Repeating the last row or column changes neither the mean nor the commonest.
-        flat = np.pad(flat, ((0, 0), (0, height % 2), (0, width % 2)), "edge")
-    rows = flat.reshape(-1, flat.shape[-1])
-    result = np.empty((len(rows) // 2, rows.shape[1] // 2), pixels.dtype)
-    step = max(1, _BAND_PIXELS // rows.shape[1])
-    for first in range(0, len(result), step):
-        band = rows[2 * first : 2 * (first + step)]
-        four = band[::2, ::2], band[::2, 1::2], band[1::2, ::2], band[1::2, 1::2]
-        result[first : first + step] = _commonest(four, nodata) if is_categorical else _mean(four, nodata)
-    return np.moveaxis(result.reshape(*planes.shape[:-2], -1, result.shape[1]), (-2, -1), axes)
+    result = np.empty((*planes.shape[:-2], ceil_div(height, 2), ceil_div(width, 2)), pixels.dtype)
+    sources, targets = planes.reshape(-1, height, width), result.reshape(-1, *result.shape[-2:])
+    rows, count = ceil_div(_BAND_PIXELS, 2 * width), max(1, _BAND_PIXELS // (height * width))
+    for plane, row in itertools.product(range(0, len(sources), count), range(0, targets.shape[1], rows)):
+        band = np.ascontiguousarray(sources[plane : plane + count, 2 * row : 2 * (row + rows)])
+        if band.shape[1] % 2 or width % 2:
+            # Repeating the last row or column changes neither the mean nor the commonest.
+            band = np.pad(band, ((0, 0), (0, band.shape[1] % 2), (0, width % 2)), "edge")
+        targets[plane : plane + count, row : row + rows] = (_commonest if is_categorical else _mean)(band, nodata)
+    return np.moveaxis(result, (-2, -1), axes)
 
 
-def _commonest(four: Four, nodata: Number | None) -> NDArray[Any]:
+def _corners(band: NDArray[Any]) -> Four:
+    return band[:, ::2, ::2], band[:, ::2, 1::2], band[:, 1::2, ::2], band[:, 1::2, 1::2]
+
+
+def _commonest(band: NDArray[Any], nodata: Number | None) -> NDArray[Any]:
     """The first on a tie."""
+    four = _corners(band)
     votes = [np.where(missing_among(one, nodata), 0, sum(one == other for other in four)) for one in four]
     return np.asarray(np.choose(np.argmax(votes, axis=0), four))
 
 
-def _mean(four: Four, nodata: Number | None) -> NDArray[Any]:
-    dtype = four[0].dtype
-    if dtype.kind != "f" and dtype.itemsize <= 2 and nodata is None:
-        total = four[0].astype(np.int32) + four[1] + four[2] + four[3]
-        return np.asarray((total + 1 + (total >> 2 & 1)) >> 2)  # halves go to the even side
-    absent = [missing_among(each, nodata) for each in four]
-    count = 4 - np.sum(absent, axis=0, dtype=np.int8)
-    values = [np.where(gone, dtype.type(0), each) for gone, each in zip(absent, four, strict=True)]
-    mean = (_float_mean if dtype.kind == "f" else _integer_mean)(values, np.maximum(count, 1))
+def _mean(band: NDArray[Any], nodata: Number | None) -> NDArray[Any]:
+    dtype, four = band.dtype, _corners(band)
+    count: Any = np.int8(4)
+    values, has_holes = four, (nodata is not None or dtype.kind == "f") and missing_among(band, nodata).any()
+    if has_holes:
+        absent = [missing_among(each, nodata) for each in four]
+        count = 4 - np.sum(absent, axis=0, dtype=np.int8)
+        values = [np.where(gone, dtype.type(0), each) for gone, each in zip(absent, four, strict=True)]
+    if dtype.kind in "iu" and dtype.itemsize <= 4 and not has_holes:
+        mean = _mean_of_pairs(band)
+    else:
+        mean = (_float_mean if dtype.kind == "f" else _integer_mean)(values, np.maximum(count, 1))
     if nodata is not None:
         # A true mean must not read as missing. It lies between two values, so the next one up exists.
         taken = mean == nodata
         mean[taken] = np.nextafter(mean[taken], np.inf) if dtype.kind == "f" else mean[taken] + 1
-    return np.where(count == 0, four[0], mean)
+    return np.where(count == 0, four[0], mean) if has_holes else mean
+
+
+def _mean_of_pairs(band: NDArray[Any]) -> NDArray[Any]:
+    """Takes two neighbours as one integer of twice the width, since NumPy is vectorised only without strides."""
+    bits, pairs = 8 * band.itemsize, band.view(f"{band.dtype.kind}{2 * band.itemsize}")
+    sums = pairs << bits
+    sums >>= bits
+    sums += pairs >> bits
+    total = sums[:, ::2] + sums[:, 1::2]
+    total += total >> 2 & 1  # halves go to the even side
+    total += 1
+    total >>= 2
+    return np.asarray(total.astype(band.dtype))
 
 
 def _float_mean(values: Four, count: NDArray[Any]) -> NDArray[Any]:

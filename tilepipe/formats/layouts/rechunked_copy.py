@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from tilepipe.checkpoint.journal import RECHUNKED_LEVEL, TileRecord
 from tilepipe.formats.layouts.levels import Level
+from tilepipe.formats.layouts.read_back import read_back
 from tilepipe.formats.layouts.stored_array import StoredArray
 from tilepipe.formats.source import Source
 from tilepipe.geometry.regions import Grid, Region
@@ -36,4 +37,4 @@ class Rechunking:
         return self.level.write(folder, tile, [retried(partial(source.read, tile))])
 
     def read(self, folder: Path, region: Region) -> NDArray[Any]:
-        return self.array.read(folder, region)
+        return read_back(folder, self.array, region)

@@ -1,22 +1,19 @@
 """One Zarr array of an output. Its chunks are written without its metadata, which comes last."""
 
-import json
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import lru_cache
-from pathlib import Path
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from tilepipe.checkpoint.folders import Documents, joined
 from tilepipe.compression import LITTLE_ENDIAN, Codec
-from tilepipe.errors import RunError, first_line
 from tilepipe.geometry.pixels import json_number
 from tilepipe.geometry.regions import Grid, Region, Shape
-from tilepipe.storage.retries import retried
 from tilepipe.values import Number
+
+# The start and the length, in a shard's index, of a chunk that is not stored.
+LEFT_OUT = 2**64 - 1
 
 
 @dataclass(frozen=True)
@@ -38,7 +35,7 @@ class StoredArray:
 
     def keys(self, region: Region) -> list[str]:
         """The paths in the store of the files that hold `region`."""
-        return [joined(self._key_prefix, *map(str, index)) for index in self._files.touched_by(region)]
+        return [joined(self._key_prefix, *map(str, index)) for index in self.files.touched_by(region)]
 
     def tile_of(self, key: str) -> int | None:
         """The number of the tile that a file belongs to, if it is this array's."""
@@ -47,7 +44,7 @@ class StoredArray:
             return None
         if not all(part.isdecimal() for part in parts[-count:]):
             return None
-        return self.tiles.number_at(self._files.region(list(map(int, parts[-count:]))).start)
+        return self.tiles.number_at(self.files.region(list(map(int, parts[-count:]))).start)
 
     def documents(self, attributes: Mapping[str, Any]) -> Documents:
         if self.zarr_format == 3:
@@ -55,27 +52,13 @@ class StoredArray:
         attributes = {"_ARRAY_DIMENSIONS": self.axis_names, **attributes}
         return {joined(self.path, ".zarray"): self._metadata(), joined(self.path, ".zattrs"): attributes}
 
-    def read(self, folder: Path, region: Region) -> NDArray[Any]:
-        try:
-            return np.asarray(retried(lambda: self._opened(folder)[region.slices].read().result()))
-        except (ValueError, OSError) as error:
-            raise RunError(f"cannot read back {folder / self.path}: {first_line(error)}") from error
-
     @property
-    def _files(self) -> Grid:
+    def files(self) -> Grid:
         return Grid(self.shape, self.tile_shape if self.is_sharded else self.chunk)
 
     @property
     def _key_prefix(self) -> str:
         return joined(self.path, "c" * (self.zarr_format == 3))
-
-    def _opened(self, folder: Path) -> Any:
-        spec = {
-            "driver": "zarr3" if self.zarr_format == 3 else "zarr",
-            "kvstore": {"driver": "file", "path": f"{folder / self.path}/"},
-            "metadata": self._metadata(),
-        }
-        return _store_of(json.dumps(spec))
 
     def _metadata(self) -> dict[str, Any]:
         fill = None if self.fill is None else json_number(self.dtype.type(self.fill).item())
@@ -107,14 +90,6 @@ class StoredArray:
             "codecs": codecs,
             "dimension_names": list(self.axis_names),
         }
-
-
-@lru_cache(maxsize=64)
-def _store_of(spec: str) -> Any:
-    """It caches no chunks and holds no files, so it stays right whatever becomes of the folder."""
-    import tensorstore  # slow to load, and most jobs read nothing back
-
-    return tensorstore.open(json.loads(spec), read=True, open=True, assume_metadata=True).result()
 
 
 def group_documents(path: str, zarr_format: int, attributes: Mapping[str, Any]) -> Documents:

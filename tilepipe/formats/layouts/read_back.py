@@ -1,0 +1,79 @@
+"""Reads the pixels of one of our own arrays, which may have no metadata yet."""
+
+import contextlib
+import math
+import os
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import google_crc32c
+import imagecodecs
+import numpy as np
+from numpy.typing import NDArray
+
+from tilepipe.compression import Codec
+from tilepipe.errors import RunError, first_line
+from tilepipe.formats.layouts.stored_array import LEFT_OUT, StoredArray
+from tilepipe.geometry.regions import Grid, Region, Shape
+from tilepipe.storage.retries import retried
+
+
+def read_back(folder: Path, array: StoredArray, region: Region) -> NDArray[Any]:
+    try:
+        return retried(partial(_read, folder, array, region))
+    except (ValueError, RuntimeError, OSError) as error:
+        raise RunError(f"cannot read back {folder / array.path}: {first_line(error)}") from error
+
+
+def _read(folder: Path, array: StoredArray, region: Region) -> NDArray[Any]:
+    pixels = np.full(region.shape, 0 if array.fill is None else array.fill, array.dtype)
+    chunk = np.empty(array.chunk, array.dtype.newbyteorder("<"))
+    for index, data in _stored_chunks(folder, array, region):
+        _decode(array.codec, data, chunk.data.cast("B"))
+        into, taken = [], []
+        for position, side, start, stop in zip(index, array.chunk, region.start, region.stop, strict=True):
+            first, last = max(start, origin := position * side), min(stop, origin + side)
+            into.append(slice(first - start, last - start))
+            taken.append(slice(first - origin, last - origin))
+        pixels[tuple(into)] = chunk[tuple(taken)]
+    return pixels
+
+
+def _stored_chunks(folder: Path, array: StoredArray, region: Region) -> Iterator[tuple[Shape, bytes]]:
+    """Those that `region` touches, each with its index in the whole array."""
+    chunks, counts = Grid(array.shape, array.chunk), Grid(array.tile_shape, array.chunk).counts
+    for place, key in zip(array.files.touched_by(region), array.keys(region), strict=True):
+        with contextlib.suppress(FileNotFoundError), (folder / key).open("rb") as file:
+            if not array.is_sharded:
+                yield place, file.read()
+                continue
+            table = _shard_index(file, counts)
+            for index in chunks.touched_by(array.files.region(place).intersect(region)):
+                start, length = table[tuple(map(int.__mod__, index, counts))].tolist()
+                if start != LEFT_OUT:
+                    file.seek(start)
+                    yield index, file.read(length)
+
+
+def _shard_index(file: BinaryIO, counts: Shape) -> NDArray[Any]:
+    size = 16 * math.prod(counts)
+    file.seek(max(0, file.seek(0, os.SEEK_END) - size - 4))
+    index = file.read(size)
+    if file.read() != google_crc32c.value(index).to_bytes(4, "little"):
+        raise ValueError("a shard's index is damaged")
+    return np.frombuffer(index, "<u8").reshape(*counts, 2)
+
+
+def _decode(codec: Codec, data: bytes, out: memoryview) -> None:
+    kind = codec.name.partition("-")[0]
+    # Blosc believes its header, and would read past the end of a chunk that is cut short.
+    if kind == "blosc" and (len(data) < 16 or int.from_bytes(data[12:16], "little") != len(data)):
+        raise ValueError("a chunk is damaged")
+    if kind == "none":
+        out[: len(data)] = decoded = data
+    else:
+        decoded = getattr(imagecodecs, f"{kind}_decode")(data, out=out, **{"numthreads": 1} if kind == "blosc" else {})
+    if len(decoded) != len(out):
+        raise ValueError("a chunk is damaged")
