@@ -72,7 +72,8 @@ class HostEncoder:
         bits, size = f"u{array.dtype.itemsize}", math.prod(array.chunk) * array.dtype.itemsize
         fill = np.array(0 if array.fill is None else array.fill, array.dtype).view(bits)
         compress, lengths, end = _compressor(array.codec), list[int](), 0
-        most = size + size // 128 + 128  # no codec makes more of a chunk
+        # No codec makes more of a chunk. Given no more room than its header needs, blosc copies what would grow.
+        most = size + (16 if array.codec.name.startswith("blosc") else size // 128 + 128)
         data = _buffer("encoded", len(Grid(pixels.shape, array.chunk)) * most).data
         for chunks in _gathered(pixels.view(bits), array.chunk, fill):
             is_blank = (chunks[:, 0] == fill) & (array.fill is not None)
