@@ -63,7 +63,7 @@ DEVICE u32 find_matches(const Block& block, u32* room, Shared& shared) {
   EACH_LANE(lane) {
     for (u32 number = 0; number < own[lane]; ++number) {
       shared.list.spans[before[lane] + number] = found.spans[found.place(lane, number)];
-      shared.list.offsets[before[lane] + number] = found.distances[found.place(lane, number)];
+      shared.list.symbols[before[lane] + number] = found.distances[found.place(lane, number)];
     }
   }
   return count;

@@ -26,6 +26,7 @@ struct Fse {
     const u32 bits = least(greatest(greatest(highest_bit(total), 6u) - 1, highest_bit(used) + 2), most_log);
     log = bits;
     i32 spare = 1 << bits;
+#pragma unroll 1
     for (int symbol = 0; symbol < SYMBOLS; ++symbol) {
       const u32 count = counts[symbol];
       spare -= shares[symbol] = i16(count ? greatest(((count << bits) + total / 2) / total, 1u) : 0);
@@ -44,6 +45,7 @@ struct Fse {
   template <class Share>
   DEVICE u32 cost(const Share* given, int symbols, u32 bits) const {
     u32 sum = bits * BIT;
+#pragma unroll 1
     for (int symbol = 0; symbol < symbols; ++symbol) {
       if (counts[symbol]) sum += counts[symbol] * (bits * BIT - logarithm(greatest<i32>(given[symbol], 1)));
     }
@@ -72,6 +74,7 @@ struct Fse {
     for (int symbol = 0; symbol < SYMBOLS; ++symbol) {
       if (shares[symbol] < 0) owners[--end] = u8(symbol);
     }
+#pragma unroll 1
     for (int symbol = 0; symbol < SYMBOLS; ++symbol) {
       const i32 given = shares[symbol], share = greatest(given, 1), shed = bits - highest_bit(share);
       if (!given) continue;

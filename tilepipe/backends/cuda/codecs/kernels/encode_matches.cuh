@@ -6,7 +6,7 @@
 namespace encode {
 
 constexpr u32 SEGMENT = 128, MOST_BYTES = SEGMENT * TEAM, MOST_WORDS = MOST_BYTES / 32;
-constexpr u32 MOST_IN_SEGMENT = 24;
+constexpr u32 MOST_IN_SEGMENT = 22;  // matches: as many as shared memory holds
 // The distances come in pairs, from the most useful to the least.
 constexpr u32 DISTANCES = 6;
 
@@ -127,25 +127,20 @@ struct Matcher {
   // Gives the number of matches from `at` to `limit`, and marks their bytes. Each runs to its very end, so one that
   // follows at once has another distance.
   DEVICE u32 parse(u32 lane, u32 at, u32 limit, u32 shortest, const Found& found, u32* matched) const {
-    u32 count = 0, latest = DISTANCES, word = ~0u, candidates = 0;
-    while (at < limit && count < MOST_IN_SEGMENT) {
-      if (at / 32 != word) word = at / 32, candidates = starts(word, shortest);
-      const u32 ahead = candidates >> at % 32;
-      if (!ahead) {
-        at = 32 * word + 32;
-        continue;
+    u32 count = 0, latest = DISTANCES;
+    while (at < limit) {
+      const u32 word = at / 32;
+      for (u32 candidates = starts(word, shortest); at / 32 == word && candidates >> at % 32;) {
+        at += trailing_zeros(candidates >> at % 32);
+        // The last place is kept for the match that leaves the segment, which may be very long.
+        const Match match = best_match(at, count + 1 >= MOST_IN_SEGMENT ? limit : 0, limit, shortest, latest);
+        at = greatest(at + 1, match.end);
+        if (!match.end) continue;
+        found.spans[found.place(lane, count)] = match.start | match.end << 16;
+        found.distances[found.place(lane, count++)] = u8(latest = match.number);
+        mark(matched, match.start, match.end);
       }
-      at += trailing_zeros(ahead);
-      // The last place is kept for the match that leaves the segment, which may be very long.
-      const Match match = best_match(at, count == MOST_IN_SEGMENT - 1 ? limit : 0, limit, shortest, latest);
-      if (!match.end) {
-        ++at;
-        continue;
-      }
-      found.spans[found.place(lane, count)] = match.start | match.end << 16;
-      found.distances[found.place(lane, count++)] = u8(latest = match.number);
-      mark(matched, match.start, match.end);
-      at = match.end;
+      at = greatest(at, 32 * word + 32);
     }
     return count;
   }

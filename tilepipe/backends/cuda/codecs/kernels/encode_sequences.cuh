@@ -42,7 +42,8 @@ DEVICE u32 with_latest(u32 history, u32 number) {
 struct Sequences {
   struct List {
     u32 spans[MOST_IN_SEGMENT * TEAM];
-    u8 offsets[MOST_IN_SEGMENT * TEAM];  // a distance's number, and later an index of `offset_values`
+    // A distance's number. Later an index of `offset_values` in four bits, and the lengths' symbols in six each.
+    u16 symbols[MOST_IN_SEGMENT * TEAM];
   };
   struct Shared {
     Fse<MOST_CODES, 8> tables[FIELDS];
@@ -59,14 +60,14 @@ struct Sequences {
 
   // An odd share keeps the lanes in different banks.
   DEVICE Sequences(List& list, Shared& shared, u32 count)
-      : list(list), shared(shared), count(count), each(greatest((count + TEAM - 1) / TEAM, 7u) | 1),
+      : list(list), shared(shared), count(count), each(greatest((count + TEAM - 1) / TEAM, 15u) | 1),
         lanes((count + each - 1) / each) {}
 
   DEVICE u32 share_end(u32 lane) const { return least((lane + 1) * each, count); }
   DEVICE u32 literal_length(u32 at) const { return (list.spans[at] & 0xFFFF) - (at ? list.spans[at - 1] >> 16 : 0); }
 
   DEVICE void get_codes(u32 at, Code* codes) const {
-    const u32 span = list.spans[at], offset = shared.offset_values[list.offsets[at]];
+    const u32 span = list.spans[at], offset = shared.offset_values[list.symbols[at] & 15];
     codes[LITERAL_LENGTH] = length_code<16>(literal_length(at));
     codes[OFFSET] = {highest_bit(offset), offset, highest_bit(offset)};
     codes[MATCH_LENGTH] = length_code<32>((span >> 16) - (span & 0xFFFF) - 3);
@@ -84,6 +85,11 @@ struct Sequences {
       if (lane % 32 == 0 && lane / 32 < FIELDS) choose_table(lane / 32);
     }
     settle_states(sums);
+    EACH_LANE(lane) {
+      u32 bits = 0;
+      run(lane, entry[lane], [&](u32, u32 more) { bits += more; });
+      bits_before[lane] = bits;
+    }
     all_bits = team_sum(bits_before, sums);
     size = description_start(FIELDS) + (all_bits + log(LITERAL_LENGTH) + log(OFFSET) + log(MATCH_LENGTH)) / 8 + 1;
   }
@@ -93,7 +99,7 @@ struct Sequences {
     PerLane<u32> history;
     EACH_LANE(lane) {
       u32 own = NO_HISTORY;
-      for (u32 at = lane * each; at < share_end(lane); ++at) own = with_latest(own, list.offsets[at]);
+      for (u32 at = lane * each; at < share_end(lane); ++at) own = with_latest(own, list.symbols[at]);
       shared.passed[lane] = history[lane] = own;
     }
     for (u32 step = 1; step < lanes; step *= 2) {
@@ -106,11 +112,12 @@ struct Sequences {
     EACH_LANE(lane) {
       u32 known = lane ? shared.passed[lane - 1] : NO_HISTORY;
       for (u32 at = lane * each; at < share_end(lane); ++at) {
-        const u32 number = list.offsets[at], place = place_in(known, number);
-        list.offsets[at] = u8(place == 3 ? 3 + number : place - (literal_length(at) == 0));
+        const u32 number = list.symbols[at], place = place_in(known, number);
+        list.symbols[at] = u16(place == 3 ? 3 + number : place - (literal_length(at) == 0));
         known = with_latest(known, number);
         Code codes[FIELDS];
         get_codes(at, codes);
+        list.symbols[at] |= u16(codes[LITERAL_LENGTH].symbol << 4 | codes[MATCH_LENGTH].symbol << 10);
 #pragma unroll
         for (int field = 0; field < FIELDS; ++field) atomic_add(&shared.tables[field].counts[codes[field].symbol], 1);
       }
@@ -164,8 +171,20 @@ struct Sequences {
     return states[0] | states[1] << 8 | states[2] << 16;
   }
 
+  // As `run`, for the states alone.
+  DEVICE u32 skim(u32 lane, u32 given) const {
+    u32 literals = given & 255, offset = given >> 8 & 255, match = given >> 16;
+    for (u32 turn = greatest(lane * each, 1u); turn < share_end(lane); ++turn) {
+      const u32 symbols = list.symbols[count - 1 - turn];
+      shared.tables[LITERAL_LENGTH].step(literals, symbols >> 4 & 63);
+      shared.tables[OFFSET].step(offset, highest_bit(shared.offset_values[symbols & 15]));
+      shared.tables[MATCH_LENGTH].step(match, symbols >> 10);
+    }
+    return literals | offset << 8 | match << 16;
+  }
+
   // Each state follows from the one before, but soon forgets where it began. So every lane starts from a guess, and
-  // again from where its neighbour ended, until nothing changes. That is the serial result, as a rule in a few rounds.
+  // again from where its neighbour ended, until nothing changes. That is the serial result, in a few hundred steps.
   DEVICE void settle_states(u32* sums) {
     Code last[FIELDS];
     get_codes(count - 1, last);
@@ -176,14 +195,10 @@ struct Sequences {
     }
     PerLane<u32> changes;
     PerLane<bool> is_stale;
-    EACH_LANE(lane) entry[lane] = first, bits_before[lane] = 0, is_stale[lane] = u32(lane) < lanes;
+    EACH_LANE(lane) entry[lane] = first, is_stale[lane] = u32(lane) < lanes;
     do {
       EACH_LANE(lane) {
-        if (is_stale[lane]) {
-          u32 bits = 0;
-          shared.passed[lane] = run(lane, entry[lane], [&](u32, u32 more) { bits += more; });
-          bits_before[lane] = bits;
-        }
+        if (is_stale[lane]) shared.passed[lane] = skim(lane, entry[lane]);
       }
       EACH_LANE(lane) {
         const u32 given = lane && u32(lane) < lanes ? shared.passed[lane - 1] : first;
