@@ -7,13 +7,14 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 # In a tile's order. `copy` joins a tile and its halo, and on a GPU takes it into pinned memory.
-STAGES = ("read", "copy", "upload", "kernel", "download", "write")
+# `decode` and `encode` are the device's, with their copies; the host's are part of `read` and `write`.
+STAGES = ("read", "decode", "copy", "upload", "kernel", "download", "encode", "write")
 
 _threads = threading.local()
 
 
 class Span(NamedTuple):
-    """In seconds of the wall clock, which is all that machines have in common. A thread is known by its thread."""
+    """In seconds of the wall clock, which is all that machines have in common."""
 
     stage: str
     thread: int
@@ -42,6 +43,13 @@ def add_span(stage: str, start: float, stop: float) -> None:
 
 @contextlib.contextmanager
 def timed(stage: str) -> Iterator[None]:
-    start = time.time()
+    """But for the time of the stages that are recorded within it."""
+    start, known = time.time(), len(_threads.spans) if is_recording() else 0
     yield
-    add_span(stage, start, time.time())
+    if is_recording():
+        inner, _threads.spans[known:] = _threads.spans[known:], []
+        for span in inner:
+            add_span(stage, start, span.start)
+            _threads.spans.append(span)
+            start = span.stop
+        add_span(stage, start, time.time())

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from tilepipe.errors import RequestError
 from tilepipe.formats.source import InPlaceSource, Source
+from tilepipe.formats.stored_chunks import StoredChunks
 from tilepipe.geometry.regions import Region
 from tilepipe.ops.missing import MissingPolicy, make_missing_policy
 from tilepipe.values import Number
@@ -27,6 +28,12 @@ class FilledSource(Source):
         is_hidden, pixels = self.masked.read_mask(region, stored), np.require(stored, self.dtype, "W")
         np.copyto(pixels, self.dtype.type(self.sentinel), where=is_hidden)
         return pixels
+
+    def stored_chunks(self, region: Region) -> StoredChunks:
+        return self.masked.stored_chunks(region)
+
+    def check_unchanged(self) -> None:
+        self.masked.check_unchanged()
 
     def fingerprint(self) -> str:
         return self.masked.fingerprint()
@@ -51,7 +58,9 @@ class InPlaceFilledSource(InPlaceSource, FilledSource):
 
 
 def _filled(source: Source, sentinel: Number, **changes: Any) -> Source:
-    described = source.description(nodata=sentinel, has_mask=False, has_near_nodata=False, **changes)
+    described = source.description(
+        nodata=sentinel, has_mask=False, has_near_nodata=False, **{"encoding": None} | changes
+    )
     if isinstance(source, InPlaceSource) and described["dtype"] == source.dtype:
         return InPlaceFilledSource(**described, masked=source, sentinel=sentinel)
     return FilledSource(**described, masked=source, sentinel=sentinel)
@@ -66,7 +75,8 @@ def with_mask_filled(source: Source, nodata: object, holes: object) -> tuple[Sou
         note = f"the input declares {missing.nodata} as nodata, so it is left out; --nodata none filters it too"
         source = replace(source, notes=(*source.notes, note))
     if source.has_near_nodata and not source.has_mask and word == "auto" and missing.nodata is not None:
-        return _filled(source, missing.nodata), missing
+        encoding = source.encoding and source.encoding._replace(near_nodata=missing.nodata)
+        return _filled(source, missing.nodata, encoding=encoding), missing
     if not source.has_mask or word == "none":
         return source, missing
     dtype = source.dtype

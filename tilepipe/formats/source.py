@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from tilepipe.errors import TilepipeError, first_line
 from tilepipe.formats.metadata import Metadata
+from tilepipe.formats.stored_chunks import Encoding, StoredChunks
 from tilepipe.geometry.buffers import empty_block
 from tilepipe.geometry.regions import Region, Shape
 from tilepipe.values import Number
@@ -33,6 +34,7 @@ class Source(ABC):
     choice: dict[str, int | str]  # which of the file's images this is
     levels: tuple[Shape, ...]  # the shapes of its pyramid
     decoded_chunk_shape: Shape | None = None  # as it decodes, where a chunk may be larger than the image
+    encoding: Encoding | None = None  # if `stored_chunks` can hand them out
     is_raw: bool = False  # reading a pixel decodes no others
     holds_all_chunks: bool = False  # a read decodes all of its chunks at once, and not one after another
     has_mask: bool = False
@@ -47,6 +49,13 @@ class Source(ABC):
     @abstractmethod
     def read(self, region: Region) -> NDArray[Any]:
         """The pixels of `region`, which lies inside the image. Several threads may call this at once."""
+
+    def stored_chunks(self, region: Region) -> StoredChunks:
+        """For a source that has an `encoding`."""
+        raise NotImplementedError
+
+    def check_unchanged(self) -> None:  # noqa: B027
+        """After reading `stored_chunks`."""
 
     @property
     def parts(self) -> tuple[Path, ...]:

@@ -57,19 +57,35 @@ def read_extended(read: Reader, shape: Shape, region: Region, mode: str, cval: n
     return extend_into(empty_block(region.shape, cval.dtype), read_into, shape, region, mode, cval)
 
 
+class Memory:
+    """Where a block's pixels are."""
+
+    def empty(self, shape: Shape, dtype: np.dtype[Any]) -> Any:
+        return empty_block(shape, dtype)
+
+    def copy(self, source: Any, target: Any) -> None:
+        target[...] = source
+
+    def fill(self, target: Any, value: np.generic) -> None:
+        target.fill(value)
+
+
+HOST = Memory()
+
+
 def extend_into(
-    block: NDArray[Any], read_into: Filler, shape: Shape, region: Region, mode: str, cval: np.generic
-) -> NDArray[Any]:
+    block: Any, read_into: Filler, shape: Shape, region: Region, mode: str, cval: np.generic, memory: Memory = HOST
+) -> Any:
     """Likewise into `block`. The pixels inside the image are read straight into their place, where they can be."""
     inside = region.intersect(Region.whole(shape))
     if mode in CONSTANT_MODES and inside != region:
-        block.fill(cval)
+        memory.fill(block, cval)
     spans = map(_spans, region.start, region.stop, shape, itertools.repeat(mode))
     for per_axis in itertools.product(*spans):
         starts, stops, copies = zip(*per_axis, strict=True)
         part = Region(starts, stops)
         place = part.relative_to(region.start).slices if part == inside else None
-        pixels = empty_block(part.shape, block.dtype) if place is None else block[place]
+        pixels = memory.empty(part.shape, block.dtype) if place is None else block[place]
         read_into(part, pixels)
         for copy in itertools.product(*copies):
             targets, picks = zip(*copy, strict=True)
@@ -79,7 +95,7 @@ def extend_into(
             for axis, pick in enumerate(picks):
                 if not isinstance(pick, slice):
                     piece = piece[(slice(None),) * axis + (pick,)]
-            block[targets] = piece
+            memory.copy(piece, block[targets])
     return block
 
 
@@ -101,6 +117,14 @@ def _spans(start: int, stop: int, length: int, mode: str) -> list[tuple[int, int
     spans: list[tuple[int, int, list[_Copy]]] = []
     for low, high, target, picked in sorted(parts, key=lambda part: part[0]):
         origin, end, copies = spans.pop() if spans and low <= spans[-1][1] else (low, high, [])
-        copies.append((target, slice(low - origin, high - origin) if picked is None else picked - origin))
+        copies.append((target, slice(low - origin, high - origin) if picked is None else _as_slice(picked - origin)))
         spans.append((origin, max(end, high), copies))
     return spans
+
+
+def _as_slice(indices: NDArray[np.int64]) -> slice | NDArray[np.int64]:
+    """If they are one run, as for any halo shorter than the axis. One index for all is left to broadcasting."""
+    first, last, steps = int(indices[0]), int(indices[-1]), set(np.diff(indices).tolist())
+    if steps <= {0} or steps == {1}:
+        return slice(first, last + 1)
+    return slice(first, last - 1 if last else None, -1) if steps == {-1} else indices

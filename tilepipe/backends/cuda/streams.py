@@ -29,13 +29,13 @@ class PinnedStream:
         self._pinned = np.empty(0, np.uint8)
         weakref.finalize(self, cupy.get_default_memory_pool().free_all_blocks, self.stream).atexit = False
 
-    def room(self, shape: Shape, dtype: np.dtype[Any]) -> NDArray[Any]:
+    def room(self, shape: Shape, dtype: np.dtype[Any], spare: int = 0) -> NDArray[Any]:
         """One pinned buffer serves both ways, since the stream uploads a block before it downloads the result."""
         size = math.prod(shape) * dtype.itemsize
         if size > len(self._pinned):
             self.stream.synchronize()  # an upload may still be reading the old one
             self._pinned = np.empty(0, np.uint8)  # which goes first
-            self._pinned = pinned_bytes(size)
+            self._pinned = pinned_bytes(size + spare)
         return self._pinned[:size].view(dtype).reshape(shape)
 
     def upload(self, block: NDArray[Any]) -> Any:

@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tilepipe.errors import InputError, first_line
+from tilepipe.formats.stored_chunks import Encoding, StoredChunks
 from tilepipe.formats.tiff import gdal
 from tilepipe.formats.tiff.byte_counts import stated_lengths, true_lengths
 from tilepipe.formats.tiff.complaints import complaints_about
@@ -29,6 +30,7 @@ _PADDED = re.compile("truncated|padded")
 # A tile or strip this large cannot have shrunk this much. Decoders crash on such claims instead of refusing them.
 _HUGE_SEGMENT_BYTES, _IMPOSSIBLE_RATIO = 2**30, 2**16
 _IMPOSSIBLE_OVERHANG = 64  # nor be this many times as large as its image
+_CODECS = {1: "none", 5: "lzw", 8: "zlib", 32946: "zlib", 50000: "zstd"}
 
 
 class _Page(NamedTuple):
@@ -55,7 +57,7 @@ class PageReader:
             key.compression == key.predictor == key.fillorder == 1 and not self._needs_gdal and not key.is_subsampled
         )
         self.is_raw = bool(is_plain and not key.is_tiled and key.bitspersample == 8 * self._stored_type.itemsize)
-        self._decode, self._jpeg_header = key.decode, key.jpegheader
+        self._decode, self._jpeg_header, self._is_tiled = key.decode, key.jpegheader, key.is_tiled
         self._tile_rows, self._ends_early = TileRows.of(key), early_end_test(key)
 
         piece = (
@@ -73,6 +75,46 @@ class PageReader:
             least[2:4] = 1, least[3] if least[3] * least[4] * self.dtype.itemsize <= _WHOLE_ROW_BYTES else 1
         sides = dict(zip(self._page_axes, least, strict=True))
         self.chunk_shape = tuple(min(length, sides.get(axis, 1)) for axis, length in enumerate(image.shape))
+        self.encoding = None if self.is_raw or self._needs_gdal or self._transform else self._encoding(key)
+
+    def stored_chunks(self, region: Region) -> StoredChunks:
+        assert self.encoding is not None
+        touched, count, segments = self.encoding.touched_by(region), len(self._leading), self._segments
+        ranges = (
+            range(1) if axis is None else range(touched.start[axis], touched.stop[axis]) for axis in self._page_axes
+        )
+        indices = np.meshgrid(*ranges, indexing="ij")
+        numbers, sizes = (
+            np.ravel_multi_index(indices, segments.counts).ravel(),
+            np.full(indices[0].size, self.segment_bytes),
+        )
+        if not self._is_tiled:
+            rows = segments.tile_shape[2]
+            sizes = sizes // rows * np.minimum(rows, segments.shape[2] - rows * indices[2].ravel())
+        grid, files = Grid(self._leading, (1,) * count), np.zeros(len(numbers), np.int64)
+        pages = (
+            self._pages[grid.number(index)]
+            for index in grid.touched_by(Region(region.start[:count], region.stop[:count]))
+        )
+        return StoredChunks.joined(
+            [
+                StoredChunks([page.path], files, at := page.offsets[numbers], page.lengths[numbers] * (at != 0), sizes)
+                for page in pages
+            ]
+        )
+
+    def _encoding(self, key: Any) -> Encoding | None:
+        dtype, sides = self._stored_type.newbyteorder(key.parent.byteorder), self._segments.tile_shape
+        predictor = 1 if key.compression == 1 else {"f": 3, "i": 2, "u": 2}.get(dtype.kind)
+        is_plain = key.bitspersample == 8 * dtype.itemsize and key.fillorder == 1 and not key.is_subsampled
+        along = dict(zip(self._page_axes, sides, strict=True))
+        chunk_shape = tuple(along.get(axis, 1) for axis in range(len(self.shape)))
+        if not is_plain or dtype.kind == "b" or key.compression not in _CODECS or key.predictor not in (1, predictor):
+            return None
+        # A tile may reach past an axis of length 1, which the image then lacks.
+        if sides[1] > 1 or math.prod(chunk_shape) != math.prod(sides):
+            return None
+        return Encoding(_CODECS[key.compression], chunk_shape, dtype, int(key.predictor), sides[2:])
 
     def read(self, region: Region) -> NDArray[Any]:
         self.read_into(region, pixels := empty_block(region.shape, self.dtype))

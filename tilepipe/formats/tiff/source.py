@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from tilepipe.errors import RequestError
 from tilepipe.formats.source import InPlaceSource
+from tilepipe.formats.stored_chunks import StoredChunks
 from tilepipe.formats.tiff import gdal
 from tilepipe.formats.tiff.descriptions import is_written_page_by_page
 from tilepipe.formats.tiff.mask_kinds import NearMask
@@ -36,6 +37,12 @@ class TiffSource(InPlaceSource):
 
     def read_into(self, region: Region, out: NDArray[Any]) -> None:
         self.pick.reader().read_into(region, out)
+        self.check_unchanged()
+
+    def stored_chunks(self, region: Region) -> StoredChunks:
+        return self.pick.reader().stored_chunks(region)
+
+    def check_unchanged(self) -> None:
         self.pick.check_unchanged()
 
     @property
@@ -89,6 +96,7 @@ def open_tiff(path: Path, series: int | None, level: int) -> TiffSource:
             nodata=missing.nodata,
             choice={"level": level} if series is None else {"series": series, "level": level},
             levels=tuple(tuple(each.shape) for each in levels),
+            encoding=reader.encoding,
             is_raw=reader.is_raw,
             has_mask=not isinstance(mask, NearMask | None),
             has_near_nodata=isinstance(mask, NearMask),

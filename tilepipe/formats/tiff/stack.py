@@ -16,10 +16,12 @@ from numpy.typing import NDArray
 
 from tilepipe.errors import InputError, RequestError, first_line
 from tilepipe.formats.source import InPlaceSource, Source
+from tilepipe.formats.stored_chunks import UNUSUAL, StoredChunks
 from tilepipe.formats.tiff import gdal
 from tilepipe.formats.tiff.file_order import natural_key, order_of
 from tilepipe.formats.tiff.mask_kinds import NearMask
 from tilepipe.formats.tiff.missing_pixels import Mask
+from tilepipe.formats.tiff.pages import PageReader
 from tilepipe.formats.tiff.picks import Pick, stamp_of
 from tilepipe.formats.tiff.source import TiffSource, open_tiff
 from tilepipe.geometry.regions import Region, format_shape
@@ -38,14 +40,27 @@ class StackSource(InPlaceSource):
 
     def read_into(self, region: Region, out: NDArray[Any]) -> None:
         within = Region(region.start[1:], region.stop[1:])
-        for name, plane in zip(_unpacked(self.packed_names)[region.slices[0]], out, strict=True):
+        for reader, plane in zip(self._readers(region), out, strict=True):
+            reader.read_into(within, plane)
+
+    def stored_chunks(self, region: Region) -> StoredChunks:
+        assert self.encoding is not None
+        within, first = Region(region.start[1:], region.stop[1:]), self.first.reader().encoding
+        count = self.encoding.touched_by(region).size // region.shape[0]
+        unusual = StoredChunks([""], np.zeros(count, np.int64), *np.full((3, count), UNUSUAL))
+        return StoredChunks.joined(
+            [each.stored_chunks(within) if each.encoding == first else unusual for each in self._readers(region)]
+        )
+
+    def _readers(self, region: Region) -> Iterator[PageReader]:
+        for name in _unpacked(self.packed_names)[region.slices[0]]:
             try:
                 reader = replace(self.first, path=self.folder / name, stamp=None).reader()
             except OSError as error:
                 raise InputError(f"cannot read {self.folder / name}: {first_line(error)}") from error
             if reader.shape != self.shape[1:]:
                 raise InputError(f"{self.folder / name} has changed since it was opened; start again once it is whole")
-            reader.read_into(within, plane)
+            yield reader
 
     def read_mask(self, region: Region, pixels: NDArray[Any]) -> NDArray[np.bool_]:
         within, is_hidden = Region(region.start[1:], region.stop[1:]), np.zeros(region.shape, bool)
@@ -107,6 +122,7 @@ def open_stack(path: Path, series: int | None, level: int) -> Source:
         shape=(len(paths), *first.shape),
         axis_names=(None, *first.axis_names),
         chunk_shape=(1, *first.chunk_shape),
+        encoding=first.encoding and first.encoding._replace(chunk_shape=(1, *first.encoding.chunk_shape)),
         storage=f"{len(paths):,} files, each {first.storage}",
         levels=tuple((len(paths), *shape) for shape in first.levels),
         has_mask=not all(isinstance(mask, NearMask | None) for mask in masks),

@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 
 from tilepipe.formats.tiff.stream_ends import SHORT_BLANK
 from tilepipe.geometry.regions import Shape
+from tilepipe.storage.ranges import read_scattered
 
 # Of each of a thread's two buffers.
 MOST_ROW_BYTES = 6 * 2**20
@@ -67,7 +68,7 @@ class TileRows(NamedTuple):
         step = size + len(_FENCE)
         decoded = _buffer("decoded", step * len(offsets))
         if decode is None:
-            is_read = _read_scattered(file, offsets, [decoded[at : at + size] for at in range(0, len(decoded), step)])
+            is_read = read_scattered(file, offsets, [decoded[at : at + size] for at in range(0, len(decoded), step)])
         else:
             is_read = _decode_all(file, offsets, lengths, decode, decoded)
         if not is_read:
@@ -104,7 +105,7 @@ def _decode_all(
         sources.append(encoded[start : start + length])
         start += length + len(_ENCODED_FENCE)
         encoded[start - len(_ENCODED_FENCE) : start] = _ENCODED_FENCE
-    if not _read_scattered(file, offsets, sources):
+    if not read_scattered(file, offsets, sources):
         return False
     if any(each[-len(SHORT_BLANK) :] == SHORT_BLANK for each in sources):
         return False  # it may have lost its end
@@ -119,19 +120,6 @@ def _decode_all(
         )
     except (ValueError, RuntimeError):
         return False
-
-
-def _read_scattered(file: int, offsets: list[int], targets: list[memoryview]) -> bool:
-    """In one call for each run of tiles that follow one another, perhaps with a few bytes between, as in a COG."""
-    runs: list[tuple[int, list[memoryview]]] = []
-    spare, end = _buffer("spare", 64), 0
-    for offset, target in zip(offsets, targets, strict=True):
-        if runs and 0 <= offset - end <= len(spare) and len(runs[-1][1]) < 1000:  # the system takes 1,024 buffers
-            runs[-1][1].extend([spare[: offset - end], target])
-        else:
-            runs.append((offset, [target]))
-        end = offset + len(target)
-    return all(os.preadv(file, buffers, offset) == sum(map(len, buffers)) for offset, buffers in runs)
 
 
 def _buffer(name: str, size: int) -> memoryview:

@@ -9,7 +9,7 @@ import os
 import re
 import threading
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from itertools import islice
 from typing import Any, NamedTuple
 
@@ -42,7 +42,7 @@ class Naming(NamedTuple):
 
 def zarr_array(node: Node, *, as_stated: bool = False) -> Any:
     """Unless `as_stated`, its chunks are found by the names that they really have."""
-    document = checked_codecs(node, _mended(node, as_stated), whole_shards=is_deflated(node.folder))
+    document = checked_codecs(node, mended(node, as_stated), whole_shards=is_deflated(node.folder))
     sides = document["chunks"] if node.zarr_format == 2 else document["chunk_grid"]["configuration"]["chunk_shape"]
     if 0 not in node.shape and not all(isinstance(side, int) and side > 0 for side in sides):
         raise InputError(f"{node.folder} claims chunks of {sides}; its metadata is damaged")
@@ -60,11 +60,11 @@ def chunk_reader(node: Node, *, as_stated: bool) -> Callable[[tuple[slice, ...]]
     _require_room(node, array, memory, "that is more than this machine's memory")
     # Its driver for zip files passes over their checksums.
     if archive_of(node.folder) is None:
-        mended = _mended(node, as_stated)
+        document = mended(node, as_stated)
         spec = {
             "driver": "zarr3" if node.zarr_format == 3 else "zarr",
             "kvstore": {"driver": "file", "path": f"{node.folder}/"},
-            **({} if mended == node.document else {"metadata": mended}),
+            **({} if document == node.document else {"metadata": document}),
         }
         # It lacks some codecs and filters, and takes only paths in UTF-8.
         with contextlib.suppress(ValueError, RuntimeError):
@@ -84,7 +84,7 @@ def _require_room(node: Node, array: Any, limit: int, reason: str) -> None:
         )
 
 
-def _mended(node: Node, as_stated: bool) -> dict[str, Any]:
+def mended(node: Node, as_stated: bool) -> dict[str, Any]:
     document = dict(node.document)
     if node.zarr_format == 3:
         document["codecs"] = _final_codecs(document.get("codecs") or [], len(node.shape))
@@ -114,10 +114,10 @@ def _final_codecs(codecs: list[Any], ndim: int) -> list[Any]:
     return [{"name": name, "configuration": each} for name, each in final.items()]
 
 
-def _stated_naming(node: Node) -> Naming:
-    if node.zarr_format == 2:
-        return Naming(False, node.document.get("dimension_separator") or ".")
-    encoding = node.document["chunk_key_encoding"]
+def stated_naming(document: Mapping[str, Any]) -> Naming:
+    if "chunk_key_encoding" not in document:
+        return Naming(False, document.get("dimension_separator") or ".")
+    encoding = document["chunk_key_encoding"]
     encoding = {"name": encoding} if isinstance(encoding, str) else encoding
     is_default = encoding["name"] != "v2"
     return Naming(is_default, encoding.get("configuration", {}).get("separator", "/" if is_default else "."))
@@ -127,7 +127,7 @@ def _other_naming(node: Node) -> Naming | None:
     """That of the chunks, if the metadata misstates it: every pixel would then read as the fill value."""
     if not node.shape:
         return None
-    stated, ndim = _stated_naming(node), len(node.shape)
+    stated, ndim = stated_naming(node.document), len(node.shape)
     others, has_stated = set[Naming](), has_file(node.folder, stated.key(["0"] * ndim))
     for key in islice(keys_under(node.folder), _SAMPLED_KEYS):
         naming = Naming(key.startswith("c"), "/" if "/" in key else ".")

@@ -19,8 +19,10 @@ from tilepipe.errors import InputError, RequestError, TilepipeError, first_line
 from tilepipe.formats.metadata import RANGE_ATTRIBUTES
 from tilepipe.formats.result_metadata import keeps_intensities, keeps_range
 from tilepipe.formats.source import Source, most_decoded_at_once
+from tilepipe.formats.stored_chunks import StoredChunks
 from tilepipe.formats.zarr import conventions, gdal, ome
 from tilepipe.formats.zarr.archive import archive_of
+from tilepipe.formats.zarr.chunk_files import ChunkFiles
 from tilepipe.formats.zarr.chunks import chunk_reader, is_misnamed, zarr_array
 from tilepipe.formats.zarr.geozarr import inherited
 from tilepipe.formats.zarr.image_choice import choose_levels, ome_image_of, store_root
@@ -39,6 +41,7 @@ class ZarrSource(Source):
     holds_all_chunks: bool = True
     array_path: Path
     opening: str  # tells this opening from others of the path, whose store may have been replaced since
+    chunk_files: ChunkFiles | None = None
     group: Path | None = None  # whose attributes describe it
     helpers: tuple[Path, ...] = ()  # its coordinates and grid mapping
     as_stated: bool = False  # its chunks are sought only where its metadata says
@@ -58,6 +61,10 @@ class ZarrSource(Source):
             part = chunks.region(index).intersect(region)
             pixels[part.relative_to(region.start).slices] = self._read_at_once(part)
         return pixels
+
+    def stored_chunks(self, region: Region) -> StoredChunks:
+        assert self.chunk_files is not None
+        return self.chunk_files.stored_chunks(region)
 
     @property
     def parts(self) -> tuple[Path, ...]:
@@ -166,6 +173,8 @@ def _open_image(node: Node, name: str) -> ZarrSource:
         _plain_source(folder, array),
         dtype=conventions.pixel_type(node, array.dtype),
         axis_names=names,
+        chunk_files=(files := ChunkFiles.of(node, array)),
+        encoding=files and files.encoding,
         storage=f"{kind}, chunks of {format_shape(array.chunks)}{shards}",
         choice={"array": name},
         reading=2 if is_misnamed(node) else reading,

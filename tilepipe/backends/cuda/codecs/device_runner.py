@@ -1,6 +1,8 @@
 """Runs the codecs' kernels on the current device and stream."""
 
+import contextlib
 import threading
+from collections.abc import Iterator
 from functools import cache
 from typing import Any
 
@@ -20,12 +22,27 @@ _loading = threading.Lock()
 
 
 class DeviceRunner(Runner):
+    @contextlib.contextmanager
+    def working(self) -> Iterator[None]:
+        with current_stream().stream:
+            try:
+                yield
+            finally:
+                self.wait()
+
+    def wait(self) -> None:
+        """Asleep, since other threads need the core."""
+        event = cupy.cuda.Event(block=True, disable_timing=True)
+        event.record()
+        event.synchronize()
+
     def empty(self, shape: Shape | int, dtype: DTypeLike = np.uint8) -> Array:
         return cupy.empty(shape, dtype)
 
     def host_bytes(self, size: int) -> NDArray[np.uint8]:
-        _wait()  # an upload may still be reading it
-        return current_stream().room((size,), np.dtype(np.uint8))
+        self.wait()  # an upload may still be reading it
+        # With some to spare: sizes vary from tile to tile, and pinning is slow.
+        return current_stream().room((size,), np.dtype(np.uint8), spare=size // 4)
 
     def upload(self, array: NDArray[Any]) -> Array:
         array, uploaded = np.ascontiguousarray(array), cupy.empty(array.shape, array.dtype)
@@ -36,22 +53,15 @@ class DeviceRunner(Runner):
     def download(self, array: Array, out: NDArray[Any] | None = None) -> NDArray[Any]:
         if out is None:
             out = np.empty(array.shape, array.dtype)
-            _wait()  # the copy would wait too, but spinning
+            self.wait()  # the copy would wait too, but spinning
         array.data.copy_to_host_async(out.ctypes.data, array.nbytes, cupy.cuda.get_current_stream())
-        _wait()
+        self.wait()
         return out
 
     def launch(self, kernel: Kernel, teams: int, *arguments: Array | int | Shape) -> None:
         with _loading:
             function = _module(kernel._replace(name=""), cupy.cuda.runtime.getDevice()).get_function(kernel.name)
         function((max(1, min(teams, _MOST_TEAMS)),), (kernel.team,), tuple(map(_argument, arguments)))
-
-
-def _wait() -> None:
-    """Asleep, since other threads need the core."""
-    event = cupy.cuda.Event(block=True, disable_timing=True)
-    event.record()
-    event.synchronize()
 
 
 def _argument(value: Array | int | Shape) -> Any:

@@ -1,5 +1,6 @@
 """What the codecs ask of the memory and the processor that run them: a GPU's, or in tests the host's."""
 
+import contextlib
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from functools import cache
@@ -30,6 +31,13 @@ class Kernel(NamedTuple):
 
 class Runner(ABC):
     """One thread's work is done in order, and `download` waits for it."""
+
+    def working(self) -> contextlib.AbstractContextManager[object]:
+        """Around a task. What that has made is whole at the end, so that other threads may use it."""
+        return contextlib.nullcontext()
+
+    def wait(self) -> None:  # noqa: B027
+        """For this thread's work."""
 
     @abstractmethod
     def empty(self, shape: Shape | int, dtype: DTypeLike = np.uint8) -> Array:

@@ -1,0 +1,63 @@
+"""A source's chunks as they are stored, for a decoder other than its own."""
+
+import contextlib
+import itertools
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tilepipe.geometry.regions import Region, Shape, ceil_div
+from tilepipe.storage.ranges import read_scattered
+
+# In place of a length: the chunk was never written; or only the source's own `read` can tell what it holds.
+ABSENT, UNUSUAL = 0, -1
+# A stream that ends in so many zeros may have lost its end.
+BLANK_END = 6
+
+
+class Encoding(NamedTuple):
+    codec: str  # none, lzw, zlib, gzip, zstd or blosc
+    chunk_shape: Shape  # as it decodes, in C order
+    dtype: np.dtype[Any]  # in the stored byte order
+    predictor: int = 1  # TIFF's
+    lines: Shape = ()  # the predictor's rows, width and samples
+    near_nodata: float | None = None  # the floats that GDAL takes for this are to become it
+
+    def touched_by(self, region: Region) -> Region:
+        """In the grid of chunks."""
+        first = tuple(start // side for start, side in zip(region.start, self.chunk_shape, strict=True))
+        return Region(first, tuple(map(ceil_div, region.stop, self.chunk_shape)))
+
+
+class StoredChunks(NamedTuple):
+    """Those that a region touches, in row-major order."""
+
+    paths: list[str]
+    files: NDArray[np.int64]  # places in `paths`
+    offsets: NDArray[np.int64]
+    lengths: NDArray[np.int64]
+    sizes: NDArray[np.int64]  # once decoded: a TIFF's last strip is short
+
+    @classmethod
+    def joined(cls, parts: list["StoredChunks"]) -> "StoredChunks":
+        firsts = itertools.accumulate((len(part.paths) for part in parts), initial=0)
+        parts = [part._replace(files=part.files + first) for part, first in zip(parts, firsts, strict=False)]
+        paths, *columns = zip(*parts, strict=True)
+        return cls(list(itertools.chain(*paths)), *map(np.concatenate, columns))
+
+    def read_into(
+        self, numbers: NDArray[np.int64], buffer: NDArray[np.uint8], starts: NDArray[np.int64]
+    ) -> NDArray[Any]:
+        """Puts the chunks of these `numbers` at `starts`, and gives whether each came."""
+        is_read, view = np.zeros(len(numbers), bool), buffer.data
+        order = np.lexsort((self.offsets[numbers], self.files[numbers]))
+        files, offsets, lengths = (each[numbers][order].tolist() for each in (self.files, self.offsets, self.lengths))
+        targets = [view[start : start + length] for start, length in zip(starts[order].tolist(), lengths, strict=True)]
+        edges = [0, *(np.flatnonzero(np.diff(files)) + 1).tolist(), len(files)]
+        for first, stop in itertools.pairwise(edges):
+            # The source's own `read` will meet the error again, and name it.
+            with contextlib.suppress(OSError), Path(self.paths[files[first]]).open("rb", buffering=0) as file:
+                is_read[order[first:stop]] = read_scattered(file.fileno(), offsets[first:stop], targets[first:stop])
+        return is_read
