@@ -52,7 +52,7 @@ def test_a_script_needs_no_main_guard(backend, small_tiff, tmp_path):
 def test_workers_import_what_the_command_does(backend, limit, small_tiff, tmp_path):
     """And nothing from the current folder, which may hold an older clone or anyone's files."""
     shutil.copytree(ROOT / "tilepipe", tmp_path / "own" / "tilepipe")
-    with (tmp_path / "own" / "tilepipe" / "runtime" / "tasks.py").open("a") as file:
+    with (tmp_path / "own" / "tilepipe" / "runtime" / "host_tiles.py").open("a") as file:
         file.write("_own = _filtered\ndef _filtered(*arguments): return ~_own(*arguments)\n")
     (tmp_path / "own" / "start.py").write_text("from tilepipe.cli.main import main\nmain()\n")
     for name in "tilepipe", "yaml", "random", "signal":

@@ -75,7 +75,10 @@ def with_mask_filled(source: Source, nodata: object, holes: object) -> tuple[Sou
         note = f"the input declares {missing.nodata} as nodata, so it is left out; --nodata none filters it too"
         source = replace(source, notes=(*source.notes, note))
     if source.has_near_nodata and not source.has_mask and word == "auto" and missing.nodata is not None:
-        encoding = source.encoding and source.encoding._replace(near_nodata=missing.nodata)
+        encoding = source.encoding
+        if encoding is not None:
+            is_native = encoding.dtype.isnative or encoding.predictor != 1
+            encoding = encoding._replace(near_nodata=missing.nodata) if is_native else None
         return _filled(source, missing.nodata, encoding=encoding), missing
     if not source.has_mask or word == "none":
         return source, missing

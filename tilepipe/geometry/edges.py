@@ -54,7 +54,8 @@ def read_extended(read: Reader, shape: Shape, region: Region, mode: str, cval: n
     def read_into(part: Region, out: NDArray[Any]) -> None:
         out[...] = read(part)
 
-    return extend_into(empty_block(region.shape, cval.dtype), read_into, shape, region, mode, cval)
+    extend_into(block := empty_block(region.shape, cval.dtype), read_into, shape, region, mode, cval)
+    return block
 
 
 class Memory:

@@ -28,6 +28,10 @@ class Schedule:
     is_brief: bool = False  # the job is so small that decoding chunks repeatedly costs less than avoiding it
 
     @property
+    def block_pixels(self) -> int:
+        return math.prod(side + 2 * halo for side, halo in zip(self.tiles.tile_shape, self.halo, strict=True))
+
+    @property
     def tiles_in_flight(self) -> int:
         """Enough that each worker is reading its next batch while every thread finishes a tile."""
         batch = math.prod(self.batch)
@@ -54,10 +58,7 @@ def project(
 ) -> Projection:
     """`fixed_bytes` is what a thread needs on the host whatever the tile."""
     tile = math.prod(schedule.tiles.tile_shape) * itemsize
-    block = (
-        math.prod(side + 2 * halo for side, halo in zip(schedule.tiles.tile_shape, schedule.halo, strict=True))
-        * itemsize
-    )
+    block = schedule.block_pixels * itemsize
     levels = tile // 3 * has_pyramid  # a quarter of the tile, a quarter of that, and so on
     # A thread holds its joined block and a staged copy; the result, a reordered copy and its encoded form.
     thread = 2 * block + 3 * tile + fixed_bytes + levels
@@ -69,6 +70,21 @@ def project(
         return Projection(host, 0, 0)
     streams = min(busy, ceil_div(resources.threads, resources.gpus))
     return Projection(host, ceil_div(busy * block, resources.machines), streams * (_DEVICE_BLOCKS * block + levels))
+
+
+def with_device_codecs(
+    plain: Projection, schedule: Schedule, resources: Resources, itemsize: int, decoding: int, encoding: int
+) -> Projection:
+    """Blocks wait where they are decoded. CuPy's pool keeps what each stream has had, so its stages add up."""
+    block, busy = schedule.block_pixels * itemsize, min(schedule.threads, len(schedule.tiles))
+    waiting = schedule.tiles_in_flight * block if decoding and math.prod(schedule.batch) > 1 else 0
+    device = plain.device + min(busy, ceil_div(resources.threads, resources.gpus)) * (decoding + encoding)
+    device += ceil_div(waiting, resources.gpus)
+    if not (decoding and encoding):
+        return plain._replace(host=plain.host - ceil_div(waiting, resources.machines), device=device)
+    # A thread has just its buffer for encoded bytes, which are seldom more than the pixels', with some to spare.
+    pinned = ceil_div(busy * block * 3 // 2, resources.machines)
+    return Projection(idle_bytes(resources) + pinned, pinned, device)
 
 
 def idle_bytes(resources: Resources) -> int:

@@ -6,14 +6,17 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from tilepipe.backends.cpu.tile_shape import scratch_bytes
+from tilepipe.backends.cuda.codecs import decoders, encoders
+from tilepipe.compression import Codec
 from tilepipe.errors import RequestError
 from tilepipe.expressions.graph import DType
 from tilepipe.formats.layouts.rechunked_copy import Rechunking
 from tilepipe.formats.source import Source, most_decoded_at_once
 from tilepipe.formats.tiff.tile_rows import MOST_ROW_BYTES
-from tilepipe.geometry.regions import format_bytes, round_up
+from tilepipe.geometry.regions import Shape, format_bytes, round_up
 from tilepipe.ops.chain import Step
-from tilepipe.planner.memory import DEVICE_SHARE, Projection, Schedule, idle_bytes, project
+from tilepipe.planner.codecs import Codecs
+from tilepipe.planner.memory import DEVICE_SHARE, Projection, Schedule, idle_bytes, project, with_device_codecs
 from tilepipe.planner.rechunking import COPIES_OF_A_TILE, MOST_DECODES, decodes_of_a_chunk, rechunking_for, tile_bytes
 from tilepipe.planner.resources import Resources
 from tilepipe.planner.tiler import Tiler
@@ -35,6 +38,8 @@ def fit_memory(
     steps: Sequence[tuple[Step, DType]],
     result_type: DType,
     resources: Resources,
+    codecs: Codecs,
+    codec: Codec,
     *,
     may_rechunk: bool,
     remedy: str,
@@ -57,6 +62,10 @@ def fit_memory(
             shape = (math.prod(schedule.tiles.tile_shape) // math.prod(spatial), *spatial)
             fixed += max(scratch_bytes(step, dtype, shape) for step, dtype in steps)
         memory = project(schedule, resources, itemsize, fixed, has_pyramid=has_pyramid)
+        if codecs.use_device:
+            memory = with_device_codecs(
+                memory, schedule, resources, itemsize, *_codecs_bytes(source, tiler, schedule, codecs, codec, itemsize)
+            )
         if is_rechunked:
             # A chunk that is larger than the image decodes to more than its tile holds.
             each = max(tile_bytes(rechunking.array), COPIES_OF_A_TILE * source.decoded_chunk_bytes)
@@ -88,15 +97,7 @@ def fit_memory(
 def _decoded_bytes(source: Source, rechunking: Rechunking | None, schedule: Schedule, x: int) -> int:
     """Of the stored chunks that one read holds at once: all that it touches, or a row of small ones, or one."""
     chunk_shape = source.chunk_shape if rechunking is None else rechunking.array.chunk
-    touched, wanted = [], 1
-    for side, halo, chunk, length in zip(
-        schedule.tiles.tile_shape, schedule.halo, chunk_shape, source.shape, strict=True
-    ):
-        is_aligned = side % chunk == 0 or chunk % side == 0
-        touched.append(
-            min(round_up(side, chunk) + 2 * round_up(halo, chunk) + chunk * (not is_aligned), round_up(length, chunk))
-        )
-        wanted *= side + 2 * halo
+    touched, wanted = _touched(source.shape, chunk_shape, schedule), schedule.block_pixels
     if rechunking is not None:
         return math.prod(touched) * source.dtype.itemsize
     if source.holds_all_chunks:
@@ -105,3 +106,37 @@ def _decoded_bytes(source: Source, rechunking: Rechunking | None, schedule: Sche
     else:
         several = min(touched[x] // chunk_shape[x] * source.decoded_chunk_bytes, MOST_ROW_BYTES)
     return max(source.decoded_chunk_bytes, several)
+
+
+def _codecs_bytes(
+    source: Source, tiler: Tiler, schedule: Schedule, codecs: Codecs, codec: Codec, itemsize: int
+) -> tuple[int, int]:
+    """What a stream's decoder and its encoder take on the device; 0 for one that is the host's."""
+    decoding = encoding = 0
+    if codecs.decode == "device" and source.encoding is not None:
+        shape = source.encoding.chunk_shape
+        count, size = (
+            math.prod(_touched(source.shape, shape, schedule)) // math.prod(shape),
+            math.prod(shape) * source.dtype.itemsize,
+        )
+        # As stored, decoded, and with the predictor undone.
+        decoding = count * (
+            (2 + (source.encoding.predictor != 1)) * size + decoders.scratch_bytes(source.encoding.codec, size)
+        )
+    if codecs.encode == "device":
+        pixels = math.prod(tiler.chunk(schedule.tiles.tile_shape))
+        count = math.prod(schedule.tiles.tile_shape) // pixels
+        encoding = count * pixels * itemsize + encoders.encoder_bytes(codec, count, pixels * itemsize)
+    return decoding, encoding
+
+
+def _touched(shape: Shape, chunk_shape: Shape, schedule: Schedule) -> list[int]:
+    """The sides of the chunks under a tile and its halo."""
+    axes = zip(schedule.tiles.tile_shape, schedule.halo, chunk_shape, shape, strict=True)
+    return [
+        min(
+            round_up(side, chunk) + 2 * round_up(halo, chunk) + chunk * bool(side % chunk and chunk % side),
+            round_up(length, chunk),
+        )
+        for side, halo, chunk, length in axes
+    ]

@@ -23,6 +23,7 @@ from tilepipe.geometry.axis_names import Names
 from tilepipe.geometry.regions import format_bytes, format_shape
 from tilepipe.ops.chain import Step, pixels_after
 from tilepipe.ops.missing import MissingPolicy
+from tilepipe.planner.codecs import Codecs, codec_choices
 from tilepipe.planner.job import Job
 from tilepipe.planner.memory import Projection, Schedule
 from tilepipe.planner.memory_fit import fit_memory
@@ -45,6 +46,7 @@ class Plan:
     rechunking: Rechunking | None
     schedule: Schedule
     resources: Resources
+    codecs: Codecs
     algorithms: tuple[str, ...]
     memory: Projection
     notes: tuple[str, ...]
@@ -91,6 +93,7 @@ class Plan:
             ("batches", f"of {format_shape(schedule.batch)} tiles"),
             ("back end", f"{resources.backend} ({resources.reason})"),
             ("workers", str(resources)),
+            *[("codecs", str(self.codecs))] * (resources.device is not None),
             ("memory", f"up to {host} of {format_bytes(resources.memory_limit)} allowed{on_gpus}"),
             ("output", f"{self.output} ({', '.join(stored)})"),
             ("layout", f"{kind[self.layout.name]} ({', '.join(array.axis_names)}), {array.dtype}{levels}"),
@@ -102,13 +105,19 @@ class Plan:
 
 def make_plan(job: Job, choices: Sequence[Resources], earlier: Progress | None = None, *, jobs: int = 1) -> Plan:
     """On the first of `choices` that the job fits. It adopts an `earlier` run's grid. `jobs` share the workers."""
-    for resources in choices[:-1]:
+    *better, last = (
+        (resources, codecs)
+        for each in choices
+        for codecs in codec_choices(job, each.backend, each.cores_a_gpu, jobs)
+        for resources in [each.for_device_codecs() if codecs.decode == codecs.encode == "device" else each]
+    )
+    for resources, codecs in better:
         with contextlib.suppress(RequestError):
-            return _plan_on(job, resources, earlier, jobs)
-    return _plan_on(job, choices[-1], earlier, jobs)
+            return _plan_on(job, resources, codecs, earlier, jobs)
+    return _plan_on(job, *last, earlier, jobs)
 
 
-def _plan_on(job: Job, resources: Resources, earlier: Progress | None, jobs: int) -> Plan:
+def _plan_on(job: Job, resources: Resources, codecs: Codecs, earlier: Progress | None, jobs: int) -> Plan:
     source, steps, options, tiler, output = job.source, job.steps, job.options, job.tiler, job.output.path
     for step in steps:
         check_runs_on(resources.backend, resources.reason, step)
@@ -117,7 +126,7 @@ def _plan_on(job: Job, resources: Resources, earlier: Progress | None, jobs: int
     dtype, result_missing = pixels[-1]
     free, batch = shutil.disk_usage(nearest_folder(output)).free, options.batch
     if earlier is None:
-        schedules = tiler.schedules(options.tile, batch, resources, jobs)
+        schedules = tiler.schedules(options.tile, batch, resources, jobs, on_device=codecs.use_device)
         remedy = "use a smaller --tile or --batch, or another --chunk" if options.tile or options.chunk or batch else ""
     else:
         schedules = tiler.schedules_on(earlier.grid.tile, batch, resources)
@@ -129,10 +138,14 @@ def _plan_on(job: Job, resources: Resources, earlier: Progress | None, jobs: int
         [(step, pixels[done][0]) for done, step in enumerate(steps)],
         dtype,
         resources,
+        codecs,
+        job.choice.codec,
         may_rechunk=job.pixels * (source.dtype.itemsize + dtype.itemsize) < free,
         remedy=remedy,
         has_pyramid=job.choice.level_count > 1,
     )
+    if rechunking is not None and codecs.decode == "device":
+        codecs = codecs._replace(decode="host", reason="the input is rechunked first")
     chunk, is_asked = tiler.chunk(schedule.tiles.tile_shape), tiler.asked_chunk is not None
     grid = earlier.grid if earlier else job.choice.tile_grid(schedule.tiles, chunk, is_chunk_asked=is_asked)
     is_bool = result_missing.true_type(dtype).kind == "b"
@@ -157,6 +170,7 @@ def _plan_on(job: Job, resources: Resources, earlier: Progress | None, jobs: int
         rechunking=rechunking,
         schedule=schedule,
         resources=resources,
+        codecs=codecs,
         algorithms=tuple(algorithm_for(step, *pixels[done], resources.device) for done, step in enumerate(steps)),
         memory=memory,
         notes=(*job.notes, *losses(layout, job.metadata), *storage_notes),

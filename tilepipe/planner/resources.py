@@ -1,7 +1,7 @@
 """Where a job runs: the back end, and the workers that there are or will be."""
 
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import NamedTuple
 
@@ -15,7 +15,7 @@ from tilepipe.values import whole_numbers
 
 CPU_COUNT = machine_cores()
 # Beyond this, one process's threads wait for each other more than they gain.
-_MOST_STREAMS = 16
+_MOST_STREAMS, _CODEC_STREAMS = 16, 8
 _PIXELS_A_WORKER, _STREAMS_A_WORKER = 2**30, 4
 # What one GPU gets through in a second, roughly: pixels from file to file, and values in a function's windows.
 _PIXELS_A_SECOND, _VALUES_A_SECOND = 2**30, 2**41
@@ -35,7 +35,17 @@ class Resources:
     gpus: int = 1
     visible: tuple[str, ...] | None = None  # the chosen GPUs, as CUDA_VISIBLE_DEVICES names them
     ordinal: int = 0  # of the GPU that this process's threads use
+    may_regroup: bool = False  # neither the user nor an earlier job has fixed the workers and their threads
     workers_room: int | None = None  # what the limits of a user's workers leave them on a machine
+
+    @property
+    def cores_a_gpu(self) -> int:
+        return max(1, (CPU_COUNT if self.scheduler is None else self.threads) // self.gpus)
+
+    def for_device_codecs(self) -> "Resources":
+        """Processes take turns at a GPU, so each has one. Its threads mostly wait, so they need no core each."""
+        regrouped = replace(self, workers=self.workers and self.gpus, threads=self.gpus * _CODEC_STREAMS)
+        return regrouped if self.may_regroup else self
 
     @property
     def is_tight(self) -> bool:
@@ -74,7 +84,8 @@ def local_resources(options: ClusterOptions, load: Load = Load()) -> list[Resour
     chosen = chosen[:1] if is_brief else chosen
     gpus, smallest = len(chosen), min((found[number] for number in chosen), key=lambda device: device.memory_bytes)
     streams = options.streams or min(_MOST_STREAMS, max(2, CPU_COUNT // gpus))
-    on_gpus = partial(Resources, name, smallest.name, smallest, memory_limit=limit, gpus=gpus)
+    is_open = processes is None and options.streams is None
+    on_gpus = partial(Resources, name, smallest.name, smallest, memory_limit=limit, gpus=gpus, may_regroup=is_open)
     if is_brief:
         return [on_gpus(0, streams, ordinal=chosen[0])]
     is_exclusive = any(found[number].is_exclusive for number in chosen)

@@ -11,7 +11,7 @@ from tilepipe.planner.resources import Resources
 from tilepipe.values import whole_numbers
 
 # A GPU needs large tiles to outweigh the scheduling of each; on a CPU smaller ones keep a stop and the progress prompt.
-_TILE_PIXELS = {"cuda": 4096**2, "cpu": 2048**2}
+_TILE_PIXELS = {"cuda": 4096**2, "cpu": 2048**2, "device codecs": 8192**2}
 _LEAST_TILE_PIXELS = 512**2
 _TILES_PER_THREAD = 4
 _TILES_PER_BATCH = 16
@@ -32,15 +32,16 @@ class Tiler:
     spanned: Shape = ()  # axes that no tile may cut
     apart: Shape = ()  # axes along which a chunk is one pixel long
 
-    def schedules(self, tile: object, batch: int | None, resources: Resources, jobs: int) -> Iterator[Schedule]:
+    def schedules(
+        self, tile: object, batch: int | None, resources: Resources, jobs: int, *, on_device: bool = False
+    ) -> Iterator[Schedule]:
         """Ways to run the job that keep to the user's `tile` and `batch`, from the fastest to the most frugal.
 
         The threads have this many `jobs` to keep them busy.
         """
         least_tiles = ceil_div(_TILES_PER_THREAD * resources.threads, jobs)
-        for tile_shape in (
-            [self._asked_tile(tile)] if tile is not None else self._default_tiles(resources.backend, least_tiles)
-        ):
+        kind = "device codecs" if on_device else resources.backend
+        for tile_shape in [self._asked_tile(tile)] if tile is not None else self._default_tiles(kind, least_tiles):
             tiles = Grid(self.shape, self._whole_chunks(tile_shape))
             is_free = tile is None and batch is None and not resources.workers
             if is_free and jobs * self._decoded_alone(tiles) <= _BRIEF_PIXELS * resources.threads:
@@ -104,17 +105,17 @@ class Tiler:
             others[axis] = side
         return tuple(others)
 
-    def _default_tiles(self, backend: str, least_tiles: int) -> Iterator[Shape]:
+    def _default_tiles(self, kind: str, least_tiles: int) -> Iterator[Shape]:
         """Multiples of the input's own chunks, so that none is decoded twice; then of ever smaller parts of them."""
         share = math.prod(self.shape) // least_tiles
-        pixels = max(_LEAST_TILE_PIXELS, min(_TILE_PIXELS[backend], share))
+        pixels = max(_LEAST_TILE_PIXELS, min(_TILE_PIXELS[kind], share))
         while pixels >= _LEAST_TILE_PIXELS and math.prod(self.chunk_shape) <= _MOST_CHUNK_PIXELS:
             yield self._grown(self.chunk_shape, pixels)
             pixels //= 2
         part = list(self.chunk_shape)
         while max(part) > 1:
             part[part.index(max(part))] = ceil_div(max(part), 2)
-            if math.prod(self.chunk_shape) <= _MOST_CHUNK_PIXELS or math.prod(part) <= _TILE_PIXELS[backend]:
+            if math.prod(self.chunk_shape) <= _MOST_CHUNK_PIXELS or math.prod(part) <= _TILE_PIXELS[kind]:
                 yield self._grown(tuple(part), _LEAST_TILE_PIXELS)
 
     def _grown(self, chunk_shape: Shape, pixels: int) -> Shape:

@@ -55,6 +55,7 @@ class Attempt:
             return None
         plan = make_plan(job, choices, None if is_done else output.progress(), jobs=jobs)
         report.update(tiles=len(plan.schedule.tiles), plan=str(plan), notes=list(plan.notes))
+        report.update(decode=plan.codecs.decode, encode=plan.codecs.encode)
         if not is_done:
             workers.keep_to(plan.resources)
         if dry_run and not is_done:

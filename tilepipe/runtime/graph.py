@@ -24,7 +24,8 @@ from tilepipe.geometry.regions import Grid, Region
 from tilepipe.planner.plan import Plan
 from tilepipe.runtime.dispatch import as_graphs
 from tilepipe.runtime.executors import Graph
-from tilepipe.runtime.tasks import BatchTasks, Pieces, Work
+from tilepipe.runtime.pieces import Pieces
+from tilepipe.runtime.tasks import BatchTasks, Work
 
 
 def tile_graphs(plan: Plan, folder: Path, is_wanted: Callable[[int], bool]) -> Iterator[Graph]:

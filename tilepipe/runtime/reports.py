@@ -20,6 +20,8 @@ def job_report(input: object, output: object) -> Report:
         "input": str(input),
         "output": str(output),
         "backend": None,
+        "decode": None,
+        "encode": None,
         "pixels": None,
         "tiles": None,
         "tiles_kept": 0,

@@ -6,6 +6,7 @@ import threading
 import time
 from collections.abc import Iterator
 from concurrent.futures import CancelledError, ThreadPoolExecutor
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -49,7 +50,7 @@ class Workers:
 
     def keep_to(self, resources: Resources) -> None:
         """All later jobs get the same."""
-        self._resources = resources
+        self._resources = replace(resources, may_regroup=False)
 
     def start(self, resources: Resources) -> None:
         """The first call must come from the thread that opened them."""

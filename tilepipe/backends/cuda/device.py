@@ -1,5 +1,6 @@
 """Whether CUDA works here, and what the device can do."""
 
+import os
 from dataclasses import dataclass
 from functools import cache
 from importlib.util import find_spec
@@ -54,7 +55,7 @@ def _probe() -> tuple[Device, ...] | str:
             10 * report["major"] + report["minor"],
             report["sharedMemPerBlockOptin"],
             report["multiProcessorCount"],
-            report["totalGlobalMem"],
+            _within_limit(report["totalGlobalMem"]),
             is_exclusive=bool(mode),
         )
         for report, mode in zip(reports, modes, strict=True)
@@ -69,3 +70,9 @@ def _probe() -> tuple[Device, ...] | str:
     except (ImportError, RuntimeError, OSError) as error:
         return f"NVRTC does not load ({first_line(error)}); {_INSTALL}"
     return devices or "no GPU was found"
+
+
+def _within_limit(total: int) -> int:
+    """CuPy's own variable caps what a process may allocate: in bytes, or as a percentage."""
+    limit = os.environ.get("CUPY_GPU_MEMORY_LIMIT") or "0"
+    return min(total, int(float(limit[:-1]) * total / 100 if limit.endswith("%") else int(limit)) or total)

@@ -65,7 +65,8 @@ class ChunkFiles(NamedTuple):
             except (OSError, ValueError):
                 rows[..., 1:] = UNUSUAL
         sizes = np.full(touched.size, Region.whole(self.encoding.chunk_shape).size * self.encoding.dtype.itemsize)
-        return StoredChunks(paths, *table.reshape(-1, 3).T, sizes)
+        files, offsets, lengths = table.reshape(-1, 3).T
+        return StoredChunks(paths, files, offsets, lengths, sizes)
 
     def _ranges(self, path: str) -> NDArray[np.int64]:
         """The offset and the length of each of a file's chunks."""

@@ -1,0 +1,49 @@
+import pytest
+import zarr
+
+import tilepipe
+from tests.backends.devices import H100
+from tests.helpers import median
+from tilepipe import RequestError
+
+
+@pytest.fixture
+def planned(tmp_path, monkeypatch):
+    monkeypatch.setattr("tilepipe.backends.cuda.device._probe", lambda: (H100,))
+    monkeypatch.setattr("tilepipe.planner.resources.CPU_COUNT", 16)
+
+    def plan(side=65536, stored=None, **options):
+        stored = {"chunks": (512, 512), **(stored or {})}
+        zarr.create_array(tmp_path / "in.zarr", shape=(side, side), dtype="u2", overwrite=True, **stored)
+        options = {"memory_limit": "60GB", "dry_run": True, **options}
+        return tilepipe.process(tmp_path / "in.zarr", tmp_path / "out.zarr", median(3), **options)
+
+    return plan
+
+
+@pytest.mark.parametrize(
+    ("case", "places", "reason"),
+    [
+        ({}, ("device", "device"), "in 1 dask-cuda worker"),
+        ({"side": 2048}, ("host", "host"), "so small an image"),
+        ({"codec": "gzip"}, ("device", "host"), "only the host writes gzip"),
+        ({"codec": "zstd:9"}, ("device", "host"), "only the host writes zstd:9"),
+        ({"stored": {"chunks": (16, 16)}}, ("host", "device"), "chunks are too small"),
+        ({"stored": {"chunks": (4096, 4096)}}, ("host", "device"), "chunks are too large"),
+        ({"stored": {"zarr_format": 2, "order": "F"}}, ("host", "device"), "only the host reads"),
+    ],
+)
+def test_the_plan_says_where_and_why(planned, case, places, reason):
+    report = planned(**case)
+    assert (report["decode"], report["encode"]) == places
+    assert reason in report["plan"]
+
+
+def test_the_variable_forces_one_or_refuses(planned, monkeypatch):
+    monkeypatch.setenv("TILEPIPE_CODECS", "host")
+    assert planned()["decode"] == "host"
+    monkeypatch.setenv("TILEPIPE_CODECS", "device")
+    assert planned(side=100)["encode"] == "device"
+    for options, reason in ({"codec": "gzip"}, "only the host writes"), ({"backend": "cpu"}, "back end is cpu"):
+        with pytest.raises(RequestError, match=reason):
+            planned(**options)
