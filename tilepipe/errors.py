@@ -24,6 +24,10 @@ class ClusterLostError(RunError):
         super().__init__(message)
 
 
+class StalledError(ClusterLostError):
+    """A task never ended, and may still hold its thread."""
+
+
 class RequestError(TilepipeError, ValueError):
     """An argument is wrong, or asks for something that cannot be done."""
 

@@ -1,7 +1,6 @@
 """Whole jobs with the device's codecs; and, with a CPU's filters between them, with their host build."""
 
 import json
-import math
 
 import numcodecs
 import numpy as np
@@ -17,7 +16,7 @@ from tests import oracle
 from tests.codecs.decoding import decoded_under_sanitizers
 from tests.codecs.host_build import HostRunner
 from tests.helpers import median, noise, read_zarr
-from tilepipe import InputError, RequestError
+from tilepipe import InputError
 from tilepipe.backends.cuda.codecs import reader
 from tilepipe.backends.cuda.codecs.memory import DeviceMemory
 from tilepipe.planner import codecs, plan
@@ -93,7 +92,9 @@ def test_a_stack_whose_files_differ_in_codec(jobs, tmp_path):
     image = smooth((5, 40, 50), "u2")
     (tmp_path / "in").mkdir()
     for number, plane in enumerate(image):
-        tifffile.imwrite(tmp_path / f"in/{number}.tif", plane, tile=(16, 32), compression="lzw" if number == 3 else "zlib")
+        tifffile.imwrite(
+            tmp_path / f"in/{number}.tif", plane, tile=(16, 32), compression="lzw" if number == 3 else "zlib"
+        )
     oracle.assert_same_bits(jobs(tmp_path / "in", median((3, 3, 3))), oracle.rank_filter(image, (3, 3, 3)))
     assert jobs.declined
 
@@ -114,7 +115,9 @@ def test_a_stack_whose_files_differ_in_codec(jobs, tmp_path):
 def test_a_zarr_with_chunks_that_were_never_written(jobs, tmp_path, options):
     image = smooth((110, 130), "u2") + 10
     image[:65, :95] = 7
-    zarr.create_array(tmp_path / "in.zarr", shape=image.shape, chunks=(20, 30), fill_value=7, **{"dtype": "u2"} | options)[...] = image
+    zarr.create_array(
+        tmp_path / "in.zarr", shape=image.shape, chunks=(20, 30), fill_value=7, **{"dtype": "u2"} | options
+    )[...] = image
     result = jobs(tmp_path / "in.zarr", median(3), tile=(40, 60), nodata="none")
     oracle.assert_same_bits(result, oracle.rank_filter(image, 3))
     assert (jobs.report["decode"], jobs.declined) == ("device", 0)

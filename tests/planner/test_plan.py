@@ -202,8 +202,8 @@ def test_batches_are_overlap_graphs_and_few_are_under_way(empty_zarr, tmp_path):
             # A read and a filter for each tile, and the inner ones take their halos from eight neighbours.
             assert len(graph.tasks) == 2 * len(graph.results) == 32
             assert max(len(task.dependencies) for task in graph.tasks.values()) == 9
-            for result in dask.get(graph.tasks, graph.results):
-                listener(result.record)
+            for key, result in zip(graph.results, dask.get(graph.tasks, list(graph.results)), strict=True):
+                listener(key, result.record)
 
         def close(self):
             pytest.fail("the caller owns the executor")

@@ -19,7 +19,7 @@ from tilepipe.cli.reports import report_misuse
 from tilepipe.cli.run import run
 from tilepipe.cli.signals import Stopped, abort_hooks, stop_on_signals
 from tilepipe.cli.verify import verify
-from tilepipe.errors import message_of
+from tilepipe.errors import StalledError, message_of
 from tilepipe.runtime import head_start
 from tilepipe.version import __version__
 
@@ -63,6 +63,8 @@ def _run() -> int:
         message = f"{error.format_message()}{hint} See '{context.command_path if context else 'tilepipe'} --help'."
         report_misuse(sys.argv[1:], message)
         return _fail(message, 2)
+    except StalledError as error:
+        _leave(_fail(str(error), error.exit_status))  # Python would wait for the thread
     except (Exception, Stopped) as error:
         return _fail(message_of(error), getattr(error, "exit_status", 1))
 

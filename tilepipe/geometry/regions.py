@@ -49,6 +49,9 @@ class Region:
     def size(self) -> int:
         return math.prod(self.shape)
 
+    def __str__(self) -> str:
+        return f"[{', '.join(f'{start}:{stop}' for start, stop in zip(self.start, self.stop, strict=True))}]"
+
     @property
     def slices(self) -> tuple[slice, ...]:
         return tuple(map(slice, self.start, self.stop))

@@ -30,6 +30,8 @@ from tilepipe.planner.memory_fit import fit_memory
 from tilepipe.planner.rechunking import MOST_DECODES, decodes_of_a_chunk
 from tilepipe.planner.resources import Resources
 
+_LEAST_VALUES_A_SECOND = {"cpu": 2e7, "cuda": 1e9}
+
 
 @dataclass(frozen=True)
 class Plan:
@@ -54,6 +56,12 @@ class Plan:
     @property
     def pixels(self) -> int:
         return math.prod(self.source.shape)
+
+    @property
+    def most_tile_seconds(self) -> float:
+        """If every step looped over its whole window, slowly."""
+        values = self.schedule.block_pixels * sum(step.window.count for step in self.steps)
+        return values / _LEAST_VALUES_A_SECOND[self.resources.backend]
 
     @property
     def tile_layout(self) -> Layout:

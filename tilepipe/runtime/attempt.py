@@ -58,6 +58,7 @@ class Attempt:
         report.update(decode=plan.codecs.decode, encode=plan.codecs.encode)
         if not is_done:
             workers.keep_to(plan.resources)
+            workers.watchdog.expect(plan.most_tile_seconds)
         if dry_run and not is_done:
             report["status"] = "planned"
         if not dry_run and not plan.resources.workers and max(plan.schedule.batch) > 1:

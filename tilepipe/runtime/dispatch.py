@@ -2,15 +2,17 @@
 
 import contextlib
 import itertools
+import logging
 import queue
 import uuid
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 from dask.task_spec import Task
 
-from tilepipe.errors import ClusterLostError, RunError, TilepipeError, first_line
+from tilepipe.errors import ClusterLostError, RunError, StalledError, TilepipeError, first_line
+from tilepipe.geometry.regions import Region
 from tilepipe.runtime.executors import Executor, Graph
 
 _CHECK_SECONDS = 0.25
@@ -21,8 +23,15 @@ def as_graphs(name: str, tasks: Iterable[Callable[[], Any]], together: int = 1) 
     rest = iter(tasks)
     while some := list(itertools.islice(rest, together)):
         # All in one of Dask's task groups, which a scheduler never forgets.
-        keys = [(name, uuid.uuid4().hex) for _ in some]
-        yield Graph({key: Task(key, task) for key, task in zip(keys, some, strict=True)}, keys)
+        keyed = {(name, uuid.uuid4().hex): task for task in some}
+        yield Graph(
+            {key: Task(key, task) for key, task in keyed.items()},
+            {key: _region_of(task) for key, task in keyed.items()},
+        )
+
+
+def _region_of(task: Callable[[], Any]) -> Region | None:
+    return next((each for each in getattr(task, "args", ()) if isinstance(each, Region)), None)
 
 
 def dispatch(
@@ -34,21 +43,22 @@ def dispatch(
     tell: Callable[[Any], None] = lambda result: None,
 ) -> None:
     """Each result goes to `keep` and then to `tell`. After a failure, `keep` still gets those that came in time."""
-    events, under_way = queue.SimpleQueue[Any](), 0
+    events, under_way = queue.SimpleQueue[Any](), dict[Any, Region | None]()
 
     def take() -> None:
-        nonlocal under_way
-        result = _next_result(events, executor, subject)
-        under_way -= 1
+        key, result = _next_event(events, executor, subject, under_way)
+        if isinstance(result, BaseException):
+            _fail(result, subject)
+        del under_way[key]
         keep(result)
         tell(result)
 
     try:
         for graph in graphs:
-            while under_way and (under_way + len(graph.results) > at_once or not events.empty()):
+            while under_way and (len(under_way) + len(graph.results) > at_once or not events.empty()):
                 take()
-            executor.submit(graph, events.put)
-            under_way += len(graph.results)
+            under_way.update(graph.results)
+            executor.submit(graph, lambda *event: events.put(event))
         while under_way:
             take()
     except BaseException:
@@ -61,31 +71,46 @@ def dispatch(
 def _keep_rest(events: queue.SimpleQueue[Any], keep: Callable[[Any], None]) -> None:
     with contextlib.suppress(queue.Empty, OSError):
         while True:
-            if not isinstance(event := events.get_nowait(), BaseException):
+            if not isinstance(event := events.get_nowait()[1], BaseException):
                 keep(event)
 
 
-def _next_result(events: queue.SimpleQueue[Any], executor: Executor, subject: Path) -> Any:
+def _next_event(
+    events: queue.SimpleQueue[Any], executor: Executor, subject: Path, under_way: Mapping[Any, Region | None]
+) -> Any:
+    # Turns are counted, and not the clock, which runs on while a scheduler has the job suspended.
+    watchdog, waited, results, may_restart = executor.watchdog, 0.0, executor.watchdog.results, True
     while True:
         executor.check()
-        try:
+        with contextlib.suppress(queue.Empty):
             event = events.get(timeout=_CHECK_SECONDS)
-        except queue.Empty:
-            continue
-        if not isinstance(event, BaseException):
+            watchdog.count(waited * may_restart)
             return event
-        if isinstance(event, TilepipeError):
-            raise event
-        kind = type(event).__name__
-        if kind == "KilledWorker":  # by name, to spare runs on threads the import of distributed
-            raise RunError(
-                f"workers kept dying on a piece of {subject}; if they ran out of memory, lower --memory-limit"
-            ) from event
-        if kind in ("FutureCancelledError", "ClosedClientError", "CommClosedError"):
-            raise ClusterLostError from event
-        remedy = (
-            "lower --memory-limit, or delete the output and give a smaller --tile"
-            if isinstance(event, MemoryError)
-            else "--debug shows where"
-        )
-        raise RunError(f"filtering {subject} failed ({kind}: {first_line(event)}); {remedy}") from event
+        waited, results = (waited + _CHECK_SECONDS) * (results == watchdog.results), watchdog.results
+        if not watchdog.is_overdue(waited):
+            continue
+        region = next(iter(under_way.values()))
+        stall = f"{f'the tile {region}' if region else 'a task'} of {subject} has not ended after {waited:.0f} s"
+        if not (may_restart and executor.restart_stalled()):
+            watchdog.has_stalled = True
+            raise StalledError(f"{stall}; the GPU or a file system may have stalled. Run again to resume")
+        logging.getLogger("tilepipe").warning("%s, so its worker was restarted", stall)
+        waited, may_restart = 0.0, False
+
+
+def _fail(error: BaseException, subject: Path) -> NoReturn:
+    if isinstance(error, TilepipeError):
+        raise error
+    kind = type(error).__name__
+    if kind == "KilledWorker":  # by name, to spare runs on threads the import of distributed
+        raise RunError(
+            f"workers kept dying on a piece of {subject}; if they ran out of memory, lower --memory-limit"
+        ) from error
+    if kind in ("FutureCancelledError", "ClosedClientError", "CommClosedError"):
+        raise ClusterLostError from error
+    remedy = (
+        "lower --memory-limit, or delete the output and give a smaller --tile"
+        if isinstance(error, MemoryError)
+        else "--debug shows where"
+    )
+    raise RunError(f"filtering {subject} failed ({kind}: {first_line(error)}); {remedy}") from error

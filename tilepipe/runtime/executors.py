@@ -7,8 +7,9 @@ import sys
 import threading
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
+from functools import partial
 from typing import Any, NamedTuple
 
 from dask.local import get_async
@@ -16,16 +17,20 @@ from dask.task_spec import Task
 from dask.tokenize import normalize_token
 
 from tilepipe.errors import ClusterLostError
+from tilepipe.geometry.regions import Region
 from tilepipe.planner.resources import Resources
+from tilepipe.runtime.watchdog import Watchdog
 
-Listener = Callable[[Any], None]
+# Is told a task's key and its outcome; or None, and what went wrong with its graph.
+Listener = Callable[[Any, Any], None]
 
+_RESTART_SECONDS = 60
 _submissions = itertools.count()
 
 
 class Graph(NamedTuple):
     tasks: dict[Any, Any]
-    results: list[Any]  # the keys of those that are told of
+    results: dict[Any, Region | None]  # the keys of those that are told of, each with the pixels that it is about
 
 
 class _UniqueTasks(dict[Any, Any]):
@@ -41,8 +46,8 @@ normalize_token.register(_UniqueTasks, lambda tasks: next(iter(tasks)))
 class Executor(ABC):
     """`check` raises if the work that was submitted can never finish, or is no longer wanted."""
 
-    def __init__(self, check: Callable[[], None]) -> None:
-        self.check = check
+    def __init__(self, check: Callable[[], None], watchdog: Watchdog | None = None) -> None:
+        self.check, self.watchdog = check, watchdog or Watchdog()
 
     @abstractmethod
     def submit(self, graph: Graph, listener: Listener) -> None:
@@ -52,12 +57,22 @@ class Executor(ABC):
     def close(self) -> None:
         """Drop the work that has not started."""
 
+    def restart_stalled(self) -> bool:
+        """Whether the workers that hold this job's tasks could be restarted."""
+        return False
+
 
 class ThreadExecutor(Executor):
     """Runs tasks in a `pool` that other jobs share."""
 
-    def __init__(self, check: Callable[[], None], pool: ThreadPoolExecutor, resources: Resources) -> None:
-        super().__init__(check)
+    def __init__(
+        self,
+        check: Callable[[], None],
+        pool: ThreadPoolExecutor,
+        resources: Resources,
+        watchdog: Watchdog | None = None,
+    ) -> None:
+        super().__init__(check, watchdog)
         self._pool, self._resources, self._is_closed = pool, resources, False
         self._running: set[Future[Any]] = set()
         self._lock = threading.Lock()
@@ -66,13 +81,13 @@ class ThreadExecutor(Executor):
 
     def submit(self, graph: Graph, listener: Listener) -> None:
         # Each task tells of its own result, since Dask stops listening once another has failed or been dropped.
-        tasks = graph.tasks | {key: Task(key, listener, graph.tasks[key]) for key in graph.results}
+        tasks = graph.tasks | {key: Task(key, partial(listener, key), graph.tasks[key]) for key in graph.results}
 
         def compute() -> None:
             try:
-                get_async(self._start, self._resources.threads, tasks, graph.results, callbacks=[], chunksize=1)
+                get_async(self._start, self._resources.threads, tasks, list(graph.results), callbacks=[], chunksize=1)
             except BaseException as error:
-                listener(error)
+                listener(None, error)
 
         self._schedulers.submit(compute)
 
@@ -80,8 +95,10 @@ class ThreadExecutor(Executor):
         """Also waits for the tasks that are running."""
         with self._lock:
             self._is_closed = True
-        concurrent.futures.wait([future for future in self._running.copy() if not future.cancel()])
-        self._schedulers.shutdown()
+        running = {future for future in self._running.copy() if not future.cancel()}
+        while running and not self.watchdog.has_stalled:
+            running = concurrent.futures.wait(running, 1).not_done
+        self._schedulers.shutdown(wait=not running)
 
     def _start(self, function: Callable[..., Any], *arguments: Any) -> Future[Any]:
         def run() -> Any:
@@ -102,10 +119,10 @@ class ThreadExecutor(Executor):
 class ClusterExecutor(Executor):
     """Uses a client and leaves it open. The scheduler itself gives a lost worker's tasks to others."""
 
-    def __init__(self, check: Callable[[], None], client: Any, loads: "Loads") -> None:
-        super().__init__(check)
+    def __init__(self, check: Callable[[], None], client: Any, loads: "Loads", watchdog: Watchdog) -> None:
+        super().__init__(check, watchdog)
         self._client, self._loads = client, loads
-        self._pending: dict[Any, tuple[Listener, str | None]] = {}
+        self._pending: dict[Any, tuple[Listener, str | None, Collection[Any]]] = {}
         self._done = queue.SimpleQueue[Any]()
         threading.Thread(target=self._collect, name="tilepipe-results", daemon=True).start()
 
@@ -116,13 +133,14 @@ class ClusterExecutor(Executor):
         # Earlier batches go first, so that their blocks leave memory before later ones are read.
         tasks, priority = _UniqueTasks(graph.tasks), -next(_submissions)
         try:
-            futures = self._client.get(tasks, graph.results, sync=False, priority=priority, **place)
+            futures = self._client.get(tasks, list(graph.results), sync=False, priority=priority, **place)
         except Exception as error:
             if self._client.status == "running":
                 raise
             raise ClusterLostError from error
+        keys = list(graph.tasks)
         for future in futures:
-            self._pending[future] = listener, worker
+            self._pending[future] = listener, worker, keys
             future.add_done_callback(self._done.put)
 
     def close(self) -> None:
@@ -131,6 +149,15 @@ class ClusterExecutor(Executor):
             self._client.cancel(pending)
         for future in pending:
             self._tell(future, CancelledError())
+
+    def restart_stalled(self) -> bool:
+        """Only those that a nanny watches can be. The scheduler then hands their tasks out again."""
+        workers = self._client.scheduler_info(n_workers=-1)["workers"]
+        ours = {key for _, _, keys in self._pending.copy().values() for key in keys}
+        busy = (worker for worker, keys in self._client.processing().items() if not ours.isdisjoint(keys))
+        if stalled := [worker for worker in busy if workers.get(worker, {}).get("nanny")]:
+            self._client.restart_workers(stalled, timeout=_RESTART_SECONDS, raise_for_error=False)
+        return bool(stalled)
 
     def _collect(self) -> None:
         """Fetches together all the results that are ready, since each fetch is a round trip."""
@@ -145,7 +172,7 @@ class ClusterExecutor(Executor):
     def _tell(self, future: Any, outcome: Any) -> None:
         if (entry := self._pending.pop(future, None)) is not None:
             self._loads.release(entry[1])
-            entry[0](outcome)
+            entry[0](future.key, outcome)
 
 
 def _outcome(future: Any) -> Any:

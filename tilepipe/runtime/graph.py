@@ -14,6 +14,7 @@ The last block is never thinner than the halo, however ragged the image, so Dask
 import contextlib
 import itertools
 from collections.abc import Callable, Iterator, Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -36,7 +37,9 @@ def tile_graphs(plan: Plan, folder: Path, is_wanted: Callable[[int], bool]) -> I
     work = Work(plan, folder)
     for is_lone, parts in itertools.groupby(_wanted_parts(plan, is_wanted), lambda part: part.size == 1):
         if is_lone:
-            lone = (BatchTasks.of(work, part).lone_tile for part in parts)
+            lone = (
+                partial(BatchTasks.of(work, part).lone_tile, plan.schedule.tiles.region(part.start)) for part in parts
+            )
             yield from as_graphs("tile", lone, plan.schedule.lone_tiles_together)
         else:
             yield from (_batch_graph(BatchTasks.of(work, part), part) for part in parts)
@@ -73,7 +76,8 @@ def _batch_graph(tasks: BatchTasks, batch: Region) -> Graph:
         meta=np.empty((0,) * len(edges), object),
     )
     reads, tiles = ([(array.name, *index) for index in np.ndindex(batch.shape)] for array in (blocks, results))
-    return Graph(_fused(dict(results.dask), [*reads, *tiles]), tiles)
+    regions = map(plan.schedule.tiles.region, itertools.product(*map(range, batch.start, batch.stop)))
+    return Graph(_fused(dict(results.dask), [*reads, *tiles]), dict(zip(tiles, regions, strict=True)))
 
 
 def _fused(graph: Mapping[Any, Any], kept: list[Any]) -> dict[Any, GraphNode]:

@@ -8,7 +8,7 @@ from functools import partial
 
 from tilepipe.checkpoint.journal import RECHUNKED_LEVEL, Journal, TileRecord
 from tilepipe.checkpoint.manifest import manifest_document
-from tilepipe.errors import InputChangedError, InputError, RunError, TilepipeError, first_line
+from tilepipe.errors import InputChangedError, InputError, RunError, StalledError, TilepipeError, first_line
 from tilepipe.formats.layouts.documents import describe_output
 from tilepipe.formats.layouts.fill import Fill, with_fill
 from tilepipe.formats.layouts.layout import Layout
@@ -70,6 +70,8 @@ def _input_watched(job: Job, journal: Journal) -> Iterator[None]:
 
     try:
         yield
+    except StalledError:
+        raise  # a look at the input may never end either
     except TilepipeError:
         try:
             check()

@@ -71,8 +71,8 @@ class BatchTasks:
             edges.append((first * side - halo, *inner, min(stop * side, length) + halo))
         return cls(work, batch.start, tuple(edges))
 
-    def lone_tile(self) -> TileResult:
-        first = (0,) * len(self.edges)
+    def lone_tile(self, tile: Region) -> TileResult:
+        first = (0,) * len(tile.start)
         return self.filter_and_write(self._read(first, is_lone=True), first)
 
     def read(self, block_id: Shape) -> Any:

@@ -19,6 +19,7 @@ from tilepipe.planner.resources import Load, Resources, local_resources
 from tilepipe.runtime import head_start
 from tilepipe.runtime.allocator import share_heaps
 from tilepipe.runtime.executors import ClusterExecutor, Executor, Loads, ThreadExecutor
+from tilepipe.runtime.watchdog import Watchdog
 
 _WORKERLESS_SECONDS = 60
 _SURVEY_SECONDS = 2
@@ -32,7 +33,7 @@ class Workers:
         self._resources: Resources | None = None
         self._client: Any = None
         self._pool: ThreadPoolExecutor | None = None
-        self._stopping, self._loads = threading.Event(), Loads()
+        self._stopping, self._loads, self.watchdog = threading.Event(), Loads(), Watchdog()
         self._seen: set[tuple[Path, Path]] = set()
         if options.scheduler is not None:
             from tilepipe.runtime.cluster import join_cluster
@@ -67,7 +68,8 @@ class Workers:
         else:
             if resources.is_tight and head_start.is_command:
                 share_heaps()
-            self._pool = self._stack.enter_context(ThreadPoolExecutor(resources.threads, "tilepipe-worker"))
+            self._pool = pool = ThreadPoolExecutor(resources.threads, "tilepipe-worker")
+            self._stack.callback(lambda: pool.shutdown(wait=not self.watchdog.has_stalled))
         head_start.resume_collection()
 
     @contextlib.contextmanager
@@ -77,9 +79,9 @@ class Workers:
         self._check()
         executor: Executor
         if self._pool is None:
-            executor = ClusterExecutor(self._check, self._client, self._loads)
+            executor = ClusterExecutor(self._check, self._client, self._loads, self.watchdog)
         else:
-            executor = ThreadExecutor(self._check, self._pool, resources)
+            executor = ThreadExecutor(self._check, self._pool, resources, self.watchdog)
         with contextlib.closing(executor):
             yield executor
 

@@ -41,6 +41,7 @@ def repair(job: Job, record: dict[str, Any], manifest: Manifest, damage: Damage,
     plan = replace(plan, layout=plan.layout.on_grids(lower))
     if (fill := Fill.of(record)) is not None:
         plan = replace(plan, layout=with_fill(plan.layout, fill))
+    workers.watchdog.expect(plan.most_tile_seconds)
     with _scratch(output) as scratch:
         changed: set[int] = set()
         # A level that could not be read may be damaged too, and must not be what a lower one is made from.

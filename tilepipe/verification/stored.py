@@ -88,9 +88,7 @@ def read_parts(arrays: list[Source], region: Region) -> list[NDArray[Any]]:
 
 
 def describe_tile(grid: Grid, level: int, number: int) -> str:
-    region = grid.numbered(number)
-    spans = ", ".join(f"{start}:{stop}" for start, stop in zip(region.start, region.stop, strict=True))
-    return f"the tile [{spans}]" + f" of level {level}" * bool(level)
+    return f"the tile {grid.numbered(number)}" + f" of level {level}" * bool(level)
 
 
 def _check_tile(
