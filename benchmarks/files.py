@@ -78,8 +78,8 @@ def measure(kind: str, folder: Path, arguments: argparse.Namespace) -> None:
     for flags, runs in zip(cases, results, strict=True):
         runs.sort(key=lambda run: run["steady_seconds"])
         result = runs[len(runs) // 2]
-        steady, lane_seconds = result["steady_seconds"], sum(result["stages"].values())
-        shares = ", ".join(f"{name} {each / lane_seconds:.0%}" for name, each in result["stages"].items() if each)
+        steady, thread_seconds = result["steady_seconds"], sum(result["stages"].values())
+        shares = ", ".join(f"{name} {each / thread_seconds:.0%}" for name, each in result["stages"].items() if each)
         print_row(
             kind,
             f"`{flags}`",
@@ -115,7 +115,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    figures = "steady Gpixel/s", "range", "of the floor", "first tile, s", "command, s", "the lanes' time"
+    figures = "steady Gpixel/s", "range", "of the floor", "first tile, s", "command, s", "the threads' time"
     print_head("input", "run", *figures, labels=2)
     for part in arguments.parts.split(","):
         with temporary_folder(arguments.ram if part == "raw" else arguments.disk) as folder:

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -52,14 +53,15 @@ def _mirrored(start: int, count: int, length: int) -> Any:
 def write_large_tiff(
     path: Path, micrograph: Path | None, shape: tuple[int, ...], *, kind: str = "zstd", period: int = 4096
 ) -> None:
-    """uint16, as `zstd` tiles, `raw` tiles or zstd `strips`. A few blocks are encoded, and then repeated."""
+    """uint16, as `zstd`, `deflate`, `lzw` or `raw` tiles, or zstd `strips`. A few blocks are encoded, and then repeated."""
     content, (height, width) = load_content(micrograph, "uint16"), shape[-2:]
     block = (16, width) if kind == "strips" else (512, 512)
     rows, columns = (8, 1) if kind == "strips" else (period // 512,) * 2
     patch = tile_up(content, "uint16", (rows * block[0], columns * block[1]), np.random.default_rng(0))
     blocks = [[each.tobytes() for each in np.hsplit(band, columns)] for band in np.vsplit(patch, rows)]
-    if kind != "raw":
-        blocks = [[imagecodecs.zstd_encode(each, level=1) for each in band] for band in blocks]
+    compression = {"raw": None, "strips": "zstd"}.get(kind, kind)
+    encode = {None: bytes, "zstd": partial(imagecodecs.zstd_encode, level=1), "deflate": imagecodecs.zlib_encode}
+    blocks = [list(map(encode.get(compression, imagecodecs.lzw_encode), band)) for band in blocks]
     places = itertools.product(range(math.prod(shape[:-2])), range(height // block[0]), range(width // block[1]))
     assert not height % block[0] and not width % block[1], f"{shape} is not made of whole blocks of {block}"
     tifffile.imwrite(
@@ -68,7 +70,7 @@ def write_large_tiff(
         shape=shape,
         dtype="u2",
         bigtiff=True,
-        compression=None if kind == "raw" else "zstd",
+        compression=compression,
         metadata={"axes": "ZYX"[-len(shape) :]},
         **({"rowsperstrip": block[0]} if kind == "strips" else {"tile": block}),
     )

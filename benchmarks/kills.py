@@ -60,6 +60,8 @@ def run_trials(
     for _, kind, finisher in zip(range(kills), itertools.cycle(KINDS), itertools.cycle(finishers)):
         out, options = folder / "results" / "out.zarr", {"tile": TILE, **KINDS[kind]}
         command = _command(source, out, backend=backend, **options)
+        if backend == "cuda":
+            command = ["env", f"TILEPIPE_CODECS={draw.choice(['device', 'device', 'host'])}", *command]
         shutil.rmtree(out.parent, ignore_errors=True)
         if kind not in undisturbed:
             tiles = tilepipe.process(source, out, STEP, **options | {"backend": "cpu", "workers": None})["tiles"]
@@ -115,8 +117,13 @@ def _is_alive(process: psutil.Process) -> bool:
 
 
 def _contents(store: Path) -> dict[str, str]:
-    files = (path for path in store.rglob("*") if path.is_file())
-    return {str(path.relative_to(store)): hashlib.sha256(path.read_bytes()).hexdigest() for path in files}
+    """Of chunks, just the pixels count: the host's encoder and the device's give other bytes."""
+    files = {path: path.name.isdecimal() or path.read_bytes() for path in store.rglob("*") if path.is_file()}
+    for path in [
+        path for path in files if path.name in ("zarr.json", ".zarray") and "shape" in json.loads(files[path])
+    ]:
+        files[path.with_name("pixels")] = zarr.open_array(path.parent, mode="r")[...].tobytes()
+    return {str(path.relative_to(store)): hashlib.sha256(bytes(each)).hexdigest() for path, each in files.items()}
 
 
 def _state(out: Path, expected: dict[str, str], old: dict[str, str]) -> str:
@@ -158,4 +165,4 @@ def run(arguments: argparse.Namespace) -> None:
         finishers = arguments.finish_on.split(",")
         for trial in run_trials(folder, arguments.kills, arguments.seed, arguments.backend, finishers):
             print(json.dumps(trial._asdict()), flush=True)
-    print(f"all {arguments.kills} reruns are byte for byte like undisturbed runs")
+    print(f"all {arguments.kills} reruns have the files and the pixels of undisturbed runs")
