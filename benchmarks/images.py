@@ -53,7 +53,7 @@ def _mirrored(start: int, count: int, length: int) -> Any:
 def write_large_tiff(
     path: Path, micrograph: Path | None, shape: tuple[int, ...], *, kind: str = "zstd", period: int = 4096
 ) -> None:
-    """uint16, as `zstd`, `deflate`, `lzw` or `raw` tiles, or zstd `strips`. A few blocks are encoded, and then repeated."""
+    """uint16, as `zstd`, `deflate`, `lzw` or `raw` tiles, or zstd `strips`. A few blocks are repeated."""
     content, (height, width) = load_content(micrograph, "uint16"), shape[-2:]
     block = (16, width) if kind == "strips" else (512, 512)
     rows, columns = (8, 1) if kind == "strips" else (period // 512,) * 2

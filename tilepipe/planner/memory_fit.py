@@ -47,7 +47,7 @@ def fit_memory(
 ) -> Fit:
     """Each step comes with the type that it is given. `remedy` is for tiles that were not the planner's choice."""
     least, least_on_device, idle, axes = math.inf, math.inf, idle_bytes(resources), tiler.axes
-    device_limit = DEVICE_SHARE * resources.device.memory_bytes if resources.device else 0
+    device_limit = DEVICE_SHARE * resources.device.memory_bytes if resources.device else math.inf
     itemsize = max(result_type.itemsize, *(dtype.itemsize for _, dtype in steps))
     rechunking = rechunking_for(source, axes, resources.threads, resources.memory_limit - idle)
     for schedule in schedules:
