@@ -110,6 +110,7 @@ def test_tiles_shrink_to_fit_a_small_gpu(empty_zarr):
 
 
 def test_workers_share_a_gpu_only_if_the_job_then_fits(empty_zarr, tmp_path, monkeypatch):
+    monkeypatch.setenv("TILEPIPE_CODECS", "host")
     monkeypatch.setattr("tilepipe.backends.cuda.device._probe", lambda: (H100,))
     path = empty_zarr((70_000, 70_000), (512, 512))
 
@@ -147,6 +148,7 @@ def test_only_a_small_job_does_without_map_overlap(empty_zarr):
 
 
 def test_a_pipeline_is_planned_for_the_workers_of_its_first_image(tmp_path, monkeypatch):
+    monkeypatch.setenv("TILEPIPE_CODECS", "host")
     monkeypatch.setattr("tilepipe.backends.cuda.device._probe", lambda: (H100,))
     for name, side in ("a", 512), ("b", 70_000):
         zarr.create_array(tmp_path / f"{name}.zarr", shape=(side, side), chunks=(512, 512), dtype="u2")
@@ -187,7 +189,7 @@ def test_lone_tiles_share_graphs_and_none_is_lost(empty_zarr, tmp_path):
     (tmp_path / "out.zarr").mkdir()
     graphs = list(tile_graphs(plan, tmp_path / "out.zarr", lambda number: number % 5 > 0))
     assert [len(graph.tasks) for graph in graphs] == [8] * 10
-    numbers = [result.record.number for graph in graphs for result in dask.get(graph.tasks, graph.results)]
+    numbers = [result.record.number for graph in graphs for result in dask.get(graph.tasks, [*graph.results])]
     assert numbers == [number for number in range(100) if number % 5]
 
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from tilepipe.backends.choice import choose_backend
 from tilepipe.backends.cuda.device import Device, visible_devices
 from tilepipe.errors import RequestError
-from tilepipe.geometry.regions import Shape, ceil_div
+from tilepipe.geometry.regions import Shape, ceil_div, round_up
 from tilepipe.options import ClusterOptions
 from tilepipe.planner.machine import ROOMY_BYTES, is_tight, machine_cores, memory_limit
 from tilepipe.values import whole_numbers
@@ -35,7 +35,7 @@ class Resources:
     gpus: int = 1
     visible: tuple[str, ...] | None = None  # the chosen GPUs, as CUDA_VISIBLE_DEVICES names them
     ordinal: int = 0  # of the GPU that this process's threads use
-    may_regroup: bool = False  # neither the user nor an earlier job has fixed the workers and their threads
+    left_open: tuple[str, ...] = ()  # "workers" and "streams", unless the user or an earlier job has fixed them
     workers_room: int | None = None  # what the limits of a user's workers leave them on a machine
 
     @property
@@ -44,8 +44,9 @@ class Resources:
 
     def for_device_codecs(self) -> "Resources":
         """Processes take turns at a GPU, so each has one. Its threads mostly wait, so they need no core each."""
-        regrouped = replace(self, workers=self.workers and self.gpus, threads=self.gpus * _CODEC_STREAMS)
-        return regrouped if self.may_regroup else self
+        workers = self.workers and self.gpus if "workers" in self.left_open else self.workers
+        threads = self.gpus * _CODEC_STREAMS if "streams" in self.left_open else self.threads
+        return replace(self, workers=workers, threads=round_up(threads, workers or 1))
 
     @property
     def is_tight(self) -> bool:
@@ -84,8 +85,8 @@ def local_resources(options: ClusterOptions, load: Load = Load()) -> list[Resour
     chosen = chosen[:1] if is_brief else chosen
     gpus, smallest = len(chosen), min((found[number] for number in chosen), key=lambda device: device.memory_bytes)
     streams = options.streams or min(_MOST_STREAMS, max(2, CPU_COUNT // gpus))
-    is_open = processes is None and options.streams is None
-    on_gpus = partial(Resources, name, smallest.name, smallest, memory_limit=limit, gpus=gpus, may_regroup=is_open)
+    left_open = tuple(name for name in ("workers", "streams") if getattr(options, name) is None)
+    on_gpus = partial(Resources, name, smallest.name, smallest, memory_limit=limit, gpus=gpus, left_open=left_open)
     if is_brief:
         return [on_gpus(0, streams, ordinal=chosen[0])]
     is_exclusive = any(found[number].is_exclusive for number in chosen)

@@ -51,7 +51,7 @@ class Workers:
 
     def keep_to(self, resources: Resources) -> None:
         """All later jobs get the same."""
-        self._resources = replace(resources, may_regroup=False)
+        self._resources = replace(resources, left_open=())
 
     def start(self, resources: Resources) -> None:
         """The first call must come from the thread that opened them."""
