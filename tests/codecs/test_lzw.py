@@ -12,6 +12,9 @@ from tilepipe.backends.cuda.codecs.decoders import decoder_kernel
 from tilepipe.formats.tiff.stream_ends import early_end_test
 
 CLEAR, END = 256, 257
+# Of the codes after a clear code, in bits.
+WIDTHS = 9 + np.searchsorted([254, 766, 1790], np.arange(5000), "right")
+PLACES = np.cumsum(WIDTHS) - WIDTHS
 ends_early = early_end_test(SimpleNamespace(jpegheader=None, compression=5))
 
 
@@ -34,8 +37,23 @@ def packed(*codes):
     return int(bits, 2).to_bytes(len(bits) // 8)
 
 
+def may_crash_the_host(stream):
+    """imagecodecs 2026.3.6 does not check the code after a clear code, and follows a string that is not there."""
+    data, start = np.frombuffer(stream + bytes(8000), "u1"), 9
+    while stream[:1] == b"\x80":
+        at, bit = np.divmod(start + PLACES[: len(stream) + 1], 8)
+        widths, threes = WIDTHS[: len(at)], data[at[:, None] + [0, 1, 2]] @ [1 << 16, 1 << 8, 1]
+        codes = threes >> 24 - bit - widths & (1 << widths) - 1
+        stop = np.argmax((codes == CLEAR) | (codes == END))
+        if codes[0] > END or codes[stop] != CLEAR:
+            return codes[0] > END
+        start += widths[: stop + 1].sum()
+    return True  # not checked: it is in the old style, or refused anyway
+
+
 def reference(stream, size):
     """Zeros that pad a stream without an end code come out as more bytes, which a reader drops."""
+    assert not may_crash_the_host(stream)
     whole = imagecodecs.lzw_decode(stream)
     assert not ends_early(stream, 0) and whole[size:] in [bytes(count) for count in range(6)]
     return imagecodecs.lzw_decode(stream, out=size)
@@ -43,7 +61,7 @@ def reference(stream, size):
 
 def with_its_size(stream, size):
     try:
-        return stream, len(imagecodecs.lzw_decode(stream)) or size
+        return stream, size if may_crash_the_host(stream) else len(imagecodecs.lzw_decode(stream)) or size
     except RuntimeError:
         return stream, size
 
@@ -110,6 +128,7 @@ def test_odd_streams_are_declined(runner):
         "no clear code": (packed(1, 2, END), 2),
         "old style": ((CLEAR | 1 << 9 | 2 << 18 | END << 27).to_bytes(5, "little"), 2),
         "a string first": (packed(CLEAR, 258, END), 2),
+        "a string first, and then its successor": (packed(CLEAR, 428, 258, END), 3),
         "a string from the future": (packed(CLEAR, 1, 259, END), 3),
         "a string from before the clear code": (packed(CLEAR, 1, 2, CLEAR, 258, END), 4),
         "an early end code": (packed(CLEAR, 1, END, 2, END), 2),
