@@ -35,8 +35,10 @@ ENCODERS = [
     *(partial(by_zlib, memory=memory, window=window) for memory, window in ((1, 9), (9, 12))),
     *(partial(by_zlib, flush=flush) for flush in (zlib.Z_PARTIAL_FLUSH, zlib.Z_SYNC_FLUSH, zlib.Z_FULL_FLUSH)),
     *(partial(imagecodecs.deflate_encode, level=level, raw=True) for level in range(13)),
-    *(lambda data, level=level: imagecodecs.zlibng_encode(data, level=level)[2:-4] for level in range(10)),
 ]
+# Some builds of imagecodecs lack these.
+if imagecodecs.ZLIBNG.available:
+    ENCODERS += [lambda data, level=level: imagecodecs.zlibng_encode(data, level=level)[2:-4] for level in range(10)]
 
 
 def reference(codec, stream, size):
@@ -103,7 +105,9 @@ def assert_decodes(runner, codec, streams, contents):
 def test_every_encoder_and_level_decodes(runner):
     random = np.random.default_rng(0)
     pairs = [(encode, content(random, kind, size)) for encode in ENCODERS for kind in KINDS for size in (40, 9001)]
-    pairs += [(lambda data: imagecodecs.zopfli_encode(data)[2:-4], content(random, "noisy", 3000))]
+    pairs += [
+        (lambda data: imagecodecs.zopfli_encode(data)[2:-4], content(random, "noisy", 3000))
+    ] * imagecodecs.ZOPFLI.available
     streams = [wrapped("zlib", encode(data), data) for encode, data in pairs]
     assert_decodes(runner, "zlib", streams, [data for _, data in pairs])
 

@@ -82,7 +82,8 @@ def test_every_kind_of_content_decodes(runner):
     random = np.random.default_rng(0)
     contents = [content(random, kind, size) for kind in KINDS for size in (1, 2, 3, 33, 1000, 40_001)]
     contents += [content(random, kind, 2**19) for kind in KINDS[:4]]
-    assert_decodes(runner, [*map(imagecodecs.lzw_encode, contents), *map(by_libtiff, contents)], contents * 2)
+    for encode in imagecodecs.lzw_encode, *[by_libtiff] * imagecodecs.TIFF.available:
+        assert_decodes(runner, list(map(encode, contents)), contents)
 
 
 def test_pillows_streams_decode(runner):

@@ -1,12 +1,19 @@
 """Host memory that the copy engines can reach."""
 
+import contextlib
+import mmap
+import weakref
 from typing import Any
 
 import cupy
 import numpy as np
 from numpy.typing import NDArray
 
+from tilepipe.geometry.regions import round_up
+
 _OUT_OF_MEMORY = 2  # cudaErrorMemoryAllocation
+_PORTABLE = 1  # cudaHostRegisterPortable
+_HUGE_PAGE_BYTES = 2**21
 
 
 def is_pinned(array: NDArray[Any]) -> bool:
@@ -18,10 +25,22 @@ def is_pinned(array: NDArray[Any]) -> bool:
 
 
 def pinned_bytes(size: int) -> NDArray[np.uint8]:
-    """Of just that size: CuPy's pinned pool would round it up to a power of two."""
+    """Of about that size: CuPy's pinned pool would round it up to a power of two.
+
+    The driver clears and pins small pages under one lock. Here each thread clears its own, and they are huge ones.
+    """
+    pages = mmap.mmap(-1, round_up(size, _HUGE_PAGE_BYTES), mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS)
+    with contextlib.suppress(OSError):
+        pages.madvise(mmap.MADV_HUGEPAGE)
+    pages.madvise(mmap.MADV_DONTFORK)
+    array, runtime = np.frombuffer(pages, np.uint8), cupy.cuda.runtime
+    array[:: mmap.PAGESIZE] = 0
     try:
-        return np.frombuffer(cupy.cuda.PinnedMemoryPointer(cupy.cuda.PinnedMemory(size), 0), np.uint8, size)
-    except cupy.cuda.runtime.CUDARuntimeError as error:
+        runtime.hostRegister(array.ctypes.data, len(pages), _PORTABLE)
+    except runtime.CUDARuntimeError as error:
         if error.status != _OUT_OF_MEMORY:
             raise
         raise MemoryError(f"{size:,} bytes of pinned memory cannot be had") from error
+    # It holds `pages`, which so outlive their pinning.
+    weakref.finalize(array, lambda address, _: runtime.hostUnregister(address), array.ctypes.data, pages).atexit = False
+    return array[:size]

@@ -1,4 +1,4 @@
-"""A thread is one thread's stream and buffers. With several, one tile's copies overlap another's kernels."""
+"""Each thread's stream and pinned buffer. With several, one tile's copies overlap another's kernels."""
 
 import math
 import threading

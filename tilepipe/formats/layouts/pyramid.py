@@ -19,7 +19,7 @@ Four = Sequence[NDArray[Any]]
 
 def halved(pixels: NDArray[Any], axes: Sequence[int], nodata: Number | None, *, is_categorical: bool) -> NDArray[Any]:
     """The mean, or else the commonest, of the present pixels of each 2 x 2 block along the y and x in `axes`."""
-    planes = np.moveaxis(pixels, axes, (-2, -1))
+    planes, is_categorical = np.moveaxis(pixels, axes, (-2, -1)), is_categorical or pixels.dtype.kind == "b"
     height, width = planes.shape[-2:]
     result = np.empty((*planes.shape[:-2], ceil_div(height, 2), ceil_div(width, 2)), pixels.dtype)
     sources, targets = planes.reshape(-1, height, width), result.reshape(-1, *result.shape[-2:])

@@ -17,7 +17,7 @@ _WIDEST_GAP = 2**11  # between the doubles below 2**64
 
 
 def pyramid_kernel(dtype: np.dtype[Any], nodata: Number | None, *, is_categorical: bool) -> Kernel:
-    rule = "commonest_of" if is_categorical else "any_of" if dtype.kind == "b" and nodata is not None else "mean_of"
+    rule = "commonest_of" if is_categorical or dtype.kind == "b" else "mean_of"
     kinds = {"IS_SIGNED": int(dtype.kind == "i"), "IS_FLOAT": int(dtype.kind == "f")}
     return item_kernel("pyramid.cu", "halve", dtype.itemsize, RULE=rule, **kinds)
 

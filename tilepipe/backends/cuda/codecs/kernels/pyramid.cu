@@ -98,15 +98,6 @@ DEVICE Item commonest_of(const Item (&four)[4], const Nodata& nodata) {
   return best;
 }
 
-// The host's mean of booleans that have a nodata value.
-DEVICE Item any_of(const Item (&four)[4], const Nodata& nodata) {
-  bool has_any = false, has_true = false;
-#pragma unroll
-  for (const Item pixel : four)
-    if (!nodata.hides(pixel)) has_any = true, has_true |= pixel != 0;
-  return has_any ? has_true : four[0];
-}
-
 DEVICE Item mean_of(const Item (&four)[4], const Nodata& nodata) {
   return IS_FLOAT ? float_mean(four, nodata) : integer_mean(four, nodata);
 }
