@@ -32,7 +32,7 @@ def decoded_by(runner, codec, cases):
     ends = rooms.cumsum(axis=0)
     chunks = np.stack([ends - rooms, lengths], axis=-1).reshape(-1, 4)
     encoded = b"".join(stream.ljust(room, b"\xee") for (stream, _), room in zip(cases, rooms[:, 0], strict=True))
-    decoded, encoded = runner.empty(int(ends[-1, 1])), runner.upload(np.frombuffer(encoded + b"\0", "u1"))
+    decoded, encoded = runner.empty(int(ends[-1, 1])), np.frombuffer(encoded + b"\0", "u1")
     is_decoded = runner.download(decode_chunks(runner, codec, encoded, chunks, decoded))
     decoded = runner.download(decoded)
     return [

@@ -24,7 +24,7 @@ class PinnedStream:
         self.stream = cupy.cuda.Stream(non_blocking=True)
         self._begun, self._uploaded, self._computed = (cupy.cuda.Event() for _ in range(3))
         # A blocking event lets a waiting thread sleep; its core is needed for decoding and encoding.
-        self._finished = cupy.cuda.Event(block=True)
+        self.finished = cupy.cuda.Event(block=True)
         self._begun_at = 0.0
         self._pinned = np.empty(0, np.uint8)
         weakref.finalize(self, cupy.get_default_memory_pool().free_all_blocks, self.stream).atexit = False
@@ -55,8 +55,8 @@ class PinnedStream:
         staged = out if out is not None and is_pinned(out) else self.room(result.shape, result.dtype)
         self._computed.record(self.stream)
         result.data.copy_to_host_async(staged.ctypes.data, staged.nbytes, self.stream)
-        self._finished.record(self.stream)
-        self._finished.synchronize()
+        self.finished.record(self.stream)
+        self.finished.synchronize()
         if is_recording():
             self._add_spans()
         if out is None or staged is out:
@@ -66,7 +66,7 @@ class PinnedStream:
 
     def _add_spans(self) -> None:
         start = self._begun_at
-        for stage, event in ("upload", self._uploaded), ("kernel", self._computed), ("download", self._finished):
+        for stage, event in ("upload", self._uploaded), ("kernel", self._computed), ("download", self.finished):
             stop = self._begun_at + cupy.cuda.get_elapsed_time(self._begun, event) / 1000
             add_span(stage, start, stop)
             start = stop

@@ -64,7 +64,7 @@ def _decode_into(
     table = np.stack([starts, lengths, numbers * stride, stored.sizes[numbers]], axis=1)[is_read]
     with timed("decode"):
         decoded = runner.empty((touched.size, stride))
-        is_decoded = decode_chunks(runner, encoding.codec, runner.upload(buffer), table, decoded)
+        is_decoded = decode_chunks(runner, encoding.codec, buffer, table, decoded)
         if encoding.predictor != 1:
             decoded = undo_predictor(runner, decoded, encoding.predictor, encoding.dtype, *encoding.lines)
         offset = tuple(start % side for start, side in zip(region.start, encoding.chunk_shape, strict=True))
