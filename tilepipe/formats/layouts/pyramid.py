@@ -25,7 +25,7 @@ def halved(pixels: NDArray[Any], axes: Sequence[int], nodata: Number | None, *, 
     sources, targets = planes.reshape(-1, height, width), result.reshape(-1, *result.shape[-2:])
     rows, count = ceil_div(_BAND_PIXELS, 2 * width), max(1, _BAND_PIXELS // (height * width))
     for plane, row in itertools.product(range(0, len(sources), count), range(0, targets.shape[1], rows)):
-        band = np.ascontiguousarray(sources[plane : plane + count, 2 * row : 2 * (row + rows)])
+        band = sources[plane : plane + count, 2 * row : 2 * (row + rows)]
         if band.shape[1] % 2 or width % 2:
             # Repeating the last row or column changes neither the mean nor the commonest.
             band = np.pad(band, ((0, 0), (0, band.shape[1] % 2), (0, width % 2)), "edge")
@@ -53,7 +53,7 @@ def _mean(band: NDArray[Any], nodata: Number | None) -> NDArray[Any]:
         count = 4 - np.sum(absent, axis=0, dtype=np.int8)
         values = [np.where(gone, dtype.type(0), each) for gone, each in zip(absent, four, strict=True)]
     if dtype.kind in "iu" and dtype.itemsize <= 4 and not has_holes:
-        mean = _mean_of_pairs(band)
+        mean = _narrow_mean(band)
     else:
         mean = (_float_mean if dtype.kind == "f" else _integer_mean)(values, np.maximum(count, 1))
     if nodata is not None:
@@ -63,17 +63,12 @@ def _mean(band: NDArray[Any], nodata: Number | None) -> NDArray[Any]:
     return np.where(count == 0, four[0], mean) if has_holes else mean
 
 
-def _mean_of_pairs(band: NDArray[Any]) -> NDArray[Any]:
-    """Takes two neighbours as one integer of twice the width, since NumPy is vectorised only without strides."""
-    bits, pairs = 8 * band.itemsize, band.view(f"{band.dtype.kind}{2 * band.itemsize}")
-    sums = pairs << bits
-    sums >>= bits
-    sums += pairs >> bits
-    total = sums[:, ::2] + sums[:, 1::2]
-    total += total >> 2 & 1  # halves go to the even side
-    total += 1
-    total >>= 2
-    return np.asarray(total.astype(band.dtype))
+def _narrow_mean(band: NDArray[Any]) -> NDArray[Any]:
+    """In floats that hold every sum exactly, and whose halves go to the even side in one step."""
+    columns = np.add(band[:, ::2], band[:, 1::2], dtype=np.float32 if band.itemsize <= 2 else np.float64)
+    total = columns[..., ::2] + columns[..., 1::2]
+    total *= 0.25
+    return np.asarray(np.rint(total, out=total).astype(band.dtype))
 
 
 def _float_mean(values: Four, count: NDArray[Any]) -> NDArray[Any]:
