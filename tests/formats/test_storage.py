@@ -15,6 +15,7 @@ from tests import oracle
 from tests.formats.readers import assert_valid_ome, main_array
 from tests.helpers import TYPES, awkward_values, median, noise
 from tilepipe import InputError, RequestError
+from tilepipe.backends.cpu.encoder import CpuEncoder
 from tilepipe.formats.inputs import open_source
 from tilepipe.formats.layouts.pyramid import halved
 
@@ -95,12 +96,13 @@ def test_only_large_ome_output_gets_a_pyramid_unasked(write_tiff, out):
             assert placed == [(2**number, (2**number - 1) / 2) for number in range(count)]
 
 
-@given(st.sampled_from(TYPES[1:9]), st.integers(0, 2**32), st.booleans())
-def test_integer_means_are_exact(dtype, seed, has_nodata):
-    image = np.random.default_rng(seed).choice(awkward_values(dtype), (9, 11))
-    nodata = 1 if has_nodata else None
-    result = halved(image, (0, 1), nodata, is_categorical=False)
-    for y, x in np.ndindex(5, 6):
+@pytest.mark.parametrize("halve", [halved, CpuEncoder().halved], ids=["NumPy", "kernel"])
+@pytest.mark.parametrize("dtype", TYPES[1:9])
+@given(st.integers(0, 2**32), st.sampled_from([None, 1, 3]), st.sampled_from([(9, 11), (10, 70)]))
+def test_integer_means_are_exact(halve, dtype, seed, nodata, shape):
+    image = np.random.default_rng(seed).choice(awkward_values(dtype), shape)
+    result = halve(image, (0, 1), nodata, is_categorical=False)
+    for y, x in np.ndindex(5, (shape[1] + 1) // 2):
         values = [each for each in image[2 * y : 2 * y + 2, 2 * x : 2 * x + 2].ravel().tolist() if each != nodata]
         mean = round(Fraction(sum(values), len(values))) if values else None
         assert int(result[y, x]) == (nodata if mean is None else mean + (mean == nodata))

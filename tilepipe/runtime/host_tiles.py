@@ -10,8 +10,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tilepipe.backends.choice import load_backend
+from tilepipe.backends.cpu.encoder import CpuEncoder
 from tilepipe.backends.halves import in_halves
 from tilepipe.backends.timeline import timed
+from tilepipe.formats.layouts.encoding import HOST_ENCODER
 from tilepipe.formats.source import InPlaceSource
 from tilepipe.geometry.buffers import empty_block
 from tilepipe.geometry.edges import extend_into, read_extended
@@ -37,8 +39,9 @@ def read_block(plan: Plan, folder: Path, region: Region, is_lone: bool) -> Any:
 
 def filter_and_write(plan: Plan, folder: Path, index: Shape, block: NDArray[Any] | Pieces) -> Any:
     pixels = _filtered(plan, joined(plan, block), plan.schedule.tiles.region(index))
+    encoder = CpuEncoder() if plan.resources.backend == "cpu" else HOST_ENCODER
     with timed("write"):
-        return plan.tile_layout.write_tile(folder, index, pixels)
+        return plan.tile_layout.write_tile(folder, index, pixels, encoder)
 
 
 def joined(plan: Plan, block: NDArray[Any] | Pieces) -> Any:

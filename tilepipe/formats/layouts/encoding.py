@@ -62,8 +62,11 @@ def checksum_of(parts: Iterable[NDArray[Any]]) -> str:
 
 
 class HostEncoder:
-    checksum = staticmethod(checksum_of)
-    halved = staticmethod(halved)
+    def checksum(self, parts: Sequence[Pixels]) -> str:
+        return checksum_of(parts)
+
+    def halved(self, pixels: Pixels, axes: Sequence[int], nodata: Number | None, *, is_categorical: bool) -> Pixels:
+        return halved(pixels, axes, nodata, is_categorical=is_categorical)
 
     def contiguous(self, pixels: Pixels, dtype: np.dtype[Any]) -> Pixels:
         return np.ascontiguousarray(pixels, dtype)
