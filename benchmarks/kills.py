@@ -34,7 +34,7 @@ STEP = {"filter": "median", "args": {}, "size": (5,)}
 TILE = 128
 KINDS: dict[str, dict[str, Any]] = {
     "array": {},
-    "ome, pyramid": {"layout": "ome"},
+    "ome, pyramid": {"layout": "ome", "chunk": TILE // 4},  # two levels with each tile, and the rest after them
     "geo, v2": {"layout": "geo"},
     "overwrite": {"overwrite": True},
     "workers": {"workers": 1},

@@ -214,3 +214,9 @@ def test_batches_are_overlap_graphs_and_few_are_under_way(empty_zarr, tmp_path):
     graphs = tile_graphs(plan, tmp_path / "out.zarr", lambda number: True)
     dispatch(Watcher(lambda: None), graphs, plan.schedule.tiles_in_flight, tmp_path, finished.append)
     assert sorted(record.number for record in finished) == list(range(400))
+
+
+def test_a_pyramid_takes_a_third_of_a_tile_more_for_each_thread(empty_zarr):
+    path = empty_zarr((10**5, 10**5), (256, 256))
+    without, with_levels = (plan_for(path, layout="ome", tile=1536, pyramid=each) for each in (False, True))
+    assert with_levels.memory.host - without.memory.host == 8 * 1536**2 * 2 // 3

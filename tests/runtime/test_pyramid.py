@@ -11,7 +11,7 @@ import zarr
 import tilepipe
 from tests import oracle
 from tests.formats.readers import gdal_open
-from tests.helpers import InterruptionError, files_in, median, noise, stop_after
+from tests.helpers import InterruptionError, files_in, median, noise, run_cli, stop_after
 from tilepipe.checkpoint.folders import level_path
 from tilepipe.checkpoint.journal import JOURNAL, Journal, TileRecord
 from tilepipe.formats.layouts.layout import Layout
@@ -154,3 +154,8 @@ def test_the_timeline_and_the_progress_cover_every_phase(write_tiff, out, tmp_pa
         *((name, 0, 900300) for name in ("start", "rechunk")),
         *((name, 900300, 900300) for name in ("survey", "copy-draft", "downsample")),
     }
+
+
+def test_the_command_says_only_once_that_all_tiles_are_done(write_tiff, out):
+    result = run_cli("median", write_tiff(IMAGE), out, "--size", 1, "--backend", "cpu", "--pyramid", "--tile", 333)
+    assert (result.returncode, result.stderr.count("100%")) == (0, 1), result.stderr
