@@ -1,10 +1,11 @@
-"""Images for Hypothesis. Only the places of the values come from a seed, so all else can shrink."""
+"""Images and steps for Hypothesis. Only the places of an image's values come from a seed, so all else can shrink."""
 
 import numpy as np
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import from_dtype
 
 from tests.helpers import awkward_values, noise
+from tests.oracle import MODES
 
 # Rows that end just inside or just past a vector.
 ODD_WIDTHS = [1, 7, 15, 17, 31, 33, 50, 63, 65]
@@ -40,3 +41,14 @@ def markers(dtype, nodata):
 
 def cvals(dtype, nodata):
     return st.sampled_from(np.array([*awkward_values(dtype), *markers(dtype, nodata)], dtype).tolist())
+
+
+@st.composite
+def chains(draw, sizes, **options):
+    """The keywords of one to three medians. `wrap` must apply to all of them or to none."""
+    modes, steps = draw(st.sampled_from([[mode for mode in MODES if mode != "wrap"]] * 3 + [["wrap"]])), []
+    for size in draw(st.lists(st.sampled_from(sizes), min_size=1, max_size=3)):
+        origin = st.tuples(*(st.integers(-(side // 2), (side - 1) // 2) for side in size))
+        drawn = draw(st.fixed_dictionaries({"mode": st.sampled_from(modes), "origin": origin, **options}))
+        steps.append({"size": size, **drawn})
+    return steps

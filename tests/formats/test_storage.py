@@ -9,6 +9,7 @@ import pytest
 import zarr
 from hypothesis import given
 from hypothesis import strategies as st
+from hypothesis.extra.numpy import arrays
 
 import tilepipe
 from tests import oracle
@@ -95,10 +96,12 @@ def test_only_large_ome_output_gets_a_pyramid_unasked(write_tiff, out):
             assert placed == [(2**number, (2**number - 1) / 2) for number in range(count)]
 
 
-@given(st.sampled_from(TYPES[1:9]), st.integers(0, 2**32), st.booleans())
-def test_integer_means_are_exact(dtype, seed, has_nodata):
-    image = np.random.default_rng(seed).choice(awkward_values(dtype), (9, 11))
-    nodata = 1 if has_nodata else None
+def awkward_images(dtype):
+    return arrays(dtype, (9, 11), elements=st.sampled_from(awkward_values(dtype)), fill=st.nothing())
+
+
+@given(st.sampled_from(TYPES[1:9]).flatmap(awkward_images), st.sampled_from([None, 1]))
+def test_integer_means_are_exact(image, nodata):
     result = halved(image, (0, 1), nodata, is_categorical=False)
     for y, x in np.ndindex(5, 6):
         values = [each for each in image[2 * y : 2 * y + 2, 2 * x : 2 * x + 2].ravel().tolist() if each != nodata]

@@ -234,18 +234,27 @@ def test_a_short_tile_is_not_made_up_for_by_a_long_one(tmp_path):
         open_source(tmp_path / "in.tif").read(Region((0, 0), (16, 32)))
 
 
-@given(st.integers(0, 2**32))
-def test_rows_of_tiles_read_as_tifffile_reads_them(write_tiff, monkeypatch, seed):
-    random = np.random.default_rng(seed)
-    monkeypatch.setattr("tilepipe.formats.tiff.tile_rows.MOST_ROW_BYTES", int(random.choice([2**13, 2**14, 2**22])))
-    compression, planar = [None, "zstd", "zlib", "lzw"][random.integers(4)], random.choice(["contig", "separate"])
-    image = noise((70, 150, 3) if planar == "contig" else (3, 70, 150), random.choice(["u1", "i2", "u4"]), seed)
-    options = {"predictor": bool(compression and random.integers(2)), "byteorder": str(random.choice(["<", ">"]))}
-    options["photometric"] = "rgb"
-    path = write_tiff(image, f"{seed}.tif", tile=(16, 16), compression=compression, planarconfig=planar, **options)
-    source = open_source(path)
-    monkeypatch.setattr(os, "pread", lambda *arguments: pytest.fail("a tile was read by itself"))
-    for _ in range(5):
-        start = random.integers(0, image.shape)
-        region = Region(tuple(start.tolist()), tuple((random.integers(start, image.shape) + 1).tolist()))
-        assert_same_bits(source.read(region), tifffile.imread(path)[region.slices])
+def regions(shape):
+    spans = (st.lists(st.integers(0, length), min_size=2, max_size=2, unique=True).map(sorted) for length in shape)
+    return st.tuples(*spans).map(lambda spans: Region(*zip(*spans, strict=True)))
+
+
+@given(
+    row_bytes=st.sampled_from([2**22, 2**14, 2**13]),
+    dtype=st.sampled_from(["u1", "i2", "u4"]),
+    compression=st.sampled_from([None, "zstd", "zlib", "lzw"]),
+    predictor=st.booleans(),
+    planarconfig=st.sampled_from(["contig", "separate"]),
+    byteorder=st.sampled_from("<>"),
+    data=st.data(),
+)
+def test_rows_of_tiles_read_as_tifffile_reads_them(write_tiff, row_bytes, dtype, data, **options):
+    image = noise((70, 150, 3) if options["planarconfig"] == "contig" else (3, 70, 150), dtype)
+    options["predictor"] &= options["compression"] is not None
+    path = write_tiff(image, tile=(16, 16), photometric="rgb", **options)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("tilepipe.formats.tiff.tile_rows.MOST_ROW_BYTES", row_bytes)
+        source = open_source(path)
+        patch.setattr(os, "pread", lambda *arguments: pytest.fail("a tile was read by itself"))
+        for region in Region.whole(image.shape), *data.draw(st.lists(regions(image.shape), min_size=1, max_size=5)):
+            assert_same_bits(source.read(region), tifffile.imread(path)[region.slices])

@@ -1,4 +1,4 @@
-"""A seeded family of files that tifffile writes, each read as tifffile reads it."""
+"""A family of files that tifffile writes, each read as tifffile reads it."""
 
 import numpy as np
 import pytest
@@ -14,12 +14,11 @@ from tilepipe.formats.inputs import open_source
 FLAVORS = ["shaped", "named", "plain", "imagej", "ome"]
 
 
-def write(path, flavor, seed):
+def write(path, flavor, draw):
     """Returns the size of a pixel in micrometers and the nodata value, or None for either."""
-    random = np.random.default_rng(seed)
 
     def pick(*choices):
-        return choices[random.integers(len(choices))]
+        return draw(st.sampled_from(choices))
 
     samples = pick("", "", "interleaved", "" if flavor == "imagej" else "planar")
     types = {"imagej": ["u1"] if samples else ["u1", "u2", "i2", "f4"], "ome": ["u1", "i1", "u2", "i4", "f4", "f8"]}
@@ -42,7 +41,7 @@ def write(path, flavor, seed):
     with tifffile.TiffWriter(path, byteorder=pick("<", ">"), **kind) as writer:
         for number in range(images):
             sides = {"S": 3, "Y": pick(20, 32), "X": 36 + 4 * number}
-            image = noise([sides.get(axis, pick(1, 2, 3)) for axis in axes], dtype, seed)
+            image = noise([sides.get(axis, pick(1, 2, 3)) for axis in axes], dtype)
             image.flat[::7] = 1
             writer.write(image, subifds=levels, metadata=None if flavor == "plain" else described, **options)
             for level in range(1, 1 + levels):
@@ -53,9 +52,9 @@ def write(path, flavor, seed):
 
 @pytest.mark.parametrize("flavor", FLAVORS)
 @settings(max_examples=2 * settings().max_examples)
-@given(seed=st.integers(0, 2**32))
-def test_pixels_holes_axes_and_pixel_size(tmp_path, flavor, seed):
-    size, nodata = write(path := tmp_path / f"{seed}.tif", flavor, seed)
+@given(data=st.data())
+def test_pixels_holes_axes_and_pixel_size(tmp_path, flavor, data):
+    size, nodata = write(path := tmp_path / "in.tif", flavor, data.draw)
     with tifffile.TiffFile(path) as file:
         for number, series in enumerate(file.series):
             for level, expected in enumerate(series.levels):

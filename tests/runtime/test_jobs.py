@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 
 from tests import oracle
 from tests.helpers import median, noise, sample
+from tests.strategies import chains
 
 
 @functools.lru_cache
@@ -101,18 +102,15 @@ def test_a_footprint_from_a_file(filtered, write_tiff, tmp_path):
     oracle.assert_same_bits(result, oracle.rank_filter(image, footprint=footprint, rank=2))
 
 
-@given(st.integers(0, 2**32))
-def test_a_chain_in_any_tiles_equals_its_steps_on_the_whole_image(filtered, write_tiff, seed):
-    random = np.random.default_rng(seed)
-    expected = noise(random.integers(1, 60, 2), seed=seed)
-    path = write_tiff(expected)
-    modes = ["wrap"] if random.random() < 0.25 else [mode for mode in oracle.MODES if mode != "wrap"]
-    steps = []
-    for _ in range(random.integers(1, 4)):
-        size = [(3, 3), (4, 4), (3, 5), (19, 22)][random.integers(4)]
-        origin = (random.integers(0, size) - np.array(size) // 2).tolist()
-        options = {"mode": str(random.choice(modes)), "cval": int(random.integers(65536)), "origin": origin}
-        steps.append(median(size, **options))
-        expected = oracle.rank_filter(expected, size, **options)
-    result = filtered(path, steps, tile=random.integers(6, 40, 2).tolist(), batch=int(random.integers(1, 5)))
+@given(
+    shape=st.tuples(st.integers(1, 59), st.integers(1, 59)),
+    steps=chains([(3, 3), (4, 4), (3, 5), (19, 22)], cval=st.integers(0, 65535)),
+    tile=st.tuples(st.integers(6, 39), st.integers(6, 39)),
+    batch=st.integers(1, 4),
+)
+def test_a_chain_in_any_tiles_equals_its_steps_on_the_whole_image(filtered, write_tiff, shape, steps, tile, batch):
+    expected = noise(shape)
+    result = filtered(write_tiff(expected), [median(**step) for step in steps], tile=tile, batch=batch)
+    for step in steps:
+        expected = oracle.rank_filter(expected, **step)
     oracle.assert_same_bits(result, expected)

@@ -12,7 +12,8 @@ from hypothesis import strategies as st
 import tilepipe
 from tests import oracle
 from tests.formats.readers import write_geotiff
-from tests.helpers import InterruptionError, awkward_values, files_in, median, noise, read_zarr, run_cli, stop_after
+from tests.helpers import InterruptionError, files_in, median, noise, read_zarr, run_cli, stop_after
+from tests.strategies import chains, images, shapes
 from tilepipe import InputError, OutputBusyError, RequestError
 from tilepipe.formats.layouts.layout import Layout
 from tilepipe.formats.output import held
@@ -75,18 +76,13 @@ def test_each_filter_agrees_with_its_recomputation_unless_it_is_wrong(
     assert tilepipe.verify(out, samples=30)["status"] == "damaged"
 
 
-@given(st.integers(0, 2**32), st.sampled_from(["u1", "i8", "f4"]))
-def test_chains_of_order_statistics_on_awkward_values(make, write_tiff, out, seed, dtype):
-    random = np.random.default_rng(seed)
-    image = random.choice([*awkward_values(dtype), *[np.float32("nan")] * (dtype == "f4")], random.integers(1, 20, 2))
-    modes = ["wrap"] if random.random() < 0.25 else [mode for mode in oracle.MODES if mode != "wrap"]
-    steps = [
-        median(
-            4, even=str(random.choice(["mean", "upper"])), mode=str(random.choice(modes)), origin=int(origin), cval=1
-        )
-        for origin in random.integers(-2, 2, random.integers(1, 4))
-    ]
-    make(write_tiff(image.astype(dtype)), steps, tile=8, holes=str(random.choice(["keep", "fill"])))
+@given(
+    image=st.sampled_from(["u1", "i8", "f4"]).flatmap(lambda dtype: images(np.dtype(dtype), shapes(19, 19))),
+    steps=chains([(4, 4)], even=st.sampled_from(["upper", "mean"])),
+    holes=st.sampled_from(["keep", "fill"]),
+)
+def test_chains_of_order_statistics_on_awkward_values(make, write_tiff, out, image, steps, holes):
+    make(write_tiff(image), [median(**step, cval=1) for step in steps], tile=8, holes=holes)
     report = tilepipe.verify(out, samples=12)
     assert (report["status"], report["windows_undecided"]) == ("verified", 0), report["problems"]
 
