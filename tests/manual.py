@@ -50,6 +50,13 @@ def blocks_of(name):
     return [Block(language, re.sub(f"(?m)^{indent}", "", body)) for indent, language, body in fences]
 
 
+def first_table_of(name):
+    """Its rows by the heads of the columns, with links reduced to their text."""
+    text = re.sub(r"\[(.*?)\]\(.*?\)", r"\1", re.search(r"(?m)(^\|.*\n)+", (ROOT / name).read_text())[0])
+    heads, _, *rows = ([cell.strip() for cell in line.split("|")[1:-1]] for line in text.splitlines())
+    return [dict(zip(heads, row, strict=True)) for row in rows]
+
+
 def furnish(folder):
     shutil.copytree(ROOT / "pipelines", folder / "pipelines")
     shutil.copy(ROOT / "pipelines" / "nightly.yaml", folder)
