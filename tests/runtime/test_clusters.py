@@ -1,19 +1,25 @@
-import contextlib
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
-import time
+from dataclasses import replace
+from functools import partial
 
+import numpy as np
 import psutil
 import pytest
 
 import tilepipe
 from tests import oracle
-from tests.helpers import ROOT, command, median, noise, read_zarr
-from tilepipe.planner.resources import workers_sharing
+from tests.backends.devices import H100
+from tests.helpers import ROOT, InterruptionError, command, files_in, median, noise, read_zarr, stop_after
+from tilepipe.options import ClusterOptions
+from tilepipe.planner.resources import local_resources, workers_sharing
+from tilepipe.runtime import cluster
 
+CORES = os.sched_getaffinity(0)
 EXPECTED = oracle.rank_filter(noise((100, 120)), 3)
 
 
@@ -25,18 +31,38 @@ def listening(process):
 def test_our_own_cluster_listens_on_loopback_and_is_stopped(backend, small_tiff, tmp_path):
     this, sockets, environment = psutil.Process(), set(), dict(os.environ)
     earlier = listening(this)
-    workers = 2 if backend == "cpu" else None
 
     def look(done, total):
         sockets.update(listening(this) - earlier)
 
-    tilepipe.process(
-        small_tiff, tmp_path / "out.zarr", median(3), backend=backend, workers=workers, tile=32, progress=look
-    )
+    tilepipe.process(small_tiff, tmp_path / "out.zarr", median(3), backend=backend, workers=1, tile=32, progress=look)
     oracle.assert_same_bits(read_zarr(tmp_path / "out.zarr"), EXPECTED)
     assert {address.ip for address in sockets} == {"127.0.0.1"}
     assert not {address.port for address in sockets} & {address.port for address in listening(this)}
     assert dict(os.environ) == environment
+
+
+def test_a_chain_with_a_function_in_batches_is_resumed_and_repaired(backend, small_tiff, tmp_path):
+    """Jobs as small as the other tests' get no cluster."""
+
+    def spread(window):
+        return window.max() - window[0, 0]
+
+    out, steps = tmp_path / "out.zarr", [median(21), {"filter": spread, "size": (3, 5)}]
+    workers = {"backend": backend, "workers": 1}
+    run = partial(tilepipe.process, small_tiff, out, steps, tile=16, batch=2, **workers)
+    with pytest.raises(InterruptionError):
+        run(progress=stop_after(0.2))
+    report = run()
+    assert f"in 1 {'dask-cuda ' * (backend == 'cuda')}worker" in report["plan"]
+    assert min(report["tiles_kept"], report["tiles_computed"]) >= 10
+    expected = oracle.window_by_window(oracle.rank_filter(noise((100, 120)), 21), spread, (3, 5))
+    np.testing.assert_array_equal(read_zarr(out), expected)
+    whole = files_in(out)
+    for name in "0/0", "0/1", "1/0", "1/1", "5/3":  # a whole batch, and a lone tile
+        (out / "c" / name).unlink()
+    assert tilepipe.verify(out, repair=True, functions=spread, samples=10, **workers)["status"] == "repaired"
+    assert files_in(out) == whole
 
 
 def test_a_script_needs_no_main_guard(backend, small_tiff, tmp_path):
@@ -64,18 +90,31 @@ def test_workers_import_what_the_command_does(backend, limit, small_tiff, tmp_pa
     assert not (tmp_path / "imported").exists()
 
 
-def test_workers_keep_to_the_cores_that_the_job_was_given(backend, small_tiff, tmp_path):
-    core, seen = max(os.sched_getaffinity(0)), set()
-    devices = ["--devices", 0] if backend == "cuda" else []
-    arguments = "median", small_tiff, tmp_path / "out.zarr", "--size", 3, "--tile", 8, "--workers", 1, *devices
-    running = psutil.Popen(["taskset", "-c", str(core), *command(*arguments, "--backend", backend)])
-    while running.poll() is None:
-        if any(tmp_path.glob("out.zarr/*/c")):
-            with contextlib.suppress(psutil.Error, OSError):
-                threads = [thread for child in running.children(recursive=True) for thread in child.threads()]
-                seen.update(*(os.sched_getaffinity(thread.id) for thread in threads))
-        time.sleep(0.05)
-    assert (running.returncode, seen) == (0, {core})
+def test_a_job_plans_for_the_cores_that_it_was_given(small_tiff, tmp_path):
+    arguments = "median", small_tiff, tmp_path / "out.zarr", "--size", 3, "--backend", "cpu", "--dry-run"
+    plan = subprocess.check_output(["taskset", "-c", str(max(CORES)), *command(*arguments)], text=True)
+    assert re.search(r"\b1 thread\b", plan), plan
+
+
+@pytest.mark.skipif(len(CORES) < 2, reason="needs two cores")
+def test_workers_keep_to_the_cores_that_the_job_was_given(backend, monkeypatch):
+    """dask-cuda moves them to the cores near their GPU. Without one, a CPU's worker is moved likewise."""
+    given = {max(CORES)}
+
+    def cores_of_threads():
+        return set().union(*(os.sched_getaffinity(int(name)) for name in os.listdir("/proc/self/task")))  # noqa: PTH208
+
+    resources = local_resources(ClusterOptions(backend=backend, workers=1))[0]
+    if backend == "cpu":
+        resources = replace(resources, device=H100)
+        moving = partial(cluster._cpu_cluster(), preload=[f"import os; os.sched_setaffinity(0, {CORES})\n"])
+        monkeypatch.setattr(cluster, "_cuda_cluster", lambda resources: moving)
+    os.sched_setaffinity(0, given)
+    try:
+        with cluster.start_cluster(resources) as client:
+            assert client.submit(cores_of_threads).result() == given
+    finally:
+        os.sched_setaffinity(0, CORES)
 
 
 @pytest.mark.parametrize(

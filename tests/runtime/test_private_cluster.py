@@ -162,6 +162,17 @@ def test_there_is_no_port_for_http(cluster):
                 connection.getresponse()
 
 
+def test_dask_heeds_the_settings_that_make_it_fast(cluster):
+    """It would say nothing of a key that it no longer knows."""
+
+    def hindrances(dask_worker):
+        is_trimming, monitor = "MALLOC_TRIM_THRESHOLD_" in os.environ, dask_worker.monitor
+        return is_trimming, "profile" in dask_worker.periodic_callbacks, monitor.monitor_gil_contention
+
+    assert set(cluster.run(hindrances).values()) == {(False, False, False)}
+    assert cluster.run_on_scheduler(lambda dask_scheduler: dask_scheduler.WORKER_SATURATION) == 2
+
+
 def test_the_key_is_in_no_file_command_line_or_environment(cluster):
     piece = cluster.security.tls_worker_key.splitlines()[2]
     for process in family_of(psutil.Process()):

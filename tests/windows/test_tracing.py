@@ -189,6 +189,18 @@ def test_a_kernel_that_differs_from_its_function_stops_the_job(filtered, small_t
     assert not (tmp_path / "out.zarr").exists()
 
 
+@pytest.mark.parametrize("place", [(50, 60), (71, 38), (35, 91), (21, 18)], ids=str)
+def test_one_sample_window_that_differs_is_enough(filtered, write_tiff, tmp_path, place):
+    def wrong_at_a_spike(window):
+        return window.mean() + (type(window) is np.ndarray) * (window[1, 1] > 5)
+
+    image = np.ones((100, 120), "u1")
+    image[place] = 9
+    with pytest.raises(RunError, match="differs from the function on 1 of 24"):
+        filtered(write_tiff(image), {"filter": wrong_at_a_spike, "size": 3})
+    assert not (tmp_path / "out.zarr").exists()
+
+
 def test_a_large_array_is_checked_too(backend):
     with pytest.raises(RunError, match="differs from the function"):
         window_filter(np.ones((2048, 2048), "u1"), two_faced, 3, backend=backend)
