@@ -127,3 +127,55 @@ def test_overwrite_takes_the_place_of_a_strangers_store_but_not_of_files_in_it(o
     (out / "labels/cells/2024").rmdir()
     run()
     oracle.assert_same_bits(read_zarr(out), oracle.rank_filter(noise((9, 9)), 3))
+
+
+@pytest.mark.filterwarnings("ignore:Consolidated metadata")
+@pytest.mark.parametrize(("layout", "version"), [("geo", 2), ("geo", 3), ("ome", 3)])
+def test_an_array_is_spared_after_xarray_has_dropped_the_record(run, out, layout, version):
+    import xarray
+
+    run(layout=layout, zarr_format=version)
+    xarray.DataArray(noise((4, 4)), dims=("a", "b"), name="water").to_zarr(out, mode="a", zarr_format=version)
+    assert "tilepipe" not in zarr.open_group(out, mode="r").attrs
+    with pytest.raises(RequestError, match="water was added"):
+        run(overwrite=True)
+    shutil.rmtree(out / "water")
+    assert run(overwrite=True)["status"] == "finished"
+
+
+def test_what_is_added_inside_the_ome_attribute_is_spared(run, out):
+    run(layout="ome", zarr_format=3)
+    group = zarr.open_group(out, mode="r+")
+    group.attrs["ome"] = {**group.attrs["ome"], "image-label": {}}
+    assert_spared(run, out, "'image-label' was added")
+
+
+@pytest.mark.parametrize(
+    ("edit", "named"),
+    [
+        (lambda image: image.set_band_description(1, "my height"), "my height"),
+        (lambda image: image.update_tags(1, checked="yes"), "checked"),
+        (lambda image: image.write_colormap(1, {0: (1, 2, 3, 255)}), "ColorTable"),
+    ],
+)
+def test_what_is_added_through_gdal_is_spared(run, out, tmp_path, edit, named):
+    with gdal_open(tmp_path / "in.tif", "r+") as image:
+        image.descriptions, image.units, image.scales = ["height"], ["m"], [0.5]
+        image.update_tags(source="survey")
+    run()
+    with gdal_open(out) as image:
+        image.stats()
+    assert run(overwrite=True)["status"] == "finished"
+    with gdal_open(out, "r+") as image:
+        edit(image)
+    assert_spared(run, out, f"'{named}' was added")
+
+
+@pytest.mark.parametrize("layout", ["ome", "geo"])
+def test_an_outputs_own_labels_and_colours_are_no_addition(tmp_path, filter_to, layout):
+    with gdal_open(source := write_geotiff(tmp_path / "in.tif", noise((1, 9, 9), "u1")), "r+") as image:
+        image.write_colormap(1, {0: (1, 2, 3, 255)})
+        image.update_tags(1, LAYER_TYPE="thematic")
+    before = files_in(filter_to(source, layout=layout))
+    assert any(b"image-label" in each or b"ColorTable" in each for each in before.values())
+    assert files_in(filter_to(source, median(1), layout=layout)) != before

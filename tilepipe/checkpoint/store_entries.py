@@ -1,12 +1,14 @@
 """What belongs in a Zarr store, and in an output of ours. One that holds anything else is never replaced."""
 
+import contextlib
 import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
+from xml.etree import ElementTree
 
 from tilepipe.checkpoint.folders import MASK_FOLDER, joined, level_path
-from tilepipe.checkpoint.manifest import read_manifest
+from tilepipe.checkpoint.manifest import MANIFEST, read_manifest
 from tilepipe.checkpoint.record import Record, is_whole
 from tilepipe.geometry.regions import ceil_div
 from tilepipe.storage.atomic_files import read_json
@@ -20,6 +22,7 @@ _METADATA = re.compile(
 )
 # A write that was killed leaves a chunk's name with one of these.
 _TEMPORARY = re.compile(r"(\.[0-9a-f]{16,32})?\.(__lock|partial)$")
+_CLASSES = ("CategoryNames", "GDALRasterAttributeTable")
 
 Outlines = Mapping[str, Any]
 
@@ -29,13 +32,17 @@ def is_run_folder(path: Path) -> bool:
 
 
 def first_addition(store: Path, record: Record | None) -> str | None:
-    """In words. `record` is None for a store that tilepipe did not write, to which any array or group belongs."""
-    nodes, outlines = None, dict[str, Any]()
+    """In words. Without a record or a manifest the store is another program's, and any array or group belongs."""
     if record is not None and is_whole(record):
         manifest = read_manifest(store, record)
         outlines = manifest.content["files"] if manifest else {}
-        described = (name.rpartition("/") for name in outlines)
-        nodes = {node for node, _, file in described if file in ZARR_METADATA} or _nodes_by_record(store, record)
+    else:
+        # xarray drops the root's attributes when it appends an array.
+        listed = (read_json(store / folder / MANIFEST).get("files") for folder in ("", "0", "data"))
+        record, outlines = None, next((each for each in listed if isinstance(each, dict)), {})
+    described = (name.rpartition("/") for name in outlines)
+    ours = {node for node, _, file in described if file in ZARR_METADATA}
+    nodes = ours or (_nodes_by_record(store, record) if record else None)
     return next(_additions(store, "", nodes, outlines), None) or next(_added_attributes(store, outlines), None)
 
 
@@ -109,4 +116,30 @@ def _added_attributes(store: Path, outlines: Outlines) -> Iterator[str]:
             found = read_json(store / name)
             if name.endswith("zarr.json"):
                 found, outline = found.get("attributes") or {}, outline.get("attributes") or {}
-            yield from (f"the attribute {key!r} was added in {store / name}" for key in found if key not in outline)
+            added = [key for key in found if key not in outline]
+            if "ome" in outline and isinstance(found.get("ome"), dict):
+                ours = ["version", "multiscales", "omero"] + ["image-label"] * ("labels" in _image(store / "0"))
+                added += [key for key in found["ome"] if key not in ours]
+            yield from (f"the attribute {key!r} was added in {store / name}" for key in added)
+        if name.endswith((".zarray", "zarr.json")) and (sidecar := store / f"{name}.aux.xml").is_file():
+            yield from (f"{text!r} was added in {sidecar}" for text in _added_by_gdal(sidecar))
+
+
+def _added_by_gdal(sidecar: Path) -> Iterator[str]:
+    """The descriptions, items, classes and colour maps that are not ours. Statistics are no addition."""
+    image = _image(sidecar.parent)
+    names = ["".join(filter(str.isprintable, each.get("name") or "")).strip() for each in image.get("channels", ())]
+    with contextlib.suppress(ElementTree.ParseError):
+        for node in ElementTree.parse(sidecar).iter():
+            if node.tag == "Description" and (text := (node.text or "").strip()) and text not in names:
+                yield text
+            elif node.tag == "Metadata" and not node.get("domain"):
+                yield from (key for item in node if not (key := item.get("key", "")).startswith("STATISTICS_"))
+            elif node.tag in _CLASSES or (node.tag == "ColorTable" and "palette" not in image):
+                yield node.tag
+
+
+def _image(folder: Path) -> Mapping[str, Any]:
+    """What tilepipe said of the array there."""
+    attributes = read_json(folder / "zarr.json").get("attributes") or read_json(folder / ".zattrs")
+    return found if isinstance(found := attributes.get("tilepipe_image"), dict) else {}
