@@ -153,3 +153,27 @@ def test_the_fill_value_of_v3_is_nodata_only_for_gdal(tmp_path):
     assert (source.nodata, source.reading) == (7, 2)
     zarr.create_array(tmp_path / "other.zarr", shape=(9, 9), dtype="u2", fill_value=7, dimension_names=("Y", "X"))
     assert open_source(tmp_path / "other.zarr").nodata is None
+
+
+@pytest.mark.parametrize(
+    ("least", "stated", "is_refused"), [(-1, [0, 254], True), (-1, [0.0, 254.0], False), (-20, [0.0, 254.0], True)]
+)
+def test_a_range_that_cuts_through_floats(tmp_path, least, stated, is_refused):
+    values = np.linspace(least, 30, 1000)
+    source = row(tmp_path / "in.zarr", "f4", values, {"valid_range": stated})
+    if is_refused:
+        with pytest.raises(RequestError, match="values lie outside, as after unpacking"):
+            missing_of(source)
+    else:
+        np.testing.assert_array_equal(missing_of(source)[0], values < 0)
+
+
+@pytest.mark.parametrize(
+    ("nodata", "fill", "hidden", "reading"),
+    [(0, -9999, [-9999, 0], 2), ("NaN", -9999, [-9999], 2), (5, 0, [5], 1), (5, 5, [5], 1)],
+)
+def test_a_nodata_attribute_beside_xarrays_fill_value(tmp_path, nodata, fill, hidden, reading):
+    values, attributes = np.array([[-9999, 0, 5, 7]], "i2"), {"nodata": nodata, "_ARRAY_DIMENSIONS": ["y", "x"]}
+    zarr.create_array(tmp_path / "in.zarr", data=values, attributes=attributes, fill_value=fill, zarr_format=2)
+    source = open_source(tmp_path / "in.zarr")
+    assert (values[missing_of(source)].tolist(), source.reading) == (hidden, reading)

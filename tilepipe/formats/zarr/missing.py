@@ -23,6 +23,7 @@ _NOT_A_TIME = -(2**63)
 _TIME_UNITS = re.compile(r"\w+ +since .+|days|hours|minutes|(milli|micro|nano)?seconds")
 # More values than these are no flags.
 _MOST_FLAGS = 16
+_MOST_STRAYS = 0.1  # of the pixels
 
 
 @dataclass(frozen=True)
@@ -76,6 +77,8 @@ def missing_pixels(
     held = {as_pixel(value, dtype): value for value in values if not math.isnan(value)}
     held.pop(None, None)
     nodata = next(iter([*held.values(), *values]), None)
+    if node.zarr_format == 2 and node.attributes.get("nodata") is not None and held:
+        is_new |= nodata != values[0] and nodata == array.fill_value
     mask, unread, attributes = ValueMask(tuple(held)[1:]), None, {}
     if has_range and dtype.kind != "b" and not node.attributes.keys().isdisjoint(RANGE_ATTRIBUTES):
         try:
@@ -101,7 +104,8 @@ def missing_values(node: Node, array: Any, *, is_ome: bool) -> list[Number]:
     attributes = node.attributes
     declared = [attributes[key] for key in NODATA_KEYS if attributes.get(key) is not None]
     if node.zarr_format == 2:
-        means_fill = "_ARRAY_DIMENSIONS" in attributes and not is_ome and attributes.get("nodata") is None
+        is_default = attributes.get("nodata") is not None and array.fill_value == 0  # as zarr-python leaves it
+        means_fill = "_ARRAY_DIMENSIONS" in attributes and not is_ome and not is_default
     else:
         means_fill = not declared and IMAGE_ATTRIBUTE not in attributes and gdal.is_gdals(node)
     if means_fill and node.document.get("fill_value") is not None:
@@ -147,8 +151,11 @@ def _with_range(
         # xarray unpacks values, and leaves their range as it was.
         pixels = sample()
         pixels = pixels[~missing_among(pixels, declared[0] if declared else None)]
-        if mask.hides(pixels).all() and len(np.unique(pixels)) > _MOST_FLAGS:
-            raise ValueError("its values lie outside")
+        hidden = pixels[mask.hides(pixels)]
+        # Floats may stray from a true range, but CF states that in floats.
+        share = 1 if dtype.kind != "f" else 0 if int in (type(low), type(high)) else _MOST_STRAYS
+        if hidden.size >= share * pixels.size and len(np.unique(hidden)) > _MOST_FLAGS:
+            raise ValueError("many values lie outside, as after unpacking or arithmetic")
     return mask
 
 
