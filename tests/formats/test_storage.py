@@ -45,7 +45,7 @@ def test_codecs_and_chunks(small_tiff, out, codec, zarr_format):
     [
         ({"codec": "snappy"}, "blosc-zstd"),
         ({"codec": "gzip:12"}, "1 to 9"),
-        ({"zarr_format": 4}, "2 or 3"),
+        ({"zarr_format": 4}, "one of: 2, 3"),
         ({"chunk": 0}, "chunk 0"),
         ({"chunk": (2, 8, 8)}, "z axis"),
         ({"layout": "array", "pyramid": True}, "--layout ome"),
