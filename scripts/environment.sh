@@ -1,4 +1,4 @@
-# Sourced by scripts/demo and scripts/test: makes .venv, installs tilepipe into it, and activates it.
+# Sourced by the scripts and by .ci/run: makes a virtual environment, installs tilepipe into it, and activates it.
 
 # The CUDA extra that suits this machine's driver; nothing if it has no GPU.
 cuda_extra() {
@@ -10,15 +10,27 @@ cuda_extra() {
   if ((driver >= 580)); then echo cuda13; else echo cuda12; fi
 }
 
-# install ROOT [EXTRAS]
+# install ROOT [EXTRAS [ENVIRONMENT]]
 install() {
-  local root=$1 extras=${2:+[$2]} python=${PYTHON:-python3}
+  local root=$1 extras=${2:+[$2]} venv=${3:-$1/.venv} python=${PYTHON:-python3}
   if ! "$python" -c 'import sys; sys.exit(sys.version_info < (3, 11))'; then
     echo "tilepipe needs Python 3.11 or newer; name one, as in: PYTHON=python3.12 $0" >&2
     exit 2
   fi
-  [[ -x $root/.venv/bin/pip ]] || "$python" -m venv "$root/.venv"
-  echo "installing tilepipe$extras into $root/.venv" >&2
-  "$root/.venv/bin/python" -m pip install --quiet --editable "$root$extras"
-  export PATH="$root/.venv/bin:$PATH"
+  [[ -x $venv/bin/pip ]] || "$python" -m venv "$venv"
+  echo "installing tilepipe$extras into $venv" >&2
+  # A reader that the tests use pins pydantic, whose core would need Rust to build for a new Python.
+  "$venv/bin/python" -m pip install --quiet --only-binary pydantic-core --editable "$root$extras"
+  export PATH="$venv/bin:$PATH"
+}
+
+# run_tests [ARGUMENT...], in the project's root.
+run_tests() {
+  if [[ $(uname) == Linux ]]; then
+    # Without NVRTC the tests that compile the CUDA kernels would skip.
+    python -c 'from tilepipe.backends.cuda.nvrtc import nvrtc_version; print("NVRTC", *nvrtc_version())'
+  fi
+  # For the many commands that the tests start, even where Python is told to keep no bytecode.
+  python -m compileall -q tilepipe
+  pytest --numprocesses auto --maxprocesses 8 --dist worksteal "$@"
 }

@@ -1,4 +1,6 @@
+import math
 import os
+from collections import defaultdict
 
 import pytest
 import tifffile
@@ -8,16 +10,35 @@ from tests.helpers import noise, read_zarr
 from tilepipe import process
 from tilepipe.backends.choice import choose_backend
 
-# A new window compiles a kernel, so no example has a deadline. TILEPIPE_EXAMPLES asks for a longer search.
-settings.register_profile(
-    "seeded",
-    derandomize=True,
-    database=None,
-    deadline=None,
-    max_examples=int(os.environ.get("TILEPIPE_EXAMPLES", 25)),
-    suppress_health_check=list(HealthCheck),
-)
-settings.load_profile("seeded")
+QUICK_CASES = 3
+
+
+def pytest_addoption(parser):
+    parser.addoption("--quick", action="store_true", help=f"no slow tests, and {QUICK_CASES} cases of each other one")
+
+
+def pytest_configure(config):
+    # A new window compiles a kernel, so no example has a deadline. TILEPIPE_EXAMPLES asks for a longer search.
+    settings.register_profile(
+        "seeded",
+        derandomize=True,
+        database=None,
+        deadline=None,
+        max_examples=int(os.environ.get("TILEPIPE_EXAMPLES", QUICK_CASES if config.getoption("quick") else 25)),
+        suppress_health_check=list(HealthCheck),
+    )
+    settings.load_profile("seeded")
+
+
+def pytest_collection_modifyitems(config, items):
+    if config.getoption("quick"):
+        cases = defaultdict(list)
+        for item in items:
+            if not item.get_closest_marker("slow"):
+                cases[item.function, bool(item.get_closest_marker("gpu"))].append(item)
+        kept = {item for each in cases.values() for item in each[:: math.ceil(len(each) / QUICK_CASES)]}
+        config.hook.pytest_deselected(items=[item for item in items if item not in kept])
+        items[:] = [item for item in items if item in kept]
 
 
 def pytest_runtest_setup(item):

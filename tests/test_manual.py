@@ -232,6 +232,7 @@ CLUSTER_BLOCKS = [block for page in PAGES for block in blocks_of(page) if is_of_
 CLUSTERS = [block for block in CLUSTER_BLOCKS if any(words[0] == "dask" for words in block.commands)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("block", CLUSTERS, ids=range(len(CLUSTERS)))
 def test_clusters_of_your_own(block, backend, folder):
     """All the machines are this one, and their network is loopback."""

@@ -179,6 +179,7 @@ def test_a_kernel_that_raises_or_needs_numba_is_an_error(folder):
         load_on_cpu(1, -1)
 
 
+@pytest.mark.slow
 def test_machines_that_write_at_once_each_keep_their_own_code(folder):
     code = "from tests.backends.test_cache import load_on_cpu\nfor number in range(4): load_on_cpu(number)"
     machines = [{}, {}, {"NUMBA_CPU_NAME": "generic"}]
@@ -209,6 +210,7 @@ print("numba" in sys.modules)
 """
 
 
+@pytest.mark.slow
 def test_no_kernel_needs_numba_once_it_is_cached(folder, tmp_path, monkeypatch):
     monkeypatch.setenv("NUMBA_CPU_NAME", "generic")  # which leaves the most to the C library
     image, functions = noise((40, 50), "u1"), MATH_FUNCTIONS.values()

@@ -86,6 +86,7 @@ def test_missing_pixels(backend, dtype, nodata, holes, family):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("size", [(170, 160), (30, 29, 31)], ids=str)
 @pytest.mark.parametrize(("dtype", "nodata"), [("i1", 0), ("u2", None), ("f4", None), ("u8", 1), ("f8", 0.0)])
 def test_windows_too_large_for_shared_memory(backend, size, dtype, nodata):
@@ -99,6 +100,7 @@ def test_windows_too_large_for_shared_memory(backend, size, dtype, nodata):
         oracle.assert_same_bits(result, oracle.rank_filter(image, **options))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("size", [(101, 101), (261, 240)], ids=str)
 def test_large_footprints(backend, size):
     image, footprint = noise((6, 300), "f4"), noise(size, "?")
@@ -184,6 +186,7 @@ def run_python(code, **environment):
     subprocess.run([sys.executable, "-c", code], env=os.environ | environment, check=True, timeout=300)
 
 
+@pytest.mark.slow
 def test_a_second_process_compiles_nothing(backend, tmp_path):
     def run():
         code = f"import numpy, tilepipe\nfor k in 3, 21: tilepipe.median_filter(numpy.eye(50), k, backend={backend!r})"
@@ -195,6 +198,7 @@ def test_a_second_process_compiles_nothing(backend, tmp_path):
     assert run() == first
 
 
+@pytest.mark.slow
 def test_a_cpu_without_wide_vectors_gives_the_same_results(tmp_path):
     image = noise((60, 200), "u1")
     np.save(tmp_path / "image.npy", image)

@@ -87,6 +87,7 @@ def test_a_damaged_tile_fails_the_run_in_a_line(small_tiff, tmp_path, workers):
     assert not (tmp_path / "out.zarr" / "zarr.json").exists()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("workers", [[], ["--workers", 1]], ids=["default", "one worker"])
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM], ids=lambda number: number.name)
 def test_a_held_output_and_a_signal(backend, tmp_path, number, workers):
@@ -120,6 +121,7 @@ def test_a_signal_that_lands_in_a_finaliser_still_stops_the_run(small_tiff, tmp_
     assert (result.returncode, result.stderr) == (143, "tilepipe: stopped by SIGTERM\n")
 
 
+@pytest.mark.slow
 def test_demo(backend, tmp_path):
     result = run_cli("demo", "--backend", backend, cwd=tmp_path)
     assert (result.returncode, "equal NumPy" in result.stdout) == (0, True), result.stderr

@@ -17,6 +17,7 @@ from tests import oracle
 from tests.helpers import command, median, noise, read_zarr, run_cli
 
 
+@pytest.mark.slow
 def test_kills_at_random_moments(backend, tmp_path):
     kills, finishers = (5, ["cpu"]) if backend == "cpu" else (2, ["cuda", "cpu"])
     trials = list(run_trials(tmp_path, kills, 3, backend, finishers, side=1100 if backend == "cpu" else 2100))
@@ -28,6 +29,7 @@ def worker_processes():
     return [child for child in psutil.Process().children(recursive=True) if "spawn_main" in " ".join(child.cmdline())]
 
 
+@pytest.mark.slow
 def test_a_killed_worker_is_replaced(backend, write_tiff, tmp_path):
     image, others, killed = noise((300, 320)), set(worker_processes()), []
 
@@ -43,6 +45,7 @@ def test_a_killed_worker_is_replaced(backend, write_tiff, tmp_path):
     assert tilepipe.verify(tmp_path / "out.zarr")["status"] == "verified"
 
 
+@pytest.mark.slow
 def test_a_full_disk(write_tiff, tmp_path):
     image, disk = noise((500, 500)), tmp_path / "disk"
     disk.mkdir()
@@ -60,6 +63,7 @@ def test_a_full_disk(write_tiff, tmp_path):
     oracle.assert_same_bits(read_zarr(tmp_path / "out.zarr"), oracle.rank_filter(image, 3))
 
 
+@pytest.mark.slow
 def test_of_two_runs_started_at_once_one_exits_75(write_tiff, tmp_path):
     image, out = noise((600, 600)), tmp_path / "out.zarr"
     arguments = command("median", write_tiff(image), out, "--size", 3, "--tile", 32, "--backend", "cpu", "-q")

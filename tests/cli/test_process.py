@@ -87,11 +87,11 @@ def test_only_a_first_run_says_that_it_is_compiling(backend, small_tiff, tmp_pat
 )
 def test_all_that_was_printed_reaches_a_pipe_with_the_exit_status(small_tiff, tmp_path, body, status):
     """The command leaves by `os._exit`, and only Click's own lines flush themselves."""
-    prints = "print('from the file')\nsys.stderr.write('half a line')"
-    (tmp_path / "f.py").write_text(f"import sys, numpy as np\n{prints}\ndef f(w): return {body}\n")
+    prints = "print('from the file')\natexit.register(print, 'at exit')\nsys.stderr.write('half a line')"
+    (tmp_path / "f.py").write_text(f"import atexit, sys, numpy as np\n{prints}\ndef f(w): return {body}\n")
     arguments = "filter", "f.py:f", small_tiff, "out.zarr", "--size", 3, "--backend", "cpu", "-q", "--report", "r.json"
     result = run_cli(*arguments, cwd=tmp_path, env=os.environ | {"PYTHONUNBUFFERED": ""})
-    assert (result.returncode, result.stdout) == (status, "from the file\n"), result.stderr
+    assert (result.returncode, result.stdout) == (status, "from the file\nat exit\n"), result.stderr
     assert result.stderr.startswith("half a line")
     assert json.loads((tmp_path / "r.json").read_text())["status"] == ("failed" if status else "finished")
 

@@ -103,6 +103,7 @@ def test_a_bad_trace_is_reported(folder, trace, message):
     assert (result.returncode, message in read(folder)["error"]) == (2, True)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("words", ["filter held.py:top in.tif out.zarr --size 3", "run p.yaml --settle 0"])
 def test_a_busy_run_leaves_the_holders_files_and_a_killed_holder_blocks_nothing(folder, words):
     (folder / "held.py").write_text(HELD_UP)

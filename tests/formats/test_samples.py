@@ -221,6 +221,7 @@ def test_tiffs_of_several_pages(run):
         np.testing.assert_array_equal(bands_first(run(name, series=series)).reshape(expected.shape), expected)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("name", "inner", "options"), STORES)
 def test_zarr_stores(run, name, inner, options):
     pixels = zarr.open_array(sample(f"{name}.zarr") / inner, mode="r")[...]

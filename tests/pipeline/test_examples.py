@@ -26,6 +26,7 @@ def despiked(image, size, threshold, **options):
     return np.where(abs(image.astype(float) - middle) > threshold, middle, image)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("is_in_counts", [True, False])
 def test_microscopy(is_in_counts, tmp_path, placement):
     stack = noise((4, 2, 20, 30)) // 32
@@ -88,6 +89,7 @@ def test_nightly_from_cron_and_then_from_systemd(site):
     oracle.assert_same_bits(read_zarr(site / "filtered" / "monday" / "a.zarr"), oracle.rank_filter(noise((40, 51)), 15))
 
 
+@pytest.mark.slow
 def test_the_slurm_script_requeues_and_the_next_start_resumes(site):
     write_settled(site / "incoming" / "monday" / "a.tif", noise((400, 400)))
     environment = os.environ | {"PATH": f"{site / 'bin'}:{os.environ['PATH']}", "SLURM_JOB_ID": "7"}
@@ -104,6 +106,7 @@ def test_the_slurm_script_requeues_and_the_next_start_resumes(site):
     assert (site / "requeued").read_text() == "requeue 7\n"
 
 
+@pytest.mark.slow
 def test_the_slurm_script_for_several_nodes(site, backend):
     node = f'dask {"cuda" * (backend == "cuda")} worker "${{@:7}}" &\n'
     tools = {

@@ -28,6 +28,7 @@ def listening(process):
     return {link.laddr for member in family for link in member.net_connections() if link.status == "LISTEN"}
 
 
+@pytest.mark.slow
 def test_our_own_cluster_listens_on_loopback_and_is_stopped(backend, small_tiff, tmp_path):
     this, sockets, environment = psutil.Process(), set(), dict(os.environ)
     earlier = listening(this)
@@ -42,6 +43,7 @@ def test_our_own_cluster_listens_on_loopback_and_is_stopped(backend, small_tiff,
     assert dict(os.environ) == environment
 
 
+@pytest.mark.slow
 def test_a_chain_with_a_function_in_batches_is_resumed_and_repaired(backend, small_tiff, tmp_path):
     """Jobs as small as the other tests' get no cluster."""
 
@@ -65,6 +67,7 @@ def test_a_chain_with_a_function_in_batches_is_resumed_and_repaired(backend, sma
     assert files_in(out) == whole
 
 
+@pytest.mark.slow
 def test_a_script_needs_no_main_guard(backend, small_tiff, tmp_path):
     script = tmp_path / "script.py"
     call = f"tilepipe.process('in.tif', 'out.zarr', {median(3)}, backend={backend!r}, workers=1)"
@@ -74,6 +77,7 @@ def test_a_script_needs_no_main_guard(backend, small_tiff, tmp_path):
     oracle.assert_same_bits(read_zarr(tmp_path / "out.zarr"), EXPECTED)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("limit", ["3GB", "8GB"], ids=["spawned", "forked"])
 def test_workers_import_what_the_command_does(backend, limit, small_tiff, tmp_path):
     """And nothing from the current folder, which may hold an older clone or anyone's files."""

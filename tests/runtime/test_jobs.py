@@ -19,6 +19,7 @@ def sample_median(name, size):
     return oracle.rank_filter(tifffile.imread(sample(name)), size)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("size", [3, 4, 15, 51])
 @pytest.mark.parametrize("name", ["bench_micro_speckles_u16_be.tif", "bench_dem_lidar_f32_lzw.tif"])
 def test_real_images_with_any_tile(filtered, name, size):
@@ -34,6 +35,7 @@ def test_every_mode_with_a_last_tile_thinner_than_the_halo(filtered, write_tiff,
     oracle.assert_same_bits(result, oracle.rank_filter(image, size, mode=mode, cval=77))
 
 
+@pytest.mark.slow
 def test_five_rows_past_a_multiple_of_the_tile(filtered, write_tiff):
     image = noise((2053, 600))
     oracle.assert_same_bits(filtered(write_tiff(image), median(15), tile=512), oracle.rank_filter(image, 15))

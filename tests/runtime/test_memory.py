@@ -2,6 +2,7 @@
 
 import imagecodecs
 import numpy as np
+import pytest
 import tifffile
 import zarr
 
@@ -12,6 +13,7 @@ from tests.helpers import command, noise
 LIMIT, SIDE, SHAPE = 500 * 10**6, 256, (11520, 11520)
 
 
+@pytest.mark.slow
 def test_an_image_twice_as_large_as_the_memory_limit(tmp_path):
     # With `wrap`, a repeated patch filters to the filtered patch, repeated. Its runs keep the files small.
     patch = (noise((3 * SIDE, 5 * SIDE // 16), "u1") + 1.0).repeat(16, axis=1)

@@ -181,6 +181,7 @@ def test_the_key_is_in_no_file_command_line_or_environment(cluster):
     assert not [path for path in cluster.scratch.rglob("*") if path.is_file() and piece.encode() in path.read_bytes()]
 
 
+@pytest.mark.slow
 def test_the_commands_fork_server_and_workers_are_private_too(backend, small_tiff, tmp_path):
     arguments = "median", small_tiff, tmp_path / "out.zarr", "--size", 3, "--tile", 8, "--backend", backend
     running = psutil.Popen(command(*arguments, "--workers", 1, "--memory-limit", "8GB"))
@@ -198,6 +199,7 @@ def test_the_commands_fork_server_and_workers_are_private_too(backend, small_tif
     assert (running.wait(120), len(ports), modes) == (0, 3, [0o700])
 
 
+@pytest.mark.slow
 def test_workers_start_with_a_stand_in_for_nvml_under_mig(backend, small_tiff, tmp_path):
     """This shows what tilepipe asks of NVML, and not how a real slice of a GPU behaves."""
     (tmp_path / "pynvml.py").write_text(NVML_UNDER_MIG)

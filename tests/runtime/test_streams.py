@@ -116,6 +116,7 @@ def test_pinned_arrays_are_not_copied_on_the_host():
         assert [span.stage for span in spans][: len(stages)] == stages
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("batch", [1, 2])
 def test_a_result_that_is_larger_than_its_block(batch, filtered, write_tiff):
     # Tiles that no other test's lanes have had room for.

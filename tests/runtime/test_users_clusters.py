@@ -145,6 +145,7 @@ def test_single_tiles_leave_no_trail_on_the_scheduler(cluster, write_tiff, tmp_p
     assert cluster.run_on_scheduler(groups) - before < report["tiles"] / 4
 
 
+@pytest.mark.slow
 def test_a_scheduler_that_cannot_be_used_gets_one_line(write_tiff, tmp_path):
     arguments = "median", write_tiff(noise((2000, 2000))), "out.zarr", "--size", 3, "--tile", 16, "-q", "--scheduler"
     with started(tmp_path) as start:
@@ -166,6 +167,7 @@ def test_cuda_is_not_given_up_in_silence(cluster, small_tiff, tmp_path):
         tilepipe.process(small_tiff, tmp_path / "out.zarr", median(3), backend="cuda", scheduler=cluster)
 
 
+@pytest.mark.slow
 def test_tls_follows_dasks_settings(write_tiff, tmp_path):
     if not shutil.which("openssl"):
         pytest.skip("openssl is not installed")

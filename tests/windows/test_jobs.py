@@ -34,6 +34,7 @@ def test_the_height_map_function_equals_its_two_loops(backend, write_tiff, tmp_p
     oracle.assert_same_bits(read_zarr(tmp_path / "out.zarr"), two_loops(heights, 4, 7))
 
 
+@pytest.mark.slow
 def test_workers_need_neither_the_file_nor_what_it_imports(small_tiff, tmp_path):
     from distributed import Client, LocalCluster
 
