@@ -12,14 +12,14 @@ import psutil
 import pytest
 
 import tilepipe
-from benchmarks.kills import run_trials
+from benchmarks.kills import KINDS, run_trials
 from tests import oracle
 from tests.helpers import command, median, noise, read_zarr, run_cli
 
 
 @pytest.mark.slow
 def test_kills_at_random_moments(backend, tmp_path):
-    kills, finishers = (5, ["cpu"]) if backend == "cpu" else (2, ["cuda", "cpu"])
+    kills, finishers = len(KINDS), [backend, "cpu"]  # one of the kinds has a cluster
     trials = list(run_trials(tmp_path, kills, 3, backend, finishers, side=1100 if backend == "cpu" else 2100))
     assert len(trials) == kills
     assert sum(trial.kept > 0 and trial.state != "finished" for trial in trials) >= 2

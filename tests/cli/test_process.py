@@ -70,9 +70,11 @@ def test_help_does_not_even_load_numpy(arguments):
 @pytest.mark.parametrize(("options", "needed"), [([], set()), (["--tile", 32, "--batch", 2], {"dask.array"})], ids=str)
 def test_a_small_job_with_its_kernel_cached_loads_only_what_it_needs(filtered, backend, small_tiff, options, needed):
     expected, out = filtered(small_tiff, median(3)), small_tiff.with_name("again.zarr")
-    assert (
-        modules_after("median", small_tiff, out, "--size", 3, "--backend", backend, *options) & SLOW_TO_LOAD == needed
-    )
+    loaded = modules_after("median", small_tiff, out, "--size", 3, "--backend", backend, *options)
+    if backend == "cuda":  # but for what CuPy itself loads
+        code = "import cupy, sys; print(*sys.modules)"
+        loaded -= set(subprocess.check_output([sys.executable, "-c", code], text=True).split())
+    assert loaded & SLOW_TO_LOAD == needed
     oracle.assert_same_bits(read_zarr(out), expected)
 
 
