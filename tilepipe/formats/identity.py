@@ -4,7 +4,6 @@ Sizes and times tell most files apart, and survive `cp -p`. Where they agree, a 
 inodes' change times, which no program can set, spare a rerun that digest.
 """
 
-import contextlib
 import filecmp
 import itertools
 from bisect import bisect_right
@@ -15,9 +14,10 @@ from typing import Any
 
 import xxhash
 
-from tilepipe.errors import InputError, TilepipeError, first_line
+from tilepipe.errors import TilepipeError
 from tilepipe.formats.inputs import open_source
 from tilepipe.formats.source import Source
+from tilepipe.storage.failures import reading_input
 from tilepipe.storage.retries import retried
 
 # Outputs store the digest, so these never change. Up to the limits it covers every byte, and beyond them the pieces.
@@ -32,7 +32,7 @@ class InputIdentity:
     def __init__(self, source: Source, *, is_picked: bool = False) -> None:
         """`is_picked` says that the user chose the image among those of its file."""
         self.source, self._is_picked = source, is_picked
-        with self._reading():
+        with reading_input(self.source.path):
             self.fingerprint = retried(source.fingerprint)
             self._files, self._sidecars = retried(source.pixel_files), retried(source.sidecar_content)
             statuses = [retried(path.stat) for path in self._files]
@@ -61,12 +61,12 @@ class InputIdentity:
                         length -= len(piece)
             return digest.hexdigest()
 
-        with self._reading():
+        with reading_input(self.source.path):
             return retried(compute)
 
     def has_changed(self) -> bool:
         """Since this was made. A backup or a new owner changes the inodes too, and must not cost a run its tiles."""
-        with self._reading():
+        with reading_input(self.source.path):
             if retried(self.source.fingerprint) != self.fingerprint:
                 return True
         now = InputIdentity(self.source)
@@ -144,16 +144,9 @@ class InputIdentity:
             return True
         if original.fingerprint != self.fingerprint or len(original._files) != len(self._files):
             return True
-        with self._reading():
+        with reading_input(self.source.path):
             filecmp.clear_cache()  # it goes by sizes and times
             return all(filecmp.cmp(*pair, shallow=False) for pair in zip(original._files, self._files, strict=True))
-
-    @contextlib.contextmanager
-    def _reading(self) -> Iterator[None]:
-        try:
-            yield
-        except OSError as error:
-            raise InputError(f"cannot read {error.filename or self.source.path}: {first_line(error)}") from error
 
 
 def _choice_in(recorded: Recorded) -> dict[str, Any]:

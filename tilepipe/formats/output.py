@@ -18,9 +18,10 @@ from tilepipe.checkpoint.journal import Journal
 from tilepipe.checkpoint.record import FORMAT_VERSION, finished_record, refuse_newer
 from tilepipe.checkpoint.run_folder import MARKER, Progress, TileGrid, is_unfinished
 from tilepipe.checkpoint.store_entries import first_addition, is_run_folder
-from tilepipe.errors import OutputBusyError, RequestError, TilepipeError, first_line
+from tilepipe.errors import OutputBusyError, RequestError, TilepipeError
 from tilepipe.formats.identity import InputIdentity
 from tilepipe.storage.atomic_files import sync
+from tilepipe.storage.failures import failing_as
 from tilepipe.storage.locks import hold_lock
 from tilepipe.storage.paths import is_zarr
 from tilepipe.version import __version__
@@ -49,7 +50,7 @@ def nearest_folder(path: Path) -> Path:
 def held(path: Path) -> Iterator[None]:
     """Keeps other runs away from the output."""
     with contextlib.ExitStack() as stack:
-        with _refusing(f"cannot write {path} or beside it"):
+        with _writing(path):
             path.parent.mkdir(parents=True, exist_ok=True)
             stack.enter_context(hold_lock(_beside(path, "lock"), path))
         yield
@@ -57,7 +58,7 @@ def held(path: Path) -> Iterator[None]:
 
 def records_at(path: Path, *, overwrite: bool) -> list[dict[str, Any]]:
     """Of the jobs that a run might find done or go on with, the most wanted first. A marker has `tiles`."""
-    with _refusing(f"cannot use {path} as the output"):
+    with _examining(path):
         new, finished = _beside(path, "new"), finished_record(path) or finished_record(_beside(path, "old"))
         begun = [finished_record(new) or run_folder.read_marker(new)]
         begun += [run_folder.read_marker(path)] if is_unfinished(path) else []
@@ -88,7 +89,7 @@ class Output:
     def is_done(self, *, asks_lock: bool = False) -> bool:
         """Whether this job's result is there already. Refuses what may not be written over. Changes nothing."""
         path = self.path
-        with _refusing(f"cannot use {path} as the output"):
+        with _examining(path):
             if not path.exists() or (path.is_dir() and all(map(_is_leftover, path.iterdir()))):
                 return False
             if is_unfinished(path):
@@ -114,13 +115,13 @@ class Output:
 
     def has_leftovers(self) -> bool:
         """Whether a run died after its result was whole, or a repair did."""
-        with _refusing(f"cannot use {self.path} as the output"):
+        with _examining(self.path):
             is_untidy = finished_record(self.path) is not None and run_folder.has_leftovers(self.path)
             return is_untidy or self._old.exists() or self._trash.exists() or self._has_replacement()
 
     def recover(self) -> bool:
         """Does what such a run had left to do. Gives whether that ended this very job."""
-        with held(self.path), _refusing(f"cannot write {self.path} or beside it"):
+        with held(self.path), _writing(self.path):
             return self._recover()
 
     def drop_dead_lock(self) -> None:
@@ -132,7 +133,7 @@ class Output:
     def progress(self) -> Progress | None:
         """Of an earlier run of this job, if that has stored any tile."""
         earlier = None
-        with _refusing(f"cannot use {self.path} as the output"), contextlib.suppress(FileNotFoundError):
+        with _examining(self.path), contextlib.suppress(FileNotFoundError):
             earlier = run_folder.progress_in(self._building, self.job)
         return earlier if earlier is not None and earlier.tiles_done else None
 
@@ -140,7 +141,7 @@ class Output:
     def claim(self, grid: TileGrid, tiles: int) -> Iterator[Journal | None]:
         """Holds the output, and gives the journal of its tiles; or None, if the job turns out to be done."""
         with held(self.path):
-            with _refusing(f"cannot write {self.path} or beside it"):
+            with _writing(self.path):
                 journal = None if self._recover() or self.is_done() else self._begin(grid, tiles)
             try:
                 yield journal
@@ -228,12 +229,12 @@ class Output:
         )
 
 
-@contextlib.contextmanager
-def _refusing(what: str) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise RequestError(f"{what}: {first_line(error)}") from error
+def _examining(path: Path) -> contextlib.AbstractContextManager[None]:
+    return failing_as(RequestError, f"cannot use {path} as the output")
+
+
+def _writing(path: Path) -> contextlib.AbstractContextManager[None]:
+    return failing_as(RequestError, f"cannot write {path} or beside it")
 
 
 def _beside(path: Path, purpose: str) -> Path:

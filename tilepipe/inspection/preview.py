@@ -11,7 +11,7 @@ import imagecodecs
 import numpy as np
 from numpy.typing import NDArray
 
-from tilepipe.errors import InputError, RequestError, TilepipeError, first_line
+from tilepipe.errors import InputError, RequestError, TilepipeError
 from tilepipe.formats.display import channel_colors
 from tilepipe.formats.identity import InputIdentity
 from tilepipe.formats.inputs import open_image
@@ -23,6 +23,7 @@ from tilepipe.inspection import paint, subsample
 from tilepipe.inspection.image import Opened, open_named, record_of
 from tilepipe.inspection.view import View, channels_of, choose_view
 from tilepipe.options import ImageOptions
+from tilepipe.storage.failures import failing_as
 
 # Up to here a picture comes from the level that was asked for. Lower levels are averaged, which hides noise.
 _QUICK_PIXELS = 2**27
@@ -56,11 +57,9 @@ def draw_preview(
         except TilepipeError as error:
             _log.warning("note: the input is not shown: %s", error)
     encoded = imagecodecs.png_encode(paint.side_by_side(panels))
-    try:
+    with failing_as(RequestError, f"cannot write {picture}"):
         picture.parent.mkdir(parents=True, exist_ok=True)
         picture.write_bytes(encoded)
-    except OSError as error:
-        raise RequestError(f"cannot write {picture}: {first_line(error)}") from error
     shown = [
         f"{image.names[axis]} {span[0]}" + f" to {span[-1]}" * (len(span) > 1)
         for axis, span in view.planes.items()

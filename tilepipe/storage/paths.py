@@ -4,7 +4,8 @@ import os
 import re
 from pathlib import Path
 
-from tilepipe.errors import RequestError, first_line
+from tilepipe.errors import RequestError
+from tilepipe.storage.failures import failing_as
 from tilepipe.values import PathLike
 
 ZARR_METADATA = ("zarr.json", ".zarray", ".zgroup")
@@ -40,15 +41,13 @@ def is_zarr(path: Path) -> bool:
 def json_path(what: str, name: PathLike) -> Path:
     """For a report or a trace. Only JSON is written over, so that a slip cannot cost an input or a pipeline file."""
     path = local_path(name)
-    try:
+    with failing_as(RequestError, f"cannot write the {what} {name}"):
         if path.suffix.lower() != ".json" or path.name in ZARR_METADATA or path.is_dir():
             raise RequestError(f"the {what} {name} must be a file whose name ends in .json")
         is_named_so = any(parent.suffix == ".zarr" for parent in path.parents)
         if is_zarr(path.parent) or is_named_so or any(path.parent.glob("tilepipe-run-*/")):
             raise RequestError(f"the {what} {name} would lie inside a Zarr store; put it beside that")
         folder = next(parent for parent in path.parents if parent.exists())
-    except OSError as error:
-        raise RequestError(f"cannot write the {what} {name}: {first_line(error)}") from error
     if not folder.is_dir() or not os.access(folder, os.W_OK):
         raise RequestError(f"cannot write the {what} {name}: {folder} is no folder that may be written to")
     return path

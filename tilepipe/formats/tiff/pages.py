@@ -20,6 +20,7 @@ from tilepipe.formats.tiff.tile_rows import TileRows, lay_side_by_side
 from tilepipe.geometry.buffers import empty_block
 from tilepipe.geometry.pixels import as_pixel
 from tilepipe.geometry.regions import Grid, Region, Shape
+from tilepipe.storage.failures import reading_input
 from tilepipe.values import Number
 
 # Up to this many bytes a row, whole rows of an uncompressed image are better read in one call than parts in many.
@@ -99,13 +100,10 @@ class PageReader:
             )
 
     def _read_page(self, page: _Page, region: Region, out: NDArray[Any]) -> None:
-        try:
-            # Not kept open: a stack may have more files than a process can hold.
-            with Path(page.path).open("rb", buffering=0) as file:
-                read = self._read_rows if self.is_raw else self._read_tiles if self._tile_rows else self._read_segments
-                (self._read_by_gdal if self._needs_gdal else read)(file.fileno(), page, region, out)
-        except OSError as error:
-            raise InputError(f"cannot read {page.path}: {first_line(error)}") from error
+        read = self._read_rows if self.is_raw else self._read_tiles if self._tile_rows else self._read_segments
+        # Not kept open: a stack may have more files than a process can hold.
+        with reading_input(page.path), Path(page.path).open("rb", buffering=0) as file:
+            (self._read_by_gdal if self._needs_gdal else read)(file.fileno(), page, region, out)
 
     def _list_pages(self, image: Any) -> list[_Page]:
         key, count, segments = image.keyframe, math.prod(self._leading), len(self._segments)

@@ -5,9 +5,10 @@ from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
 
-from tilepipe.errors import InputChangedError, InputError, first_line
+from tilepipe.errors import InputChangedError
 from tilepipe.formats.tiff.pages import PageReader
 from tilepipe.formats.tiff.series import levels_of, opened
+from tilepipe.storage.failures import reading_input
 from tilepipe.values import Number
 
 opening = threading.Lock()
@@ -30,11 +31,9 @@ class Pick:
 
     def check_unchanged(self) -> None:
         """Pixels from another version must not reach a tile, which would count again if this one came back."""
-        try:
+        with reading_input(self.path):
             if self.stamp not in (None, stamp_of(self.path)):
-                raise _changed(self.path)
-        except OSError as error:
-            raise InputError(f"cannot read {self.path}: {first_line(error)}") from error
+                raise changed(self.path)
 
 
 def stamp_of(path: Path) -> tuple[int, int]:
@@ -42,18 +41,16 @@ def stamp_of(path: Path) -> tuple[int, int]:
     return status.st_size, status.st_mtime_ns
 
 
-def _changed(path: Path) -> InputChangedError:
+def changed(path: Path) -> InputChangedError:
     return InputChangedError(f"{path} has changed since it was opened; start again once it is whole")
 
 
 @lru_cache(maxsize=256)
 def _reader(pick: Pick, stamp: tuple[int, int]) -> PageReader:
     path = pick.path
-    try:
+    with reading_input(path):
         if stamp_of(path) != stamp:
-            raise _changed(path)
+            raise changed(path)
         with opened(path, as_stack=pick.series is None) as file:
             levels = levels_of(file, pick.series or 0)
             return PageReader(path, levels[pick.level], pick.nodata)
-    except OSError as error:
-        raise InputError(f"cannot read {path}: {first_line(error)}") from error

@@ -14,15 +14,16 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tilepipe.errors import InputError, RequestError, first_line
+from tilepipe.errors import InputError, RequestError
 from tilepipe.formats.source import InPlaceSource, Source
 from tilepipe.formats.tiff import gdal
 from tilepipe.formats.tiff.file_order import natural_key, order_of
 from tilepipe.formats.tiff.mask_kinds import NearMask
 from tilepipe.formats.tiff.missing_pixels import Mask
-from tilepipe.formats.tiff.picks import Pick, stamp_of
+from tilepipe.formats.tiff.picks import Pick, changed, stamp_of
 from tilepipe.formats.tiff.source import TiffSource, open_tiff
 from tilepipe.geometry.regions import Region, format_shape
+from tilepipe.storage.failures import failing_as, reading_input
 
 _SUFFIXES = (".tif", ".tiff", ".btf", ".tf8")
 _QUIET_SECONDS = 2
@@ -39,22 +40,18 @@ class StackSource(InPlaceSource):
     def read_into(self, region: Region, out: NDArray[Any]) -> None:
         within = Region(region.start[1:], region.stop[1:])
         for name, plane in zip(_unpacked(self.packed_names)[region.slices[0]], out, strict=True):
-            try:
+            with reading_input(self.folder / name):
                 reader = replace(self.first, path=self.folder / name, stamp=None).reader()
-            except OSError as error:
-                raise InputError(f"cannot read {self.folder / name}: {first_line(error)}") from error
             if reader.shape != self.shape[1:]:
-                raise InputError(f"{self.folder / name} has changed since it was opened; start again once it is whole")
+                raise changed(self.folder / name)
             reader.read_into(within, plane)
 
     def read_mask(self, region: Region, pixels: NDArray[Any]) -> NDArray[np.bool_]:
         within, is_hidden = Region(region.start[1:], region.stop[1:]), np.zeros(region.shape, bool)
         for (path, mask), plane, out in zip(self._planes(region.slices[0]), pixels, is_hidden, strict=True):
-            try:
+            with failing_as(InputError, f"cannot read the mask of {path}"):
                 if mask is not None and (hidden := mask.read(within, plane)).any():
                     out[...] = hidden
-            except OSError as error:
-                raise InputError(f"cannot read the mask of {path}: {first_line(error)}") from error
         return is_hidden
 
     def _planes(self, which: slice = slice(None)) -> Iterator[tuple[Path, Mask | None]]:

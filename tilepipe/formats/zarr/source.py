@@ -30,6 +30,7 @@ from tilepipe.formats.zarr.nodes import Node, is_node, open_node
 from tilepipe.geometry.axis_names import role_of
 from tilepipe.geometry.pixels import native_type
 from tilepipe.geometry.regions import Grid, Region, format_shape, round_up
+from tilepipe.storage.failures import failing_as
 
 _MOST_SAMPLED_BYTES = 2**26
 
@@ -114,7 +115,7 @@ class ZarrSource(Source):
 
 
 def open_zarr(path: Path, series: int | None, level: int, array_name: str | None) -> ZarrSource:
-    try:
+    with failing_as(InputError, f"the Zarr metadata in {path} cannot be read", Exception):
         root = store_root(path)
         levels = choose_levels(root, series, array_name)
         if not 0 <= level < len(levels):
@@ -123,18 +124,12 @@ def open_zarr(path: Path, series: int | None, level: int, array_name: str | None
             raise InputError(f"{path} lists the array {levels[level]}, which is missing; copy the store again")
         source = _open_image(open_node(levels[level]), "/".join(levels[level].relative_to(root).parts))
         return replace(source, path=path, levels=tuple(open_node(each).shape for each in levels if is_node(each)))
-    except TilepipeError:
-        raise
-    except Exception as error:
-        raise InputError(f"the Zarr metadata in {path} cannot be read: {first_line(error)}") from error
 
 
 def open_array(folder: Path) -> ZarrSource:
     """Just its pixels, as any program finds them, whatever its attributes and its group say."""
-    try:
+    with failing_as(InputError, f"the Zarr metadata in {folder} cannot be read", Exception):
         return replace(_plain_source(folder, zarr_array(open_node(folder), as_stated=True)), as_stated=True)
-    except Exception as error:
-        raise InputError(f"the Zarr metadata in {folder} cannot be read: {first_line(error)}") from error
 
 
 def _plain_source(folder: Path, array: Any) -> ZarrSource:
