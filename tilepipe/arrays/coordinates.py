@@ -1,6 +1,5 @@
 """The size of a DataArray's pixels, by its coordinates."""
 
-import re
 from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
@@ -8,17 +7,12 @@ import numpy as np
 
 from tilepipe.formats.metadata import Georeference, Spacing
 from tilepipe.formats.pixel_size import ground_sizes, in_one_unit, is_geographic
-from tilepipe.geometry.axis_names import role_of
+from tilepipe.geometry.axis_names import cf_role, role_of
 from tilepipe.geometry.units import unit_name
 from tilepipe.ops.formula import PixelSizes
 
 # Of a step: how far a coordinate may lie from an even line.
 _TOLERANCE = 1e-3
-# What CF's `axis`, `standard_name` or `units` say of a coordinate that is y or x.
-_CF_ROLES = {
-    "y": r"y|(grid_)?latitude|projection_y_\w+|degrees?_?n(orth)?",
-    "x": r"x|(grid_)?longitude|projection_x_\w+|degrees?_?e(ast)?",
-}
 
 
 def spacing_of(array: Any, dimensions: Sequence[Hashable]) -> PixelSizes:
@@ -70,10 +64,8 @@ def _attributes(array: Any, name: Hashable) -> Mapping[str, Any]:
 
 
 def _role(array: Any, name: Hashable) -> str | None:
-    attributes = _attributes(array, name)
-    stated = (str(attributes.get(key)).lower() for key in ("axis", "standard_name", "units"))
-    roles = (role for text in stated for role, pattern in _CF_ROLES.items() if re.fullmatch(pattern, text))
-    return next(roles, role_of(str(name)))
+    stated = cf_role(_attributes(array, name))
+    return stated if stated in ("y", "x") else role_of(str(name))
 
 
 def _is_in_degrees(array: Any, name: Hashable) -> bool:

@@ -7,10 +7,10 @@ from collections.abc import Mapping
 from functools import lru_cache
 from typing import Any
 
-from tilepipe.geometry.units import unit_name
+from tilepipe.geometry.units import METERS, unit_name
 
-_METERS = {"meter": 1, "kilometer": 1000, "centimeter": 0.01, "foot": 0.3048, "us_survey_foot": 1200 / 3937}
-_METERS |= {"feet": _METERS["foot"], "us_survey_feet": _METERS["us_survey_foot"], "mile": 1609.344}
+# With those that only maps have.
+_METERS = {**METERS, "feet": METERS["foot"], "us_survey_foot": 1200 / 3937, "us_survey_feet": 1200 / 3937}
 _RADIANS = {"rad": 1, "radian": 1, "radians": 1, "microradian": 1e-6, "microradians": 1e-6}
 # PROJ would take any other words for the CRS whose name is most like them.
 _DEFINITION = re.compile(r".*[:=\[{].*|[0-9]+|WGS ?(84|72)|NAD(27|83)", re.DOTALL | re.IGNORECASE)

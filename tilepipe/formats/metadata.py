@@ -16,6 +16,10 @@ IMAGE_FORMAT = 1
 RANGE_ATTRIBUTES = ("valid_range", "valid_min", "valid_max")
 CLASS_ATTRIBUTES = ("flag_values", "flag_masks", "flag_meanings")
 
+# GDAL's names for the first bands, by `Metadata.colors`.
+_RGB = "Red", "Green", "Blue"
+COLOR_ROLES = {"rgb": _RGB, "rgba": (*_RGB, "Alpha"), "gray-alpha": ("Gray", "Alpha")}
+
 MICROSCOPY, GEOSPATIAL = "microscopy", "geospatial"
 Affine = tuple[float, float, float, float, float, float]
 
@@ -85,6 +89,7 @@ class Coordinate(NamedTuple):
     name: str
     dimensions: tuple[str, ...]
     path: Path
+    attributes: Mapping[str, Any]
     factor: float = 1  # turns its values into the unit of the CRS
 
 

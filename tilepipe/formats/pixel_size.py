@@ -7,18 +7,10 @@ from collections.abc import Sequence
 from tilepipe.formats.metadata import Affine, Georeference, Metadata
 from tilepipe.geometry.axis_names import role_of
 from tilepipe.geometry.regions import Shape
-from tilepipe.geometry.units import LENGTHS
+from tilepipe.geometry.units import METERS
 
 Sizes = tuple[float | None, ...]
 
-_POWERS = {
-    **{"yocto": -24, "zepto": -21, "atto": -18, "femto": -15, "pico": -12, "nano": -9, "micro": -6, "milli": -3},
-    **{"centi": -2, "deci": -1, "": 0, "hecto": 2, "kilo": 3, "mega": 6, "giga": 9, "tera": 12, "peta": 15},
-}
-_METERS = {
-    **{f"{prefix}meter": 10.0**power for prefix, power in _POWERS.items()},
-    **{"angstrom": 1e-10, "inch": 0.0254, "foot": 0.3048, "yard": 0.9144, "mile": 1609.344},
-}
 _WGS84 = 6378137.0, 298.257223563
 # How far one size in metres may be off, anywhere in an image whose pixels are angles.
 _TOLERANCE = 0.01
@@ -53,10 +45,7 @@ def _is_latitude(metadata: Metadata, name: str) -> bool:
     words = [name]
     for coordinate in metadata.coordinates:
         if role_of(coordinate.name) == "y":
-            from tilepipe.formats.zarr.nodes import open_node
-
-            attributes = open_node(coordinate.path).attributes
-            words += [coordinate.name, attributes.get("units", ""), attributes.get("standard_name", "")]
+            words += [coordinate.name, *(coordinate.attributes.get(key, "") for key in ("units", "standard_name"))]
     return any(str(word).lower().startswith(("lat", "grid_lat", "degree")) for word in words)
 
 
@@ -67,8 +56,8 @@ def in_one_unit(steps: Sequence[tuple[float, str | None] | None]) -> Sizes:
     def converted(step: float, unit: str | None) -> float | None:
         if unit == wanted:
             return abs(step)
-        if unit in LENGTHS and wanted in LENGTHS:
-            return float(f"{abs(step) * _METERS[unit] / _METERS[wanted]:.15g}")
+        if unit in METERS and wanted in METERS:
+            return float(f"{abs(step) * METERS[unit] / METERS[wanted]:.15g}")
         return None
 
     return tuple(converted(*step) if step else None for step in steps)

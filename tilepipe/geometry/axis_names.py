@@ -1,6 +1,7 @@
 """From the names of an image's axes to those that a window moves along."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Mapping, Sequence
 
 from tilepipe.errors import RequestError
 from tilepipe.geometry.axes import WindowAxes
@@ -14,6 +15,13 @@ _SPELLINGS = {
     "c": ("c", "channel", "channels", "band", "bands", "s", "sample", "samples"),
 }
 _ROLES = {spelling: role for role, spellings in _SPELLINGS.items() for spelling in spellings}
+_CF_STANDARD_NAMES = {
+    "x": r"projection_x_(angular_)?coordinate|(grid_)?longitude",
+    "y": r"projection_y_(angular_)?coordinate|(grid_)?latitude",
+    "z": r"altitude|height|depth|air_pressure|model_level_number|(atmosphere|ocean)_\w+_coordinate\w*",
+    "t": r"time|forecast_reference_time|forecast_period",
+}
+_CF_UNITS = {"x": r"degrees?_?(east|e)", "y": r"degrees?_?(north|n)", "t": r"\w+ +since .+"}
 
 Names = tuple[str, ...]
 
@@ -73,8 +81,19 @@ def role_of(name: str) -> str | None:
     return name.role if isinstance(name, AxisName) else _ROLES.get(name.lower())
 
 
+def cf_role(attributes: Mapping[str, object]) -> str | None:
+    """What CF's `axis`, `standard_name` or `units` say of a coordinate."""
+    if (axis := str(attributes.get("axis")).lower()) in ("x", "y", "z", "t"):
+        return axis
+    for key, patterns in ("standard_name", _CF_STANDARD_NAMES), ("units", _CF_UNITS):
+        for role, pattern in patterns.items():
+            if re.fullmatch(pattern, str(attributes.get(key)).strip(), re.IGNORECASE):
+                return role
+    return None
+
+
 def _parse_override(text: str, shape: Shape) -> Names:
-    names = tuple(str(text).lower().replace(",", ""))
+    names = tuple(text.lower().replace(",", ""))
     if len(names) != len(shape) or len(set(names)) < len(names) or not set("yx") <= set(names) <= set("tczyxs"):
         raise RequestError(
             f"axes {text!r} do not suit an image of {format_shape(shape)}; "

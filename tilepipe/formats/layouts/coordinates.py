@@ -20,6 +20,7 @@ from tilepipe.formats.zarr.chunks import zarr_array
 from tilepipe.formats.zarr.georeference import needs_conversion, real_values
 from tilepipe.formats.zarr.missing import missing_values
 from tilepipe.formats.zarr.nodes import open_node
+from tilepipe.geometry.regions import Grid
 from tilepipe.storage.atomic_files import sync_tree
 from tilepipe.values import Number
 
@@ -77,7 +78,7 @@ def write_coordinates(layout: Layout, level: int, metadata: Metadata, folder: Pa
 
 def _attributes_of(coordinate: Coordinate, *skipped: str) -> dict[str, Any]:
     skipped += ("_ARRAY_DIMENSIONS", "_FillValue", "missing_value", "bounds")
-    return {key: value for key, value in open_node(coordinate.path).attributes.items() if key not in skipped}
+    return {key: value for key, value in coordinate.attributes.items() if key not in skipped}
 
 
 def _average(coordinate: Coordinate, count: int, create: Any) -> None:
@@ -100,11 +101,8 @@ def _copy(coordinate: Coordinate, zarr_format: int, create: Any) -> None:
     attributes = {**_attributes_of(coordinate), **(missing_in_v3(nodata) if zarr_format == 3 else {})}
     layout = {"shape": source.shape, "chunks": source.chunks, "dtype": source.metadata.dtype, "fill_value": nodata}
     copy = create(coordinate.name, coordinate.dimensions, attributes, **layout)
-    for index in np.ndindex(source.cdata_shape[:1]):
-        rows = tuple(
-            slice(number * side, (number + 1) * side) for number, side in zip(index, source.chunks, strict=False)
-        )
-        copy[rows] = source[rows]
+    for rows in Grid(source.shape[:1], source.chunks[:1]):
+        copy[rows.slices] = source[rows.slices]
 
 
 def _grid_mapping(place: Georeference) -> dict[str, Any]:

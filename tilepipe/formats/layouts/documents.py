@@ -9,16 +9,15 @@ from tilepipe.formats.layouts import ome
 from tilepipe.formats.layouts.layout import Layout
 from tilepipe.formats.layouts.stored_array import group_documents
 from tilepipe.formats.metadata import IMAGE_ATTRIBUTE, Metadata
-from tilepipe.formats.result_metadata import keeps_intensities
+from tilepipe.formats.result_metadata import keeps_intensities, without_alpha
 from tilepipe.geometry.pixels import json_number
 
 
 def describe_output(layout: Layout, metadata: Metadata, record: dict[str, Any], folder: Path, into: Path) -> Documents:
     """`folder` holds all the pixels. Coordinate arrays and GDAL's sidecars are written under `into`."""
     y, x = layout.arrangement.yx
-    if layout.levels[0].dtype.name != record["dtype"] and metadata.colors in ("rgba", "gray-alpha"):
-        # In the wider type, its values would be all but transparent.
-        metadata = replace(metadata, colors="rgb" if metadata.is_rgb else None)
+    if layout.levels[0].dtype.name != record["dtype"]:
+        metadata = without_alpha(metadata)  # in the wider type, its values would be all but transparent
     documents: Documents = {}
     root: dict[str, Any] = {**metadata.group_attributes, "tilepipe": record}
     for level, array in enumerate(layout.levels):
@@ -33,18 +32,15 @@ def describe_output(layout: Layout, metadata: Metadata, record: dict[str, Any], 
         if layout.has_mask:
             documents |= layout.mask_of(level).documents({})
     if layout.name == "ome":
-        documents |= group_documents(
-            "",
-            layout.levels[0].zarr_format,
-            ome.image_attributes(layout, metadata, folder, keeps_intensities(record["steps"])) | root,
-        )
+        image = ome.image_attributes(layout, metadata, folder, keeps_intensities(record["steps"]))
+        documents |= group_documents("", layout.levels[0].zarr_format, image | root)
     return documents
 
 
 def losses(layout: Layout, metadata: Metadata) -> list[str]:
     """Notes on what other programs will not find in the output."""
     array, place, notes = layout.levels[0], metadata.georeference, []
-    if layout.has_mask and not (layout.name == "geo" and metadata.colors in ("rgba", "gray-alpha")):
+    if layout.has_mask and not (layout.name == "geo" and metadata.has_alpha):
         notes.append(f"the mask goes to {layout.mask_of(0).path} in the output; other programs see its pixels as 0")
     if layout.name != "geo":
         if place is not None:

@@ -15,14 +15,9 @@ from tilepipe.formats.layouts.coordinates import MAPPING, missing_in_v3, write_c
 from tilepipe.formats.layouts.gdal_sidecar import band_count, write_sidecar
 from tilepipe.formats.layouts.layout import Layout
 from tilepipe.formats.layouts.stored_array import group_documents
-from tilepipe.formats.metadata import Georeference, Metadata
+from tilepipe.formats.metadata import COLOR_ROLES, Georeference, Metadata
 
-_COLOR_ROLES = {
-    "rgb": ("Red", "Green", "Blue"),
-    "rgba": ("Red", "Green", "Blue", "Alpha"),
-    "gray-alpha": ("Gray", "Alpha"),
-    "palette": ("Palette",),
-}
+_COLOR_ROLES = {**COLOR_ROLES, "palette": ("Palette",)}
 # By the start of their keys. The schemas name them without the colon. The first rioxarray to read them goes by the name
 # with it, so both are listed.
 _CONVENTIONS = {

@@ -4,15 +4,7 @@ import re
 
 from tilepipe.formats.zarr.geozarr import first_of, inherited
 from tilepipe.formats.zarr.nodes import Node
-from tilepipe.geometry.axis_names import AxisName, role_of
-
-_STANDARD_NAMES = {
-    "x": r"projection_x_(angular_)?coordinate|(grid_)?longitude",
-    "y": r"projection_y_(angular_)?coordinate|(grid_)?latitude",
-    "z": r"altitude|height|depth|air_pressure|model_level_number|(atmosphere|ocean)_\w+_coordinate\w*",
-    "t": r"time|forecast_reference_time|forecast_period",
-}
-_UNITS = {"x": r"degrees?_?(east|e)", "y": r"degrees?_?(north|n)", "t": r"\w+ +since .+"}
+from tilepipe.geometry.axis_names import AxisName, cf_role, role_of
 
 
 def axis_names(array: Node) -> tuple[str | None, ...]:
@@ -44,12 +36,8 @@ def _cf_role(coordinate: Node | None) -> str | None:
     if coordinate is None:
         return None
     attributes = coordinate.attributes
-    if (axis := str(attributes.get("axis")).lower()) in ("x", "y", "z", "t"):
-        return axis
-    for key, patterns in ("standard_name", _STANDARD_NAMES), ("units", _UNITS):
-        for role, pattern in patterns.items():
-            if re.fullmatch(pattern, str(attributes.get(key)).strip(), re.IGNORECASE):
-                return role
+    if role := cf_role(attributes):
+        return role
     types = [attributes.get("dtype"), coordinate.document.get("dtype"), coordinate.document.get("data_type")]
     if re.search(r"datetime64|timedelta64|[Mm]8\[", str(types)):
         return "t"

@@ -65,7 +65,8 @@ def coordinates_of(array: Node, axis_names: tuple[str | None, ...]) -> tuple[Coo
             continue
         dimensions = other.dimension_names
         if all(each and lengths.get(each) == length for each, length in zip(dimensions, other.shape, strict=True)):
-            found.append(Coordinate(names.get(name, name), tuple(names[each] for each in dimensions), other.folder))
+            along = tuple(names[each] for each in dimensions)
+            found.append(Coordinate(names.get(name, name), along, other.folder, other.attributes))
     return tuple(found)
 
 

@@ -4,11 +4,11 @@ from collections.abc import Iterator
 from dataclasses import replace
 from xml.etree import ElementTree
 
-from tilepipe.formats.metadata import Channel, ControlPoint, Georeference, Metadata
+from tilepipe.formats.metadata import COLOR_ROLES, Channel, ControlPoint, Georeference, Metadata
 from tilepipe.formats.zarr.archive import read_file
 from tilepipe.formats.zarr.nodes import Node
 
-_COLORS = {("Red", "Green", "Blue"): "rgb", ("Red", "Green", "Blue", "Alpha"): "rgba", ("Gray", "Alpha"): "gray-alpha"}
+_COLORS = {roles: colors for colors, roles in COLOR_ROLES.items()}
 
 
 def is_gdals(array: Node) -> bool:

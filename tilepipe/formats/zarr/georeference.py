@@ -48,7 +48,7 @@ def place_of(
     described = dict(mapping.attributes) if mapping else {}
     axes = {role_of(each.name): each for each in coordinates if each.dimensions == (each.name,)}
     axes = {role: each for role, each in axes.items() if role in ("x", "y")}
-    units = {role: open_node(each.path).attributes.get("units") for role, each in axes.items()}
+    units = {role: each.attributes.get("units") for role, each in axes.items()}
     wkt = code = None
     with noting_failure("CRS", notes):
         # A grid mapping that the array does not name is its group's.
@@ -66,10 +66,8 @@ def place_of(
             sidecar = gdal.sidecar_place(array)
             wkt, points = sidecar.wkt, points or (() if stated else sidecar.control_points)
     with noting_failure("CRS", notes):
-        axes = {
-            role: each._replace(factor=crs.factor_into(wkt, units[role])) if wkt else each
-            for role, each in axes.items()
-        }
+        if wkt:
+            axes = {role: each._replace(factor=crs.factor_into(wkt, units[role])) for role, each in axes.items()}
     place = Georeference(
         wkt=wkt,
         code=code,
@@ -84,14 +82,14 @@ def place_of(
 
 def needs_conversion(coordinate: Coordinate) -> bool:
     """Whether GDAL, which takes the stored values of x and y to be in the CRS's unit, would misplace the image."""
-    attributes = open_node(coordinate.path).attributes
+    attributes = coordinate.attributes
     is_packed = (attributes.get("scale_factor", 1), attributes.get("add_offset", 0)) != (1, 0)
     is_axis = coordinate.dimensions == (coordinate.name,) and role_of(coordinate.name) in ("x", "y")
     return coordinate.factor != 1 or (is_packed and is_axis)
 
 
 def real_values(coordinate: Coordinate, stored: NDArray[Any]) -> NDArray[np.float64]:
-    attributes = open_node(coordinate.path).attributes
+    attributes = coordinate.attributes
     values = stored.astype(float) * attributes.get("scale_factor", 1) + attributes.get("add_offset", 0)
     return np.asarray(values * coordinate.factor)
 
