@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from tilepipe.geometry.regions import Grid, Region, ceil_div
+from tilepipe.geometry.regions import Region, ceil_div
 
 # Below this, a window's own needs outweigh the piece's.
 _LEAST_PIXELS = 2**12
@@ -11,11 +11,11 @@ _LEAST_PIXELS = 2**12
 def in_halves(compute: Callable[[Region], None], region: Region) -> None:
     """Calls `compute` for each half of `region`, and halves again wherever memory runs out."""
     longest = region.shape.index(max(region.shape))
-    tile_shape = tuple(ceil_div(side, 2) if axis == longest else side for axis, side in enumerate(region.shape))
-    for part in Grid(region.shape, tile_shape):
-        whole_or_in_halves(
-            compute, Region.at([sum(each) for each in zip(region.start, part.start, strict=True)], part.shape)
-        )
+    start, stop = region.start[longest], region.stop[longest]
+    middle = ceil_div(start + stop, 2)
+    whole_or_in_halves(compute, region.along(longest, start, middle))
+    if middle < stop:
+        whole_or_in_halves(compute, region.along(longest, middle, stop))
 
 
 def whole_or_in_halves(compute: Callable[[Region], None], region: Region) -> None:

@@ -47,6 +47,16 @@ def is_whole(record: Record) -> bool:
     )
 
 
+def choice_in(made_from: Record) -> dict[str, Any]:
+    """Which of its file's images a record's input is."""
+    return {key: made_from[key] for key in ("series", "level", "array") if key in made_from}
+
+
+def image_options(made_from: Record) -> dict[str, Any]:
+    """Those that pick that image. A store's root array has an empty name, and needs none."""
+    return {key: value for key, value in choice_in(made_from).items() if value not in (None, "")}
+
+
 def job_hash(fingerprint: str, choice: Record, work: Record) -> str:
     return hashlib.sha256(json.dumps([fingerprint, choice, work], sort_keys=True).encode()).hexdigest()
 
@@ -63,8 +73,9 @@ def describes(stored: Record, work: Record) -> bool:
     # In format 1, CUDA functions had no trace.
     steps = [_without(step, "trace") if step.get("language") == "cuda" else step for step in work["steps"]]
     made_from = stored["input"]
-    choice = {key: made_from[key] for key in ("series", "level", "array") if key in made_from}
-    return bool(stored.get("job") == job_hash(made_from.get("fingerprint"), choice, {**work, "steps": steps}))
+    return bool(
+        stored.get("job") == job_hash(made_from.get("fingerprint"), choice_in(made_from), {**work, "steps": steps})
+    )
 
 
 def _is_same_step(stored: Record, ours: Record) -> bool:

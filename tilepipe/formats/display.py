@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from tilepipe.formats.metadata import Metadata
 
-_RGB = ("FF0000", "00FF00", "0000FF")
+RGB = ("FF0000", "00FF00", "0000FF")
 _OTHERS = ("00FF00", "FF00FF", "00FFFF", "FFFF00", "FF0000", "0000FF")
 _CLIPPED_PERCENT = 0.5
 
@@ -16,7 +16,7 @@ def channel_colors(metadata: Metadata, count: int) -> list[str]:
     """As RRGGBB."""
     defaults: tuple[str, ...] = ("FFFFFF",) if count == 1 or metadata.colors == "gray-alpha" else _OTHERS
     if metadata.is_rgb:
-        defaults = _RGB if count % 3 == 0 else (*_RGB, "FFFFFF")
+        defaults = RGB if count % 3 == 0 else (*RGB, "FFFFFF")
     stated = [channel.color for channel in metadata.channels] or [None] * count
     return [color or defaults[number % len(defaults)] for number, color in enumerate(stated)]
 

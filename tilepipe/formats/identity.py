@@ -7,13 +7,14 @@ inodes' change times, which no program can set, spare a rerun that digest.
 import filecmp
 import itertools
 from bisect import bisect_right
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import xxhash
 
+from tilepipe.checkpoint.record import Record, choice_in, image_options
 from tilepipe.errors import TilepipeError
 from tilepipe.formats.inputs import open_source
 from tilepipe.formats.source import Source
@@ -23,9 +24,6 @@ from tilepipe.storage.retries import retried
 # Outputs store the digest, so these never change. Up to the limits it covers every byte, and beyond them the pieces.
 WHOLE_BYTES, _WHOLE_FILES = 2**27, 1024
 _PIECES, _PIECE_BYTES = 128, 2**16
-_CHOICES = ("series", "level", "array")
-
-Recorded = Mapping[str, Any]
 
 
 class InputIdentity:
@@ -72,21 +70,21 @@ class InputIdentity:
         now = InputIdentity(self.source)
         return now._stamp != self._stamp and now.digest != self.digest
 
-    def is_same(self, recorded: Recorded) -> bool:
+    def is_same(self, recorded: Record) -> bool:
         return self.is_read_alike(recorded) and self.is_same_image(recorded) and self.has_same_files(recorded)
 
-    def is_read_alike(self, recorded: Recorded) -> bool:
+    def is_read_alike(self, recorded: Record) -> bool:
         return bool(recorded.get("reading", 1) == self.source.reading)
 
-    def is_same_image(self, recorded: Recorded) -> bool:
-        return _choice_in(recorded) == self.source.choice
+    def is_same_image(self, recorded: Record) -> bool:
+        return choice_in(recorded) == self.source.choice
 
-    def has_same_files(self, recorded: Recorded) -> bool:
+    def has_same_files(self, recorded: Record) -> bool:
         if (key := repr(recorded)) not in self._verdicts:
             self._verdicts[key] = self._has_same_files(recorded)
         return self._verdicts[key]
 
-    def succeeds(self, recorded: Recorded) -> bool:
+    def succeeds(self, recorded: Record) -> bool:
         """Whether this is that image, as it was or in a later version."""
         if self.has_same_files(recorded) and self.is_read_alike(recorded):
             return self.is_same_image(recorded)
@@ -94,11 +92,11 @@ class InputIdentity:
         is_same_file = recorded.get("path") == str(self.source.path) or self.has_same_files(recorded)
         return is_same_file and (self.is_same_image(recorded) or not (self._is_picked or recorded.get("level")))
 
-    def difference(self, recorded: Recorded) -> str | None:
+    def difference(self, recorded: Record) -> str | None:
         """In words."""
         path, is_in_place = self.source.path, recorded.get("path") == str(self.source.path)
         if (is_in_place or self.has_same_files(recorded)) and not self.succeeds(recorded):
-            picked = ", ".join(f"--{key} {value}" for key, value in _choice_in(recorded).items() if value != "")
+            picked = ", ".join(f"--{key} {value}" for key, value in image_options(recorded).items())
             return f"another input: another image of {path}" + f" ({picked})" * bool(picked)
         if not self.has_same_files(recorded):
             return (
@@ -123,7 +121,7 @@ class InputIdentity:
             file = bisect_right(starts, at) - 1
             yield self._files[file], at - starts[file], _PIECE_BYTES
 
-    def _has_same_files(self, recorded: Recorded) -> bool:
+    def _has_same_files(self, recorded: Record) -> bool:
         if recorded.get("fingerprint") != self.fingerprint:
             return False
         if recorded.get("stamp") == self._stamp:
@@ -135,11 +133,10 @@ class InputIdentity:
             return recorded.get("inodes") != self._inodes
         return self._equals_original(recorded)
 
-    def _equals_original(self, recorded: Recorded) -> bool:
+    def _equals_original(self, recorded: Record) -> bool:
         """Only the whole files tell a copy from a lookalike. One whose original is gone is taken to have moved."""
         try:
-            choice = {key: value for key, value in _choice_in(recorded).items() if value != ""}
-            original = InputIdentity(open_source(recorded.get("path", ""), **choice))
+            original = InputIdentity(open_source(recorded.get("path", ""), **image_options(recorded)))
         except TilepipeError:
             return True
         if original.fingerprint != self.fingerprint or len(original._files) != len(self._files):
@@ -147,10 +144,6 @@ class InputIdentity:
         with reading_input(self.source.path):
             filecmp.clear_cache()  # it goes by sizes and times
             return all(filecmp.cmp(*pair, shallow=False) for pair in zip(original._files, self._files, strict=True))
-
-
-def _choice_in(recorded: Recorded) -> dict[str, Any]:
-    return {key: recorded[key] for key in _CHOICES if key in recorded}
 
 
 def _hash(values: object) -> str:

@@ -7,14 +7,13 @@ from pathlib import Path
 
 from tilepipe.checkpoint.run_folder import is_unfinished
 from tilepipe.errors import InputError, RequestError, first_line
-from tilepipe.formats.source import Source
+from tilepipe.formats.source import MOST_PIXELS, Source
 from tilepipe.geometry.regions import format_shape
 from tilepipe.options import ImageOptions
 from tilepipe.storage.paths import ZARR_METADATA, is_zarr, local_path
 from tilepipe.values import PathLike
 
 _TIFF_SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
-_MOST_PIXELS = 10**15
 
 
 def open_image(path: PathLike, options: ImageOptions) -> Source:
@@ -33,7 +32,7 @@ def open_source(path: PathLike, *, series: int | None = None, level: int = 0, ar
         raise InputError(f"cannot read {location}: {first_line(error)}") from error
     if 0 in source.shape:
         raise InputError(f"{location} holds no pixels: its shape is {source.shape}")
-    if math.prod(source.shape) > _MOST_PIXELS:
+    if math.prod(source.shape) > MOST_PIXELS:
         raise InputError(
             f"{location} claims the shape {format_shape(source.shape)}, and the limit is 10^15 pixels; "
             "its header may be damaged"
@@ -57,7 +56,7 @@ def _input_path(path: PathLike) -> Path:
 def _open(path: Path, series: int | None, level: int, array: str | None) -> Source:
     from tilepipe.formats.tiff.stack import open_stack, tiff_files
 
-    if path.is_dir() and is_unfinished(path):
+    if is_unfinished(path):
         raise InputError(f"{path} is an unfinished output; run the command that was making it again")
     if _is_zip(path) or (path.is_dir() and (is_zarr(path) or array is not None or not tiff_files(path))):
         from tilepipe.formats.zarr.source import open_zarr

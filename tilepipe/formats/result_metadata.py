@@ -8,7 +8,7 @@ from typing import Any
 from tilepipe.formats.arrangement import Arrangement
 from tilepipe.formats.attributes import Kept, array_attributes, group_attributes, label_description
 from tilepipe.formats.metadata import CLASS_ATTRIBUTES, Metadata, Scaling
-from tilepipe.geometry.axis_names import Names, role_of
+from tilepipe.geometry.axis_names import Names, channel_count, role_of
 from tilepipe.geometry.edges import CONSTANT_MODES
 from tilepipe.geometry.regions import Shape
 from tilepipe.geometry.units import LENGTHS, TIMES
@@ -55,15 +55,12 @@ def named(metadata: Metadata, shape: Shape, stated: Sequence[str | None], names:
     }
     if len(spacings) < len(metadata.spacings):
         notes.append("an axis has a new role, so the output will not carry its spacing")
-    count = math.prod(length for length, role in zip(shape, roles, strict=True) if role == "c")
+    count = channel_count(shape, names)
     channels = metadata.channels if len(metadata.channels) == count else ()
     if any(channel.name for channel in metadata.channels) and not channels:
         notes.append(f"the input names {len(metadata.channels)} channels but has {count}; the names are dropped")
-    is_moved = any(
-        stated_role != role
-        for stated_role, role in zip((name and role_of(name) for name in stated), roles, strict=True)
-        if stated_role in ("y", "x")
-    )
+    said = (name and role_of(name) for name in stated)
+    is_moved = any(old in ("y", "x") and old != role for old, role in zip(said, roles, strict=True))
     if is_moved and metadata.georeference is not None:
         notes.append("y and x are not the input's own, so the output will not carry its georeference")
         metadata = replace(metadata, georeference=None, domain=None)

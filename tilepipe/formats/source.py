@@ -1,6 +1,7 @@
 """An image in storage, of which any region can be read."""
 
 import contextlib
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass, field, fields
@@ -10,12 +11,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tilepipe.errors import TilepipeError, first_line
+from tilepipe.errors import RequestError, TilepipeError, first_line
 from tilepipe.formats.metadata import Metadata
 from tilepipe.geometry.buffers import empty_block
 from tilepipe.geometry.regions import Region, Shape
 from tilepipe.values import Number
 
+# A header that claims more is damaged.
+MOST_PIXELS = 10**15
 _SPARE_PIXELS = 2**24
 
 
@@ -72,9 +75,7 @@ class Source(ABC):
     @property
     def decoded_chunk_bytes(self) -> int:
         """The memory that reading even one pixel takes."""
-        return (
-            0 if self.is_raw else Region.whole(self.decoded_chunk_shape or self.chunk_shape).size * self.dtype.itemsize
-        )
+        return 0 if self.is_raw else math.prod(self.decoded_chunk_shape or self.chunk_shape) * self.dtype.itemsize
 
     def description(self, **changes: Any) -> dict[str, Any]:
         """The fields that all sources have, for one that is made of this."""
@@ -92,6 +93,11 @@ class InPlaceSource(Source):
     def read(self, region: Region) -> NDArray[Any]:
         self.read_into(region, pixels := empty_block(region.shape, self.dtype))
         return pixels
+
+
+def require_level(path: Path, level: int, count: int) -> None:
+    if not 0 <= level < count:
+        raise RequestError(f"{path} has no level {level}; use --level 0 to {count - 1}")
 
 
 def most_decoded_at_once(pixels: int) -> int:

@@ -1,5 +1,6 @@
 """From the names of an image's axes to those that a window moves along."""
 
+import math
 import re
 from collections.abc import Mapping, Sequence
 
@@ -79,6 +80,10 @@ def window_axes(names: Names, needs_z: bool) -> tuple[WindowAxes, tuple[str, ...
 
 def role_of(name: str) -> str | None:
     return name.role if isinstance(name, AxisName) else _ROLES.get(name.lower())
+
+
+def channel_count(shape: Shape, names: Names) -> int:
+    return math.prod(length for length, name in zip(shape, names, strict=True) if role_of(name) == "c")
 
 
 def cf_role(attributes: Mapping[str, object]) -> str | None:

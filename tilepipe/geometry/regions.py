@@ -20,6 +20,10 @@ def format_shape(shape: Sequence[int]) -> str:
     return " x ".join(map(str, shape))
 
 
+def format_list(items: Sequence[str], most: int, separator: str = ", ") -> str:
+    return separator.join([*items[:most], *["..."] * (len(items) > most)])
+
+
 def format_bytes(size: float) -> str:
     units = ("B", "kB", "MB", "GB", "TB", "PB")
     power = min(len(units) - 1, int(math.log10(max(1.0, size * 1.0005))) // 3)
@@ -66,22 +70,22 @@ class Region:
     def relative_to(self, origin: Sequence[int]) -> "Region":
         return Region.at([start - zero for start, zero in zip(self.start, origin, strict=True)], self.shape)
 
+    def along(self, axis: int, start: int, stop: int) -> "Region":
+        """With other ends on one axis."""
+        return Region(
+            (*self.start[:axis], start, *self.start[axis + 1 :]), (*self.stop[:axis], stop, *self.stop[axis + 1 :])
+        )
+
     def without(self, hole: "Region") -> list["Region"]:
         """Disjoint boxes that cover this region except for `hole`."""
         hole = self.intersect(hole)
         if not hole.size:
             return [self]
-        pieces = []
-        for axis in range(len(self.start)):
-            for start, stop in (self.start[axis], hole.start[axis]), (hole.stop[axis], self.stop[axis]):
-                if start < stop:
-                    pieces.append(
-                        Region(
-                            (*hole.start[:axis], start, *self.start[axis + 1 :]),
-                            (*hole.stop[:axis], stop, *self.stop[axis + 1 :]),
-                        )
-                    )
-        return pieces
+        pieces, rest = [], self
+        for axis, (start, stop) in enumerate(zip(hole.start, hole.stop, strict=True)):
+            pieces += [rest.along(axis, self.start[axis], start), rest.along(axis, stop, self.stop[axis])]
+            rest = rest.along(axis, start, stop)
+        return [piece for piece in pieces if piece.size]
 
 
 @dataclass(frozen=True)
@@ -124,6 +128,4 @@ class Grid:
 
     def touched_by(self, region: Region) -> Iterator[Shape]:
         spans = zip(region.start, region.stop, self.tile_shape, strict=True)
-        return itertools.product(
-            *(range(start // tile_shape, ceil_div(stop, tile_shape)) for start, stop, tile_shape in spans)
-        )
+        return itertools.product(*(range(start // side, ceil_div(stop, side)) for start, stop, side in spans))

@@ -2,23 +2,24 @@
 
 import math
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from tilepipe.checkpoint.run_folder import is_unfinished, progress_in
 from tilepipe.geometry.pixels import json_number
-from tilepipe.geometry.regions import format_bytes, format_shape
+from tilepipe.geometry.regions import format_bytes, format_list, format_shape
 from tilepipe.inspection.image import open_named, record_of
 from tilepipe.options import ImageOptions
 from tilepipe.storage.atomic_files import without_nan
 
 _FORMAT_VERSION = 1
-_MOST_LISTED = 12
+_listed = partial(format_list, most=12)
 
 
 def describe(path: Path, options: ImageOptions) -> dict[str, Any]:
     """As JSON: docs/commands.md lists the keys."""
-    if path.is_dir() and is_unfinished(path):
+    if is_unfinished(path):
         earlier = progress_in(path)
         tiles = {"tiles": earlier and earlier.tiles, "tiles_done": earlier.tiles_done if earlier else 0}
         return {"format": _FORMAT_VERSION, "path": str(path), "state": "unfinished", **tiles}
@@ -88,7 +89,3 @@ def rows_of(described: dict[str, Any]) -> Iterator[tuple[str, str]]:
         yield "input", record["input"]["path"]
         yield from (("step", ", ".join(f"{key} {value}" for key, value in step.items())) for step in record["steps"])
     yield from (("note", note) for note in described["notes"])
-
-
-def _listed(items: list[str]) -> str:
-    return ", ".join(items[:_MOST_LISTED] + ["..."] * (len(items) > _MOST_LISTED))

@@ -1,7 +1,6 @@
 """Draws an image as a PNG; and an output beside the input that it was made from."""
 
 import logging
-import math
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -11,14 +10,15 @@ import imagecodecs
 import numpy as np
 from numpy.typing import NDArray
 
+from tilepipe.checkpoint.record import image_options
 from tilepipe.errors import InputError, RequestError, TilepipeError
-from tilepipe.formats.display import channel_colors
+from tilepipe.formats.display import RGB, channel_colors
 from tilepipe.formats.identity import InputIdentity
 from tilepipe.formats.inputs import open_image
 from tilepipe.formats.masks import with_mask_filled
 from tilepipe.formats.result_metadata import keeps_intensities
 from tilepipe.formats.source import Source
-from tilepipe.geometry.axis_names import role_of
+from tilepipe.geometry.axis_names import channel_count
 from tilepipe.inspection import paint, subsample
 from tilepipe.inspection.image import Opened, open_named, record_of
 from tilepipe.inspection.view import View, channels_of, choose_view
@@ -65,18 +65,15 @@ def draw_preview(
         for axis, span in view.planes.items()
         if image.source.shape[axis] > 1
     ]
-    stretch = (
-        [f"values from {ranges[0][0]:.5g} to {ranges[0][1]:.5g}"]
-        if len(set(ranges)) == 1 and not image.metadata.palette
-        else []
-    )
-    return ", ".join(["before (left) and after"] * (len(panels) > 1) + shown + stretch)
+    if len(set(ranges)) == 1 and not image.metadata.palette:
+        shown.append(f"values from {ranges[0][0]:.5g} to {ranges[0][1]:.5g}")
+    return ", ".join(["before (left) and after"] * (len(panels) > 1) + shown)
 
 
 def _input_panel(record: dict[str, Any], view: View, ranges: paint.Ranges | None) -> NDArray[np.uint8]:
     made_from = record["input"]
-    choice = {key: made_from[key] for key in ("series", "level", "array") if made_from.get(key) not in (None, "")}
-    image = open_named(Path(made_from["path"]), options := ImageOptions(**choice), tuple(record["axes"]))
+    options = ImageOptions(**image_options(made_from))
+    image = open_named(Path(made_from["path"]), options, tuple(record["axes"]))
     if not InputIdentity(image.source).has_same_files(made_from):
         raise InputError(f"{image.source.path} has changed since it was filtered")
     planes = {}
@@ -131,12 +128,10 @@ def _painted(image: Opened, view: View, values: NDArray[Any], ranges: paint.Rang
     metadata, shown = image.metadata, channels_of(image, view)
     if metadata.palette:
         return paint.looked_up(values, metadata.eight_bit_palette)
-    count = math.prod(
-        length for length, name in zip(image.source.shape, image.names, strict=True) if role_of(name) == "c"
-    )
+    count = channel_count(image.source.shape, image.names)
     colors = [channel_colors(metadata, count)[number] for number in shown]
     if len(shown) == 1:
         colors = ["FFFFFF"]
     elif _is_colour(image, view):
-        colors = ["FF0000", "00FF00", "0000FF"]
+        colors = list(RGB)
     return paint.blended(values, ranges, colors, is_inverted=metadata.colors == "min-is-white")

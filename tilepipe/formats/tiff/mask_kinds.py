@@ -25,12 +25,11 @@ class StoredMask:
         return (self.pick.path,)
 
     def of_file(self, path: Path) -> "StoredMask":
-        return replace(self, pick=replace(self.pick, path=Path(f"{path}{self.suffix}"), stamp=None))
+        return replace(self, pick=self.pick.of_file(Path(f"{path}{self.suffix}")))
 
     def read(self, region: Region, pixels: NDArray[Any]) -> NDArray[np.bool_]:
         part = Region(tuple(region.start[axis] for axis in self.axes), tuple(region.stop[axis] for axis in self.axes))
-        is_hidden: NDArray[np.bool_] = self.pick.reader().read(part) == 0
-        self.pick.check_unchanged()
+        is_hidden: NDArray[np.bool_] = self.pick.read(part) == 0
         shape = [length if axis in self.axes else 1 for axis, length in enumerate(region.shape)]
         return is_hidden.transpose(np.argsort(self.axes)).reshape(shape)
 
@@ -46,17 +45,12 @@ class ColorMask:
     files = ()
 
     def of_file(self, path: Path) -> "ColorMask":
-        return replace(self, pick=replace(self.pick, path=path, stamp=None))
+        return replace(self, pick=self.pick.of_file(path))
 
     def read(self, region: Region, pixels: NDArray[Any]) -> NDArray[np.bool_]:
-        start, stop = list(region.start), list(region.stop)
-        start[self.axis], stop[self.axis] = self.first, self.first + len(self.color)
-        needed = Region(tuple(start), tuple(stop))
-        if region.intersect(needed) == needed:
-            bands = pixels[needed.relative_to(region.start).slices]
-        else:
-            bands = self.pick.reader().read(needed)
-            self.pick.check_unchanged()
+        needed = region.along(self.axis, self.first, self.first + len(self.color))
+        is_at_hand = region.intersect(needed) == needed
+        bands = pixels[needed.relative_to(region.start).slices] if is_at_hand else self.pick.read(needed)
         is_hidden = np.ones(bands.shape[: self.axis] + bands.shape[self.axis + 1 :], bool)
         for band, value in zip(np.moveaxis(bands, self.axis, 0), self.color, strict=True):
             is_hidden &= band == value

@@ -8,7 +8,6 @@ import os
 import re
 import struct
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 from xml.etree.ElementTree import ParseError
@@ -16,7 +15,6 @@ from xml.etree.ElementTree import ParseError
 import numpy as np
 
 from tilepipe.errors import InputError, RequestError
-from tilepipe.formats.metadata import Metadata
 from tilepipe.formats.tiff import gdal, pam
 from tilepipe.formats.tiff.mask_kinds import BandMask, ColorMask, NearMask, StoredMask
 from tilepipe.formats.tiff.nodata import has_tolerance, may_be_rounded, normal_spelling, parse_nodata
@@ -41,9 +39,6 @@ class MissingPixels(NamedTuple):
     notes: tuple[str, ...] = ()
     reading: int = 1
     colors: str | None = None  # where they tell whether the last band is alpha
-
-    def recolored(self, metadata: Metadata) -> Metadata:
-        return replace(metadata, colors=self.colors) if self.colors else metadata
 
 
 class _UnreadError(InputError):

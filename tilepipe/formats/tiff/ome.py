@@ -9,13 +9,12 @@ from xml.etree import ElementTree
 
 from tilepipe.errors import InputError, first_line
 from tilepipe.formats.metadata import MICROSCOPY, Channel, Metadata, make_spacing, with_spacings
+from tilepipe.formats.source import MOST_PIXELS
 from tilepipe.formats.tiff.directories import Directory, is_extra
 from tilepipe.formats.tiff.images import MOST_PLANES
 from tilepipe.formats.tiff.parser import MisfitError, damaged, parsed
 from tilepipe.geometry.regions import format_shape
 from tilepipe.geometry.units import unit_name
-
-_MOST_PIXELS = 10**15
 
 
 class Description(NamedTuple):
@@ -74,11 +73,9 @@ def _check_sizes(path: Path, root: ElementTree.Element, pages: Sequence[Director
     sizes = set()
     for pixels in root.iterfind("{*}Image/{*}Pixels"):
         counts = [int(data.get("PlaneCount", 1)) for data in pixels.iterfind("{*}TiffData")]
-        planes, size = (
-            max([math.prod(int(pixels.get(f"Size{axis}", 1)) for axis in "ZCT"), *counts]),
-            _plane_size(pixels),
-        )
-        if planes > MOST_PLANES or math.prod(size) > _MOST_PIXELS:
+        planes = max([math.prod(int(pixels.get(f"Size{axis}", 1)) for axis in "ZCT"), *counts])
+        size = _plane_size(pixels)
+        if planes > MOST_PLANES or math.prod(size) > MOST_PIXELS:
             raise damaged(path, f"it claims {planes:,} planes of {format_shape(size)}")
         sizes |= {size} if counts else set()
     if not any((page.keyframe.imagelength, page.keyframe.imagewidth) in sizes for page in pages if not is_extra(page)):

@@ -75,10 +75,6 @@ class PageReader:
         sides = dict(zip(self._page_axes, least, strict=True))
         self.chunk_shape = tuple(min(length, sides.get(axis, 1)) for axis, length in enumerate(image.shape))
 
-    def read(self, region: Region) -> NDArray[Any]:
-        self.read_into(region, pixels := empty_block(region.shape, self.dtype))
-        return pixels
-
     def read_into(self, region: Region, out: NDArray[Any]) -> None:
         if self._transform is None:
             self._read_stored(region, out)

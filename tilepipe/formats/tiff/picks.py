@@ -1,13 +1,18 @@
 """Names one image of a TIFF file, so that any process can open it again."""
 
 import threading
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from pathlib import Path
+from typing import Any
+
+from numpy.typing import NDArray
 
 from tilepipe.errors import InputChangedError
 from tilepipe.formats.tiff.pages import PageReader
 from tilepipe.formats.tiff.series import levels_of, opened
+from tilepipe.geometry.buffers import empty_block
+from tilepipe.geometry.regions import Region
 from tilepipe.storage.failures import reading_input
 from tilepipe.values import Number
 
@@ -29,11 +34,18 @@ class Pick:
         with opening:
             return _reader(self, self.stamp or stamp_of(self.path))
 
-    def check_unchanged(self) -> None:
-        """Pixels from another version must not reach a tile, which would count again if this one came back."""
+    def of_file(self, path: Path) -> "Pick":
+        """The same image of another file, as that is now."""
+        return replace(self, path=path, stamp=None)
+
+    def read(self, region: Region, out: NDArray[Any] | None = None) -> NDArray[Any]:
+        reader = self.reader()
+        reader.read_into(region, out := empty_block(region.shape, reader.dtype) if out is None else out)
+        # Pixels from another version must not reach a tile, which would count again if this one came back.
         with reading_input(self.path):
             if self.stamp not in (None, stamp_of(self.path)):
                 raise changed(self.path)
+        return out
 
 
 def stamp_of(path: Path) -> tuple[int, int]:

@@ -16,7 +16,7 @@ from tilepipe.formats.tiff.directories import Directories, is_extra
 from tilepipe.formats.tiff.images import Series, plain_series
 from tilepipe.formats.tiff.parser import DoubtError, MisfitError, damaged, parsed
 from tilepipe.formats.tiff.tifffile_series import OTHER_KINDS, format_series
-from tilepipe.geometry.regions import format_shape
+from tilepipe.geometry.regions import format_list, format_shape
 
 _PROGRESS_SECONDS = 2
 
@@ -148,8 +148,9 @@ def choose_series(path: Path, file: Any, wanted: int | None) -> int:
     images = _images(file)
     if len(images) > 1:
         listed = [f"{n}: {format_shape(each.shape)} {each.dtype} {each.name}".strip() for n, each in images.items()]
-        shown = "; ".join(listed[:6] + ["..."] * (len(listed) > 6))
-        raise RequestError(f"{path} holds {len(images)} images; pick one with --series ({shown})")
+        raise RequestError(
+            f"{path} holds {len(images)} images; pick one with --series ({format_list(listed, 6, '; ')})"
+        )
     return next(iter(images), 0)
 
 

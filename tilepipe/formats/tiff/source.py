@@ -1,15 +1,14 @@
 """TIFF and BigTIFF: choosing a file's image, and making sure that all of it is there."""
 
 import hashlib
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from tilepipe.errors import RequestError
-from tilepipe.formats.source import InPlaceSource
+from tilepipe.formats.source import InPlaceSource, require_level
 from tilepipe.formats.tiff import gdal
 from tilepipe.formats.tiff.descriptions import is_written_page_by_page
 from tilepipe.formats.tiff.mask_kinds import NearMask
@@ -35,8 +34,7 @@ class TiffSource(InPlaceSource):
         return 0 if self.is_raw else self.segment_bytes
 
     def read_into(self, region: Region, out: NDArray[Any]) -> None:
-        self.pick.reader().read_into(region, out)
-        self.pick.check_unchanged()
+        self.pick.read(region, out)
 
     @property
     def parts(self) -> tuple[Path, ...]:
@@ -68,8 +66,7 @@ def open_tiff(path: Path, series: int | None, level: int) -> TiffSource:
         else:
             series = choose_series(path, file, series)
         chosen, levels = file.series[series or 0], levels_of(file, series or 0)
-        if not 0 <= level < len(levels):
-            raise RequestError(f"{path} has no level {level}; use --level 0 to {len(levels) - 1}")
+        require_level(path, level, len(levels))
         image = levels[level]
         missing = missing_pixels(path, stamp, file, chosen, image)
         reader, mask = PageReader(path, image, missing.unwritten), missing.mask
@@ -94,7 +91,7 @@ def open_tiff(path: Path, series: int | None, level: int) -> TiffSource:
             has_near_nodata=isinstance(mask, NearMask),
             unread_missing=missing.unread,
             reading=max(each.reading for each in (chosen, image, reader, missing, described)),
-            metadata=missing.recolored(described.metadata),
+            metadata=replace(described.metadata, colors=missing.colors or described.metadata.colors),
             notes=tuple(notes),
             pick=Pick(path, stamp, series, level, missing.unwritten, hash(tuple(map(stamp_of, map(Path, files))))),
             mask=mask,

@@ -41,7 +41,7 @@ class StackSource(InPlaceSource):
         within = Region(region.start[1:], region.stop[1:])
         for name, plane in zip(_unpacked(self.packed_names)[region.slices[0]], out, strict=True):
             with reading_input(self.folder / name):
-                reader = replace(self.first, path=self.folder / name, stamp=None).reader()
+                reader = self.first.of_file(self.folder / name).reader()
             if reader.shape != self.shape[1:]:
                 raise changed(self.folder / name)
             reader.read_into(within, plane)

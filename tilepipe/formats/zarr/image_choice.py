@@ -8,6 +8,7 @@ from tilepipe.formats.zarr.conventions import helper_names
 from tilepipe.formats.zarr.geozarr import layout_of
 from tilepipe.formats.zarr.nodes import Node, is_node, open_node
 from tilepipe.formats.zarr.ome import ome_attributes, pyramids_of
+from tilepipe.geometry.regions import format_list
 
 # Some writers leave out the metadata of the groups above an array.
 _DEEPEST_IMPLICIT_GROUP = 2
@@ -41,8 +42,7 @@ def choose_levels(path: Path, series: int | None, name: str | None) -> list[Path
     if not images:
         raise InputError(f"{path} is a Zarr group with no image in it")
     if len(images) > 1:
-        names = sorted(str(image.relative_to(path)) for image in images)
-        listed = ", ".join(names[:8] + ["..."] * (len(names) > 8))
+        listed = format_list(sorted(str(image.relative_to(path)) for image in images), 8)
         raise RequestError(f"{path} holds {len(images)} images; pick one with --array ({listed})")
     return next(iter(images.values()))
 

@@ -90,9 +90,8 @@ def missing_pixels(
             stated = ", ".join(f"{key} {node.attributes[key]!r}" for key in RANGE_ATTRIBUTES if key in node.attributes)
             unread = f"{stated} ({'no numbers' if isinstance(error, RequestError | TypeError) else error})"
     if mask and not held and dtype.kind in "iu" and dtype.itemsize == 8:
-        nodata = (
-            mask.high.item() + 1 if mask.low is None else mask.low.item() - 1
-        )  # no wider type could hold a sentinel
+        # No wider type could hold a sentinel.
+        nodata = mask.high.item() + 1 if mask.low is None else mask.low.item() - 1
     return MissingPixels(nodata, mask, unread, 2 if mask or unread or is_new else 1, attributes)
 
 

@@ -15,10 +15,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tilepipe.checkpoint.folders import MASK_FOLDER
-from tilepipe.errors import InputError, RequestError, TilepipeError, first_line
+from tilepipe.errors import InputError, TilepipeError, first_line
 from tilepipe.formats.metadata import RANGE_ATTRIBUTES
 from tilepipe.formats.result_metadata import keeps_intensities, keeps_range
-from tilepipe.formats.source import Source, most_decoded_at_once
+from tilepipe.formats.source import Source, most_decoded_at_once, require_level
 from tilepipe.formats.zarr import conventions, gdal, ome
 from tilepipe.formats.zarr.archive import archive_of
 from tilepipe.formats.zarr.chunks import chunk_reader, is_misnamed, zarr_array
@@ -72,9 +72,7 @@ class ZarrSource(Source):
             is_hidden = is_hidden | ~mask.read(region)
         if (axis := self.alpha_axis) is not None:
             if region.stop[axis] < self.shape[axis]:
-                start, stop = list(region.start), list(region.stop)
-                start[axis], stop[axis] = self.shape[axis] - 1, self.shape[axis]
-                pixels = self.read(Region(tuple(start), tuple(stop)))
+                pixels = self.read(region.along(axis, self.shape[axis] - 1, self.shape[axis]))
             is_hidden = is_hidden | (pixels.take([-1], axis) == 0)
         return is_hidden
 
@@ -118,8 +116,7 @@ def open_zarr(path: Path, series: int | None, level: int, array_name: str | None
     with failing_as(InputError, f"the Zarr metadata in {path} cannot be read", Exception):
         root = store_root(path)
         levels = choose_levels(root, series, array_name)
-        if not 0 <= level < len(levels):
-            raise RequestError(f"{path} has no level {level}; use --level 0 to {len(levels) - 1}")
+        require_level(path, level, len(levels))
         if not is_node(levels[level]):
             raise InputError(f"{path} lists the array {levels[level]}, which is missing; copy the store again")
         source = _open_image(open_node(levels[level]), "/".join(levels[level].relative_to(root).parts))
