@@ -132,7 +132,7 @@ def window_filter(
     if twice := parameters.keys() & (args or {}).keys():
         raise RequestError(f"{twice.pop()} is given twice")
     given = (*(args or {}).items(), *parameters.items())
-    dtype = None if output is None else _output_type(output.dtype if _is_array(output) else output).str
+    dtype = None if output is None else _output_type(output).str
     arguments = Arguments(
         function, given, size, footprint, origin, anchor, mode, cval, axes, nodata, holes, even, dtype
     )
@@ -176,8 +176,7 @@ def _filter_labelled(array: Any, arguments: Arguments, output: Any, backend: str
     values, arguments = labels.unlabelled(array, arguments)
     values, target = _as_array(values), output.load().data if is_labelled else output
     request = make_request(values.shape, values.dtype, arguments)
-    dtype = None if output is None else _output_type(output.dtype if _is_array(output) else output)
-    nodata = labels.result_nodata(request, dtype)
+    nodata = labels.result_nodata(request, None if output is None else _output_type(output))
     filtered = _filtered(values, request, target, backend)
     result = output if is_labelled else array.copy(deep=False, data=filtered)
     labels.label(result, array, request, nodata)
@@ -211,7 +210,7 @@ def _run(array: Any, request: ArrayRequest, backend: str, target: Any, is_lazy: 
 
 def _output_type(output: Any) -> np.dtype[Any]:
     try:
-        dtype: np.dtype[Any] = np.dtype(output)
+        dtype: np.dtype[Any] = np.dtype(output.dtype if _is_array(output) else output)
     except TypeError:
         raise RequestError(f"output {output!r} is neither an array nor a type") from None
     return dtype

@@ -30,7 +30,6 @@ _Groups = dict[frozenset[Position], _Sorted]
 class Network:
     """Operations in an order in which they can run; a node is known by its place in that order."""
 
-    block: Shape
     operations: tuple[Operation, ...]
 
     @property
@@ -51,7 +50,7 @@ def build_network(window: Window, rank: int, block: Shape) -> Network:
     builder = _Builder()
     groups = {windows: builder.sort(members) for windows, members in pixels.items()}
     builder.select(outputs, (), groups, rank, window.count)
-    return Network(block, builder.live_operations())
+    return Network(builder.live_operations())
 
 
 def _halves(points: list[Position]) -> tuple[list[Position], list[Position]]:
@@ -95,25 +94,13 @@ class _Builder:
     def live_operations(self) -> tuple[Operation, ...]:
         """What the stores depend on, each as late as possible so that few values wait in registers."""
         operations = list(self._nodes)
-        live = {node for node, operation in enumerate(operations) if operation[0] == "store"}
-        for node in reversed(range(len(operations))):
-            if node in live:
-                live.update(_operands(operations[node]))
         places: dict[int, int] = {}
         ordered: list[Operation] = []
-
-        def place(node: int) -> int:
-            if node not in places:
-                operation = operations[node]
-                operands = [place(operand) for operand in _operands(operation)]
+        for store in (node for node, operation in enumerate(operations) if operation[0] == "store"):
+            for node in self._ancestors(store, operations, places):
+                operation, operands = operations[node], [places[each] for each in _operands(operations[node])]
                 places[node] = len(ordered)
                 ordered.append((operation[0], *operands, *operation[1 + len(operands) :]))
-            return places[node]
-
-        for node in sorted(live):
-            if operations[node][0] == "store":
-                for needed in self._ancestors(node, operations, places):
-                    place(needed)
         return tuple(ordered)
 
     @staticmethod

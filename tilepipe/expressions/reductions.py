@@ -29,7 +29,6 @@ from tilepipe.expressions.operations import (
     equal,
     gather,
     is_nan,
-    less,
     maximum,
     multiply,
     negate,
@@ -112,14 +111,14 @@ class Elements:
         floats = self if self.values.dtype == BOOL else replace(self, values=cast(self.values, FLOAT64))
         return divide(convert(floats.total(), FLOAT64), convert(self.count(), FLOAT64))
 
-    def variance(self, lost_freedom: float = 0) -> Node:
+    def variance(self, ddof: float = 0) -> Node:
         values = computable(self.values)
         origin = where(self.selected, values if values.dtype.kind == "f" else convert(values, FLOAT64), 0)
         zero = convert(subtract(origin, origin), FLOAT64)  # NaN for an infinity, whose spread is undefined
         count, _, total, squares = reduce(MOMENTS, (convert(self.selected, INT32), origin, zero, zero), self.length)
         count = convert(count, FLOAT64)
         spread = maximum(subtract(squares, multiply(total, divide(total, count))), 0)
-        return divide(spread, maximum(subtract(count, lost_freedom), 0))
+        return divide(spread, maximum(subtract(count, ddof), 0))
 
     def extreme(self, op: str, tracked: str = "") -> State:
         """By the operation `op`; with the count of its ties or its first place, if `tracked` names one."""
@@ -173,7 +172,3 @@ def rank_position(rule: Rule, count: Node) -> Node:
     """The rank before it is rounded down, in the arithmetic of the rank filters' kernels."""
     times, minus, over = rule
     return divide(add(multiply(convert(count, FLOAT64), times), -minus), over)
-
-
-def is_positive(count: Node) -> Node:
-    return less(0, count)

@@ -1,6 +1,7 @@
 """Picks evenly spaced pixels from a plane of any size, decoding a bounded part of it."""
 
 import itertools
+import math
 from collections.abc import Mapping
 from functools import partial
 from typing import NamedTuple
@@ -56,8 +57,8 @@ def picks_for(
 
 
 def decoded_pixels(source: Source, axes: Shape, picks: list[Picks]) -> int:
-    others = Region.whole([side for axis, side in enumerate(source.chunk_shape) if axis not in axes]).size
-    return others * Region.whole([len(each.blocks) * each.block for each in picks]).size
+    others = math.prod(side for axis, side in enumerate(source.chunk_shape) if axis not in axes)
+    return others * math.prod(len(each.blocks) * each.block for each in picks)
 
 
 def within_budget(source: Source, axes: Shape, picks: list[Picks]) -> list[Picks]:
@@ -77,7 +78,7 @@ def sample(
 ) -> NDArray[np.float64]:
     """With the axes (plane, y, x), and NaN for missing pixels. `planes` has a range for each other axis."""
     rows, columns = (each.positions for each in picks)
-    values = np.empty((Region.whole(list(map(len, planes.values()))).size, len(rows), len(columns)))
+    values = np.empty((math.prod(map(len, planes.values())), len(rows), len(columns)))
 
     def read(*blocks: int) -> None:
         places = [

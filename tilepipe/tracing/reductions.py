@@ -34,7 +34,7 @@ from tilepipe.expressions.operations import (
     subtract,
     where,
 )
-from tilepipe.expressions.reductions import Elements, Rule, is_positive, rank_position
+from tilepipe.expressions.reductions import Elements, Rule, rank_position
 from tilepipe.expressions.selection import sorted_values
 from tilepipe.tracing.array import HANDLERS, Traced, as_traced, handles, known, traceable_type
 from tilepipe.tracing.refusals import Untraceable
@@ -88,7 +88,7 @@ def _quantile(elements: Elements, share: float, whole: float, method: str, *, sk
     lower, upper = (cast(elements.order(rule, above), FLOAT64) for above in (0, 1))
     between = add(multiply(lower, subtract(1, weight)), multiply(upper, weight))
     value = where(equal(weight, 0), lower, where(either(equal(weight, 1), equal(lower, upper)), upper, between))
-    has_nan = negate(TRUE) if skips_nan else is_positive(elements.count_where(is_nan(elements.values)))
+    has_nan = negate(TRUE) if skips_nan else less(0, elements.count_where(is_nan(elements.values)))
     return where(either(elements.is_empty(), has_nan), np.nan, value)
 
 
@@ -110,10 +110,6 @@ def _without_nan(compute: Callable[..., Node]) -> Callable[..., Node]:
     return lambda elements, **options: compute(elements.without_nan(), **options)
 
 
-def _variance(elements: Elements, ddof: float = 0) -> Node:
-    return elements.variance(ddof)
-
-
 def _deviation(elements: Elements, ddof: float = 0) -> Node:
     return apply("sqrt", elements.variance(ddof))
 
@@ -122,7 +118,7 @@ _WITH_NAN_FORMS: dict[str, Callable[..., Node]] = {
     "sum": Elements.total,
     "prod": lambda elements: elements.total("multiply"),
     "mean": _mean,
-    "var": _variance,
+    "var": Elements.variance,
     "std": _deviation,
 }
 _WITH_INITIAL = {
@@ -142,7 +138,7 @@ _REDUCTIONS: dict[Any, Callable[..., Node]] = {
     np.nanargmin: partial(_nan_place, "minimum"),
     np.nanargmax: partial(_nan_place, "maximum"),
     np.count_nonzero: _count_nonzero,
-    np.any: lambda elements: is_positive(_count_nonzero(elements)),
+    np.any: lambda elements: less(0, _count_nonzero(elements)),
     np.all: lambda elements: equal(_count_nonzero(elements), elements.count()),
     np.median: partial(_quantile, share=1.0, whole=2.0, method="linear", skips_nan=False),
     np.nanmedian: partial(_quantile, share=1.0, whole=2.0, method="linear", skips_nan=True),
@@ -191,13 +187,8 @@ def _percentile(function: Any, whole: float, a: Any, q: Any, *arguments: Any, **
         like = function(np.zeros(1, as_traced(a).dtype), q, method=options.get("method", "linear"))
         each = [_percentile(function, whole, a, share, *arguments, **options) for share in np.ravel(q)]
         return np.stack(each).reshape(*like.shape, *each[0].shape).astype(like.dtype)
-    compute = partial(
-        _quantile,
-        share=float(q),
-        whole=float(whole),
-        method="linear",
-        skips_nan=function.__name__.startswith("nan"),
-    )
+    skips_nan = function.__name__.startswith("nan")
+    compute = partial(_quantile, share=float(q), whole=float(whole), method="linear", skips_nan=skips_nan)
     return _reduce(function, compute, a, q, *arguments, **options)
 
 

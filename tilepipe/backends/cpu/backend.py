@@ -25,6 +25,7 @@ from tilepipe.backends.programs.runner import Reading
 from tilepipe.backends.programs.stages import Scan, Stages, Stencil
 from tilepipe.backends.timeline import timed
 from tilepipe.geometry.edges import read_extended
+from tilepipe.geometry.pixels import missing_among
 from tilepipe.geometry.regions import Region, Shape, ceil_div
 from tilepipe.ops.chain import Pass
 from tilepipe.ops.missing import MissingPolicy
@@ -86,7 +87,7 @@ class CpuBackend(Backend):
         # An odd window has two middles only where pixels are missing, and never where a network could do it.
         reading = Reading([source], offset, step.mode, step.cval)
         for region in general:
-            if _holds_missing(_pixels_under(reading, region, step.window.shape), missing):
+            if missing_among(_pixels_under(reading, region, step.window.shape), missing.nodata).any():
                 _run_general_kernel(source, lower, region, step, LOWER_MIDDLE, offset, missing)
                 _average(lower[region.slices], out[region.slices], missing)
 
@@ -103,11 +104,6 @@ def _select(
     for region in regions:
         _run_general_kernel(source, out, region, step, rule, offset, missing)
     return regions
-
-
-def _holds_missing(pixels: NDArray[Any], missing: MissingPolicy) -> bool:
-    has_nan = pixels.dtype.kind == "f" and np.isnan(pixels).any()
-    return bool(has_nan or (missing.nodata is not None and (pixels == missing.nodata).any()))
 
 
 def _average(lower: Any, upper: Any, missing: MissingPolicy) -> None:

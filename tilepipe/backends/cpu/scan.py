@@ -9,6 +9,7 @@ from tilepipe.backends.cpu.launch import SCAN_LANES as LANES
 from tilepipe.backends.cpu.vector_code import VectorCode
 from tilepipe.backends.programs.emitter import emit
 from tilepipe.backends.programs.stages import Scan
+from tilepipe.expressions.operations import INT64
 
 State = list[Any]
 
@@ -57,7 +58,7 @@ class _Writer:
                 with code.counting(chunk) as step:
                     self._take(self._element(chunk + self._odd, (slot, chunk), step))
                 self._ring[slot] = self._running[0]
-            oldest = code.variable_of(code.total())
+            oldest = code.variable(INT64, code.total())
             with code.stepping(self._shape[2], LANES) as (row, rows):
                 with code.stepping(rows, chunk) as (first, _):
                     self._write_chunk(row, first)

@@ -199,7 +199,7 @@ def nth_bit(typing: Any, word: Any, skip: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         bits, wanted = args
         number = bits.type
-        if has_feature(context, "bmi2"):
+        if "+bmi2" in context.codegen().magic_tuple()[2].split(","):
             deposit = cgutils.get_or_insert_function(
                 builder.module, ir.FunctionType(number, [number, number]), "llvm.x86.bmi.pdep.64"
             )
@@ -212,7 +212,3 @@ def nth_bit(typing: Any, word: Any, skip: Any) -> Any:
         return place
 
     return types.int64(types.int64, types.int64), emit
-
-
-def has_feature(context: Any, feature: str) -> bool:
-    return f"+{feature}" in context.codegen().magic_tuple()[2].split(",")

@@ -71,7 +71,7 @@ class VectorCode(Target):
     def load(self, address: Any, dtype: DType, count: Any = None) -> Any:
         """Only `count` lanes are read, if it is given."""
         if count is not None:
-            source = self.variable_of(address)
+            source = cgutils.alloca_once_value(self.builder, address)
             with self.builder.if_then(self._is_partial(count), likely=False):
                 self.builder.store(spare := self.room(1, dtype), source)
                 cgutils.memset(self.builder, spare, _WORD(self.lanes * dtype.itemsize), 0)
@@ -91,9 +91,6 @@ class VectorCode(Target):
                 cgutils.raw_memcpy(self.builder, address, spare, count, dtype.itemsize)
             with whole:
                 self.store(address, value, dtype)
-
-    def variable_of(self, first: Any) -> Any:
-        return cgutils.alloca_once_value(self.builder, first)
 
     def transposed(self, rows: Sequence[Any]) -> list[Any]:
         """Of as many vectors as there are lanes. Each round of perfect shuffles moves one bit of the index."""
@@ -116,7 +113,7 @@ class VectorCode(Target):
         return self.builder.sext(self._entry(table, counter), _WORD)
 
     def variable(self, dtype: DType, first: Any) -> Any:
-        return self.variable_of(first)
+        return cgutils.alloca_once_value(self.builder, first)
 
     def read(self, variable: Any, dtype: DType) -> Any:
         return self.builder.load(variable)
