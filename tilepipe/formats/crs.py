@@ -2,11 +2,11 @@
 
 import math
 import re
-import warnings
 from collections.abc import Mapping
 from functools import lru_cache
 from typing import Any
 
+from tilepipe.geometry.silence import silenced
 from tilepipe.geometry.units import METERS, unit_name
 
 # With those that only maps have.
@@ -22,7 +22,7 @@ def wkt_of(given: Any) -> str:
 
     if isinstance(given, str) and not _DEFINITION.fullmatch(given):
         raise ValueError(f"{given!r} is no CRS")
-    with warnings.catch_warnings(action="ignore"):
+    with silenced():
         return pyproj.CRS.from_user_input(given).to_wkt()
 
 
@@ -49,7 +49,7 @@ def cf_attributes(wkt: str | None) -> dict[str, dict[str, Any]]:
     import pyproj
 
     try:
-        with warnings.catch_warnings(action="ignore"):  # of parameters that only the WKT can hold
+        with silenced():  # of parameters that only the WKT can hold
             crs = pyproj.CRS.from_wkt(wkt)
             return {"mapping": crs.to_cf(), **{each["axis"]: each for each in crs.cs_to_cf() if "axis" in each}}
     except (pyproj.exceptions.CRSError, KeyError):

@@ -2,7 +2,6 @@
 
 import itertools
 import math
-import warnings
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -14,6 +13,7 @@ from tilepipe.geometry.axes import WindowAxes
 from tilepipe.geometry.edges import Reader
 from tilepipe.geometry.pixels import missing_among
 from tilepipe.geometry.regions import Region, Shape
+from tilepipe.geometry.silence import silenced
 from tilepipe.ops.chain import Step, halo_of, is_traced, pixels_after
 from tilepipe.ops.missing import MissingPolicy
 from tilepipe.ops.twins import Seen, UndecidedError, Value
@@ -59,7 +59,7 @@ class Reference:
 
     def judge(self, place: Shape, stored: Any) -> tuple[bool | None, Any]:
         """Whether `stored` is right, or None if rounding may decide that; and what was expected. None is missing."""
-        with warnings.catch_warnings(action="ignore"):
+        with silenced():
             try:
                 evaluation = _Evaluation(self, place, None)
                 expected = evaluation.result()

@@ -1,7 +1,6 @@
 """NumPy's reductions on traced arrays. NumPy itself, on a stand-in array, says what type and shape they give."""
 
 import inspect
-import warnings
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
@@ -36,6 +35,7 @@ from tilepipe.expressions.operations import (
 )
 from tilepipe.expressions.reductions import Elements, Rule, rank_position
 from tilepipe.expressions.selection import sorted_values
+from tilepipe.geometry.silence import silenced
 from tilepipe.tracing.array import HANDLERS, Traced, as_traced, handles, known, traceable_type
 from tilepipe.tracing.refusals import Untraceable
 
@@ -155,7 +155,7 @@ def _reduce(function: Any, compute: Callable[..., Node], *arguments: Any, **opti
     for name in given.keys() - {"axis", "keepdims", "dtype", "ddof", "q", "method", "initial", "overwrite_input"}:
         if given[name] is not None:
             raise Untraceable(f"{function.__name__} with {name}= cannot be traced; write it out with xp's functions")
-    with warnings.catch_warnings(action="ignore"):
+    with silenced():
         like = np.asarray(function(np.zeros(array.places.shape, array.dtype), **given))
 
     elements = array.elements

@@ -5,7 +5,6 @@ import contextlib
 import json
 import math
 import struct
-import warnings
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -21,6 +20,7 @@ from tilepipe.formats.zarr.georeference import needs_conversion, real_values
 from tilepipe.formats.zarr.missing import missing_values
 from tilepipe.formats.zarr.nodes import open_node
 from tilepipe.geometry.regions import Grid
+from tilepipe.geometry.silence import silenced
 from tilepipe.storage.atomic_files import sync_tree
 from tilepipe.values import Number
 
@@ -56,7 +56,7 @@ def write_coordinates(layout: Layout, level: int, metadata: Metadata, folder: Pa
         options.update(zarr_format=array.zarr_format, config={"write_empty_chunks": True})
         return zarr.create_array(folder / name, **options)
 
-    with warnings.catch_warnings(action="ignore"):  # that the specification lacks a type for text
+    with silenced():  # that the specification lacks a type for text
         for each in metadata.coordinates:
             if each.name in ("data", MAPPING):
                 continue

@@ -3,8 +3,6 @@
 import contextlib
 import os
 import re
-import threading
-import warnings
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -16,6 +14,7 @@ from tilepipe.formats.metadata import GEOSPATIAL, Channel, ControlPoint, Georefe
 from tilepipe.formats.tiff import pam
 from tilepipe.formats.tiff.parser import damaged
 from tilepipe.geometry.regions import Region
+from tilepipe.geometry.silence import silenced
 
 # Pixel scale, tie points, transformation, geo keys, GDAL's metadata and RPCs.
 _GEO_TAGS = (33550, 33922, 34264, 34735, 42112, 50844)
@@ -35,9 +34,6 @@ _OF_THE_PIXELS = re.compile(
 _DESCRIBING = re.compile(rb"<(?:SRS|GeoTransform|GCPList|GCP|NoDataValue|Scale|Offset|Description)\b[^<]*")
 _OLD_JPEG, _JPEG, _LERC, _YCBCR = 6, 7, 34887, 6
 _YCBCR_IN_CODEC = (_JPEG, 33003, 33005, 33007, 34712, 34892)
-
-# Filters of warnings are global, so only one thread may change them at a time.
-_opening = threading.Lock()
 
 
 def sidecars(path: Path) -> list[Path]:
@@ -188,7 +184,7 @@ def _opened(name: str, **options: str) -> Iterator[Any]:
 
     # Without a listing, GDAL asks for each sidecar by name, which is quicker in a folder of thousands.
     with rasterio.Env(GDAL_DISABLE_READDIR_ON_OPEN="TRUE"):
-        with _opening, warnings.catch_warnings(action="ignore"):
+        with silenced():
             image = rasterio.open(name, driver="GTiff", **options)
         with image:
             yield image

@@ -7,8 +7,6 @@ import contextlib
 import math
 import os
 import re
-import threading
-import warnings
 from collections.abc import Callable
 from itertools import islice
 from typing import Any, NamedTuple
@@ -21,13 +19,11 @@ from tilepipe.formats.zarr.archive import archive_of, has_file, is_deflated, key
 from tilepipe.formats.zarr.codecs import checked_codecs
 from tilepipe.formats.zarr.nodes import Node
 from tilepipe.geometry.regions import format_bytes, format_shape
+from tilepipe.geometry.silence import silenced
 
 _SAMPLED_KEYS = 64
 _MOST_CHUNK_BYTES = 2**37
 _INDEX_BYTES_A_CHUNK = 16
-
-# Filters of warnings are global, so only one thread may change them at a time.
-_opening = threading.Lock()
 
 
 class Naming(NamedTuple):
@@ -47,7 +43,7 @@ def zarr_array(node: Node, *, as_stated: bool = False) -> Any:
     if 0 not in node.shape and not all(isinstance(side, int) and side > 0 for side in sides):
         raise InputError(f"{node.folder} claims chunks of {sides}; its metadata is damaged")
     # It warns of codecs outside the specification.
-    with _opening, warnings.catch_warnings(action="ignore"):
+    with silenced():
         array = zarr.Array.from_dict(store_of(node.folder), document)
     _require_room(node, array, _MOST_CHUNK_BYTES, "its metadata may be damaged")
     return array
