@@ -21,15 +21,15 @@ def spacing_of(array: Any, dimensions: Sequence[Hashable]) -> PixelSizes:
     steps = {name: line and (line.step, line.unit) for name, line in lines.items()}
     on_map = {role: name for name in array.dims if (role := _role(array, name)) in ("y", "x")}
     mapping = _grid_mapping(array)
-    place = Georeference(mapping.get("crs_wkt") or mapping.get("spatial_ref"), grid_mapping=mapping)
-    if is_geographic(place) or any(_is_in_degrees(array, name) for name in on_map.values()):
+    georeference = Georeference(mapping.get("crs_wkt") or mapping.get("spatial_ref"), grid_mapping=mapping)
+    if is_geographic(georeference) or any(_is_in_degrees(array, name) for name in on_map.values()):
         # A dimension with no unit may be one of the angles, under a name that does not tell.
         steps = {name: step if step and step[1] else None for name, step in steps.items()}
         steps |= dict.fromkeys(on_map.values())
         if (y := lines.get(on_map.get("y"))) and (x := lines.get(on_map.get("x"))):
             transform = x.step, 0, x.origin - x.step / 2, 0, y.step, y.origin - y.step / 2
-            place = Georeference(place.wkt if is_geographic(place) else None, transform=transform)
-            sizes = ground_sizes(place, array.sizes[on_map["y"]], array.sizes[on_map["x"]], says_degrees=True)
+            georeference = Georeference(georeference.wkt if is_geographic(georeference) else None, transform=transform)
+            sizes = ground_sizes(georeference, array.sizes[on_map["y"]], array.sizes[on_map["x"]], says_degrees=True)
             steps |= {on_map[role]: (size, "meter") for role, size in zip("yx", sizes, strict=True) if size}
     elif mapping:
         for name in on_map.values():

@@ -102,14 +102,14 @@ def _pieces(shape: Shape, window: Shape, threads: int, backend: str) -> Grid:
     elif threads > 1:
         share = max(ceil_div(pixels, _PIECES_A_STREAM * min(threads, _MOST_STREAMS)), _LEAST_STREAMED_PIXELS)
     wanted = min(_MOST_PIECE_PIXELS, share)
-    tile_shape = list(shape)
+    sides = list(shape)
     for axis, side in enumerate((1, *window)):
-        fitting = wanted * tile_shape[axis] // math.prod(tile_shape)
-        parts = ceil_div(tile_shape[axis], max(1, fitting, 4 * (side - 1)))
-        tile_shape[axis] = ceil_div(tile_shape[axis], parts)
-        if math.prod(tile_shape) <= 2 * wanted:
+        fitting = wanted * sides[axis] // math.prod(sides)
+        parts = ceil_div(sides[axis], max(1, fitting, 4 * (side - 1)))
+        sides[axis] = ceil_div(sides[axis], parts)
+        if math.prod(sides) <= 2 * wanted:
             break
-    return Grid(shape, tuple(tile_shape))
+    return Grid(shape, tuple(sides))
 
 
 def _run_all(function: Callable[[Region], None], pieces: list[Region], threads: int, backend: str) -> None:

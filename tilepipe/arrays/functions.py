@@ -124,7 +124,7 @@ def window_filter(
     and returns a number. It is traced into a kernel, so it must use NumPy's operations and cannot branch on a pixel.
     It sees the window as float32, or as float64 for wider types, with NaN for missing pixels. Under a footprint that
     is no box it gets the selected values, flat. A parameter named `xp` is given an array namespace. With no default,
-    `center` is given the window's own pixel, and `spacing` the steps of a DataArray's coordinates, or None.
+    `center` is given the pixel being filtered, and `spacing` the steps of a DataArray's coordinates, or None.
 
     The function's other parameters are given as keywords, or in `args` if their names are taken. With an `output`
     type, results are rounded and saturated.

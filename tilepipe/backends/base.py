@@ -53,7 +53,7 @@ class Backend(ProgramRunner):
     def _run_without_sentinel(
         self, source: Any, out: Any, step: ProgramFilter, current: Pass, missing: MissingPolicy
     ) -> None:
-        """For a type that cannot mark a missing result. Only the pixels can tell whether there will be one."""
+        """For a type with no value for a missing result. Only the pixels can tell whether there will be one."""
         is_missing = self._empty(out.shape, np.dtype(bool))
         self._run_program(source, [out, is_missing], step, current.offset, missing)
         for region in current.blanked:

@@ -23,11 +23,11 @@ class KeyFormat(NamedTuple):
 
 
 class MissingBits(NamedTuple):
-    """A pixel is nodata where bits & mask == value. `marker` is the result of a window with no value in it."""
+    """A pixel is nodata where bits & mask == value. `sentinel` is the result of a window with no value in it."""
 
     mask: int
     value: int
-    marker: int
+    sentinel: int
 
 
 @cache
@@ -53,8 +53,8 @@ def can_be_missing(dtype: np.dtype[Any], missing: MissingPolicy) -> bool:
 def missing_bits(dtype: np.dtype[Any], missing: MissingPolicy) -> MissingBits:
     if missing.nodata is None:
         return MissingBits(0, 1, bits_of(np.nan, dtype) if dtype.kind == "f" else 0)
-    marker = bits_of(missing.nodata, dtype)
+    sentinel = bits_of(missing.nodata, dtype)
     mask = (1 << 8 * dtype.itemsize) - 1
     if dtype.kind == "f" and missing.nodata == 0:
         mask >>= 1  # both zeros
-    return MissingBits(mask, marker & mask, marker)
+    return MissingBits(mask, sentinel & mask, sentinel)

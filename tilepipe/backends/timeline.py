@@ -13,7 +13,7 @@ _threads = threading.local()
 
 
 class Span(NamedTuple):
-    """In seconds of the wall clock, which is all that machines have in common. A thread is known by its thread."""
+    """In seconds of the wall clock, which is all that machines have in common. `thread` is the native id."""
 
     stage: str
     thread: int

@@ -1,7 +1,7 @@
-"""An output's `tilepipe` attribute, which says what made it. An unfinished output has the same in its marker.
+"""An output's `tilepipe` attribute, which says what made it. An unfinished output has the same in its checkpoint.
 
-Format 2 added the input's `reading`, `digest`, `inodes` and `stamp`, and `fill`. Format 1's marker has only the job's
-hash and its input.
+Format 2 added the input's `reading`, `digest`, `inodes` and `stamp`, and `fill`. Format 1's checkpoint has only the
+job's hash and its input.
 """
 
 import hashlib
@@ -13,7 +13,7 @@ from typing import Any
 from tilepipe.errors import RequestError
 from tilepipe.storage.atomic_files import read_json
 
-# Of the record, the marker and the journal.
+# Of the record, the checkpoint and the journal.
 FORMAT_VERSION = 2
 # What is computed, and how it is stored.
 WORK_KEYS = ("steps", "missing", "axes", "dtype", "layout", "storage")
@@ -62,7 +62,7 @@ def job_hash(fingerprint: str, choice: Record, work: Record) -> str:
 
 
 def describes(stored: Record, work: Record) -> bool:
-    """Whether a record or a marker is of this work, whatever its input."""
+    """Whether a record or a checkpoint is of this work, whatever its input."""
     if is_whole(stored):
         ours = json.loads(json.dumps(work))
         return (
@@ -73,9 +73,8 @@ def describes(stored: Record, work: Record) -> bool:
     # In format 1, CUDA functions had no trace.
     steps = [_without(step, "trace") if step.get("language") == "cuda" else step for step in work["steps"]]
     made_from = stored["input"]
-    return bool(
-        stored.get("job") == job_hash(made_from.get("fingerprint"), choice_in(made_from), {**work, "steps": steps})
-    )
+    expected = job_hash(made_from.get("fingerprint"), choice_in(made_from), {**work, "steps": steps})
+    return bool(stored.get("job") == expected)
 
 
 def _is_same_step(stored: Record, ours: Record) -> bool:

@@ -1,6 +1,6 @@
 """The folder in which an output is built, and how it becomes a Zarr store.
 
-    tilepipe-unfinished.json    the marker: the record, the options as they were given, and the grid
+    tilepipe-unfinished.json    the checkpoint: the record, the options as they were given, and the grid
     tilepipe-run-*/             the journal and the tiles, but no metadata, so nothing opens as an image
 
 The workers of a cluster can outlive a run that was stopped or killed. The next run therefore gives the run folder a new
@@ -23,7 +23,7 @@ from tilepipe.geometry.regions import Shape
 from tilepipe.storage.atomic_files import read_json, sync, write_json
 from tilepipe.storage.paths import ZARR_METADATA
 
-MARKER = "tilepipe-unfinished.json"
+CHECKPOINT = "tilepipe-unfinished.json"
 _ROOT_FILES = (*ZARR_METADATA, ".zattrs", ".zmetadata", MANIFEST)
 
 
@@ -41,30 +41,31 @@ class Progress(NamedTuple):
 
 
 def is_unfinished(path: Path) -> bool:
-    return (path / MARKER).is_file() and finished_record(path) is None
+    return (path / CHECKPOINT).is_file() and finished_record(path) is None
 
 
-def read_marker(folder: Path) -> dict[str, Any]:
-    marker = read_json(folder / MARKER)
-    refuse_newer(marker, folder)
-    return marker
+def read_checkpoint(folder: Path) -> dict[str, Any]:
+    checkpoint = read_json(folder / CHECKPOINT)
+    refuse_newer(checkpoint, folder)
+    return checkpoint
 
 
 def progress_in(folder: Path, job: str | None = None) -> Progress | None:
     """None if there is nothing to resume, or nothing of `job`."""
-    marker = read_marker(folder)
-    if (grid := _grid_in(marker)) is None or job not in (None, marker["job"]):
+    checkpoint = read_checkpoint(folder)
+    if (grid := _grid_in(checkpoint)) is None or job not in (None, checkpoint["job"]):
         return None
     run = _resumable_run(folder)
-    done = 0 if run is None else len(Journal(run, marker["job"]).levels[0])
-    return Progress(grid, marker["tiles"], done)
+    done = 0 if run is None else len(Journal(run, checkpoint["job"]).levels[0])
+    return Progress(grid, checkpoint["tiles"], done)
 
 
 def begin(folder: Path, record: Mapping[str, Any], grid: TileGrid, tiles: int) -> Journal:
     """Takes over what an earlier run of the same job left on this grid, and removes all else that a run left."""
     folder.mkdir(exist_ok=True)
-    marker, run = read_marker(folder), new_run_folder(folder)
-    earlier = _resumable_run(folder) if marker.get("job") == record["job"] and _grid_in(marker) == grid else None
+    checkpoint, run = read_checkpoint(folder), new_run_folder(folder)
+    is_same = checkpoint.get("job") == record["job"] and _grid_in(checkpoint) == grid
+    earlier = _resumable_run(folder) if is_same else None
     if earlier is not None:
         earlier.rename(run)
     # The files go first, so that no metadata outlives its tiles.
@@ -73,11 +74,11 @@ def begin(folder: Path, record: Mapping[str, Any], grid: TileGrid, tiles: int) -
             entry.unlink()
         elif is_run_folder(entry) and entry != run:
             remove_run(entry)
-        elif entry.name in marker.get("placed", ()):
+        elif entry.name in checkpoint.get("placed", ()):
             _remove(entry if earlier is None else run / entry.name)
             if earlier is not None:
                 entry.rename(run / entry.name)
-    write_json(folder / MARKER, {**record, **grid._asdict(), "tiles": tiles}, indent=None)
+    write_json(folder / CHECKPOINT, {**record, **grid._asdict(), "tiles": tiles}, indent=None)
     run.mkdir(exist_ok=True)
     return Journal(run, record["job"])
 
@@ -87,7 +88,8 @@ def finish(run: Path, documents: Documents) -> None:
     for name in (name for name in documents if "/" in name):
         write_json(run / name, documents[name])
     entries = [entry for entry in run.iterdir() if entry.name not in (JOURNAL, DRAFT_FOLDER)]
-    write_json(folder / MARKER, {**read_marker(folder), "placed": [entry.name for entry in entries]}, indent=None)
+    placed = [entry.name for entry in entries]
+    write_json(folder / CHECKPOINT, {**read_checkpoint(folder), "placed": placed}, indent=None)
     for stray in _ROOT_FILES:
         (folder / stray).unlink(missing_ok=True)  # a careless look during the run leaves an empty group
     for entry in entries:
@@ -100,14 +102,14 @@ def finish(run: Path, documents: Documents) -> None:
 
 def has_leftovers(folder: Path) -> bool:
     """Of the building, or of a repair."""
-    return (folder / MARKER).is_file() or any(map(is_run_folder, folder.iterdir()))
+    return (folder / CHECKPOINT).is_file() or any(map(is_run_folder, folder.iterdir()))
 
 
 def tidy(folder: Path) -> None:
     """Removes the traces of the building."""
     for run in filter(is_run_folder, folder.iterdir()):
         remove_run(run)
-    for name in f"{MARKER}.part", MARKER:
+    for name in f"{CHECKPOINT}.part", CHECKPOINT:
         (folder / name).unlink(missing_ok=True)
 
 
@@ -131,10 +133,10 @@ def _resumable_run(folder: Path) -> Path | None:
     return next((run for run in folder.iterdir() if is_run_folder(run) and (run / JOURNAL).is_file()), None)
 
 
-def _grid_in(marker: Mapping[str, Any]) -> TileGrid | None:
-    if not marker.keys() >= {"job", "tile", "chunk", "tiles"}:
+def _grid_in(checkpoint: Mapping[str, Any]) -> TileGrid | None:
+    if not checkpoint.keys() >= {"job", "tile", "chunk", "tiles"}:
         return None
-    return TileGrid(tuple(marker["tile"]), tuple(marker["chunk"]))
+    return TileGrid(tuple(checkpoint["tile"]), tuple(checkpoint["chunk"]))
 
 
 def _remove(path: Path) -> None:

@@ -17,8 +17,8 @@ _ALWAYS = re.compile(
 )
 _SCALING = ("scale_factor", "add_offset")
 _NAMING_CLASSES = (*CLASS_ATTRIBUTES, "LAYER_TYPE", "RepresentationType")
-_SHOWING_LEVELS = ("unpacked_valid_range", "colorBarMinimum", "colorBarMaximum", "display_min", "display_max")
-_NAMING_LEVELS = ("standard_name", "long_name")
+_SHOWING_INTENSITIES = ("unpacked_valid_range", "colorBarMinimum", "colorBarMaximum", "display_min", "display_max")
+_NAMING_INTENSITIES = ("standard_name", "long_name")
 _TIME = re.compile(r"\s*(\w+) +since .+")
 
 
@@ -27,7 +27,7 @@ class Kept(NamedTuple):
 
     range: bool  # it has only the input's values, in their type
     classes: bool
-    levels: bool
+    intensities: bool
     units: bool
     is_difference: bool  # so that times become spans of time
     types: set[str]  # of those steps that name theirs
@@ -51,7 +51,7 @@ def array_attributes(attributes: Attributes, kept: Kept) -> dict[str, Any]:
 
 def group_attributes(attributes: Attributes, kept: Kept) -> dict[str, Any]:
     """Its names and units may be of the whole dataset."""
-    named = {key: attributes[key] for key in (*_NAMING_LEVELS, "units", "calendar") if key in attributes}
+    named = {key: attributes[key] for key in (*_NAMING_INTENSITIES, "units", "calendar") if key in attributes}
     return _current(attributes, kept) | named
 
 
@@ -70,9 +70,9 @@ def label_description(labels: Attributes) -> dict[str, Any]:
 def _current(attributes: Attributes, kept: Kept) -> dict[str, Any]:
     outdated, changed = set[str](), {}
     outdated.update(() if kept.range else RANGE_ATTRIBUTES, () if kept.classes else _NAMING_CLASSES)
-    outdated.update(() if kept.levels else (*_SCALING, *_SHOWING_LEVELS, *_NAMING_LEVELS))
+    outdated.update(() if kept.intensities else (*_SCALING, *_SHOWING_INTENSITIES, *_NAMING_INTENSITIES))
     has_units = kept.units
-    if not kept.levels and (time := _TIME.fullmatch(str(attributes.get("units")))):
+    if not kept.intensities and (time := _TIME.fullmatch(str(attributes.get("units")))):
         # A sum of dates is none.
         has_units, changed = has_units and kept.is_difference, {"units": time[1]}
         outdated.add("calendar")

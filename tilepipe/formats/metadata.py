@@ -1,4 +1,4 @@
-"""What an image's pixels mean: their size, channels, colours and place on a map. Every format is read into this."""
+"""What an image's pixels mean: their size, channels, colours and georeference. Every format is read into this."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -138,12 +138,12 @@ class Metadata:
     def coarser(self, factors: Sequence[float], y: int, x: int) -> "Metadata":
         """For a lower level of a pyramid, whose pixels are larger by a factor for each axis."""
         spacings = {axis: spacing.coarser(factors[axis]) for axis, spacing in self.spacings.items()}
-        place = self.georeference and self.georeference.coarser(factors[y], factors[x])
-        return replace(self, spacings=spacings, georeference=place)
+        georeference = self.georeference and self.georeference.coarser(factors[y], factors[x])
+        return replace(self, spacings=spacings, georeference=georeference)
 
     def to_json(self, shape: Shape) -> dict[str, Any]:
         """Of all but the scalings, coordinates and attributes, for which every layout has its own place."""
-        place = self.georeference
+        georeference = self.georeference
         described = {
             "domain": self.domain,
             "name": self.name,
@@ -151,7 +151,7 @@ class Metadata:
             "channels": [channel._asdict() for channel in self.channels],
             "colors": self.colors,
             "palette": self.palette,
-            "georeference": place and {key: value for key, value in place._asdict().items() if value},
+            "georeference": georeference and {key: value for key, value in georeference._asdict().items() if value},
         }
         labels = {} if self.labels is None else {"labels": self.labels}
         return {
@@ -162,9 +162,10 @@ class Metadata:
 
     @classmethod
     def from_json(cls, stored: Mapping[str, Any]) -> "Metadata":
-        place = Georeference(**stored["georeference"]) if "georeference" in stored else None
-        if place is not None:
-            place = place._replace(control_points=tuple(ControlPoint(*point) for point in place.control_points))
+        georeference = Georeference(**stored["georeference"]) if "georeference" in stored else None
+        if georeference is not None:
+            points = tuple(ControlPoint(*point) for point in georeference.control_points)
+            georeference = georeference._replace(control_points=points)
         return cls(
             domain=stored.get("domain"),
             name=stored.get("name"),
@@ -174,7 +175,7 @@ class Metadata:
             channels=tuple(Channel(**each) for each in stored.get("channels", ())),
             colors=stored.get("colors"),
             palette=tuple(map(tuple, stored.get("palette", ()))),
-            georeference=place,
+            georeference=georeference,
             labels=stored.get("labels"),
         )
 

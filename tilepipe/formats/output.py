@@ -16,7 +16,7 @@ from tilepipe.checkpoint import run_folder
 from tilepipe.checkpoint.folders import Documents
 from tilepipe.checkpoint.journal import Journal
 from tilepipe.checkpoint.record import FORMAT_VERSION, finished_record, refuse_newer
-from tilepipe.checkpoint.run_folder import MARKER, Progress, TileGrid, is_unfinished
+from tilepipe.checkpoint.run_folder import CHECKPOINT, Progress, TileGrid, is_unfinished
 from tilepipe.checkpoint.store_entries import first_addition, is_run_folder
 from tilepipe.errors import OutputBusyError, RequestError, TilepipeError
 from tilepipe.formats.identity import InputIdentity
@@ -57,11 +57,11 @@ def held(path: Path) -> Iterator[None]:
 
 
 def records_at(path: Path, *, overwrite: bool) -> list[dict[str, Any]]:
-    """Of the jobs that a run might find done or go on with, the most wanted first. A marker has `tiles`."""
+    """Of the jobs that a run might find done or go on with, the most wanted first. A checkpoint has `tiles`."""
     with _examining(path):
         new, finished = _beside(path, "new"), finished_record(path) or finished_record(_beside(path, "old"))
-        begun = [finished_record(new) or run_folder.read_marker(new)]
-        begun += [run_folder.read_marker(path)] if is_unfinished(path) else []
+        begun = [finished_record(new) or run_folder.read_checkpoint(new)]
+        begun += [run_folder.read_checkpoint(path)] if is_unfinished(path) else []
     records = list(filter(None, [*begun, finished] if overwrite else [finished, *begun]))
     for record in records:
         refuse_newer(record, path)
@@ -93,13 +93,13 @@ class Output:
             if not path.exists() or (path.is_dir() and all(map(_is_leftover, path.iterdir()))):
                 return False
             if is_unfinished(path):
-                marker = run_folder.read_marker(path)
-                # A marker that names no job is damaged, and its tiles are of no use to anyone.
-                if marker.get("job", self.job) == self.job or self._may_replace(marker):
+                checkpoint = run_folder.read_checkpoint(path)
+                # A checkpoint that names no job is damaged, and its tiles are of no use to anyone.
+                if checkpoint.get("job", self.job) == self.job or self._may_replace(checkpoint):
                     return False
                 # If that job is running, waiting is the better advice.
                 with held(path) if asks_lock and _beside(path, "lock").exists() else contextlib.nullcontext():
-                    raise self._refusal("is the unfinished output of another job, with", marker)
+                    raise self._refusal("is the unfinished output of another job, with", checkpoint)
             if not is_zarr(path):
                 raise RequestError(f"{path} exists and is no Zarr store, so it is never replaced; choose another path")
             made_by = finished_record(path)
@@ -242,4 +242,4 @@ def _beside(path: Path, purpose: str) -> Path:
 
 
 def _is_leftover(path: Path) -> bool:
-    return is_run_folder(path) or path.name == f"{MARKER}.part"
+    return is_run_folder(path) or path.name == f"{CHECKPOINT}.part"

@@ -31,10 +31,10 @@ def pixel_sizes(metadata: Metadata, shape: Shape, axis_names: Sequence[str]) -> 
         return None, None, None  # a function sees the stored values, and would take them for lengths in the same unit
     roles = list(map(role_of, axis_names))
     y, x = roles.index("y"), roles.index("x")
-    place = metadata.georeference
-    if place is not None and place.transform is not None:
-        says_degrees = not place.wkt and _is_latitude(metadata, axis_names[y])
-        return None, *ground_sizes(place, shape[y], shape[x], says_degrees=says_degrees)
+    georeference = metadata.georeference
+    if georeference is not None and georeference.transform is not None:
+        says_degrees = not georeference.wkt and _is_latitude(metadata, axis_names[y])
+        return None, *ground_sizes(georeference, shape[y], shape[x], says_degrees=says_degrees)
     z = roles.index("z") if "z" in roles else roles.index(None) if roles.count(None) == 1 else None
     spacings = (None if axis is None else metadata.spacings.get(axis) for axis in (z, y, x))
     return in_one_unit([spacing and (spacing.step, spacing.unit) for spacing in spacings])
@@ -63,24 +63,24 @@ def in_one_unit(steps: Sequence[tuple[float, str | None] | None]) -> Sizes:
     return tuple(converted(*step) if step else None for step in steps)
 
 
-def ground_sizes(place: Georeference, rows: int, columns: int, *, says_degrees: bool = False) -> Sizes:
-    """A pixel's height and width under the transform of `place`. `says_degrees` stands in for a CRS."""
-    assert place.transform is not None
-    a, b, c, d, e, f = place.transform
+def ground_sizes(georeference: Georeference, rows: int, columns: int, *, says_degrees: bool = False) -> Sizes:
+    """A pixel's height and width under the transform of `georeference`. `says_degrees` stands in for a CRS."""
+    assert georeference.transform is not None
+    a, b, c, d, e, f = georeference.transform
     corners = [(c + a * column + b * row, f + d * column + e * row) for row in (0, rows) for column in (0, columns)]
-    sizes, wkt = (math.hypot(b, e), math.hypot(a, d)), (place.wkt or "").upper()
+    sizes, wkt = (math.hypot(b, e), math.hypot(a, d)), (georeference.wkt or "").upper()
     if not all(0 < size < math.inf for size in sizes):
         return None, None
-    if is_geographic(place) or (says_degrees and not wkt):
-        return _in_meters(place.transform, [y for _, y in corners], wkt)
+    if is_geographic(georeference) or (says_degrees and not wkt):
+        return _in_meters(georeference.transform, [y for _, y in corners], wkt)
     fits_the_globe = all(abs(x) <= 361 and abs(y) <= 91 for x, y in corners)
     return (None, None) if not wkt and fits_the_globe and max(sizes) < _LIKELY_DEGREES else sizes
 
 
-def is_geographic(place: Georeference) -> bool:
-    if wkt := (place.wkt or "").upper():
+def is_geographic(georeference: Georeference) -> bool:
+    if wkt := (georeference.wkt or "").upper():
         return not re.search(r"PROJCR?S\[", wkt) and bool(_ELLIPSOID.search(wkt))
-    return str((place.grid_mapping or {}).get("grid_mapping_name")).endswith("latitude_longitude")
+    return str((georeference.grid_mapping or {}).get("grid_mapping_name")).endswith("latitude_longitude")
 
 
 def _in_meters(transform: Affine, latitudes: Sequence[float], wkt: str) -> Sizes:

@@ -30,7 +30,7 @@ class Source(ABC):
     shape: Shape
     dtype: np.dtype[Any]  # in native byte order, as `read` returns it
     axis_names: tuple[str | None, ...]
-    chunk_shape: Shape  # the chunks that are stored, or at least best read, as one
+    chunk_shape: Shape  # of what is stored, or at least best read, as one
     storage: str  # for people
     nodata: Number | None
     choice: dict[str, int | str]  # which of the file's images this is
@@ -41,7 +41,7 @@ class Source(ABC):
     has_mask: bool = False
     has_near_nodata: bool = False  # `read_mask` finds the floats that are so close to `nodata` that they count as it
     gap: str | None = None  # where planes seem to be missing along the first axis
-    unread_missing: str | None = None  # a way of marking missing pixels that the file has and that is not read
+    unread_missing: str | None = None  # how the file tells its missing pixels, if that is not read
     # Rises for a kind of file when a release takes it to mean something else, which outdates the outputs made of it.
     reading: int = 1
     metadata: Metadata = field(default_factory=Metadata)

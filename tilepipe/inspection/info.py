@@ -24,7 +24,7 @@ def describe(path: Path, options: ImageOptions) -> dict[str, Any]:
         tiles = {"tiles": earlier and earlier.tiles, "tiles_done": earlier.tiles_done if earlier else 0}
         return {"format": _FORMAT_VERSION, "path": str(path), "state": "unfinished", **tiles}
     source, names, metadata, notes = open_named(path, options)
-    record, place = record_of(path), metadata.georeference
+    record, georeference = record_of(path), metadata.georeference
     described = {
         "format": _FORMAT_VERSION,
         "path": str(path),
@@ -41,9 +41,9 @@ def describe(path: Path, options: ImageOptions) -> dict[str, Any]:
         "channels": [channel._asdict() for channel in metadata.channels],
         "colors": metadata.colors,
         "scaling": [scaling._asdict() for scaling in metadata.scalings],
-        "crs": place and (place.code or place.wkt),
-        "transform": place and place.transform,
-        "control_points": len(place.control_points) if place else 0,
+        "crs": georeference and (georeference.code or georeference.wkt),
+        "transform": georeference and georeference.transform,
+        "control_points": len(georeference.control_points) if georeference else 0,
         "coordinates": [coordinate.name for coordinate in metadata.coordinates],
         "attributes": metadata.attributes,
         "record": record,

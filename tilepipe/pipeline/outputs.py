@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from tilepipe.checkpoint.record import finished_record
-from tilepipe.checkpoint.run_folder import MARKER
+from tilepipe.checkpoint.run_folder import CHECKPOINT
 from tilepipe.errors import RequestError, suggestion
 from tilepipe.formats.output import check_output_path
 from tilepipe.formats.tiff.stack import tiff_files
@@ -67,7 +67,7 @@ def pair_up(found: Iterable[Found], template: Template, folder: Path) -> list[Pa
 
 
 def _made_from(store: Path) -> Path | None:
-    made_from = (finished_record(store) or read_json(store / MARKER)).get("input")
+    made_from = (finished_record(store) or read_json(store / CHECKPOINT)).get("input")
     return Path(made_from["path"]) if isinstance(made_from, dict) and isinstance(made_from.get("path"), str) else None
 
 

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from tilepipe.checkpoint.run_folder import MARKER
+from tilepipe.checkpoint.run_folder import CHECKPOINT
 from tilepipe.errors import InputError, first_line
 from tilepipe.storage.paths import is_zarr, local_path
 
@@ -77,7 +77,7 @@ def _matches(folder: Path, parts: Sequence[str]) -> Iterator[Path]:
 
 
 def _is_store(path: Path) -> bool:
-    return is_zarr(path) or (path / MARKER).exists()
+    return is_zarr(path) or (path / CHECKPOINT).exists()
 
 
 def _comparable(name: str) -> str:

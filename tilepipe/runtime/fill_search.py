@@ -18,7 +18,7 @@ def find_fill(plan: Plan, draft: Draft, folder: Path, executor: Executor) -> Fil
         usage |= more
 
     def is_open(_: object) -> bool:
-        return not (usage.taken.all() and (usage.has_holes or draft.layout.sentinel is None))
+        return not (usage.taken.all() and (usage.has_missing or draft.layout.sentinel is None))
 
     tasks = (
         partial(draft.usage_in, folder, tile) for tile in itertools.takewhile(is_open, draft.layout.levels[0].tiles)

@@ -52,7 +52,7 @@ def kernel(bits: np.dtype[Any]) -> Kernel:
                     if is_missing(center, selection) and (selection.keep_holes or present[x] == 0):
                         result = np.uint64(center)
                     elif present[x] == 0:
-                        result = selection.marker
+                        result = selection.sentinel
                     out[plane, z, y, x0 + x] = result
 
     return bisection

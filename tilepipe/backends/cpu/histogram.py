@@ -58,7 +58,7 @@ def kernel(window_bits: int, has_nodata: bool) -> Kernel:
                         if has_nodata:
                             center = pixels[top + selection.before[1], x0 + x + selection.before[2]]
                             if present == 0 or (selection.keep_holes and is_missing(center, selection)):
-                                result = selection.marker
+                                result = selection.sentinel
                         results[top, np.uint64(x0 + x)] = result
 
     return histogram

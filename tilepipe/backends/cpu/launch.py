@@ -42,7 +42,7 @@ class Selection(NamedTuple):
     infinity: np.uint64
     nodata_mask: np.uint64
     nodata_value: np.uint64
-    marker: np.uint64
+    sentinel: np.uint64
     keep_holes: bool
     rule: RankRule
     pixels: int

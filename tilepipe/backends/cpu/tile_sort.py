@@ -55,7 +55,7 @@ def kernel(pixel_bytes: int, is_deep: bool, is_box: bool) -> Kernel:
         orders, counters, coordinates, pixels, ordinals = scratch
         buffers, values, results = (orders[0], orders[1], counters), pixels[0], pixels[1]
         zs, ys, xs = coordinates[0], coordinates[1], coordinates[2]
-        centre = selection.before[0] << z_shift | selection.before[1] << y_shift | selection.before[2]
+        to_center = selection.before[0] << z_shift | selection.before[1] << y_shift | selection.before[2]
         runs, starts = layout.runs, layout.run_starts
         along_z, along_y, along_x, whole = starts[0:2], starts[1:3], starts[2:4], starts[3:5]
         full_rank = rank_among(selection.pixels, selection)
@@ -91,10 +91,10 @@ def kernel(pixel_bytes: int, is_deep: bool, is_box: bool) -> Kernel:
                 for index in range(total, total + WORD):
                     items[index] = zs[index] = ys[index] = xs[index] = 0
             tile = items, zs, ys, xs
-            has_holes = present < total
+            has_missing = present < total
 
             # The pivot word, the pixels before it, and the pixels present: at the start of a layer, and of a column.
-            layer = column = 0, 0, _gain(ordinals, 0, runs, whole, present) if has_holes else selection.pixels
+            layer = column = 0, 0, _gain(ordinals, 0, runs, whole, present) if has_missing else selection.pixels
             for z in range(depth):
                 for x in range(width):
                     word, below, count = column if x else layer
@@ -103,12 +103,12 @@ def kernel(pixel_bytes: int, is_deep: bool, is_box: bool) -> Kernel:
                         corner = z << z_shift | y << y_shift | x
                         rank = full_rank
                         below += _gain(ordinals, corner, runs, move, word * WORD)
-                        if has_holes:
+                        if has_missing:
                             count += _gain(ordinals, corner, runs, move, present)
                             rank = rank_among(count, selection)
                         move = along_y
                         if count == 0:
-                            result = pixel(selection.marker)
+                            result = pixel(selection.sentinel)
                         else:
                             direction = -1 if below > rank else 1
                             word -= below > rank
@@ -122,8 +122,8 @@ def kernel(pixel_bytes: int, is_deep: bool, is_box: bool) -> Kernel:
                                 below += inside if direction > 0 else 0
                                 word += direction
                             result = values[items[np.uint64(word * WORD + nth_bit(mask, rank - below))] & PLACE_MASK]
-                        if has_holes:
-                            center_pixel = values[np.uint64(corner + centre)]
+                        if has_missing:
+                            center_pixel = values[np.uint64(corner + to_center)]
                             if (selection.keep_holes or count == 0) and is_missing(center_pixel, selection):
                                 result = center_pixel
                         results[np.uint64(corner)] = result

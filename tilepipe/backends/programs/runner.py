@@ -46,11 +46,11 @@ class ProgramRunner(ABC):
         self, source: Any, outs: Sequence[Any], step: ProgramFilter, offset: Shape, missing: MissingPolicy
     ) -> None:
         stages, shape = stages_of(step.program, self.name), outs[0].shape
-        tile_shape = piece_shape(shape, step.window.shape, self._piece_pixels(stages))
-        if tile_shape == shape:
+        sides = piece_shape(shape, step.window.shape, self._piece_pixels(stages))
+        if sides == shape:
             self._run_stages(stages, Reading([source], offset, step.mode, step.cval), outs, step, missing)
             return
-        for piece in Grid(shape, tile_shape):
+        for piece in Grid(shape, sides):
             reading = Reading([source[piece.slices[0]]], offset, step.mode, step.cval).moved(piece.start[1:])
             self._run_stages(stages, reading, [out[piece.slices] for out in outs], step, missing)
 
@@ -60,7 +60,7 @@ class ProgramRunner(ABC):
         shape = outs[0].shape
         (z, y, x), (_, depth, height, width) = reading.moved(step.window.before).offset, shape
         inputs = [reading.arrays[0][:, z : z + depth, y : y + height, x : x + width]]
-        assert inputs[0].shape == shape, "a window's own pixel always lies in the source"
+        assert inputs[0].shape == shape, "a window's center always lies in the source"
         for field in stages.fields:
             inputs += self._field(field, reading, shape, missing)
         if isinstance(stages.last, Sweep):
@@ -131,15 +131,15 @@ class ProgramRunner(ABC):
 def piece_shape(shape: Shape, window: Shape, pixels: int) -> Shape:
     """Of at most `pixels`, unless the halo would then outweigh the piece."""
     factor = 1 if window[0] > 1 else 3
-    tile_shape, least = list(shape), [1, *(max(1, factor * (side - 1)) for side in window)]
-    while math.prod(tile_shape) > pixels:
-        axes = [axis for axis in range(4) if tile_shape[axis] >= 2 * least[axis]]
+    sides, least = list(shape), [1, *(max(1, factor * (side - 1)) for side in window)]
+    while math.prod(sides) > pixels:
+        axes = [axis for axis in range(4) if sides[axis] >= 2 * least[axis]]
         if not axes:
             break
         # Cuts between planes cost no halo, and long rows stream best.
-        axis = max(axes, key=lambda axis: (axis < 2 and least[axis] == 1, tile_shape[axis] / (2 if axis == 3 else 1)))
-        tile_shape[axis] = ceil_div(tile_shape[axis], 2)
-    return tuple(tile_shape)
+        axis = max(axes, key=lambda axis: (axis < 2 and least[axis] == 1, sides[axis] / (2 if axis == 3 else 1)))
+        sides[axis] = ceil_div(sides[axis], 2)
+    return tuple(sides)
 
 
 def piece_bytes(stages: Stages, shape: Shape, window: Shape, pixels: int) -> int:

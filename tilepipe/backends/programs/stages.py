@@ -98,7 +98,7 @@ Field = Sweep | Separable | Ranking
 
 @dataclass(frozen=True)
 class Stages:
-    """The inputs of the `last` stage are the windows' own pixels, and then each array of each field."""
+    """The inputs of the `last` stage are the windows' centers, and then each array of each field."""
 
     fields: tuple[Field, ...]
     last: Stencil | Sweep

@@ -40,9 +40,9 @@ def missing_in_v3(nodata: Number | None) -> dict[str, Any]:
 
 def write_coordinates(layout: Layout, level: int, metadata: Metadata, folder: Path) -> list[str]:
     """Returns the arrays' names."""
-    array, place = layout.levels[level], metadata.georeference or Georeference()
+    array, georeference = layout.levels[level], metadata.georeference or Georeference()
     y, x = array.axis_names[-2:]
-    written, cf = [], cf_attributes(place.wkt)
+    written, cf = [], cf_attributes(georeference.wkt)
     of_axes = {x: {"axis": "X", **cf.get("X", {})}, y: {"axis": "Y", **cf.get("Y", {})}}
 
     def create(name: str, dimensions: tuple[str, ...], attributes: Mapping[str, Any], **options: Any) -> Any:
@@ -62,15 +62,15 @@ def write_coordinates(layout: Layout, level: int, metadata: Metadata, folder: Pa
                 continue
             if not (level and {y, x} & set(each.dimensions)) and not (each.name in (y, x) and needs_conversion(each)):
                 _copy(each, array.zarr_format, create)
-            elif each.name in (y, x) and not (level and place.transform):
+            elif each.name in (y, x) and not (level and georeference.transform):
                 _average(each, 2**level, create)
         for name, axis in (x, "X"), (y, "Y"):
-            if name not in written and place.transform is not None and not place.is_rotated:
-                step, edge = place.transform[0:3:2] if axis == "X" else place.transform[4:6]
+            if name not in written and georeference.transform is not None and not georeference.is_rotated:
+                step, edge = georeference.transform[0:3:2] if axis == "X" else georeference.transform[4:6]
                 middles = edge + step * (np.arange(array.shape[array.axis_names.index(name)]) + 0.5)
                 create(name, (name,), {"axis": axis}, data=middles)
-        if any(place):
-            create(MAPPING, (), _grid_mapping(place), data=np.zeros((), np.int32))
+        if any(georeference):
+            create(MAPPING, (), _grid_mapping(georeference), data=np.zeros((), np.int32))
     for name in written:
         sync_tree(folder / name)
     return written
@@ -105,23 +105,23 @@ def _copy(coordinate: Coordinate, zarr_format: int, create: Any) -> None:
         copy[rows.slices] = source[rows.slices]
 
 
-def _grid_mapping(place: Georeference) -> dict[str, Any]:
-    attributes = {**cf_attributes(place.wkt).get("mapping", {}), **(place.grid_mapping or {})}
-    if place.wkt:
-        attributes["crs_wkt"] = attributes["spatial_ref"] = place.wkt
-    if place.transform:
-        a, b, c, d, e, f = place.transform
+def _grid_mapping(georeference: Georeference) -> dict[str, Any]:
+    attributes = {**cf_attributes(georeference.wkt).get("mapping", {}), **(georeference.grid_mapping or {})}
+    if georeference.wkt:
+        attributes["crs_wkt"] = attributes["spatial_ref"] = georeference.wkt
+    if georeference.transform:
+        a, b, c, d, e, f = georeference.transform
         attributes["GeoTransform"] = " ".join(map(repr, (c, a, b, f, d, e)))
-    if place.control_points:
+    if georeference.control_points:
         features = [
             {
                 "type": "Feature",
                 "properties": {"id": str(number), "info": "", "row": point.row, "col": point.column},
                 "geometry": {"type": "Point", "coordinates": [point.x, point.y, point.z]},
             }
-            for number, point in enumerate(place.control_points, 1)
+            for number, point in enumerate(georeference.control_points, 1)
         ]
         attributes["gcps"] = json.dumps({"type": "FeatureCollection", "features": features})
-    if place.rpcs:
-        attributes["rpcs"] = json.dumps(place.rpcs)
+    if georeference.rpcs:
+        attributes["rpcs"] = json.dumps(georeference.rpcs)
     return attributes

@@ -39,22 +39,22 @@ def describe_output(layout: Layout, metadata: Metadata, record: dict[str, Any], 
 
 def losses(layout: Layout, metadata: Metadata) -> list[str]:
     """Notes on what other programs will not find in the output."""
-    array, place, notes = layout.levels[0], metadata.georeference, []
+    array, georeference, notes = layout.levels[0], metadata.georeference, []
     if layout.has_mask and not (layout.name == "geo" and metadata.has_alpha):
         notes.append(f"the mask goes to {layout.mask_of(0).path} in the output; other programs see its pixels as 0")
     if layout.name != "geo":
-        if place is not None:
+        if georeference is not None:
             notes.append("only tilepipe reads a georeference from this layout; --layout geo is for other programs")
         if metadata.coordinates:
             notes.append(
                 f"only --layout geo carries the coordinates {', '.join(each.name for each in metadata.coordinates)}"
             )
         return notes
-    if place is None and not metadata.coordinates:
+    if georeference is None and not metadata.coordinates:
         notes.append("the input has no georeference, so the output has none")
-    elif place is not None and place.is_rotated:
+    elif georeference is not None and georeference.is_rotated:
         notes.append("the transform is rotated, so GDAL up to 3.12 finds it as four control points")
-    if place is not None and place.rpcs:
+    if georeference is not None and georeference.rpcs:
         notes.append("the RPCs are kept in the output's spatial_ref, where GDAL does not look for them")
     if len(metadata.scalings) > 1:
         notes.append("the bands differ in scale or offset; GDAL and xarray do not apply the attributes that say so")

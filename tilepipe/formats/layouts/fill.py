@@ -1,7 +1,7 @@
 """The fill value of a `geo` output of integers that have no nodata value.
 
-GDAL knows the holes of a Zarr only by its fill value, and hides every pixel that has it. Holes need one, and so does
-any array of v3. Only the whole result shows which value is free, so its tiles go into a draft, and are then copied.
+GDAL knows the missing pixels of a Zarr only by its fill value, and hides every pixel that has it. They need one, and so
+does any array of v3. Only the whole result shows which value is free, so its tiles go into a draft first.
 """
 
 from collections.abc import Mapping
@@ -35,10 +35,10 @@ class Fill(NamedTuple):
 
 class Usage(NamedTuple):
     taken: NDArray[np.bool_]  # for each candidate
-    has_holes: bool
+    has_missing: bool
 
     def __or__(self, other: "Usage") -> "Usage":
-        return Usage(self.taken | other.taken, self.has_holes or other.has_holes)
+        return Usage(self.taken | other.taken, self.has_missing or other.has_missing)
 
 
 class Draft(NamedTuple):
@@ -71,16 +71,16 @@ class Draft(NamedTuple):
 
     def fill_for(self, usage: Usage, zarr_format: int) -> Fill:
         dtype, free = self.true_type, np.flatnonzero(~usage.taken)
-        if zarr_format == 2 and not usage.has_holes:
+        if zarr_format == 2 and not usage.has_missing:
             return Fill(None, dtype.name, False)
         if not free.size and dtype.itemsize == 8:
             raise RunError(f"the result leaves no value of {dtype} free as a fill value; use --zarr-format 2")
         if not free.size:
             wider = np.dtype("u1" if dtype.kind == "b" else f"{dtype.kind}{2 * dtype.itemsize}")
-            return Fill(_far_end(wider), wider.name, usage.has_holes)
+            return Fill(_far_end(wider), wider.name, usage.has_missing)
         # Either end of the type is what people expect, and no mean in a pyramid can fall on it.
         distance = int(free[-1] if free[0] and free[-1] + 1 == 256**dtype.itemsize else free[0])
-        return Fill(_far_end(dtype) + (distance if dtype.kind == "i" else -distance), dtype.name, usage.has_holes)
+        return Fill(_far_end(dtype) + (distance if dtype.kind == "i" else -distance), dtype.name, usage.has_missing)
 
     def copy(self, final: Layout, folder: Path, tile: Region) -> TileRecord:
         held = self.layout.read(folder, 0, tile)

@@ -15,7 +15,7 @@ def write_sidecar(array: StoredArray, metadata: Metadata, folder: Path) -> None:
     # GDAL finds the description by the name that it gives to its 2-D view of the array.
     view = SubElement(root, "DerivedDataset", name=f"AsClassicDataset({ndim - 1},{ndim - 2}) view of /data")
     dataset = SubElement(view, "PAMDataset")
-    _add_place(dataset, metadata.georeference or Georeference(), *array.shape[-2:])
+    _add_georeference(dataset, metadata.georeference or Georeference(), *array.shape[-2:])
     for number in range(band_count(array)):
         band = Element("PAMRasterBand", band=str(number + 1))
         if metadata.channels and (name := metadata.channels[number].name):
@@ -39,14 +39,14 @@ def band_count(array: StoredArray) -> int:
     return array.shape[0] if list(map(role_of, array.axis_names[:-2])) == ["c"] else 0
 
 
-def _add_place(dataset: Element, place: Georeference, height: int, width: int) -> None:
-    points = list(place.control_points)
-    if place.transform is not None and place.is_rotated:
+def _add_georeference(dataset: Element, georeference: Georeference, height: int, width: int) -> None:
+    points = list(georeference.control_points)
+    if georeference.transform is not None and georeference.is_rotated:
         # Before 3.13, GDAL takes a Zarr's transform only from its x and y arrays.
-        a, b, c, d, e, f = place.transform
+        a, b, c, d, e, f = georeference.transform
         points = [ControlPoint(y, x, a * x + b * y + c, d * x + e * y + f, 0) for y in (0, height) for x in (0, width)]
     if points:
-        listed = SubElement(dataset, "GCPList", Projection=place.wkt or "")
+        listed = SubElement(dataset, "GCPList", Projection=georeference.wkt or "")
         for number, point in enumerate(points, 1):
             values = dict(zip(("Line", "Pixel", "X", "Y", "Z"), map(repr, point), strict=True))
             SubElement(listed, "GCP", values, Id=str(number))

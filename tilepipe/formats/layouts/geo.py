@@ -31,18 +31,18 @@ def level_documents(
     layout: Layout, level: int, metadata: Metadata, attributes: dict[str, Any], root: dict[str, Any], folder: Path
 ) -> Documents:
     """`attributes` are the array's so far, and `root` the group's."""
-    array, place = layout.levels[level], metadata.georeference or Georeference()
+    array, georeference = layout.levels[level], metadata.georeference or Georeference()
     path = array.path.rpartition("/")[0]
     helpers = write_coordinates(layout, level, metadata, folder / path)
     write_sidecar(array, metadata, folder)
-    conventions = _geozarr(place, array.axis_names[-2:])
+    conventions = _geozarr(georeference, array.axis_names[-2:])
     attributes = {**attributes, **conventions, **_listed(conventions)}
-    if any(place):
+    if any(georeference):
         attributes["grid_mapping"] = MAPPING
     if others := [name for name in helpers if name not in array.axis_names]:
         attributes["coordinates"] = " ".join(others)
-    if place.wkt and place.transform:
-        attributes["_CRS"] = {"wkt": place.wkt}
+    if georeference.wkt and georeference.transform:
+        attributes["_CRS"] = {"wkt": georeference.wkt}
     if any(channel.name for channel in metadata.channels):
         names = [channel.name or "" for channel in metadata.channels]
         attributes["long_name"] = names if len(names) > 1 else names[0]
@@ -53,7 +53,7 @@ def level_documents(
         attributes.update(missing_in_v3(layout.nodata))
     group = {
         **conventions,
-        **({"multiscales": _multiscales(layout, place)} if not level and len(layout.levels) > 1 else {}),
+        **({"multiscales": _multiscales(layout, georeference)} if not level and len(layout.levels) > 1 else {}),
     }
     documents = array.documents(attributes) | group_documents(
         path, array.zarr_format, {**group, **_listed(group), **root}
@@ -66,11 +66,12 @@ def level_documents(
     return documents
 
 
-def _geozarr(place: Georeference, dimensions: tuple[str, ...]) -> dict[str, Any]:
-    if place.transform is None:
+def _geozarr(georeference: Georeference, dimensions: tuple[str, ...]) -> dict[str, Any]:
+    if georeference.transform is None:
         return {}
-    crs = {"proj:code": place.code} if place.code else {"proj:wkt2": place.wkt} if place.wkt else {}
-    return {**crs, "spatial:dimensions": dimensions, "spatial:transform": place.transform}
+    code, wkt = georeference.code, georeference.wkt
+    crs = {"proj:code": code} if code else {"proj:wkt2": wkt} if wkt else {}
+    return {**crs, "spatial:dimensions": dimensions, "spatial:transform": georeference.transform}
 
 
 def _listed(attributes: Mapping[str, Any]) -> dict[str, Any]:
@@ -83,11 +84,11 @@ def _listed(attributes: Mapping[str, Any]) -> dict[str, Any]:
     return {"zarr_conventions": used} if used else {}
 
 
-def _multiscales(layout: Layout, place: Georeference) -> dict[str, Any]:
+def _multiscales(layout: Layout, georeference: Georeference) -> dict[str, Any]:
     paths, halving = [array.path for array in layout.levels], {"scale": [2.0, 2.0], "translation": [0.0, 0.0]}
     lower = [{"asset": path, "derived_from": above, "transform": halving} for above, path in itertools.pairwise(paths)]
     levels: list[dict[str, Any]] = [{"asset": paths[0]}, *lower]
-    for level, array in enumerate(layout.levels if place.transform else ()):
-        transform = place.coarser(2**level, 2**level).transform
+    for level, array in enumerate(layout.levels if georeference.transform else ()):
+        transform = georeference.coarser(2**level, 2**level).transform
         levels[level] |= {"spatial:shape": array.shape[-2:], "spatial:transform": transform}
     return {"layout": levels, "resampling_method": "mode" if layout.is_categorical else "average"}

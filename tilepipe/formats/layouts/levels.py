@@ -1,4 +1,4 @@
-"""A tile is what one task stores: a tile, or a piece of a pyramid's level or of the rechunked input."""
+"""A level of an output, or the rechunked input, as tiles with their checksums. A tile is what one task stores."""
 
 import contextlib
 from collections.abc import Iterable, Mapping, Sequence

@@ -17,8 +17,7 @@ _PATCH_SIDE, _MOST_SAMPLED_CHANNELS = 2048, 64
 _MOST_SHOWN_CHANNELS = 6
 
 
-def image_attributes(layout: Layout, metadata: Metadata, folder: Path, is_level: bool) -> dict[str, Any]:
-    """`is_level` says that the result has the input's levels."""
+def image_attributes(layout: Layout, metadata: Metadata, folder: Path, keeps_intensities: bool) -> dict[str, Any]:
     names = layout.arrangement.names
     spacings = [metadata.spacings.get(axis, Spacing(1.0)) for axis in range(len(names))]
     axes = [
@@ -34,7 +33,7 @@ def image_attributes(layout: Layout, metadata: Metadata, folder: Path, is_level:
     pyramid = {"name": metadata.name or "", "axes": axes, "datasets": datasets}
     if len(datasets) > 1:
         pyramid["type"] = "mode" if layout.is_categorical else "mean"
-    rendering = _rendering(layout, metadata, folder, is_level)
+    rendering = _rendering(layout, metadata, folder, keeps_intensities)
     parts = {"omero": rendering}
     if metadata.labels is not None and layout.levels[0].dtype.kind in "iu":
         parts["image-label"] = dict(metadata.labels)
@@ -44,14 +43,14 @@ def image_attributes(layout: Layout, metadata: Metadata, folder: Path, is_level:
     return {"ome": {"version": "0.5", "multiscales": [pyramid], **parts}}
 
 
-def _rendering(layout: Layout, metadata: Metadata, folder: Path, is_level: bool) -> dict[str, Any]:
+def _rendering(layout: Layout, metadata: Metadata, folder: Path, keeps_intensities: bool) -> dict[str, Any]:
     array = layout.levels[0]
     lengths = dict(zip(array.axis_names, array.shape, strict=True))
     count, channels = lengths.get("c", 1), []
     shown = 0.0, 1.0
     for number, color in enumerate(channel_colors(metadata, count)):
         channel = metadata.channels[number] if metadata.channels else Channel()
-        if metadata.is_rgb and array.dtype == np.uint8 and is_level:
+        if metadata.is_rgb and array.dtype == np.uint8 and keeps_intensities:
             shown = channel.window or (0.0, 255.0)
         elif channel.window is not None or number < _MOST_SAMPLED_CHANNELS:
             shown = channel.window or _sampled_range(layout, number, folder)

@@ -1,4 +1,4 @@
-"""What GDAL, through rasterio, is asked about a TIFF: its place on the map, and pixels that tifffile gets wrong."""
+"""What GDAL, through rasterio, is asked about a TIFF: its georeference, and pixels that tifffile gets wrong."""
 
 import contextlib
 import os
@@ -85,7 +85,7 @@ def _holds_classes(page: Any, sidecars: Sequence[Path]) -> bool:
 
 
 def is_described_anew(page: Any, sidecars: Sequence[Path]) -> bool:
-    """Whether its place or its classes may differ from those of `Source.reading` 1."""
+    """Whether its georeference or its classes may differ from those of `Source.reading` 1."""
     is_unseen = not has_geo_tags(page) and bool(sidecars) and not any(map(_is_fingerprinted, sidecars))
     return is_unseen or any(map(is_erdas, sidecars)) or (page.colormap is None and _holds_classes(page, sidecars))
 
@@ -117,7 +117,7 @@ def geo_metadata(path: Path, page: Any) -> Metadata:
         points, points_crs = image.gcps
         crs, transform = image.crs or points_crs, None if image.transform.is_identity else image.transform[:6]
         authority = crs.to_authority(confidence_threshold=100) if crs else None
-        place = Georeference(
+        georeference = Georeference(
             wkt=crs.to_wkt(version="WKT2_2019") if crs else None,
             code=":".join(authority) if authority else None,
             transform=transform,
@@ -129,10 +129,10 @@ def geo_metadata(path: Path, page: Any) -> Metadata:
         if any(of_bands):
             attributes["band_metadata"] = of_bands
         return Metadata(
-            GEOSPATIAL if any(place) else None,
+            GEOSPATIAL if any(georeference) else None,
             channels=tuple(map(Channel, image.descriptions)) if any(image.descriptions) else (),
             scalings=make_scalings(image.scales, image.offsets),
-            georeference=place if any(place) else None,
+            georeference=georeference if any(georeference) else None,
             attributes={**attributes, **({"units": units.pop()} if len(units) == 1 and all(units) else {})},
             labels={} if has_classes or of_bands[0].get("LAYER_TYPE") == "thematic" else None,
         )

@@ -147,7 +147,7 @@ def _by_alpha(pick: Pick, file: Any, page: Any, image: Any, sidecars: list[Path]
     is_described = first.is_shaped or first.is_ome or first.is_imagej or first.is_lsm or first.is_micromanager
     is_array = is_described or first.software.startswith("tifffile")
     if not is_alpha or (is_array and (len(image) > 1 or not gdal.is_georeferenced(pick.path, page, sidecars))):
-        # An output that called the band alpha would get the holes that the input has not.
+        # An output that called the band alpha would hide pixels that the input shows.
         return MissingPixels(None, None, None, None, colors="rgb" if page.photometric == _RGB else None)
     mask = ColorMask(pick, _band_axis(image), page.samplesperpixel - 1, (_type_of(page).type(0),))
     found = _masked(mask, "its alpha band is a mask: where that is 0, all bands are missing")

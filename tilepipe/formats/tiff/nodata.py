@@ -29,7 +29,7 @@ def parse_nodata(text: str, dtype: np.dtype[Any]) -> Number:
         return value if value == int(value) else int(value)
     if dtype.kind != "f" or value != value or _is_finite_in(value, dtype):
         return value
-    # Printing the type's limit in fewer digits may round it to beyond the type. GDAL then hides no hole at all.
+    # Printing the type's limit in fewer digits may round it to beyond the type. GDAL then hides nothing.
     limit, stated = float(np.finfo(dtype).max), Decimal(text)
     return math.copysign(limit if abs(stated) < Decimal(limit) * Decimal("1.001") else math.inf, stated)
 
@@ -44,7 +44,7 @@ def has_tolerance(nodata: np.generic) -> bool:
 
 
 def may_be_rounded(nodata: np.generic) -> bool:
-    """Whether writers are known to fill holes with a value a little off this. None does for -9999, say."""
+    """Whether writers are known to store missing pixels as a value a little off this. None does for -9999, say."""
     size = abs(nodata.item())
     is_limit = size in (float(np.finfo("f4").max), float(np.finfo("f8").max))
     return has_tolerance(nodata) and not is_limit and (size > 2**24 or float(np.float32(size)) != size)

@@ -148,9 +148,8 @@ def choose_series(path: Path, file: Any, wanted: int | None) -> int:
     images = _images(file)
     if len(images) > 1:
         listed = [f"{n}: {format_shape(each.shape)} {each.dtype} {each.name}".strip() for n, each in images.items()]
-        raise RequestError(
-            f"{path} holds {len(images)} images; pick one with --series ({format_list(listed, 6, '; ')})"
-        )
+        shown = format_list(listed, 6, "; ")
+        raise RequestError(f"{path} holds {len(images)} images; pick one with --series ({shown})")
     return next(iter(images), 0)
 
 

@@ -33,7 +33,7 @@ def with_bands(metadata: Metadata, array: Node) -> Metadata:
     return replace(metadata, colors=metadata.colors or colors)
 
 
-def sidecar_place(array: Node) -> Georeference:
+def sidecar_georeference(array: Node) -> Georeference:
     """It keeps the CRS of an array of several bands only there, and control points."""
     for listed in (each for view in _views(array) for each in view.iter("GCPList")):
         keys = "Line", "Pixel", "X", "Y", "Z"

@@ -1,4 +1,4 @@
-"""An array's place on the map, by the conventions of CF and rioxarray, of GDAL, of GeoZarr or of STAC."""
+"""An array's georeference, by the conventions of CF and rioxarray, of GDAL, of GeoZarr or of STAC."""
 
 import json
 from collections.abc import Mapping
@@ -40,7 +40,7 @@ class _Line(NamedTuple):
     edge: float
 
 
-def place_of(
+def georeference_of(
     array: Node, names: tuple[str | None, ...], coordinates: tuple[Coordinate, ...], notes: list[str]
 ) -> tuple[Georeference | None, tuple[Coordinate, ...]]:
     """With the coordinates, each with its factor. `names` are those of the array's axes."""
@@ -63,12 +63,12 @@ def place_of(
     points = tuple(map(_control_point, (_json(described.get("gcps")) or {}).get("features", ())))
     with noting_failure("sidecar", notes):
         if wkt is None:
-            sidecar = gdal.sidecar_place(array)
+            sidecar = gdal.sidecar_georeference(array)
             wkt, points = sidecar.wkt, points or (() if stated else sidecar.control_points)
     with noting_failure("CRS", notes):
         if wkt:
             axes = {role: each._replace(factor=crs.factor_into(wkt, units[role])) for role, each in axes.items()}
-    place = Georeference(
+    georeference = Georeference(
         wkt=wkt,
         code=code,
         transform=_transform(stated, axes["x"], axes["y"]) if len(axes) == 2 else stated,
@@ -77,7 +77,7 @@ def place_of(
         grid_mapping=_parameters(described),
     )
     converted = {each.name: each for each in axes.values()}
-    return place if any(place) else None, tuple(converted.get(each.name, each) for each in coordinates)
+    return georeference if any(georeference) else None, tuple(converted.get(each.name, each) for each in coordinates)
 
 
 def needs_conversion(coordinate: Coordinate) -> bool:

@@ -11,9 +11,9 @@ from tilepipe.formats.source import noting_failure
 from tilepipe.formats.zarr import conventions, gdal, ome
 from tilepipe.formats.zarr.axes import axis_names
 from tilepipe.formats.zarr.chunks import is_misnamed, zarr_array
-from tilepipe.formats.zarr.georeference import place_of
+from tilepipe.formats.zarr.first_release import first_release_steps, has_new_axes, has_new_georeference
+from tilepipe.formats.zarr.georeference import georeference_of
 from tilepipe.formats.zarr.nodes import Node, is_node, open_node
-from tilepipe.formats.zarr.readings import has_new_axes, has_new_place
 from tilepipe.geometry.axis_names import role_of
 
 
@@ -35,15 +35,6 @@ def image_attribute(array: Node) -> Mapping[str, Any]:
         )
     # A program that cut the array may have copied its attributes.
     return described if described.get("shape") == list(array.shape) else {}
-
-
-def first_release_steps(array: Node) -> list[Any]:
-    """Those that made it, if it is an output of the first release, which kept some attributes that they outdate."""
-    for node in array, *map(open_node, filter(is_node, array.folder.parents[:2])):
-        if isinstance(record := node.attributes.get("tilepipe"), dict):
-            steps = record.get("steps") if record.get("format") == 1 else None
-            return steps if isinstance(steps, list) else []
-    return []
 
 
 def describe_array(array: Node, image: tuple[Node, int] | None) -> Description:
@@ -95,15 +86,15 @@ def _in_an_image(array: Node, image: Node, level: int, metadata: Metadata, notes
 
 def _on_a_map(array: Node, metadata: Metadata, notes: list[str]) -> Description:
     names = axis_names(array)
-    coordinates, place = conventions.coordinates_of(array, names), None
+    coordinates, stated = conventions.coordinates_of(array, names), None
     helpers = [open_node(each.path) for each in coordinates]
     for helper in helpers:
         zarr_array(helper)  # so that one that cannot be copied is refused now, and not after the last tile
     with noting_failure("georeference", notes):
-        place, coordinates = place_of(array, names, coordinates, notes)
+        stated, coordinates = georeference_of(array, names, coordinates, notes)
     roles = {role_of(name) for each in coordinates for name in each.dimensions}
-    georeference = place or metadata.georeference
+    georeference = stated or metadata.georeference
     domain = metadata.domain or (GEOSPATIAL if georeference is not None or roles >= {"y", "x"} else None)
     metadata = replace(metadata, domain=domain, georeference=georeference, coordinates=coordinates)
-    is_new = has_new_axes(array, names) or has_new_place(array, place, metadata) or any(map(is_misnamed, helpers))
-    return Description(names, metadata, notes, 1 + is_new)
+    is_new = has_new_axes(array, names) or has_new_georeference(array, stated, metadata)
+    return Description(names, metadata, notes, 1 + (is_new or any(map(is_misnamed, helpers))))

@@ -22,9 +22,10 @@ from tilepipe.formats.source import Source, most_decoded_at_once, require_level
 from tilepipe.formats.zarr import conventions, gdal, ome
 from tilepipe.formats.zarr.archive import archive_of
 from tilepipe.formats.zarr.chunks import chunk_reader, is_misnamed, zarr_array
+from tilepipe.formats.zarr.first_release import first_release_steps
 from tilepipe.formats.zarr.geozarr import inherited
 from tilepipe.formats.zarr.image_choice import choose_levels, ome_image_of, store_root
-from tilepipe.formats.zarr.metadata import describe_array, first_release_steps, image_attribute
+from tilepipe.formats.zarr.metadata import describe_array, image_attribute
 from tilepipe.formats.zarr.missing import ValueMask, missing_pixels
 from tilepipe.formats.zarr.nodes import Node, is_node, open_node
 from tilepipe.geometry.axis_names import role_of

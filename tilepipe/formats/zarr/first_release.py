@@ -1,4 +1,4 @@
-"""Tells the arrays whose axes or place the first release took otherwise, so that its outputs of them are outdated."""
+"""What the first release wrote, and the arrays whose axes or georeference it read otherwise."""
 
 from typing import Any
 
@@ -7,8 +7,17 @@ from tilepipe.formats.metadata import Georeference, Metadata
 from tilepipe.formats.zarr.conventions import mapping_name
 from tilepipe.formats.zarr.georeference import needs_conversion
 from tilepipe.formats.zarr.geozarr import at_corners, transform_in
-from tilepipe.formats.zarr.nodes import Node
+from tilepipe.formats.zarr.nodes import Node, is_node, open_node
 from tilepipe.geometry.axis_names import AxisName, role_of
+
+
+def first_release_steps(array: Node) -> list[Any]:
+    """Those that made it, if it is an output of the first release, which kept some attributes that they outdate."""
+    for node in array, *map(open_node, filter(is_node, array.folder.parents[:2])):
+        if isinstance(record := node.attributes.get("tilepipe"), dict):
+            steps = record.get("steps") if record.get("format") == 1 else None
+            return steps if isinstance(steps, list) else []
+    return []
 
 
 def has_new_axes(array: Node, names: tuple[str | None, ...]) -> bool:
@@ -24,32 +33,31 @@ def has_new_axes(array: Node, names: tuple[str | None, ...]) -> bool:
     return False
 
 
-def has_new_place(array: Node, place: Georeference | None, metadata: Metadata) -> bool:
+def has_new_georeference(array: Node, georeference: Georeference | None, metadata: Metadata) -> bool:
     """It knew a few keys of the grid mapping, the array and its group, and took the first of those wherever it was."""
     if any(map(needs_conversion, metadata.coordinates)):
         return True
-    if place is None:
+    if georeference is None:
         return False
     known = {**(group.attributes if (group := array.group) else {}), **array.attributes}
-    if (mapping := array.sibling(mapping_name(array))) and mapping.folder.name != known.get(
-        "grid_mapping", "spatial_ref"
-    ):
+    mapping = array.sibling(mapping_name(array))
+    if mapping and mapping.folder.name != known.get("grid_mapping", "spatial_ref"):
         return True
     described = mapping.attributes if mapping else {}
-    if not _has_known_crs(place, known, described) or (place.control_points and "gcps" not in described):
+    if not _has_known_crs(georeference, known, described) or (georeference.control_points and "gcps" not in described):
         return True
     axes = {role_of(each.name) for each in metadata.coordinates if each.dimensions == (each.name,)}
     if "GeoTransform" in described or axes >= {"y", "x"}:
         return False
     stated = transform_in(known) if known.get("spatial:transform") else None
-    return place.transform != (stated and at_corners(stated, known.get("spatial:registration")))
+    return georeference.transform != (stated and at_corners(stated, known.get("spatial:registration")))
 
 
-def _has_known_crs(place: Georeference, known: dict[str, Any], mapping: dict[str, Any]) -> bool:
-    if known.get("proj:code") not in (None, place.code):
+def _has_known_crs(georeference: Georeference, known: dict[str, Any], mapping: dict[str, Any]) -> bool:
+    if known.get("proj:code") not in (None, georeference.code):
         return False
     gdals = known["_CRS"].get("wkt") if isinstance(known.get("_CRS"), dict) else None
     if wkt := mapping.get("crs_wkt") or mapping.get("spatial_ref") or known.get("proj:wkt2") or gdals:
-        return bool(wkt == place.wkt)
+        return bool(wkt == georeference.wkt)
     given = known.get("proj:code") or known.get("proj:projjson") or known.get("crs")
-    return place.wkt is None or (bool(given) and crs.is_same(place.wkt, given))
+    return georeference.wkt is None or (bool(given) and crs.is_same(georeference.wkt, given))
