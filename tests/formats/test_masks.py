@@ -63,7 +63,7 @@ def test_other_filters_and_types_under_a_mask(tmp_path, filter_to):
     )
     with gdal_open(filter_to(source)) as written:
         assert written.dtypes == ("uint16", "uint16")
-    with pytest.raises(RequestError, match="no value to mark the pixels that are masked"):
+    with pytest.raises(RequestError, match=r"no value to mark the pixels that are masked.*--nodata none"):
         filter_to(source, median(3, dtype="uint8"))
     with pytest.raises(RequestError, match="does not fit the image's type, uint16"):
         filter_to(source, median(3, mode="constant", cval=-1))
@@ -75,3 +75,15 @@ def test_a_mask_becomes_nodata_where_the_type_has_room(tmp_path, filter_to, dtyp
     floats = np.where(present & (image != nodata), image, np.nan)
     out = filter_to(source, nodata=nodata or "auto")
     np.testing.assert_array_equal(xarray_data(out), oracle.rank_filter(floats, (1, 3, 3)))
+
+
+@pytest.mark.parametrize(("name", "holes"), [("mean", "keep"), ("sum", "fill")])
+def test_any_filter_can_give_the_masked_inputs_own_type(tmp_path, filter_to, name, holes):
+    source, image, present = masked_tiff(tmp_path, "i1")
+    out = filter_to(source, {"filter": name, "size": 3, "dtype": "int8"}, holes=holes, layout="ome")
+    padded = np.pad(np.where(present, image, np.nan), [(0, 0), (1, 1), (1, 1)], "symmetric")
+    windows = np.ma.masked_invalid(np.lib.stride_tricks.sliding_window_view(padded, (3, 3), (1, 2)))
+    expected = np.rint(getattr(windows, name)((3, 4)).filled(np.nan)).clip(-128, 127)
+    assert main_array(out).dtype == "i1"
+    np.testing.assert_array_equal(read_masked(out), np.where(present | (holes == "fill"), expected, np.nan))
+    assert tilepipe.verify(out)["status"] == "verified"

@@ -3,7 +3,7 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -170,10 +170,13 @@ def _program_filter(
 ) -> ProgramFilter:
     beyond = as_number("cval", require_pixel("cval", given if mode == "constant" else 0, around.dtype))
     formula = definition.formula(around)
-    # A pixel that is wanted in its own type stays widened, and its mask is written with it.
+    # A result in the masked input's own type stays widened, and its mask is written with it.
     masked_type = (
-        around.missing.masked_type if formula.is_pixel and (dtype is None or dtype == around.true_type) else None
+        around.missing.masked_type if (formula.is_pixel if dtype is None else dtype == around.true_type) else None
     )
+    if masked_type is not None and around.nodata is not None and not formula.is_pixel:
+        value = where(is_nan(formula.value), around.nodata, cast(saturate(formula.value, masked_type), around.dtype))
+        formula = replace(formula, value=value, is_pixel=True)
     results, nodata = _with_sentinel(formula, around, dtype if masked_type is None else None, definition.name)
     blank = _blank(given, around, results[0].dtype, nodata) if mode == "interior" else 0
     seen = around.as_float(around.center) if formula.of_floats else around.center
@@ -218,7 +221,7 @@ def _with_sentinel(
         name = "the filter" if name == "convert" else name  # a step that the user never named
         raise RequestError(
             f"{name} would give {dtype}, which has no value to mark the pixels that are {what}; "
-            "ask for float32 (--dtype, or output= in Python)"
+            "ask for float32 (--dtype, or output= in Python), or filter those pixels too with --nodata none"
         )
     neighbour = marker - 1 if marker == np.iinfo(dtype).max else marker + 1
     return (where(is_hole, marker, where(equal(value, marker), constant(neighbour, dtype), value)),), marker

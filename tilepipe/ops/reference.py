@@ -161,6 +161,7 @@ class _Evaluation:
             info = np.finfo(dtype)
             rounding = float(info.eps) * abs(float(number)) if math.isfinite(number) else 0
             self._error = (error if math.isfinite(error) else 0) + rounding + float(info.smallest_normal)
+        dtype = result_missing.true_type(dtype)
         if error is None and number.dtype == dtype:
             return number
         return _converted(number, dtype, result_missing.nodata)
