@@ -227,3 +227,18 @@ def test_names_that_no_file_can_have(tmp_path, name):
     ):
         with pytest.raises((InputError, RequestError)):
             call()
+
+
+@pytest.mark.parametrize(("codec", "level"), [("jpegxr", 0.8), ("webp", 80), ("avif", 80)])
+def test_colour_chunks_that_end_early(tmp_path, codec, level):
+    for image in np.zeros((64, 64, 3), "u1"), noise((64, 64, 3), "u1"):
+        stream = bytes(getattr(imagecodecs, f"{codec}_encode")(image, level))
+        path = write_encoded(tmp_path / "in.zarr", b"", {"id": f"imagecodecs_{codec}"})
+        edit_json(path / ".zarray", shape=image.shape, chunks=image.shape)
+        (path / "0.0").rename(path / "0.0.0").write_bytes(stream)
+        assert_same_bits(pixels_of(open_source(path)), getattr(imagecodecs, f"{codec}_decode")(stream))
+    half = stream[: len(stream) // 2]
+    for damaged in half, half.ljust(len(stream), b"\0"):
+        (path / "0.0.0").write_bytes(damaged)
+        with pytest.raises(InputError, match="may be damaged"):
+            pixels_of(open_source(path))

@@ -51,7 +51,7 @@ def _jpeg_2000(data: bytes, _: int) -> bool:
     return data.rfind(_END) <= data.find(_TILE_DATA)
 
 
-def _jpeg_xr(data: bytes, _: int) -> bool:
+def jpeg_xr(data: bytes, _: int) -> bool:
     """Its container is much like a TIFF."""
     if not data.startswith(b"II\xbc"):
         return False
@@ -65,7 +65,7 @@ def _jpeg_xr(data: bytes, _: int) -> bool:
     return end > len(data) or _skips_zeros(imagecodecs.jpegxr_decode, data[:end])
 
 
-def _webp(data: bytes, _: int) -> bool:
+def webp(data: bytes, _: int) -> bool:
     data = data[: 8 + int.from_bytes(data[4:8], "little")]
     has_trailer = data[12:16] == b"VP8X" and any(flags & 0x0C for flags in data[20:21])  # EXIF or XMP
     return not has_trailer and _skips_zeros(imagecodecs.webp_decode, data)
@@ -125,6 +125,6 @@ _TESTS: dict[int, _Test] = {
     **dict.fromkeys((34926, 50000), _zstd),
     **dict.fromkeys((7, 33007, 34892), _jpeg),
     **dict.fromkeys((33003, 33004, 33005, 34712), _jpeg_2000),
-    **dict.fromkeys((22610, 34934), _jpeg_xr),
-    **dict.fromkeys((34927, 50001), _webp),
+    **dict.fromkeys((22610, 34934), jpeg_xr),
+    **dict.fromkeys((34927, 50001), webp),
 }

@@ -2,7 +2,7 @@
 
 import contextlib
 import importlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
@@ -11,45 +11,51 @@ from numcodecs.abc import Codec  # type: ignore[import-untyped]
 from zarr.abc.codec import BytesBytesCodec
 
 from tilepipe.errors import InputError
+from tilepipe.formats.tiff import stream_ends
 from tilepipe.formats.zarr.nodes import Node
 
-_END_OF_IMAGE = b"\xff\xd9"
 # Their decoders make up the rest of a stream that ends early.
-_LAST_BYTES = {
-    **dict.fromkeys(("jpeg", "jpegli", "ljpeg", "jpegls", "jpeg2k", "htj2k"), _END_OF_IMAGE),
-    "qoi": bytes(7) + b"\1",
+_ENDS_EARLY: dict[str, Callable[[bytes, int], bool]] = {
+    **dict.fromkeys(
+        ("jpeg", "jpegli", "ljpeg", "jpegls", "jpeg2k", "htj2k"),
+        lambda data, _: not data.rstrip(b"\0").endswith(b"\xff\xd9"),
+    ),
+    "qoi": lambda data, _: not data.rstrip(b"\0").endswith(bytes(7) + b"\1"),
+    "avif": lambda data, _: data.endswith(bytes(32)),  # AV1's data ends in a set bit
+    "jpegxr": stream_ends.jpeg_xr,
+    "webp": stream_ends.webp,
 }
 
 
-def _require_end(stream: Any, end: bytes) -> None:
-    if not bytes(stream).rstrip(b"\0").endswith(end):
+def _require_end(stream: Any, codec: str) -> None:
+    if _ENDS_EARLY[codec](bytes(stream), 0):
         raise ValueError("a chunk ends early")
 
 
 class _EndCheck(Codec):  # type: ignore[misc]
-    """Passes on a stream that has this `end`."""
+    """Passes on a whole stream of this `codec`."""
 
     codec_id = "tilepipe.end_check"
 
-    def __init__(self, end: bytes) -> None:
-        self._end = end
+    def __init__(self, codec: str) -> None:
+        self._codec = codec
 
     def encode(self, buf: Any) -> Any:
         return buf
 
     def decode(self, buf: Any, out: Any = None) -> Any:
-        _require_end(buf, self._end)
+        _require_end(buf, self._codec)
         return buf
 
 
 @dataclass(frozen=True)
 class _EndCheckV3(BytesBytesCodec):
-    end: bytes
+    codec: str
     is_fixed_size = True
 
     async def _decode_single(self, chunk_data: Any, chunk_spec: Any) -> Any:
-        if self.end:
-            _require_end(chunk_data.as_numpy_array(), self.end)
+        if self.codec:
+            _require_end(chunk_data.as_numpy_array(), self.codec)
         return chunk_data
 
     def compute_encoded_size(self, input_byte_length: int, chunk_spec: Any) -> int:
@@ -61,11 +67,11 @@ def checked_codecs(node: Node, document: dict[str, Any], *, whole_shards: bool) 
     names = set(_names([document.get(key) for key in ("compressor", "filters", "codecs")]))
     if any("pickle" in name for name in names):
         raise InputError(f"{node.folder} uses the pickle codec, which can run any code; store it with another")
-    if any(name.startswith("imagecodecs_") or name in _LAST_BYTES for name in names):
+    if any(name.startswith("imagecodecs_") or name in _ENDS_EARLY for name in names):
         _register_imagecodecs(node.zarr_format)
     if node.zarr_format == 3:
         # A codec after the shards leaves zarr-python no way to reach into them.
-        last = [_EndCheckV3(b"")] if whole_shards and "sharding_indexed" in names else []
+        last = [_EndCheckV3("")] if whole_shards and "sharding_indexed" in names else []
         return {**document, "codecs": [*_with_checks(document["codecs"], _EndCheckV3), *last]}
     stated = [*(document.get("filters") or ()), *filter(None, [document.get("compressor")])]
     if len(chain := list(_with_checks(stated, _EndCheck))) == len(stated):
@@ -89,8 +95,8 @@ def _with_checks(codecs: list[Any], check: Any) -> Iterator[Any]:
             codec = {**codec, "configuration": {**codec["configuration"], "codecs": inner}}
         yield codec
         # With a common header, the chunks are pieces of one stream.
-        if (end := _LAST_BYTES.get(name.removeprefix("imagecodecs_"))) and not dict(codec).get("header"):
-            yield check(end)
+        if (name := name.removeprefix("imagecodecs_")) in _ENDS_EARLY and not dict(codec).get("header"):
+            yield check(name)
 
 
 @cache
