@@ -183,3 +183,18 @@ def test_gdals_sidecar(tmp_path):
     assert source.metadata.georeference.control_points == ((1, 2, 30, 40, 0),)
     assert (source.metadata.channels[0].name, epsg_of(source), source.reading) == ("slope", 32633, 2)
     assert source.sidecar_content() != before
+
+
+@pytest.mark.parametrize("order", ["yx", "xy"])
+@pytest.mark.parametrize(("rows", "step"), [(slice(None), 1), (slice(3, None, 2), 2), ([3, 4, 11], None)])
+def test_a_rotated_raster_that_was_cut_is_placed_by_its_coordinates(tmp_path, rows, step, order):
+    import rioxarray
+
+    turned = rasterio.Affine(*CORNER) * rasterio.Affine.rotation(20)
+    with rioxarray.open_rasterio(write_geotiff(tmp_path / "in.tif", IMAGE[None], transform=turned)) as whole:
+        cut = whole[0, rows].rename("image").transpose(*order)
+        cut.to_zarr(tmp_path / "in.zarr", zarr_format=2)
+    source = open_source(tmp_path / "in.zarr")
+    expected = {1: turned[:6], 2: (turned * rasterio.Affine(1, 0, 0, 0, 2, 2.5))[:6]}.get(step)
+    assert source.metadata.georeference.transform == pytest.approx(expected, abs=1e-6)
+    assert source.reading == 1 + (step != 1)

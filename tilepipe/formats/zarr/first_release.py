@@ -5,7 +5,7 @@ from typing import Any
 from tilepipe.formats import crs
 from tilepipe.formats.metadata import Georeference, Metadata
 from tilepipe.formats.zarr.conventions import mapping_name
-from tilepipe.formats.zarr.georeference import needs_conversion
+from tilepipe.formats.zarr.georeference import geotransform, needs_conversion
 from tilepipe.formats.zarr.geozarr import at_corners, transform_in
 from tilepipe.formats.zarr.nodes import Node, is_node, open_node
 from tilepipe.geometry.axis_names import AxisName, role_of
@@ -47,8 +47,10 @@ def has_new_georeference(array: Node, georeference: Georeference | None, metadat
     if not _has_known_crs(georeference, known, described) or (georeference.control_points and "gcps" not in described):
         return True
     axes = {role_of(each.name) for each in metadata.coordinates if each.dimensions == (each.name,)}
-    if "GeoTransform" in described or axes >= {"y", "x"}:
+    if axes >= {"y", "x"}:
         return False
+    if "GeoTransform" in described:
+        return georeference.transform != geotransform(described)
     stated = transform_in(known) if known.get("spatial:transform") else None
     return georeference.transform != (stated and at_corners(stated, known.get("spatial:registration")))
 

@@ -59,7 +59,7 @@ def georeference_of(
                 if key in described:  # which is in the coordinate's unit
                     described[key] = float(described[key]) * (crs.meters_in(units.get(role)) or 1)
             wkt = crs.wkt_of_parameters(_parameters(described))
-    stated = _geotransform(described) or stated_transform(array, names)
+    stated = geotransform(described) or stated_transform(array, names)
     points = tuple(map(_control_point, (_json(described.get("gcps")) or {}).get("features", ())))
     with noting_failure("sidecar", notes):
         if wkt is None:
@@ -71,7 +71,7 @@ def georeference_of(
     georeference = Georeference(
         wkt=wkt,
         code=code,
-        transform=_transform(stated, axes["x"], axes["y"]) if len(axes) == 2 else stated,
+        transform=_transform(stated, axes["x"], axes["y"]) if len(axes) == 2 else _refitted(stated, coordinates),
         control_points=points,
         rpcs=_json(described.get("rpcs")),
         grid_mapping=_parameters(described),
@@ -116,7 +116,7 @@ def _parameters(mapping: Mapping[str, Any]) -> dict[str, Any]:
     return {key: value for key, value in mapping.items() if key not in _MAPPING_KEYS}
 
 
-def _geotransform(mapping: Mapping[str, Any]) -> Affine | None:
+def geotransform(mapping: Mapping[str, Any]) -> Affine | None:
     if "GeoTransform" not in mapping:
         return None
     stated = mapping["GeoTransform"]
@@ -129,6 +129,23 @@ def _transform(stated: Affine | None, x: Coordinate, y: Coordinate) -> Affine | 
     across = _line(x, stated and _Line(stated[0], stated[2]))
     down = _line(y, stated and _Line(stated[4], stated[5]))
     return (across.step, 0.0, across.edge, 0.0, down.step, down.edge) if across and down else None
+
+
+def _refitted(stated: Affine | None, coordinates: tuple[Coordinate, ...]) -> Affine | None:
+    """The same for a rotated raster, whose coordinates rioxarray keeps in the 2-D arrays xc and yc."""
+    grids = [each for name in ("xc", "yc") for each in coordinates if each.name == name and len(each.dimensions) == 2]
+    if len(grids) < 2 or stated is None or not (stated[1] or stated[3]):
+        return stated
+    arrays = [zarr_array(open_node(each.path)) for each in grids]
+    picks = tuple(np.unique([0, length // 2, length - 1]) for length in arrays[0].shape)
+    values = np.column_stack([array.oindex[picks].ravel() for array in arrays])
+    rows, columns = np.meshgrid(*picks, indexing="ij")[:: -1 if role_of(grids[0].dimensions[0]) == "x" else 1]
+    middles = np.column_stack([columns.ravel() + 0.5, rows.ravel() + 0.5, np.ones(len(values))])
+    matrix = np.reshape(stated, (2, 3)).T
+    for fit in matrix, matrix + np.linalg.lstsq(middles, values - middles @ matrix, rcond=None)[0]:
+        if abs(middles @ fit - values).max() <= 1e-3 * abs(fit[:2]).max() + 2 * np.spacing(abs(values).max()):
+            return tuple(fit.T.ravel().tolist())
+    return None
 
 
 def _line(coordinate: Coordinate, stated: _Line | None) -> _Line | None:
