@@ -61,6 +61,9 @@ def ordered(stems):
         ("01-02-2020|02-02-2020|03-02-2020", 1),
         ("2020-01-17_0059|2020-01-17_0060", 1),
         ("20191231|20200101|20200215", 1),
+        ("n_2019-11|n_2019-12|n_2020-01", 1),
+        ("n_002_2019|n_033_2019|n_305_2019", 1),
+        ("A2012017|A2022001", 1),
         ("17Jan2020|05Jan2021", 2),
         ("Dec 30, 2019|January 2, 2020|Feb 1, 2020", 2),
         ("2019_nov|2019_dec|2020_jan", 2),
@@ -85,6 +88,8 @@ def test_the_order_of_planes(tmp_path, stems, reading):
         ("30-12-19|31-12-19|01-01-20", "ambiguous.*dates"),
         ("31012020|01022020", "ambiguous.*dates"),
         ("12_2019|01_2020", "ambiguous.*dates"),
+        ("n_305_2019|n_336_2019|n_002_2020", "ambiguous.*dates"),
+        ("3052019|0022020", "ambiguous.*dates"),
         ("31-01|01-02", "ambiguous.*dates"),
         ("17Jan20|05Jan21", "ambiguous"),
         ("w1.1|w1.2|w2.1|w2.2", "not numbered along one axis"),
@@ -134,6 +139,10 @@ def test_dates_are_in_order_or_refused(date, clock, moments):
         ("1|2|4|5", True),
         ("0|5|10|20", True),
         ("1|2|3", False),
+        ("115950|115955|120000|120005", False),
+        ("0058|0059|0100|0101", False),
+        ("58|59|100|101", True),
+        ("120000|120005|120010|120020", True),
         ("405|488|561", False),
         ("20200130|20200131|20200201", False),
     ],
@@ -224,3 +233,15 @@ def test_a_slow_opening_reports_progress(tmp_path, monkeypatch, caplog):
         monkeypatch.setattr(stack, "monotonic", itertools.count().__next__)
         open_source(tmp_path)
     assert caplog.messages[0] == f"opening {tmp_path}: 1 of 5 files"
+
+
+def test_files_with_other_pixel_sizes_or_orders_of_bands_are_no_stack(tmp_path):
+    for number, size in enumerate([0.5, 0.501, 1]):
+        write_named(tmp_path, [f"p{number}"], imagej=True, resolution=(1 / size,) * 2, metadata={"unit": "um"})
+    for number, bands in enumerate([("red", "nir"), ("red 2", "nir 2"), ("nir", "red")]):
+        with gdal_open(write_geotiff(tmp_path / f"b{number}.tif", noise((2, 4, 4))), "r+") as image:
+            image.descriptions = bands
+    for stem, cause in ("p", "differ in pixel size"), ("b", "in another order"):
+        assert open_source(tmp_path / f"{stem}[01].tif").shape[0] == 2
+        with pytest.raises(InputError, match=f"{stem}2.tif .*{cause}"):
+            open_source(tmp_path / f"{stem}*.tif")

@@ -25,13 +25,15 @@ _FIELDS = {
     "N": rf"(?P<month>{'|'.join(_MONTHS)})(?:uary|ruary|ch|il|e|y|ust|t|tember|ober|ember)?",
     "D": r"(?P<day>\d\d)",
     "d": r"(?P<day>\d\d?)",
+    "j": r"(?P<ordinal>\d{1,3})",
+    "J": r"(?!(?:19|20)\d\d[0-3]\d\d)(?P<ordinal>\d{3})",  # unless the year may come first
     "-": "[-_. ]",
     " ": "[-_., ]{0,2}",
 }
 # Each group counts only if none before it fits.
 _DATES = (("Y-M-D", "d-m-Y", "m-d-Y", "d N Y", "N d Y", "Y N d"), ("d N y", "y N d"), ("N Y", "Y N"))
 # These may as well be counters, so they can only cast doubt on an order.
-_POSSIBLE_DATES = ("d-m-Y", "m-d-Y", "D-M-y", "M-D-y", "DMY", "MDY", "DMy", "MDy", "M-Y", "D-M")
+_POSSIBLE_DATES = ("d-m-Y", "m-d-Y", "D-M-y", "M-D-y", "DMY", "MDY", "DMy", "MDy", "M-Y", "D-M", "j-Y", "JY")
 _CLOCK = re.compile(
     r"(?<![\d\0])(1[0-2]|0?[1-9])(?:[-_.:]?([0-5]\d))?(?:[-_.:]?([0-5]\d))?[-_ \u202f]?(am|pm|AM|PM)(?![a-z])"
 )
@@ -81,6 +83,8 @@ def order_of(path: Path, names: list[str]) -> Order:
                 "or filter each by itself with a pattern in `tilepipe run`"
             )
         runs = [run for run in alike if 0 not in run.steps]
+        if not runs and (months := _run(_as_dates(stems, "Y-M"))) and months.is_time and 0 not in months.steps:
+            runs = [months]
         if not runs:
             pair = " and ".join(names[place] for place in alike[0].places[alike[0].steps.index(Decimal(0)) :][:2])
             raise RequestError(f"the files in {path} are not numbered along one axis, as {pair} show; {remedy}")
@@ -133,10 +137,11 @@ def _as_dates(stems: Spelling, form: str) -> Spelling:
     pattern = re.compile(rf"(?<!\d){''.join(_FIELDS[letter] for letter in form)}(?!\d)", re.IGNORECASE)
 
     def spelled(found: re.Match[str]) -> str:
-        fields = {"year": "2000", "day": "1"} | found.groupdict()
+        fields = {"year": "2000", "month": "1", "day": "1", "ordinal": "1"} | found.groupdict()
         year, month = int(fields["year"]), fields["month"].lower()
         year += 0 if year > 99 else 2000 if year < 69 else 1900
         date = datetime.date(year, int(month) if month.isdigit() else _MONTHS.index(month) + 1, int(fields["day"]))
+        date += datetime.timedelta(int(fields["ordinal"]) - 1)
         return f"{_MOMENT}{date:%Y%m%d}000000"
 
     try:
@@ -190,6 +195,10 @@ def _gap(run: _Run, names: list[str]) -> str | None:
     is_date = all(re.fullmatch(r"(19|20)\d{4,}", str(number)) for number in run.numbers)
     if run.is_time or is_date or not steps or any(number != int(number) for number in run.numbers):
         return None
+    if all(number % 100 < 60 and f"{int(number):04}" in name for number, name in zip(run.numbers, names, strict=True)):
+        seconds = [each // 10000 * 3600 + each // 100 % 100 * 60 + each % 100 for each in run.numbers]
+        if run._replace(numbers=seconds).is_even:  # times of day, as HHMMSS or HHMM
+            return None
     least = min(steps)
     jumps = [place for place, step in enumerate(steps) if step != least]
     is_counter = 2 * len(jumps) <= len(steps) and all(step % least == 0 for step in steps)

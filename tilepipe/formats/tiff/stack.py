@@ -165,5 +165,12 @@ def _check_alike(first: TiffSource, other: TiffSource) -> None:
     found, wanted = ((each.metadata.georeference, each.metadata.scalings) for each in (other, first))
     if found != wanted:
         raise InputError(f"{other.path} and {first.path.name} differ in georeference or scale, so they are no stack")
+    for axis, size in first.metadata.spacings.items():
+        its = other.metadata.spacings.get(axis, size)
+        if first.axis_names[axis] != "t" and (its.unit != size.unit or abs(its.step / size.step - 1) > 0.01):
+            raise InputError(f"{other.path} and {first.path.name} differ in pixel size, so they are no stack")
+    bands, firsts = ([channel.name or "" for channel in each.metadata.channels] for each in (other, first))
+    if bands != firsts and sorted(bands) == sorted(firsts):
+        raise InputError(f"{other.path} has the bands of {first.path.name} in another order, so they are no stack")
     if len({name for name in other.files if Path(name).suffix.lower() in _SUFFIXES}) > 1:
         raise RequestError(f"{other.path} is part of an OME-TIFF of several files; give that file, not the folder")
