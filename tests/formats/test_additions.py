@@ -179,3 +179,14 @@ def test_an_outputs_own_labels_and_colours_are_no_addition(tmp_path, filter_to, 
     before = files_in(filter_to(source, layout=layout))
     assert any(b"image-label" in each or b"ColorTable" in each for each in before.values())
     assert files_in(filter_to(source, median(1), layout=layout)) != before
+
+
+@pytest.mark.filterwarnings("ignore:Consolidated metadata")
+def test_an_output_verifies_after_xarray_has_rewritten_its_grid_mapping(run, out):
+    import xarray
+
+    run()
+    dataset = xarray.open_zarr(out).load()
+    dataset.assign(water=dataset["data"] > 100)[["water"]].to_zarr(out, mode="a")
+    assert not (out / "spatial_ref/0").exists()
+    assert tilepipe.verify(out)["status"] == "verified"

@@ -121,3 +121,10 @@ def test_the_check_of_a_large_array_calls_the_function_of_that_call():
     window_filter(dask.array.from_array(image), scaled, 1, gain=first)
     first += 1
     assert (window_filter(image, scaled, 1, gain=second) == 2).all()
+
+
+def test_the_array_behind_a_view_is_followed():
+    view = np.ones(2)[:1]
+    for gain in 2.0, 3.0:
+        view.base[1] = gain
+        assert window_filter(ONES, lambda window: window[0, 0] * float(view.base[1]), 1, backend="cpu") == gain

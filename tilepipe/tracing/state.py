@@ -97,8 +97,8 @@ def _names(code: types.CodeType, *newest: str) -> tuple[list[str], list[tuple[di
 
 def _is_pure(name: str) -> bool:
     """Whether what NumPy or Python has under `name`, if anything, is known to read nothing but its arguments."""
-    # These lead to namespaces, where a global is found by a text and not by its name.
-    if name.startswith("__") or name.endswith("_frame"):
+    # These lead to namespaces, where a global is found by a text and not by its name, or beyond a view of an array.
+    if name.startswith("__") or name.endswith("_frame") or name == "base":
         return False
     if type(_MATH.get(name)) not in (*_PLAIN_TYPES, types.BuiltinFunctionType):
         return False

@@ -40,6 +40,8 @@ class Damage:
 def find_damage(output: Path, manifest: Manifest, workers: Workers, progress: Callable[[int, int], None]) -> Damage:
     damage = Damage()
     for name, expected in manifest.content["files"].items():
+        if name.endswith(("spatial_ref/0", "spatial_ref/c")) and not (output / name).exists():
+            continue  # its one value is 0, which xarray does not store when it writes the array again
         if (problem := _file_problem(output / name, expected)) is not None:
             damage.files[name] = f"{name} {problem}"
     levels: dict[int, list[Source]] = {}
