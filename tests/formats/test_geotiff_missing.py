@@ -11,11 +11,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 from rasterio.enums import ColorInterp
 
+import tilepipe
 from tests import oracle
 from tests.formats.gdal_oracle import assert_read_like_gdal, nodata_element, read_in_pieces, write_sidecar
 from tests.formats.readers import gdal_open, write_geotiff
 from tests.helpers import median, noise
+from tilepipe.formats import output
 from tilepipe.formats.inputs import open_source
+from tilepipe.formats.tiff import missing_pixels
 
 LIMIT_32, LIMIT_64 = float(np.finfo("f4").max), float(np.finfo("f8").max)
 
@@ -46,8 +49,8 @@ def few_values(shape, dtype="u1"):
         ("f8", LIMIT_64, "1.79769e+308", 2),
         ("f8", float(np.float32(9999.9)), "9999.9", 2),
         ("f4", np.inf, "1.7e308", 2),
-        ("f4", LIMIT_32, repr(LIMIT_32), 1),
-        ("f8", LIMIT_64, repr(LIMIT_64), 1),
+        ("f4", LIMIT_32, repr(LIMIT_32), 2),
+        ("f8", LIMIT_64, repr(LIMIT_64), 2),
         ("f4", float(np.float32(9999.9)), "9999.9", 1),
         ("f4", 9999, "9999", 1),
         ("f8", 9999, "9999", 1),
@@ -234,3 +237,25 @@ def test_jobs_leave_out_what_gdal_hides(tmp_path, filtered):
     path = write_geotiff(tmp_path / "photo.tif", pixels, interleave="band")
     result = filtered(path, median(3, dtype="f4"), tile=16)
     np.testing.assert_array_equal(result, oracle.rank_filter(np.where(pixels[3], pixels, np.nan), (1, 3, 3)))
+
+
+@pytest.mark.parametrize(("nodata", "near"), [(-9999, -9998.999), (-LIMIT_32, -3.4028230607e38)])
+def test_a_record_of_format_1_verifies_without_the_floats_near_nodata(tmp_path, filter_to, monkeypatch, nodata, near):
+    pixels = noise((1, 9, 9), "u1").astype("f4")
+    pixels[0, 2:5, 2:5] = near
+    path, step = write_geotiff(tmp_path / "in.tif", pixels, nodata=nodata), {"filter": "min", "size": 3}
+    with monkeypatch.context() as then:
+        then.setattr(output, "FORMAT_VERSION", 1)
+        then.setattr(missing_pixels, "has_tolerance", lambda _: False)
+        then.setattr(missing_pixels, "may_be_rounded", lambda _: False)
+        out = filter_to(path, step)
+    assert tilepipe.verify(out)["status"] == "verified"
+    status = tilepipe.process(path, out, step, backend="cpu", update=True)["status"]
+    assert status == ("up to date" if nodata == -9999 else "finished")
+
+
+def test_the_black_of_cmyk_is_no_alpha(tmp_path):
+    path = write_geotiff(tmp_path / "in.tif", few_values((4, 9, 20)), photometric="cmyk")
+    with gdal_open(path) as image:
+        assert image.read_masks().all()
+    assert (hidden(path), open_source(path).reading) == ([], 1)

@@ -118,3 +118,13 @@ def test_all_in_a_sidecar_counts_but_what_looking_adds(plain):
         image.stats()
     assert b"STATISTICS" in plain.with_name("in.tif.aux.xml").read_bytes()
     assert open_source(plain).sidecar_content() == before
+
+
+@pytest.mark.parametrize(("name", "world"), [("a.btf", "a.bfw"), ("a.tf8", "a.tf8w"), ("B.tif", "b.tfw")])
+def test_world_files_of_other_names(plain, name, world):
+    before = open_source(path := plain.rename(plain.with_name(name))).fingerprint()
+    path.with_name(world).write_text("2\n0.5\n0.25\n-2\n101\n199\n")
+    source = open_source(path)
+    with gdal_open(path) as image:
+        assert source.metadata.georeference.transform == image.transform[:6]
+    assert (source.reading, source.fingerprint()) == (2, before)

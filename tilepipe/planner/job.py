@@ -108,6 +108,8 @@ def recorded_job(identity: InputIdentity, path: Path, recipe: Recipe, options: J
         identity = InputIdentity(
             replace(source, nodata=None if missing["nodata"] is None else as_number("nodata", missing["nodata"]))
         )
+    if record.get("format") == 1 and identity.source.has_near_nodata:  # which took only the value itself
+        identity = InputIdentity(replace(identity.source, has_near_nodata=False))
     job = _job(identity, path, recipe, options, False, _Resolved.of(record))
     if not _is_of(record, job):
         raise RequestError("the steps are not those that made it; a function, or what it reads, has changed since")

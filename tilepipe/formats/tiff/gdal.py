@@ -42,9 +42,19 @@ def sidecars(path: Path) -> list[Path]:
     names = [stem + suffix for suffix in (*_PLACING, *map(str.upper, _PLACING))] + [f"{path}{pam.SUFFIX}"]
     names += [stem + suffix for suffix in (".aux", ".AUX", ".rpc", ".RPC", ".xml", ".XML", "_RPC.txt")]
     names += [f"{path}{suffix}" for suffix in (".aux", ".AUX", _ATTRIBUTE_TABLE)]
+    names += _world_files(path)
     found = [Path(name) for name in dict.fromkeys(names) if os.access(name, os.F_OK) and Path(name).is_file()]
     # Microscopes leave XML files there too, which are not worth loading GDAL for.
     return [each for each in found if each.name.lower() != f"{path.stem}.xml".lower() or _places(each)]
+
+
+def _world_files(path: Path) -> list[str]:
+    """GDAL makes their suffix of the image's, and takes any case where it may list the folder."""
+    suffixes = f"{path.suffix[:2]}{path.suffix[-1:]}w", f"{path.suffix}w", ".wld"
+    stems = dict.fromkeys([path.stem, path.stem.lower(), path.stem.upper()])
+    return [
+        f"{path.parent}/{stem}{case(each)}" for stem in stems for each in suffixes for case in (str.lower, str.upper)
+    ]
 
 
 def _places(xml: Path) -> bool:
@@ -56,14 +66,15 @@ def is_erdas(sidecar: Path) -> bool:
     return sidecar.suffix.lower() == ".aux"
 
 
-def _is_fingerprinted(sidecar: Path) -> bool:
-    return sidecar.name.endswith((*_PLACING, *map(str.upper, _PLACING), pam.SUFFIX))
+def _is_fingerprinted(path: Path, sidecar: Path) -> bool:
+    suffixes = *_PLACING, *map(str.upper, _PLACING), pam.SUFFIX
+    return sidecar.name.startswith(path.stem) and sidecar.name.endswith(suffixes)
 
 
-def sidecar_content(path: Path) -> bytes:
+def sidecar_content(path: Path, sidecar: Path) -> bytes:
     """Its part in a fingerprint, whose recipe is fixed. `described_beside` covers more."""
-    content = path.read_bytes() if _is_fingerprinted(path) else b""
-    return b"".join(_DESCRIBING.findall(content)) if path.suffix == ".xml" else content
+    content = sidecar.read_bytes() if _is_fingerprinted(path, sidecar) else b""
+    return b"".join(_DESCRIBING.findall(content)) if sidecar.suffix == ".xml" else content
 
 
 def described_beside(path: Path) -> bytes:
@@ -84,9 +95,11 @@ def _holds_classes(page: Any, sidecars: Sequence[Path]) -> bool:
     return has_table or _THEMATIC.search(items_text(page, sidecars)) is not None
 
 
-def is_described_anew(page: Any, sidecars: Sequence[Path]) -> bool:
+def is_described_anew(path: Path, page: Any, sidecars: Sequence[Path]) -> bool:
     """Whether its georeference or its classes may differ from those of `Source.reading` 1."""
-    is_unseen = not has_geo_tags(page) and bool(sidecars) and not any(map(_is_fingerprinted, sidecars))
+    is_unseen = (
+        not has_geo_tags(page) and bool(sidecars) and not any(_is_fingerprinted(path, each) for each in sidecars)
+    )
     return is_unseen or any(map(is_erdas, sidecars)) or (page.colormap is None and _holds_classes(page, sidecars))
 
 
@@ -116,6 +129,14 @@ def geo_metadata(path: Path, page: Any) -> Metadata:
     with _opened(name) as image:
         points, points_crs = image.gcps
         crs, transform = image.crs or points_crs, None if image.transform.is_identity else image.transform[:6]
+        if transform is None and not points and name == str(path):
+            # Without a listing, GDAL misses a world file whose name is in another case.
+            with contextlib.suppress(StopIteration, ValueError):
+                world = next(
+                    each for each in map(Path, _world_files(path)) if each.stem != path.stem and each.is_file()
+                )
+                a, d, b, e, x, y = map(float, world.read_text().split()[:6])
+                transform = a, b, x - (a + b) / 2, d, e, y - (d + e) / 2
         authority = crs.to_authority(confidence_threshold=100) if crs else None
         georeference = Georeference(
             wkt=crs.to_wkt(version="WKT2_2019") if crs else None,

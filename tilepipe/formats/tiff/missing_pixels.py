@@ -76,7 +76,7 @@ def missing_pixels(path: Path, stamp: tuple[int, int], file: Any, chosen: Any, i
     except _UnreadError as error:
         found = MissingPixels(declared.values[0], None, None, str(error))
     is_passed_over = not (isinstance(found.mask, StoredMask) or found.unread) and _mask_suffix(path) == ".msk"
-    is_new = declared.is_new or is_passed_over or gdal.is_described_anew(page, sidecars)
+    is_new = declared.is_new or is_passed_over or gdal.is_described_anew(path, page, sidecars)
     return found._replace(unwritten=declared.unwritten, reading=max(found.reading, 1 + is_new))
 
 
@@ -138,6 +138,8 @@ def _by_alpha(pick: Pick, file: Any, page: Any, image: Any, sidecars: list[Path]
     """GDAL's rule, for maps and pictures. Scientists' programs call any fourth channel alpha, and hide nothing."""
     if page.samplesperpixel not in (2, 4) or page.dtype not in ("u1", "u2"):
         return None
+    if page.photometric > _PALETTE and page.bitspersample == 8:
+        return None  # GDAL turns CMYK, Lab and YCbCr into RGBA, whose alpha is none of the stored bands
     is_tagged = bool(page.extrasamples) and page.extrasamples[-1] in _ALPHA
     is_overruled = re.search(r'<ColorInterp>|role="colorinterp"', gdal.items_text(page, sidecars))
     is_alpha = gdal.ends_in_alpha(pick.path, page) if is_overruled else is_tagged

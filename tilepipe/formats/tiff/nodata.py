@@ -46,8 +46,7 @@ def has_tolerance(nodata: np.generic) -> bool:
 def may_be_rounded(nodata: np.generic) -> bool:
     """Whether writers are known to store missing pixels as a value a little off this. None does for -9999, say."""
     size = abs(nodata.item())
-    is_limit = size in (float(np.finfo("f4").max), float(np.finfo("f8").max))
-    return has_tolerance(nodata) and not is_limit and (size > 2**24 or float(np.float32(size)) != size)
+    return has_tolerance(nodata) and (size > 2**24 or float(np.float32(size)) != size)
 
 
 def near_nodata(pixels: NDArray[Any], nodata: np.generic) -> NDArray[np.bool_]:

@@ -54,7 +54,7 @@ class TiffSource(InPlaceSource):
         with self.path.open("rb") as file:
             header = file.read(65536)
         stamps = [stamp_of(Path(name)) for name in (str(self.path), *self.files)]
-        sidecars = b"".join(map(gdal.sidecar_content, gdal.sidecars(self.path)))
+        sidecars = b"".join(gdal.sidecar_content(self.path, each) for each in gdal.sidecars(self.path))
         return hashlib.sha256(repr(stamps).encode() + header + sidecars).hexdigest()
 
 
