@@ -25,15 +25,15 @@ def run(arguments: argparse.Namespace) -> None:
     from matplotlib.figure import Figure
 
     spans = [each for each in json.loads(arguments.trace.read_text())["traceEvents"] if each["ph"] == "X"]
-    lanes, first = sorted({(each["pid"], each["tid"]) for each in spans}), min(each["ts"] for each in spans)
-    figure = Figure((10, 1.3 + 0.2 * len(lanes)), layout="constrained")
+    threads, first = sorted({(each["pid"], each["tid"]) for each in spans}), min(each["ts"] for each in spans)
+    figure = Figure((10, 1.3 + 0.2 * len(threads)), layout="constrained")
     axes = figure.subplots()
     for stage, colour in COLOURS.items():
         own = [each for each in spans if each["name"] == stage]
-        rows = [lanes.index((each["pid"], each["tid"])) + 1 for each in own]
+        rows = [threads.index((each["pid"], each["tid"])) + 1 for each in own]
         starts = [(each["ts"] - first) / 1e3 for each in own]
         axes.barh(rows, [each["dur"] / 1e3 for each in own], 0.75, starts, color=colour, label=stage)
     axes.set(xlim=(1e3 * arguments.start, 1e3 * (arguments.start + arguments.seconds)), xlabel="milliseconds")
-    axes.set(ylim=(len(lanes) + 0.6, 0.4), yticks=range(1, len(lanes) + 1), ylabel="lane")
+    axes.set(ylim=(len(threads) + 0.6, 0.4), yticks=range(1, len(threads) + 1), ylabel="thread")
     figure.legend(loc="outside upper center", ncols=len(COLOURS), frameon=False)
     figure.savefig(arguments.picture, dpi=110)

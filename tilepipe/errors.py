@@ -73,4 +73,4 @@ def first_line(error: BaseException) -> str:
         return error.strerror
     # TensorStore appends its whole specification and C++ source locations in square brackets.
     text = str(error).strip().split("\n")[0].split(" [source locations")[0].split(" [tensorstore_spec")[0]
-    return text[:300] or type(error).__name__
+    return text[:300].removesuffix(".") or type(error).__name__

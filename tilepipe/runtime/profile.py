@@ -12,9 +12,10 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 from tilepipe.backends.timeline import STAGES
-from tilepipe.errors import RunError, first_line
+from tilepipe.errors import RunError
 from tilepipe.runtime.reports import Claim
 from tilepipe.runtime.tasks import TileResult
+from tilepipe.storage.failures import failing_as
 from tilepipe.storage.paths import json_path
 from tilepipe.values import PathLike
 
@@ -104,9 +105,5 @@ def open_trace(name: PathLike | None) -> Iterator[Trace | None]:
         logging.getLogger("tilepipe").warning("note: no tile was computed, so the trace %s was not written", name)
 
 
-@contextlib.contextmanager
-def _writing(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise RunError(f"cannot write the trace {path}: {first_line(error)}") from error
+def _writing(path: Path) -> contextlib.AbstractContextManager[None]:
+    return failing_as(RunError, f"cannot write the trace {path}")

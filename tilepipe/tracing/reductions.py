@@ -244,7 +244,7 @@ def _running_sum(a: Any, axis: int | None = None, dtype: Any = None) -> Any:
 
 
 @handles(np.average)
-def _average(a: Any, axis: Any = None, weights: Any = None, *, keepdims: bool = False) -> Any:
+def _average(a: Any, axis: Any = None, weights: Any = None, *, keepdims: Any = False) -> Any:
     values: Any = as_traced(a)
     if weights is None:
         return np.mean(values, axis, keepdims=keepdims)
@@ -283,13 +283,13 @@ def _trace(a: Traced, offset: int = 0) -> Any:
 
 
 @handles(np.linalg.norm)
-def _norm(x: Traced, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Any:
+def _norm(x: Traced, ord: Any = None, axis: Any = None, keepdims: Any = False) -> Any:
     is_vector = x.ndim == 1 or isinstance(axis, int)
     sizes = abs(x.astype(float))
     if ord is None or ord == (2 if is_vector else "fro"):
         norm = np.sqrt(np.sum(sizes * sizes, axis, keepdims=keepdims))
     elif is_vector and ord in (1, np.inf):
-        norm = (np.sum if ord == 1 else np.max)(sizes, axis, keepdims=keepdims)
+        norm = np.sum(sizes, axis, keepdims=keepdims) if ord == 1 else np.max(sizes, axis, keepdims=keepdims)
     else:
         raise Untraceable(f"the norm of order {ord!r} cannot be traced; write it out with xp.abs and xp.sum")
     return norm.astype(x.dtype if x.dtype.kind == "f" else float)

@@ -12,7 +12,7 @@ from typing import Any
 from tilepipe.checkpoint.manifest import Manifest, read_manifest
 from tilepipe.checkpoint.record import finished_record, is_whole, refuse_newer
 from tilepipe.checkpoint.run_folder import has_leftovers, is_unfinished, progress_in, tidy
-from tilepipe.errors import InputError, RequestError, first_line
+from tilepipe.errors import InputError, RequestError
 from tilepipe.formats.layouts.fill import Fill
 from tilepipe.formats.output import held
 from tilepipe.ops.recipes import Function, Recipe, from_stored
@@ -20,6 +20,7 @@ from tilepipe.options import JobOptions, Progress, VerifyOptions
 from tilepipe.planner.job import Job, open_input, recorded_job
 from tilepipe.runtime.reports import verification_report
 from tilepipe.runtime.workers import open_workers
+from tilepipe.storage.failures import reading_input
 from tilepipe.storage.paths import local_path
 from tilepipe.values import PathLike
 from tilepipe.verification import repair
@@ -43,11 +44,8 @@ def verify_output(
     started, path = time.perf_counter(), local_path(output)
     listed = [functions] if isinstance(functions, str | os.PathLike) or callable(functions) else list(functions)
     report = verification_report(path)
-    try:
-        with held(path) if options.repair and path.is_dir() else contextlib.nullcontext():
-            _Verification(path, report, options, listed, progress or (lambda *_: None)).run(options.repair)
-    except OSError as error:
-        raise InputError(f"cannot read {error.filename or path}: {first_line(error)}") from error
+    with reading_input(path), held(path) if options.repair and path.is_dir() else contextlib.nullcontext():
+        _Verification(path, report, options, listed, progress or (lambda *_: None)).run(options.repair)
     return report | {"seconds": time.perf_counter() - started}
 
 

@@ -47,7 +47,7 @@ class CudaBackend(Backend):
             try:
                 return pinned.download(self.run_passes(pinned.upload(block), passes, missing), out)
             except MemoryError:
-                pinned.stream.synchronize()  # a copy may still be reading the lane's buffer
+                pinned.stream.synchronize()  # a copy may still be reading the buffer
                 raise
 
     def host_block(self, shape: Shape, dtype: np.dtype[Any]) -> NDArray[Any]:

@@ -78,7 +78,7 @@ def use_device(ordinal: int) -> None:
 
 
 def current_stream() -> PinnedStream:
-    streams: dict[int, PinnedStream] = vars(_threads).setdefault("lanes", {})
+    streams: dict[int, PinnedStream] = vars(_threads).setdefault("streams", {})
     device = cupy.cuda.runtime.getDevice()
     if device not in streams:
         streams[device] = PinnedStream()
