@@ -9,6 +9,7 @@ import pytest
 import zarr
 from hypothesis import given
 from hypothesis import strategies as st
+from hypothesis.extra.numpy import arrays
 
 import tilepipe
 from tests import oracle
@@ -45,7 +46,7 @@ def test_codecs_and_chunks(small_tiff, out, codec, zarr_format):
     [
         ({"codec": "snappy"}, "blosc-zstd"),
         ({"codec": "gzip:12"}, "1 to 9"),
-        ({"zarr_format": 4}, "2, 3"),
+        ({"zarr_format": 4}, "one of: 2, 3"),
         ({"chunk": 0}, "chunk 0"),
         ({"chunk": (2, 8, 8)}, "z axis"),
         ({"layout": "array", "pyramid": True}, "--layout ome"),
@@ -96,13 +97,16 @@ def test_only_large_ome_output_gets_a_pyramid_unasked(write_tiff, out):
             assert placed == [(2**number, (2**number - 1) / 2) for number in range(count)]
 
 
+def awkward_images(dtype):
+    shapes = st.sampled_from([(9, 11), (10, 70)])
+    return arrays(dtype, shapes, elements=st.sampled_from(awkward_values(dtype)), fill=st.nothing())
+
+
 @pytest.mark.parametrize("halve", [halved, CpuEncoder().halved], ids=["NumPy", "kernel"])
-@pytest.mark.parametrize("dtype", TYPES[1:9])
-@given(st.integers(0, 2**32), st.sampled_from([None, 1, 3]), st.sampled_from([(9, 11), (10, 70)]))
-def test_integer_means_are_exact(halve, dtype, seed, nodata, shape):
-    image = np.random.default_rng(seed).choice(awkward_values(dtype), shape)
+@given(st.sampled_from(TYPES[1:9]).flatmap(awkward_images), st.sampled_from([None, 1, 3]))
+def test_integer_means_are_exact(halve, image, nodata):
     result = halve(image, (0, 1), nodata, is_categorical=False)
-    for y, x in np.ndindex(5, (shape[1] + 1) // 2):
+    for y, x in np.ndindex(5, (image.shape[1] + 1) // 2):
         values = [each for each in image[2 * y : 2 * y + 2, 2 * x : 2 * x + 2].ravel().tolist() if each != nodata]
         mean = round(Fraction(sum(values), len(values))) if values else None
         assert int(result[y, x]) == (nodata if mean is None else mean + (mean == nodata))

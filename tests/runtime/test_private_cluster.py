@@ -162,6 +162,17 @@ def test_there_is_no_port_for_http(cluster):
                 connection.getresponse()
 
 
+def test_dask_heeds_the_settings_that_make_it_fast(cluster):
+    """It would say nothing of a key that it no longer knows."""
+
+    def hindrances(dask_worker):
+        is_trimming, monitor = "MALLOC_TRIM_THRESHOLD_" in os.environ, dask_worker.monitor
+        return is_trimming, "profile" in dask_worker.periodic_callbacks, monitor.monitor_gil_contention
+
+    assert set(cluster.run(hindrances).values()) == {(False, False, False)}
+    assert cluster.run_on_scheduler(lambda dask_scheduler: dask_scheduler.WORKER_SATURATION) == 2
+
+
 def test_the_key_is_in_no_file_command_line_or_environment(cluster):
     piece = cluster.security.tls_worker_key.splitlines()[2]
     for process in family_of(psutil.Process()):
@@ -170,6 +181,7 @@ def test_the_key_is_in_no_file_command_line_or_environment(cluster):
     assert not [path for path in cluster.scratch.rglob("*") if path.is_file() and piece.encode() in path.read_bytes()]
 
 
+@pytest.mark.slow
 def test_the_commands_fork_server_and_workers_are_private_too(backend, small_tiff, tmp_path):
     arguments = "median", small_tiff, tmp_path / "out.zarr", "--size", 3, "--tile", 8, "--backend", backend
     running = psutil.Popen(command(*arguments, "--workers", 1, "--memory-limit", "8GB"))
@@ -187,6 +199,7 @@ def test_the_commands_fork_server_and_workers_are_private_too(backend, small_tif
     assert (running.wait(120), len(ports), modes) == (0, 3, [0o700])
 
 
+@pytest.mark.slow
 def test_workers_start_with_a_stand_in_for_nvml_under_mig(backend, small_tiff, tmp_path):
     """This shows what tilepipe asks of NVML, and not how a real slice of a GPU behaves."""
     (tmp_path / "pynvml.py").write_text(NVML_UNDER_MIG)

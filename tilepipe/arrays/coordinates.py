@@ -1,6 +1,5 @@
 """The size of a DataArray's pixels, by its coordinates."""
 
-import re
 from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
@@ -8,17 +7,12 @@ import numpy as np
 
 from tilepipe.formats.metadata import Georeference, Spacing
 from tilepipe.formats.pixel_size import ground_sizes, in_one_unit, is_geographic
-from tilepipe.geometry.axis_names import role_of
+from tilepipe.geometry.axis_names import cf_role, role_of
 from tilepipe.geometry.units import unit_name
 from tilepipe.ops.formula import PixelSizes
 
 # Of a step: how far a coordinate may lie from an even line.
 _TOLERANCE = 1e-3
-# What CF's `axis`, `standard_name` or `units` say of a coordinate that is y or x.
-_CF_ROLES = {
-    "y": r"y|(grid_)?latitude|projection_y_\w+|degrees?_?n(orth)?",
-    "x": r"x|(grid_)?longitude|projection_x_\w+|degrees?_?e(ast)?",
-}
 
 
 def spacing_of(array: Any, dimensions: Sequence[Hashable]) -> PixelSizes:
@@ -27,15 +21,15 @@ def spacing_of(array: Any, dimensions: Sequence[Hashable]) -> PixelSizes:
     steps = {name: line and (line.step, line.unit) for name, line in lines.items()}
     on_map = {role: name for name in array.dims if (role := _role(array, name)) in ("y", "x")}
     mapping = _grid_mapping(array)
-    place = Georeference(mapping.get("crs_wkt") or mapping.get("spatial_ref"), grid_mapping=mapping)
-    if is_geographic(place) or any(_is_in_degrees(array, name) for name in on_map.values()):
+    georeference = Georeference(mapping.get("crs_wkt") or mapping.get("spatial_ref"), grid_mapping=mapping)
+    if is_geographic(georeference) or any(_is_in_degrees(array, name) for name in on_map.values()):
         # A dimension with no unit may be one of the angles, under a name that does not tell.
         steps = {name: step if step and step[1] else None for name, step in steps.items()}
         steps |= dict.fromkeys(on_map.values())
         if (y := lines.get(on_map.get("y"))) and (x := lines.get(on_map.get("x"))):
             transform = x.step, 0, x.origin - x.step / 2, 0, y.step, y.origin - y.step / 2
-            place = Georeference(place.wkt if is_geographic(place) else None, transform=transform)
-            sizes = ground_sizes(place, array.sizes[on_map["y"]], array.sizes[on_map["x"]], says_degrees=True)
+            georeference = Georeference(georeference.wkt if is_geographic(georeference) else None, transform=transform)
+            sizes = ground_sizes(georeference, array.sizes[on_map["y"]], array.sizes[on_map["x"]], says_degrees=True)
             steps |= {on_map[role]: (size, "meter") for role, size in zip("yx", sizes, strict=True) if size}
     elif mapping:
         for name in on_map.values():
@@ -70,10 +64,8 @@ def _attributes(array: Any, name: Hashable) -> Mapping[str, Any]:
 
 
 def _role(array: Any, name: Hashable) -> str | None:
-    attributes = _attributes(array, name)
-    stated = (str(attributes.get(key)).lower() for key in ("axis", "standard_name", "units"))
-    roles = (role for text in stated for role, pattern in _CF_ROLES.items() if re.fullmatch(pattern, text))
-    return next(roles, role_of(str(name)))
+    stated = cf_role(_attributes(array, name))
+    return stated if stated in ("y", "x") else role_of(str(name))
 
 
 def _is_in_degrees(array: Any, name: Hashable) -> bool:

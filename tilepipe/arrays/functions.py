@@ -124,7 +124,7 @@ def window_filter(
     and returns a number. It is traced into a kernel, so it must use NumPy's operations and cannot branch on a pixel.
     It sees the window as float32, or as float64 for wider types, with NaN for missing pixels. Under a footprint that
     is no box it gets the selected values, flat. A parameter named `xp` is given an array namespace. With no default,
-    `center` is given the window's own pixel, and `spacing` the steps of a DataArray's coordinates, or None.
+    `center` is given the pixel being filtered, and `spacing` the steps of a DataArray's coordinates, or None.
 
     The function's other parameters are given as keywords, or in `args` if their names are taken. With an `output`
     type, results are rounded and saturated.
@@ -132,7 +132,7 @@ def window_filter(
     if twice := parameters.keys() & (args or {}).keys():
         raise RequestError(f"{twice.pop()} is given twice")
     given = (*(args or {}).items(), *parameters.items())
-    dtype = None if output is None else _output_type(output.dtype if _is_array(output) else output).str
+    dtype = None if output is None else _output_type(output).str
     arguments = Arguments(
         function, given, size, footprint, origin, anchor, mode, cval, axes, nodata, holes, even, dtype
     )
@@ -176,8 +176,7 @@ def _filter_labelled(array: Any, arguments: Arguments, output: Any, backend: str
     values, arguments = labels.unlabelled(array, arguments)
     values, target = _as_array(values), output.load().data if is_labelled else output
     request = make_request(values.shape, values.dtype, arguments)
-    dtype = None if output is None else _output_type(output.dtype if _is_array(output) else output)
-    nodata = labels.result_nodata(request, dtype)
+    nodata = labels.result_nodata(request, None if output is None else _output_type(output))
     filtered = _filtered(values, request, target, backend)
     result = output if is_labelled else array.copy(deep=False, data=filtered)
     labels.label(result, array, request, nodata)
@@ -211,7 +210,7 @@ def _run(array: Any, request: ArrayRequest, backend: str, target: Any, is_lazy: 
 
 def _output_type(output: Any) -> np.dtype[Any]:
     try:
-        dtype: np.dtype[Any] = np.dtype(output)
+        dtype: np.dtype[Any] = np.dtype(output.dtype if _is_array(output) else output)
     except TypeError:
         raise RequestError(f"output {output!r} is neither an array nor a type") from None
     return dtype

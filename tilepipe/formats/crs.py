@@ -2,15 +2,15 @@
 
 import math
 import re
-import warnings
 from collections.abc import Mapping
 from functools import lru_cache
 from typing import Any
 
-from tilepipe.geometry.units import unit_name
+from tilepipe.geometry.silence import silenced
+from tilepipe.geometry.units import METERS, unit_name
 
-_METERS = {"meter": 1, "kilometer": 1000, "centimeter": 0.01, "foot": 0.3048, "us_survey_foot": 1200 / 3937}
-_METERS |= {"feet": _METERS["foot"], "us_survey_feet": _METERS["us_survey_foot"], "mile": 1609.344}
+# With those that only maps have.
+_METERS = {**METERS, "feet": METERS["foot"], "us_survey_foot": 1200 / 3937, "us_survey_feet": 1200 / 3937}
 _RADIANS = {"rad": 1, "radian": 1, "radians": 1, "microradian": 1e-6, "microradians": 1e-6}
 # PROJ would take any other words for the CRS whose name is most like them.
 _DEFINITION = re.compile(r".*[:=\[{].*|[0-9]+|WGS ?(84|72)|NAD(27|83)", re.DOTALL | re.IGNORECASE)
@@ -22,7 +22,7 @@ def wkt_of(given: Any) -> str:
 
     if isinstance(given, str) and not _DEFINITION.fullmatch(given):
         raise ValueError(f"{given!r} is no CRS")
-    with warnings.catch_warnings(action="ignore"):
+    with silenced():
         return pyproj.CRS.from_user_input(given).to_wkt()
 
 
@@ -49,7 +49,7 @@ def cf_attributes(wkt: str | None) -> dict[str, dict[str, Any]]:
     import pyproj
 
     try:
-        with warnings.catch_warnings(action="ignore"):  # of parameters that only the WKT can hold
+        with silenced():  # of parameters that only the WKT can hold
             crs = pyproj.CRS.from_wkt(wkt)
             return {"mapping": crs.to_cf(), **{each["axis"]: each for each in crs.cs_to_cf() if "axis" in each}}
     except (pyproj.exceptions.CRSError, KeyError):

@@ -7,18 +7,10 @@ from collections.abc import Sequence
 from tilepipe.formats.metadata import Affine, Georeference, Metadata
 from tilepipe.geometry.axis_names import role_of
 from tilepipe.geometry.regions import Shape
-from tilepipe.geometry.units import LENGTHS
+from tilepipe.geometry.units import METERS
 
 Sizes = tuple[float | None, ...]
 
-_POWERS = {
-    **{"yocto": -24, "zepto": -21, "atto": -18, "femto": -15, "pico": -12, "nano": -9, "micro": -6, "milli": -3},
-    **{"centi": -2, "deci": -1, "": 0, "hecto": 2, "kilo": 3, "mega": 6, "giga": 9, "tera": 12, "peta": 15},
-}
-_METERS = {
-    **{f"{prefix}meter": 10.0**power for prefix, power in _POWERS.items()},
-    **{"angstrom": 1e-10, "inch": 0.0254, "foot": 0.3048, "yard": 0.9144, "mile": 1609.344},
-}
 _WGS84 = 6378137.0, 298.257223563
 # How far one size in metres may be off, anywhere in an image whose pixels are angles.
 _TOLERANCE = 0.01
@@ -39,10 +31,10 @@ def pixel_sizes(metadata: Metadata, shape: Shape, axis_names: Sequence[str]) -> 
         return None, None, None  # a function sees the stored values, and would take them for lengths in the same unit
     roles = list(map(role_of, axis_names))
     y, x = roles.index("y"), roles.index("x")
-    place = metadata.georeference
-    if place is not None and place.transform is not None:
-        says_degrees = not place.wkt and _is_latitude(metadata, axis_names[y])
-        return None, *ground_sizes(place, shape[y], shape[x], says_degrees=says_degrees)
+    georeference = metadata.georeference
+    if georeference is not None and georeference.transform is not None:
+        says_degrees = not georeference.wkt and _is_latitude(metadata, axis_names[y])
+        return None, *ground_sizes(georeference, shape[y], shape[x], says_degrees=says_degrees)
     z = roles.index("z") if "z" in roles else roles.index(None) if roles.count(None) == 1 else None
     spacings = (None if axis is None else metadata.spacings.get(axis) for axis in (z, y, x))
     return in_one_unit([spacing and (spacing.step, spacing.unit) for spacing in spacings])
@@ -53,10 +45,7 @@ def _is_latitude(metadata: Metadata, name: str) -> bool:
     words = [name]
     for coordinate in metadata.coordinates:
         if role_of(coordinate.name) == "y":
-            from tilepipe.formats.zarr.nodes import open_node
-
-            attributes = open_node(coordinate.path).attributes
-            words += [coordinate.name, attributes.get("units", ""), attributes.get("standard_name", "")]
+            words += [coordinate.name, *(coordinate.attributes.get(key, "") for key in ("units", "standard_name"))]
     return any(str(word).lower().startswith(("lat", "grid_lat", "degree")) for word in words)
 
 
@@ -67,31 +56,31 @@ def in_one_unit(steps: Sequence[tuple[float, str | None] | None]) -> Sizes:
     def converted(step: float, unit: str | None) -> float | None:
         if unit == wanted:
             return abs(step)
-        if unit in LENGTHS and wanted in LENGTHS:
-            return float(f"{abs(step) * _METERS[unit] / _METERS[wanted]:.15g}")
+        if unit in METERS and wanted in METERS:
+            return float(f"{abs(step) * METERS[unit] / METERS[wanted]:.15g}")
         return None
 
     return tuple(converted(*step) if step else None for step in steps)
 
 
-def ground_sizes(place: Georeference, rows: int, columns: int, *, says_degrees: bool = False) -> Sizes:
-    """A pixel's height and width under the transform of `place`. `says_degrees` stands in for a CRS."""
-    assert place.transform is not None
-    a, b, c, d, e, f = place.transform
+def ground_sizes(georeference: Georeference, rows: int, columns: int, *, says_degrees: bool = False) -> Sizes:
+    """A pixel's height and width under the transform of `georeference`. `says_degrees` stands in for a CRS."""
+    assert georeference.transform is not None
+    a, b, c, d, e, f = georeference.transform
     corners = [(c + a * column + b * row, f + d * column + e * row) for row in (0, rows) for column in (0, columns)]
-    sizes, wkt = (math.hypot(b, e), math.hypot(a, d)), (place.wkt or "").upper()
+    sizes, wkt = (math.hypot(b, e), math.hypot(a, d)), (georeference.wkt or "").upper()
     if not all(0 < size < math.inf for size in sizes):
         return None, None
-    if is_geographic(place) or (says_degrees and not wkt):
-        return _in_meters(place.transform, [y for _, y in corners], wkt)
+    if is_geographic(georeference) or (says_degrees and not wkt):
+        return _in_meters(georeference.transform, [y for _, y in corners], wkt)
     fits_the_globe = all(abs(x) <= 361 and abs(y) <= 91 for x, y in corners)
     return (None, None) if not wkt and fits_the_globe and max(sizes) < _LIKELY_DEGREES else sizes
 
 
-def is_geographic(place: Georeference) -> bool:
-    if wkt := (place.wkt or "").upper():
+def is_geographic(georeference: Georeference) -> bool:
+    if wkt := (georeference.wkt or "").upper():
         return not re.search(r"PROJCR?S\[", wkt) and bool(_ELLIPSOID.search(wkt))
-    return str((place.grid_mapping or {}).get("grid_mapping_name")).endswith("latitude_longitude")
+    return str((georeference.grid_mapping or {}).get("grid_mapping_name")).endswith("latitude_longitude")
 
 
 def _in_meters(transform: Affine, latitudes: Sequence[float], wkt: str) -> Sizes:

@@ -1,6 +1,7 @@
 """An image in storage, of which any region can be read."""
 
 import contextlib
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass, field, fields
@@ -10,13 +11,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tilepipe.errors import TilepipeError, first_line
+from tilepipe.errors import RequestError, TilepipeError, first_line
 from tilepipe.formats.metadata import Metadata
 from tilepipe.formats.stored_chunks import Encoding, StoredChunks
 from tilepipe.geometry.buffers import empty_block
 from tilepipe.geometry.regions import Region, Shape
 from tilepipe.values import Number
 
+# A header that claims more is damaged.
+MOST_PIXELS = 10**15
 _SPARE_PIXELS = 2**24
 
 
@@ -28,7 +31,7 @@ class Source(ABC):
     shape: Shape
     dtype: np.dtype[Any]  # in native byte order, as `read` returns it
     axis_names: tuple[str | None, ...]
-    chunk_shape: Shape  # the chunks that are stored, or at least best read, as one
+    chunk_shape: Shape  # of what is stored, or at least best read, as one
     storage: str  # for people
     nodata: Number | None
     choice: dict[str, int | str]  # which of the file's images this is
@@ -40,7 +43,7 @@ class Source(ABC):
     has_mask: bool = False
     has_near_nodata: bool = False  # `read_mask` finds the floats that are so close to `nodata` that they count as it
     gap: str | None = None  # where planes seem to be missing along the first axis
-    unread_missing: str | None = None  # a way of marking missing pixels that the file has and that is not read
+    unread_missing: str | None = None  # how the file tells its missing pixels, if that is not read
     # Rises for a kind of file when a release takes it to mean something else, which outdates the outputs made of it.
     reading: int = 1
     metadata: Metadata = field(default_factory=Metadata)
@@ -81,9 +84,7 @@ class Source(ABC):
     @property
     def decoded_chunk_bytes(self) -> int:
         """The memory that reading even one pixel takes."""
-        return (
-            0 if self.is_raw else Region.whole(self.decoded_chunk_shape or self.chunk_shape).size * self.dtype.itemsize
-        )
+        return 0 if self.is_raw else math.prod(self.decoded_chunk_shape or self.chunk_shape) * self.dtype.itemsize
 
     def description(self, **changes: Any) -> dict[str, Any]:
         """The fields that all sources have, for one that is made of this."""
@@ -101,6 +102,11 @@ class InPlaceSource(Source):
     def read(self, region: Region) -> NDArray[Any]:
         self.read_into(region, pixels := empty_block(region.shape, self.dtype))
         return pixels
+
+
+def require_level(path: Path, level: int, count: int) -> None:
+    if not 0 <= level < count:
+        raise RequestError(f"{path} has no level {level}; use --level 0 to {count - 1}")
 
 
 def most_decoded_at_once(pixels: int) -> int:

@@ -2,28 +2,29 @@
 
 import math
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from tilepipe.checkpoint.run_folder import is_unfinished, progress_in
 from tilepipe.geometry.pixels import json_number
-from tilepipe.geometry.regions import format_bytes, format_shape
+from tilepipe.geometry.regions import format_bytes, format_list, format_shape
 from tilepipe.inspection.image import open_named, record_of
 from tilepipe.options import ImageOptions
 from tilepipe.storage.atomic_files import without_nan
 
 _FORMAT_VERSION = 1
-_MOST_LISTED = 12
+_listed = partial(format_list, most=12)
 
 
 def describe(path: Path, options: ImageOptions) -> dict[str, Any]:
     """As JSON: docs/commands.md lists the keys."""
-    if path.is_dir() and is_unfinished(path):
+    if is_unfinished(path):
         earlier = progress_in(path)
         tiles = {"tiles": earlier and earlier.tiles, "tiles_done": earlier.tiles_done if earlier else 0}
         return {"format": _FORMAT_VERSION, "path": str(path), "state": "unfinished", **tiles}
     source, names, metadata, notes = open_named(path, options)
-    record, place = record_of(path), metadata.georeference
+    record, georeference = record_of(path), metadata.georeference
     described = {
         "format": _FORMAT_VERSION,
         "path": str(path),
@@ -40,9 +41,9 @@ def describe(path: Path, options: ImageOptions) -> dict[str, Any]:
         "channels": [channel._asdict() for channel in metadata.channels],
         "colors": metadata.colors,
         "scaling": [scaling._asdict() for scaling in metadata.scalings],
-        "crs": place and (place.code or place.wkt),
-        "transform": place and place.transform,
-        "control_points": len(place.control_points) if place else 0,
+        "crs": georeference and (georeference.code or georeference.wkt),
+        "transform": georeference and georeference.transform,
+        "control_points": len(georeference.control_points) if georeference else 0,
         "coordinates": [coordinate.name for coordinate in metadata.coordinates],
         "attributes": metadata.attributes,
         "record": record,
@@ -88,7 +89,3 @@ def rows_of(described: dict[str, Any]) -> Iterator[tuple[str, str]]:
         yield "input", record["input"]["path"]
         yield from (("step", ", ".join(f"{key} {value}" for key, value in step.items())) for step in record["steps"])
     yield from (("note", note) for note in described["notes"])
-
-
-def _listed(items: list[str]) -> str:
-    return ", ".join(items[:_MOST_LISTED] + ["..."] * (len(items) > _MOST_LISTED))

@@ -16,7 +16,7 @@ def find_fill(draft: Draft, folder: Path, phases: Phases) -> Fill:
         usage |= more
 
     def is_open(_: object) -> bool:
-        return not (usage.taken.all() and (usage.has_holes or draft.layout.sentinel is None))
+        return not (usage.taken.all() and (usage.has_missing or draft.layout.sentinel is None))
 
     tasks = (
         partial(draft.usage_in, folder, tile) for tile in itertools.takewhile(is_open, draft.layout.levels[0].tiles)

@@ -1,10 +1,8 @@
-"""What GDAL, through rasterio, is asked about a TIFF: its place on the map, and pixels that tifffile gets wrong."""
+"""What GDAL, through rasterio, is asked about a TIFF: its georeference, and pixels that tifffile gets wrong."""
 
 import contextlib
 import os
 import re
-import threading
-import warnings
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -16,6 +14,7 @@ from tilepipe.formats.metadata import GEOSPATIAL, Channel, ControlPoint, Georefe
 from tilepipe.formats.tiff import pam
 from tilepipe.formats.tiff.parser import damaged
 from tilepipe.geometry.regions import Region
+from tilepipe.geometry.silence import silenced
 
 # Pixel scale, tie points, transformation, geo keys, GDAL's metadata and RPCs.
 _GEO_TAGS = (33550, 33922, 34264, 34735, 42112, 50844)
@@ -36,9 +35,6 @@ _DESCRIBING = re.compile(rb"<(?:SRS|GeoTransform|GCPList|GCP|NoDataValue|Scale|O
 _OLD_JPEG, _JPEG, _LERC, _YCBCR = 6, 7, 34887, 6
 _YCBCR_IN_CODEC = (_JPEG, 33003, 33005, 33007, 34712, 34892)
 
-# Filters of warnings are global, so only one thread may change them at a time.
-_opening = threading.Lock()
-
 
 def sidecars(path: Path) -> list[Path]:
     """The files beside a TIFF from which GDAL takes its georeference, nodata values and classes."""
@@ -46,9 +42,19 @@ def sidecars(path: Path) -> list[Path]:
     names = [stem + suffix for suffix in (*_PLACING, *map(str.upper, _PLACING))] + [f"{path}{pam.SUFFIX}"]
     names += [stem + suffix for suffix in (".aux", ".AUX", ".rpc", ".RPC", ".xml", ".XML", "_RPC.txt")]
     names += [f"{path}{suffix}" for suffix in (".aux", ".AUX", _ATTRIBUTE_TABLE)]
+    names += _world_files(path)
     found = [Path(name) for name in dict.fromkeys(names) if os.access(name, os.F_OK) and Path(name).is_file()]
     # Microscopes leave XML files there too, which are not worth loading GDAL for.
     return [each for each in found if each.name.lower() != f"{path.stem}.xml".lower() or _places(each)]
+
+
+def _world_files(path: Path) -> list[str]:
+    """GDAL makes their suffix of the image's, and takes any case where it may list the folder."""
+    suffixes = f"{path.suffix[:2]}{path.suffix[-1:]}w", f"{path.suffix}w", ".wld"
+    stems = dict.fromkeys([path.stem, path.stem.lower(), path.stem.upper()])
+    return [
+        f"{path.parent}/{stem}{case(each)}" for stem in stems for each in suffixes for case in (str.lower, str.upper)
+    ]
 
 
 def _places(xml: Path) -> bool:
@@ -60,14 +66,15 @@ def is_erdas(sidecar: Path) -> bool:
     return sidecar.suffix.lower() == ".aux"
 
 
-def _is_fingerprinted(sidecar: Path) -> bool:
-    return sidecar.name.endswith((*_PLACING, *map(str.upper, _PLACING), pam.SUFFIX))
+def _is_fingerprinted(path: Path, sidecar: Path) -> bool:
+    suffixes = *_PLACING, *map(str.upper, _PLACING), pam.SUFFIX
+    return sidecar.name.startswith(path.stem) and sidecar.name.endswith(suffixes)
 
 
-def sidecar_content(path: Path) -> bytes:
+def sidecar_content(path: Path, sidecar: Path) -> bytes:
     """Its part in a fingerprint, whose recipe is fixed. `described_beside` covers more."""
-    content = path.read_bytes() if _is_fingerprinted(path) else b""
-    return b"".join(_DESCRIBING.findall(content)) if path.suffix == ".xml" else content
+    content = sidecar.read_bytes() if _is_fingerprinted(path, sidecar) else b""
+    return b"".join(_DESCRIBING.findall(content)) if sidecar.suffix == ".xml" else content
 
 
 def described_beside(path: Path) -> bytes:
@@ -88,9 +95,11 @@ def _holds_classes(page: Any, sidecars: Sequence[Path]) -> bool:
     return has_table or _THEMATIC.search(items_text(page, sidecars)) is not None
 
 
-def is_described_anew(page: Any, sidecars: Sequence[Path]) -> bool:
-    """Whether its place or its classes may differ from those of `Source.reading` 1."""
-    is_unseen = not has_geo_tags(page) and bool(sidecars) and not any(map(_is_fingerprinted, sidecars))
+def is_described_anew(path: Path, page: Any, sidecars: Sequence[Path]) -> bool:
+    """Whether its georeference or its classes may differ from those of `Source.reading` 1."""
+    is_unseen = (
+        not has_geo_tags(page) and bool(sidecars) and not any(_is_fingerprinted(path, each) for each in sidecars)
+    )
     return is_unseen or any(map(is_erdas, sidecars)) or (page.colormap is None and _holds_classes(page, sidecars))
 
 
@@ -120,8 +129,16 @@ def geo_metadata(path: Path, page: Any) -> Metadata:
     with _opened(name) as image:
         points, points_crs = image.gcps
         crs, transform = image.crs or points_crs, None if image.transform.is_identity else image.transform[:6]
+        if transform is None and not points and name == str(path):
+            # Without a listing, GDAL misses a world file whose name is in another case.
+            with contextlib.suppress(StopIteration, ValueError):
+                world = next(
+                    each for each in map(Path, _world_files(path)) if each.stem != path.stem and each.is_file()
+                )
+                a, d, b, e, x, y = map(float, world.read_text().split()[:6])
+                transform = a, b, x - (a + b) / 2, d, e, y - (d + e) / 2
         authority = crs.to_authority(confidence_threshold=100) if crs else None
-        place = Georeference(
+        georeference = Georeference(
             wkt=crs.to_wkt(version="WKT2_2019") if crs else None,
             code=":".join(authority) if authority else None,
             transform=transform,
@@ -133,10 +150,10 @@ def geo_metadata(path: Path, page: Any) -> Metadata:
         if any(of_bands):
             attributes["band_metadata"] = of_bands
         return Metadata(
-            GEOSPATIAL if any(place) else None,
+            GEOSPATIAL if any(georeference) else None,
             channels=tuple(map(Channel, image.descriptions)) if any(image.descriptions) else (),
             scalings=make_scalings(image.scales, image.offsets),
-            georeference=place if any(place) else None,
+            georeference=georeference if any(georeference) else None,
             attributes={**attributes, **({"units": units.pop()} if len(units) == 1 and all(units) else {})},
             labels={} if has_classes or of_bands[0].get("LAYER_TYPE") == "thematic" else None,
         )
@@ -188,7 +205,7 @@ def _opened(name: str, **options: str) -> Iterator[Any]:
 
     # Without a listing, GDAL asks for each sidecar by name, which is quicker in a folder of thousands.
     with rasterio.Env(GDAL_DISABLE_READDIR_ON_OPEN="TRUE"):
-        with _opening, warnings.catch_warnings(action="ignore"):
+        with silenced():
             image = rasterio.open(name, driver="GTiff", **options)
         with image:
             yield image

@@ -8,7 +8,6 @@ import os
 import re
 import struct
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 from xml.etree.ElementTree import ParseError
@@ -16,7 +15,6 @@ from xml.etree.ElementTree import ParseError
 import numpy as np
 
 from tilepipe.errors import InputError, RequestError
-from tilepipe.formats.metadata import Metadata
 from tilepipe.formats.tiff import gdal, pam
 from tilepipe.formats.tiff.mask_kinds import BandMask, ColorMask, NearMask, StoredMask
 from tilepipe.formats.tiff.nodata import has_tolerance, may_be_rounded, normal_spelling, parse_nodata
@@ -41,9 +39,6 @@ class MissingPixels(NamedTuple):
     notes: tuple[str, ...] = ()
     reading: int = 1
     colors: str | None = None  # where they tell whether the last band is alpha
-
-    def recolored(self, metadata: Metadata) -> Metadata:
-        return replace(metadata, colors=self.colors) if self.colors else metadata
 
 
 class _UnreadError(InputError):
@@ -81,7 +76,7 @@ def missing_pixels(path: Path, stamp: tuple[int, int], file: Any, chosen: Any, i
     except _UnreadError as error:
         found = MissingPixels(declared.values[0], None, None, str(error))
     is_passed_over = not (isinstance(found.mask, StoredMask) or found.unread) and _mask_suffix(path) == ".msk"
-    is_new = declared.is_new or is_passed_over or gdal.is_described_anew(page, sidecars)
+    is_new = declared.is_new or is_passed_over or gdal.is_described_anew(path, page, sidecars)
     return found._replace(unwritten=declared.unwritten, reading=max(found.reading, 1 + is_new))
 
 
@@ -143,6 +138,8 @@ def _by_alpha(pick: Pick, file: Any, page: Any, image: Any, sidecars: list[Path]
     """GDAL's rule, for maps and pictures. Scientists' programs call any fourth channel alpha, and hide nothing."""
     if page.samplesperpixel not in (2, 4) or page.dtype not in ("u1", "u2"):
         return None
+    if page.photometric > _PALETTE and page.bitspersample == 8:
+        return None  # GDAL turns CMYK, Lab and YCbCr into RGBA, whose alpha is none of the stored bands
     is_tagged = bool(page.extrasamples) and page.extrasamples[-1] in _ALPHA
     is_overruled = re.search(r'<ColorInterp>|role="colorinterp"', gdal.items_text(page, sidecars))
     is_alpha = gdal.ends_in_alpha(pick.path, page) if is_overruled else is_tagged
@@ -152,7 +149,7 @@ def _by_alpha(pick: Pick, file: Any, page: Any, image: Any, sidecars: list[Path]
     is_described = first.is_shaped or first.is_ome or first.is_imagej or first.is_lsm or first.is_micromanager
     is_array = is_described or first.software.startswith("tifffile")
     if not is_alpha or (is_array and (len(image) > 1 or not gdal.is_georeferenced(pick.path, page, sidecars))):
-        # An output that called the band alpha would get the holes that the input has not.
+        # An output that called the band alpha would hide pixels that the input shows.
         return MissingPixels(None, None, None, None, colors="rgb" if page.photometric == _RGB else None)
     mask = ColorMask(pick, _band_axis(image), page.samplesperpixel - 1, (_type_of(page).type(0),))
     found = _masked(mask, "its alpha band is a mask: where that is 0, all bands are missing")

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tilepipe.errors import InputError, RequestError, first_line
+from tilepipe.errors import InputError, RequestError
 from tilepipe.formats.source import InPlaceSource, Source
 from tilepipe.formats.stored_chunks import UNUSUAL, StoredChunks
 from tilepipe.formats.tiff import gdal
@@ -22,9 +22,10 @@ from tilepipe.formats.tiff.file_order import natural_key, order_of
 from tilepipe.formats.tiff.mask_kinds import NearMask
 from tilepipe.formats.tiff.missing_pixels import Mask
 from tilepipe.formats.tiff.pages import PageReader
-from tilepipe.formats.tiff.picks import Pick, stamp_of
+from tilepipe.formats.tiff.picks import Pick, changed, stamp_of
 from tilepipe.formats.tiff.source import TiffSource, open_tiff
 from tilepipe.geometry.regions import Region, format_shape
+from tilepipe.storage.failures import failing_as, reading_input
 
 _SUFFIXES = (".tif", ".tiff", ".btf", ".tf8")
 _QUIET_SECONDS = 2
@@ -54,22 +55,18 @@ class StackSource(InPlaceSource):
 
     def _readers(self, region: Region) -> Iterator[PageReader]:
         for name in _unpacked(self.packed_names)[region.slices[0]]:
-            try:
-                reader = replace(self.first, path=self.folder / name, stamp=None).reader()
-            except OSError as error:
-                raise InputError(f"cannot read {self.folder / name}: {first_line(error)}") from error
+            with reading_input(self.folder / name):
+                reader = self.first.of_file(self.folder / name).reader()
             if reader.shape != self.shape[1:]:
-                raise InputError(f"{self.folder / name} has changed since it was opened; start again once it is whole")
+                raise changed(self.folder / name)
             yield reader
 
     def read_mask(self, region: Region, pixels: NDArray[Any]) -> NDArray[np.bool_]:
         within, is_hidden = Region(region.start[1:], region.stop[1:]), np.zeros(region.shape, bool)
         for (path, mask), plane, out in zip(self._planes(region.slices[0]), pixels, is_hidden, strict=True):
-            try:
+            with failing_as(InputError, f"cannot read the mask of {path}"):
                 if mask is not None and (hidden := mask.read(within, plane)).any():
                     out[...] = hidden
-            except OSError as error:
-                raise InputError(f"cannot read the mask of {path}: {first_line(error)}") from error
         return is_hidden
 
     def _planes(self, which: slice = slice(None)) -> Iterator[tuple[Path, Mask | None]]:
@@ -184,5 +181,12 @@ def _check_alike(first: TiffSource, other: TiffSource) -> None:
     found, wanted = ((each.metadata.georeference, each.metadata.scalings) for each in (other, first))
     if found != wanted:
         raise InputError(f"{other.path} and {first.path.name} differ in georeference or scale, so they are no stack")
+    for axis, size in first.metadata.spacings.items():
+        its = other.metadata.spacings.get(axis, size)
+        if first.axis_names[axis] != "t" and (its.unit != size.unit or abs(its.step / size.step - 1) > 0.01):
+            raise InputError(f"{other.path} and {first.path.name} differ in pixel size, so they are no stack")
+    bands, firsts = ([channel.name or "" for channel in each.metadata.channels] for each in (other, first))
+    if bands != firsts and sorted(bands) == sorted(firsts):
+        raise InputError(f"{other.path} has the bands of {first.path.name} in another order, so they are no stack")
     if len({name for name in other.files if Path(name).suffix.lower() in _SUFFIXES}) > 1:
         raise RequestError(f"{other.path} is part of an OME-TIFF of several files; give that file, not the folder")

@@ -1,4 +1,4 @@
-"""An array's place on the map, by the conventions of CF and rioxarray, of GDAL, of GeoZarr or of STAC."""
+"""An array's georeference, by the conventions of CF and rioxarray, of GDAL, of GeoZarr or of STAC."""
 
 import json
 from collections.abc import Mapping
@@ -40,7 +40,7 @@ class _Line(NamedTuple):
     edge: float
 
 
-def place_of(
+def georeference_of(
     array: Node, names: tuple[str | None, ...], coordinates: tuple[Coordinate, ...], notes: list[str]
 ) -> tuple[Georeference | None, tuple[Coordinate, ...]]:
     """With the coordinates, each with its factor. `names` are those of the array's axes."""
@@ -48,7 +48,7 @@ def place_of(
     described = dict(mapping.attributes) if mapping else {}
     axes = {role_of(each.name): each for each in coordinates if each.dimensions == (each.name,)}
     axes = {role: each for role, each in axes.items() if role in ("x", "y")}
-    units = {role: open_node(each.path).attributes.get("units") for role, each in axes.items()}
+    units = {role: each.attributes.get("units") for role, each in axes.items()}
     wkt = code = None
     with noting_failure("CRS", notes):
         # A grid mapping that the array does not name is its group's.
@@ -59,39 +59,37 @@ def place_of(
                 if key in described:  # which is in the coordinate's unit
                     described[key] = float(described[key]) * (crs.meters_in(units.get(role)) or 1)
             wkt = crs.wkt_of_parameters(_parameters(described))
-    stated = _geotransform(described) or stated_transform(array, names)
+    stated = geotransform(described) or stated_transform(array, names)
     points = tuple(map(_control_point, (_json(described.get("gcps")) or {}).get("features", ())))
     with noting_failure("sidecar", notes):
         if wkt is None:
-            sidecar = gdal.sidecar_place(array)
+            sidecar = gdal.sidecar_georeference(array)
             wkt, points = sidecar.wkt, points or (() if stated else sidecar.control_points)
     with noting_failure("CRS", notes):
-        axes = {
-            role: each._replace(factor=crs.factor_into(wkt, units[role])) if wkt else each
-            for role, each in axes.items()
-        }
-    place = Georeference(
+        if wkt:
+            axes = {role: each._replace(factor=crs.factor_into(wkt, units[role])) for role, each in axes.items()}
+    georeference = Georeference(
         wkt=wkt,
         code=code,
-        transform=_transform(stated, axes["x"], axes["y"]) if len(axes) == 2 else stated,
+        transform=_transform(stated, axes["x"], axes["y"]) if len(axes) == 2 else _refitted(stated, coordinates),
         control_points=points,
         rpcs=_json(described.get("rpcs")),
         grid_mapping=_parameters(described),
     )
     converted = {each.name: each for each in axes.values()}
-    return place if any(place) else None, tuple(converted.get(each.name, each) for each in coordinates)
+    return georeference if any(georeference) else None, tuple(converted.get(each.name, each) for each in coordinates)
 
 
 def needs_conversion(coordinate: Coordinate) -> bool:
     """Whether GDAL, which takes the stored values of x and y to be in the CRS's unit, would misplace the image."""
-    attributes = open_node(coordinate.path).attributes
+    attributes = coordinate.attributes
     is_packed = (attributes.get("scale_factor", 1), attributes.get("add_offset", 0)) != (1, 0)
     is_axis = coordinate.dimensions == (coordinate.name,) and role_of(coordinate.name) in ("x", "y")
     return coordinate.factor != 1 or (is_packed and is_axis)
 
 
 def real_values(coordinate: Coordinate, stored: NDArray[Any]) -> NDArray[np.float64]:
-    attributes = open_node(coordinate.path).attributes
+    attributes = coordinate.attributes
     values = stored.astype(float) * attributes.get("scale_factor", 1) + attributes.get("add_offset", 0)
     return np.asarray(values * coordinate.factor)
 
@@ -118,7 +116,7 @@ def _parameters(mapping: Mapping[str, Any]) -> dict[str, Any]:
     return {key: value for key, value in mapping.items() if key not in _MAPPING_KEYS}
 
 
-def _geotransform(mapping: Mapping[str, Any]) -> Affine | None:
+def geotransform(mapping: Mapping[str, Any]) -> Affine | None:
     if "GeoTransform" not in mapping:
         return None
     stated = mapping["GeoTransform"]
@@ -131,6 +129,23 @@ def _transform(stated: Affine | None, x: Coordinate, y: Coordinate) -> Affine | 
     across = _line(x, stated and _Line(stated[0], stated[2]))
     down = _line(y, stated and _Line(stated[4], stated[5]))
     return (across.step, 0.0, across.edge, 0.0, down.step, down.edge) if across and down else None
+
+
+def _refitted(stated: Affine | None, coordinates: tuple[Coordinate, ...]) -> Affine | None:
+    """The same for a rotated raster, whose coordinates rioxarray keeps in the 2-D arrays xc and yc."""
+    grids = [each for name in ("xc", "yc") for each in coordinates if each.name == name and len(each.dimensions) == 2]
+    if len(grids) < 2 or stated is None or not (stated[1] or stated[3]):
+        return stated
+    arrays = [zarr_array(open_node(each.path)) for each in grids]
+    picks = tuple(np.unique([0, length // 2, length - 1]) for length in arrays[0].shape)
+    values = np.column_stack([array.oindex[picks].ravel() for array in arrays])
+    rows, columns = np.meshgrid(*picks, indexing="ij")[:: -1 if role_of(grids[0].dimensions[0]) == "x" else 1]
+    middles = np.column_stack([columns.ravel() + 0.5, rows.ravel() + 0.5, np.ones(len(values))])
+    matrix = np.reshape(stated, (2, 3)).T
+    for fit in matrix, matrix + np.linalg.lstsq(middles, values - middles @ matrix, rcond=None)[0]:
+        if abs(middles @ fit - values).max() <= 1e-3 * abs(fit[:2]).max() + 2 * np.spacing(abs(values).max()):
+            return tuple(fit.T.ravel().tolist())
+    return None
 
 
 def _line(coordinate: Coordinate, stated: _Line | None) -> _Line | None:

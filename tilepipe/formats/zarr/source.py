@@ -15,23 +15,25 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tilepipe.checkpoint.folders import MASK_FOLDER
-from tilepipe.errors import InputError, RequestError, TilepipeError, first_line
+from tilepipe.errors import InputError, TilepipeError, first_line
 from tilepipe.formats.metadata import RANGE_ATTRIBUTES
 from tilepipe.formats.result_metadata import keeps_intensities, keeps_range
-from tilepipe.formats.source import Source, most_decoded_at_once
+from tilepipe.formats.source import Source, most_decoded_at_once, require_level
 from tilepipe.formats.stored_chunks import StoredChunks
 from tilepipe.formats.zarr import conventions, gdal, ome
 from tilepipe.formats.zarr.archive import archive_of
 from tilepipe.formats.zarr.chunk_files import ChunkFiles
 from tilepipe.formats.zarr.chunks import chunk_reader, is_misnamed, zarr_array
+from tilepipe.formats.zarr.first_release import first_release_steps
 from tilepipe.formats.zarr.geozarr import inherited
 from tilepipe.formats.zarr.image_choice import choose_levels, ome_image_of, store_root
-from tilepipe.formats.zarr.metadata import describe_array, first_release_steps, image_attribute
+from tilepipe.formats.zarr.metadata import describe_array, image_attribute
 from tilepipe.formats.zarr.missing import ValueMask, missing_pixels
 from tilepipe.formats.zarr.nodes import Node, is_node, open_node
 from tilepipe.geometry.axis_names import role_of
 from tilepipe.geometry.pixels import native_type
 from tilepipe.geometry.regions import Grid, Region, format_shape, round_up
+from tilepipe.storage.failures import failing_as
 
 _MOST_SAMPLED_BYTES = 2**26
 
@@ -78,9 +80,7 @@ class ZarrSource(Source):
             is_hidden = is_hidden | ~mask.read(region)
         if (axis := self.alpha_axis) is not None:
             if region.stop[axis] < self.shape[axis]:
-                start, stop = list(region.start), list(region.stop)
-                start[axis], stop[axis] = self.shape[axis] - 1, self.shape[axis]
-                pixels = self.read(Region(tuple(start), tuple(stop)))
+                pixels = self.read(region.along(axis, self.shape[axis] - 1, self.shape[axis]))
             is_hidden = is_hidden | (pixels.take([-1], axis) == 0)
         return is_hidden
 
@@ -121,27 +121,20 @@ class ZarrSource(Source):
 
 
 def open_zarr(path: Path, series: int | None, level: int, array_name: str | None) -> ZarrSource:
-    try:
+    with failing_as(InputError, f"the Zarr metadata in {path} cannot be read", Exception):
         root = store_root(path)
         levels = choose_levels(root, series, array_name)
-        if not 0 <= level < len(levels):
-            raise RequestError(f"{path} has no level {level}; use --level 0 to {len(levels) - 1}")
+        require_level(path, level, len(levels))
         if not is_node(levels[level]):
             raise InputError(f"{path} lists the array {levels[level]}, which is missing; copy the store again")
         source = _open_image(open_node(levels[level]), "/".join(levels[level].relative_to(root).parts))
         return replace(source, path=path, levels=tuple(open_node(each).shape for each in levels if is_node(each)))
-    except TilepipeError:
-        raise
-    except Exception as error:
-        raise InputError(f"the Zarr metadata in {path} cannot be read: {first_line(error)}") from error
 
 
 def open_array(folder: Path) -> ZarrSource:
     """Just its pixels, as any program finds them, whatever its attributes and its group say."""
-    try:
+    with failing_as(InputError, f"the Zarr metadata in {folder} cannot be read", Exception):
         return replace(_plain_source(folder, zarr_array(open_node(folder), as_stated=True)), as_stated=True)
-    except Exception as error:
-        raise InputError(f"the Zarr metadata in {folder} cannot be read: {first_line(error)}") from error
 
 
 def _plain_source(folder: Path, array: Any) -> ZarrSource:
