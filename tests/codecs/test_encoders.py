@@ -10,8 +10,7 @@ from scipy import ndimage
 
 import tilepipe
 from tests.codecs.host_build import HostRunner
-from tilepipe.backends.cuda.codecs import encoders
-from tilepipe.backends.cuda.codecs.encoders import can_encode, encode_chunks, encoder_bytes
+from tilepipe.backends.cuda.codecs.encoders import can_encode, encode_chunks, encoder_bytes, encoder_kernel
 from tilepipe.compression import parse_codec
 
 BLOSC = numcodecs.Blosc("zstd", 1, numcodecs.Blosc.SHUFFLE)
@@ -43,6 +42,12 @@ def _drifting(random, size, row):
     return np.concatenate(rows)[:size]
 
 
+def _recurring(random, size, row):
+    """Short phrases from a small stock."""
+    stock = random.integers(0, 2**32, (int(2 ** random.uniform(0, 12)), random.integers(1, 5)))
+    return stock[random.integers(0, len(stock), size)].reshape(-1)[:size]
+
+
 def _patched(random, size, row):
     ends = np.sort(random.integers(0, size + 1, 4))
     kinds = random.choice([each for each in CONTENTS.values() if each is not _patched], 5)
@@ -63,6 +68,7 @@ CONTENTS = {
     "skewed": _skewed,
     "runs": _runs,
     "drifting": _drifting,
+    "recurring": _recurring,
     "patched": _patched,
 }
 
@@ -103,7 +109,7 @@ def test_any_reader_decodes_the_chunks_and_every_runner_makes_the_same(
 
 
 @pytest.mark.parametrize("name", DECODERS)
-@pytest.mark.parametrize(("count", "chunk_bytes"), [(20_000, 1), (900, 250), (9, 70_001)])
+@pytest.mark.parametrize(("count", "chunk_bytes"), [(20_000, 1), (900, 250), (10, 70_001)])
 def test_many_chunks_of_every_kind(runner, name, count, chunk_bytes):
     chunks = np.resize(made_chunks(CONTENTS, chunk_bytes, 2, 50, 0), (count, chunk_bytes))
     checked_encoding(runner, chunks, name, 2, 100)
@@ -150,11 +156,14 @@ def test_chunks_are_hardly_larger_than_the_hosts(runner, kind, dtype):
         chunks = image(kind, dtype).reshape(-1, side, 512 // side, side).swapaxes(1, 2).reshape(-1, side * side)
         for name, host in ("blosc-zstd", BLOSC), ("zstd", numcodecs.Zstd(1)):
             frames = checked_encoding(runner, chunks.view("u1"), name, chunks.itemsize, side * chunks.itemsize)
-            # Known misses: unshuffled floats that recur at scattered distances, which only a hash table finds.
-            most = (
-                1.07 if (dtype, name) == ("float32", "zstd") and (kind, side) in ((51, 256), ("specks", 512)) else 1.05
-            )
-            assert sum(map(len, frames)) <= most * sum(len(host.encode(chunk)) for chunk in chunks), (side, name)
+            assert sum(map(len, frames)) <= 1.05 * sum(len(host.encode(chunk)) for chunk in chunks), (side, name)
+
+
+def test_floats_that_recur_far_apart_are_found(runner):
+    """As in terrain that was measured to the centimetre."""
+    chunk = (image("noisy", "float32")[:256] + 250).round(2).reshape(1, -1)
+    (frame,) = checked_encoding(runner, chunk.view("u1"), "zstd", 4, 2048)
+    assert len(frame) <= 1.05 * len(numcodecs.Zstd(1).encode(chunk))
 
 
 @pytest.mark.parametrize("name", DECODERS)
@@ -189,6 +198,6 @@ def test_other_codecs_and_higher_levels_are_left_to_the_host():
         encode_chunks(HostRunner(), np.zeros((1, 4), "u1"), parse_codec("gzip"), 1, 4)
 
 
-def test_it_compiles(assert_compiles):
-    for kernel in encoders.SHUFFLE, encoders.COMPRESS, encoders.PACK:
-        assert_compiles(kernel)
+@pytest.mark.parametrize("hashing", [False, True])
+def test_it_compiles(assert_compiles, hashing):
+    assert_compiles(encoder_kernel("compress", hashing))

@@ -7,8 +7,6 @@ from tilepipe.backends.cuda.codecs.runner import MOST_AXES, Array, Kernel, Runne
 from tilepipe.compression import Codec, parse_codec
 from tilepipe.geometry.regions import Shape, round_up
 
-SHUFFLE, COMPRESS, PACK = (Kernel("encode.cu", name, team=256) for name in ("shuffle", "compress", "pack"))
-
 # As in the kernels.
 _SEGMENT_BYTES, _MOST_BLOCK_BYTES, _MARGIN = 128, 2**15, 64
 _BLOCK_HEADER, _ZSTD_HEADER, _BLOSC_HEADER, _BLOSC_SIZES = 3, 10, 16, 8
@@ -16,6 +14,10 @@ _ALLOCATION_BYTES = 512  # CuPy rounds up to it
 _LEAST_PLANE_BYTES = 2**12  # for a block of its own
 _MOST_CHUNK_BYTES = 2**29  # a chunk is one block of Blosc, which reads none above a third of 2 GiB
 _MOST_WINDOW_LOG = 23  # which RFC 8878 asks every decoder to allow
+
+
+def encoder_kernel(name: str, hashing: bool) -> Kernel:
+    return Kernel("encode.cu", name, team=256, macros=(("HASHING", int(hashing)),))
 
 
 def can_encode(codec: Codec, chunk_bytes: int) -> bool:
@@ -49,12 +51,14 @@ def encode_chunks(
     block_bytes, blocks, room, stride = _layout(chunk_bytes, planes)
     window_log = min(max(10, (chunk_bytes - 1).bit_length()), _MOST_WINDOW_LOG)
     distances = _distances(itemsize // planes, row_bytes // planes, 2**window_log)
+    hashing = itemsize // planes >= 4  # whole floats recur, and are long enough to pay for a far offset
+    shuffle, compress, pack = (encoder_kernel(name, hashing) for name in ("shuffle", "compress", "pack"))
     teams = count * blocks
     sizes = teams, chunk_bytes, block_bytes
     shuffled = runner.empty(count * stride + 2 * _MARGIN)[_MARGIN:]
     encoded, results = runner.empty(teams * room), runner.empty((count, blocks), np.uint32)
-    runner.launch(SHUFFLE, teams, chunks, *sizes, planes, shuffled, stride)
-    runner.launch(COMPRESS, teams, shuffled, *sizes, stride, distances, encoded, room, results)
+    runner.launch(shuffle, teams, chunks, *sizes, planes, shuffled, stride)
+    runner.launch(compress, teams, shuffled, *sizes, stride, distances, encoded, room, results)
 
     lengths = (runner.download(results) >> 2).astype(np.int64) + _BLOCK_HEADER
     lengths[:, 0] += _ZSTD_HEADER + is_blosc * (_BLOSC_HEADER + _BLOSC_SIZES)
@@ -64,19 +68,8 @@ def encode_chunks(
         lengths[lengths.sum(axis=1) >= chunk_bytes + _BLOSC_HEADER] = stored[1:]
     starts = np.concatenate([[0], lengths.cumsum()])
     packed = shuffled[: int(starts[-1])]
-    runner.launch(
-        PACK,
-        teams,
-        chunks,
-        *sizes,
-        encoded,
-        room,
-        results,
-        runner.upload(starts),
-        is_blosc * itemsize,
-        window_log,
-        packed,
-    )
+    framing = runner.upload(starts), is_blosc * itemsize, window_log
+    runner.launch(pack, teams, chunks, *sizes, encoded, room, results, *framing, packed)
     return _downloaded(runner, packed), lengths.sum(axis=1)
 
 

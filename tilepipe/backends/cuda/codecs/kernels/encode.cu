@@ -56,7 +56,7 @@ DEVICE u32 find_matches(const Block& block, u32* room, Shared& shared) {
   PerLane<u32> own, before;
   EACH_LANE(lane) {
     const u32 start = lane ? handovers[lane - 1] : 0;
-    own[lane] = shared.matcher.parse(lane, start, handovers[lane], shortest, found, shared.literals.matched);
+    own[lane] = shared.matcher.parse(block, lane, start, handovers[lane], shortest, found, shared.literals.matched);
     before[lane] = own[lane];
   }
   const u32 count = team_sum(before, shared.sums);
@@ -72,6 +72,7 @@ DEVICE u32 find_matches(const Block& block, u32* room, Shared& shared) {
 // Gives the size of what it leaves in `out`, above two bits of form.
 DEVICE u32 encode_block(const Block& block, u32* out, Shared& shared) {
   PerLane<u32> varies;
+  if (HASHING) shared.matcher.find_recurrences(block);
   shared.matcher.compare(block, shared.distances, varies);
   if (!team_sum(varies, shared.sums)) {
     ONE_LANE out[0] = block.bytes[0];

@@ -33,10 +33,16 @@ struct Literals {
       const u32 wanted = (~shared.matched[group / 2] & block.within(group / 2)) >> group % 2 * 16 & 0xFFFF;
       if (!wanted) continue;
       const Sixteen bytes = ((const Sixteen*)block.bytes)[group];
+      const u64 low = u64(bytes.words[1]) << 32 | bytes.words[0], high = u64(bytes.words[3]) << 32 | bytes.words[2];
+      u64 half = BACKWARDS ? high : low;
+#pragma unroll 1
+      for (u32 side = 0; side < 2; ++side, half = BACKWARDS ? low : high) {
+        const u32 flags = wanted >> 8 * (BACKWARDS ? 1 - side : side);
 #pragma unroll
-      for (int step = 0; step < 16; ++step) {
-        const int at = BACKWARDS ? 15 - step : step;
-        if (wanted >> at & 1) visitor(bytes.words[at / 4] >> at % 4 * 8 & 255);
+        for (int step = 0; step < 8; ++step) {
+          const int at = BACKWARDS ? 7 - step : step;
+          if (flags >> at & 1) visitor(u32(half >> 8 * at) & 255);
+        }
       }
     }
   }

@@ -32,6 +32,7 @@ DEVICE Code length_code(u32 value) {
 // The numbers of the three latest distances, the newest in the lowest four bits. Those of earlier blocks are unknown.
 constexpr u32 UNKNOWN = 15, NO_HISTORY = 0xFFF;
 DEVICE u32 place_in(u32 history, u32 number) {
+  if (HASHING && number == HASHED) return 3;
   return (history & 15) == number ? 0 : (history >> 4 & 15) == number ? 1 : history >> 8 == number ? 2 : 3;
 }
 DEVICE u32 with_latest(u32 history, u32 number) {
@@ -41,7 +42,7 @@ DEVICE u32 with_latest(u32 history, u32 number) {
 
 struct Sequences {
   struct List {
-    u32 spans[MOST_IN_SEGMENT * TEAM];
+    Span spans[MOST_IN_SEGMENT * TEAM];
     // A distance's number. Later an index of `offset_values` in four bits, and the lengths' symbols in six each.
     u16 symbols[MOST_IN_SEGMENT * TEAM];
   };
@@ -64,13 +65,16 @@ struct Sequences {
         lanes((count + each - 1) / each) {}
 
   DEVICE u32 share_end(u32 lane) const { return least((lane + 1) * each, count); }
-  DEVICE u32 literal_length(u32 at) const { return (list.spans[at] & 0xFFFF) - (at ? list.spans[at - 1] >> 16 : 0); }
+  DEVICE u32 literal_length(u32 at) const { return list.spans[at].start() - (at ? list.spans[at - 1].end() : 0); }
+  DEVICE u32 offset_value(u32 at) const {
+    return list.spans[at].is_hashed() ? list.spans[at].distance() + 3 : shared.offset_values[list.symbols[at] & 15];
+  }
 
   DEVICE void get_codes(u32 at, Code* codes) const {
-    const u32 span = list.spans[at], offset = shared.offset_values[list.symbols[at] & 15];
+    const u32 offset = offset_value(at);
     codes[LITERAL_LENGTH] = length_code<16>(literal_length(at));
     codes[OFFSET] = {highest_bit(offset), offset, highest_bit(offset)};
-    codes[MATCH_LENGTH] = length_code<32>((span >> 16) - (span & 0xFFFF) - 3);
+    codes[MATCH_LENGTH] = length_code<32>(list.spans[at].end() - list.spans[at].start() - 3);
   }
 
   // Makes the tables, and works the size out.
@@ -177,7 +181,7 @@ struct Sequences {
     for (u32 turn = greatest(lane * each, 1u); turn < share_end(lane); ++turn) {
       const u32 symbols = list.symbols[count - 1 - turn];
       shared.tables[LITERAL_LENGTH].step(literals, symbols >> 4 & 63);
-      shared.tables[OFFSET].step(offset, highest_bit(shared.offset_values[symbols & 15]));
+      shared.tables[OFFSET].step(offset, highest_bit(offset_value(count - 1 - turn)));
       shared.tables[MATCH_LENGTH].step(match, symbols >> 10);
     }
     return literals | offset << 8 | match << 16;
