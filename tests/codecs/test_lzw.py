@@ -44,6 +44,7 @@ def may_crash_the_host(stream):
         at, bit = np.divmod(start + PLACES[: len(stream) + 1], 8)
         widths, threes = WIDTHS[: len(at)], data[at[:, None] + [0, 1, 2]] @ [1 << 16, 1 << 8, 1]
         codes = threes >> 24 - bit - widths & (1 << widths) - 1
+        codes[8 * at + bit + widths > 8 * len(stream)] = END
         stop = np.argmax((codes == CLEAR) | (codes == END))
         if codes[0] > END or codes[stop] != CLEAR:
             return codes[0] > END
