@@ -1,6 +1,7 @@
 """Whole jobs with the device's codecs; and, with a CPU's filters between them, with their host build."""
 
 import json
+import re
 
 import numcodecs
 import numpy as np
@@ -8,6 +9,7 @@ import pytest
 import tensorstore
 import tifffile
 import zarr
+from dask.utils import parse_bytes
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -240,3 +242,33 @@ def test_blocks_travel_between_workers(write_tiff, tmp_path, monkeypatch):
 def test_the_near_nodata_kernel_compiles(assert_compiles):
     for itemsize in 4, 8:
         assert_compiles(reader.near_nodata_kernel(itemsize))
+
+
+def test_gdal_reads_the_output(jobs, write_tiff):
+    rasterio = pytest.importorskip("rasterio")
+    source = write_tiff(image := smooth((300, 400), "u2"), tile=(64, 64), compression="zstd")
+    for codec in "blosc-zstd", "zstd":
+        jobs.run(source, median(3), layout="geo", codec=codec, chunk=128)
+        with rasterio.open(jobs.out) as opened:
+            oracle.assert_same_bits(opened.read(1), oracle.rank_filter(image, 3))
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("options", [{"batch": 1}, {"batch": 2, "pyramid": True}])
+def test_the_projection_bounds_the_devices_memory(write_tiff, tmp_path, monkeypatch, options):
+    import cupy
+
+    monkeypatch.setenv("TILEPIPE_CODECS", "device")
+    source, pool, peaks = (
+        write_tiff(noise((8192, 8192)), tile=(512, 512), compression="zstd"),
+        cupy.cuda.MemoryPool(),
+        [],
+    )
+    cupy.cuda.set_allocator(pool.malloc)
+    try:
+        options = {"tile": 2048, "streams": 3, "progress": lambda *_: peaks.append(pool.total_bytes()), **options}
+        report = tilepipe.process(source, tmp_path / "out.zarr", median(3), **options)
+    finally:
+        cupy.cuda.set_allocator(cupy.get_default_memory_pool().malloc)
+    projected = parse_bytes(re.search(r"; (.*) on each GPU", report["plan"])[1])
+    assert projected / 4 < max(peaks) <= projected

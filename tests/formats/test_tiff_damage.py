@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 import tifffile
 
+import tilepipe
 from tests.formats.readers import gdal_open, write_geotiff
 from tests.formats.tiff_files import whole
 from tests.helpers import noise
@@ -180,3 +181,13 @@ def test_tifffile_logs_as_ever_for_other_threads_and_afterwards(write_tiff, monk
     open_source(write_tiff(noise((8, 9))))
     assert caplog.messages == ["corrupted elsewhere"]
     assert tifffile.tifffile.logger is tifffile.logger
+
+
+@pytest.mark.parametrize("options", [{"tile": (16, 16)}, {"rowsperstrip": 16}], ids=["tiles", "strips"])
+def test_lzw_needs_no_code_for_its_end(tmp_path, options):
+    """Some writers leave it out. Here the last code spans three bytes."""
+    codes = [256, 255, 258, *[255] * 253]
+    bits = "".join(f"{code:0{9 + (place > 254)}b}" for place, code in enumerate(codes))
+    stream = int(bits + "0" * (-len(bits) % 8), 2).to_bytes(-(-len(bits) // 8))
+    tifffile.imwrite(tmp_path / "in.tif", iter([stream] * 2), shape=(32, 16), dtype="u1", compression="lzw", **options)
+    np.testing.assert_array_equal(tilepipe.open(tmp_path / "in.tif"), np.full((32, 16), 255))

@@ -17,7 +17,8 @@ import tilepipe
 from tests.helpers import median, noise
 from tilepipe.planner.resources import Resources
 from tilepipe.runtime.executors import ClusterExecutor, Graph, Loads, ThreadExecutor
-from tilepipe.runtime.tasks import BatchTasks, Pieces
+from tilepipe.runtime.pieces import Pieces
+from tilepipe.runtime.tasks import BatchTasks
 
 events = []
 

@@ -16,7 +16,7 @@ from tilepipe.formats.tiff import gdal
 from tilepipe.formats.tiff.byte_counts import stated_lengths, true_lengths
 from tilepipe.formats.tiff.complaints import complaints_about
 from tilepipe.formats.tiff.parser import damaged
-from tilepipe.formats.tiff.stream_ends import early_end_test
+from tilepipe.formats.tiff.stream_ends import early_end_test, lacks_lzw_end
 from tilepipe.formats.tiff.tile_rows import TileRows, lay_side_by_side
 from tilepipe.geometry.buffers import empty_block
 from tilepipe.geometry.pixels import as_pixel
@@ -59,6 +59,7 @@ class PageReader:
         )
         self.is_raw = bool(is_plain and not key.is_tiled and key.bitspersample == 8 * self._stored_type.itemsize)
         self._decode, self._jpeg_header, self._is_tiled = key.decode, key.jpegheader, key.is_tiled
+        self._is_lzw = _CODECS.get(key.compression) == "lzw"
         self._tile_rows, self._ends_early = TileRows.of(key), early_end_test(key)
 
         piece = (
@@ -226,6 +227,9 @@ class PageReader:
             pixels = decoded[np.newaxis][part.relative_to(segment.start).slices]
             if complaints or pixels.shape != target.shape:
                 raise damaged(self.path, f"tile or strip {number} is too short")
+            if self._is_lzw and lacks_lzw_end(data):
+                # Only now, since the added byte could make up for a missing one.
+                pixels = self._decode(data + b"\0", number)[0][np.newaxis][part.relative_to(segment.start).slices]
             target[...] = pixels
 
     def _read_rows(self, file: int, page: _Page, region: Region, out: NDArray[Any]) -> None:

@@ -18,6 +18,7 @@ _Test = Callable[[bytes, int], bool]  # of the bytes and the number of a tile or
 # No LZW encoder writes the code 0 this often in a row.
 SHORT_BLANK = bytes(6)
 _BLANK = bytes(32)
+_LZW_END = 257
 _END, _SCAN, _TILE_DATA = b"\xff\xd9", b"\xff\xda", b"\xff\x93"  # markers of JPEG and JPEG 2000
 _RESTART_OR_END = re.compile(rb"\xff[\xd0-\xd7\xd9]")
 _XR_OFFSET, _XR_LENGTH = 0xBCC0, 0xBCC1
@@ -84,6 +85,12 @@ def _lzw(data: bytes, _: int) -> bool:
     if not data.endswith(SHORT_BLANK):
         return False
     return len(imagecodecs.lzw_decode(data)) > len(imagecodecs.lzw_decode(data.rstrip(b"\0") + bytes(2)))
+
+
+def lacks_lzw_end(data: bytes | memoryview) -> bool:
+    """Whether the code for the end is missing. imagecodecs may then misread the last code, unless a byte follows."""
+    tail = int.from_bytes(data[-3:])
+    return not any(tail & (2 ** (9 + spare) - 1) == _LZW_END << spare for spare in range(8))
 
 
 def _zstd(data: bytes, _: int) -> bool:

@@ -13,7 +13,7 @@ import imagecodecs
 import numpy as np
 from numpy.typing import NDArray
 
-from tilepipe.formats.tiff.stream_ends import SHORT_BLANK
+from tilepipe.formats.tiff.stream_ends import SHORT_BLANK, lacks_lzw_end
 from tilepipe.geometry.regions import Shape
 from tilepipe.storage.ranges import read_scattered
 
@@ -109,6 +109,8 @@ def _decode_all(
         return False
     if any(each[-len(SHORT_BLANK) :] == SHORT_BLANK for each in sources):
         return False  # it may have lost its end
+    if decode is imagecodecs.lzw_decode and any(map(lacks_lzw_end, sources)):
+        return False
     step = len(decoded) // len(sources)
     size, starts = step - len(_FENCE), range(0, len(decoded), step)
     try:
