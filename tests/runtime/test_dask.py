@@ -19,20 +19,21 @@ from tilepipe.planner.resources import Resources
 from tilepipe.runtime.executors import ClusterExecutor, Graph, Loads, ThreadExecutor
 from tilepipe.runtime.pieces import Pieces
 from tilepipe.runtime.tasks import BatchTasks
+from tilepipe.runtime.watchdog import Watchdog
 
 events = []
 
 
 def graph_of(name, *functions):
     tasks = {(name, number): Task((name, number), function) for number, function in enumerate(functions)}
-    return Graph(tasks, list(tasks))
+    return Graph(tasks, dict.fromkeys(tasks))
 
 
 def results_of(executor, *graphs):
     told = queue.SimpleQueue()
     with closing(executor):
         for graph in graphs:
-            executor.submit(graph, told.put)
+            executor.submit(graph, lambda key, outcome: told.put(outcome))
         return [told.get(timeout=60) for graph in graphs for _ in graph.results]
 
 
@@ -91,5 +92,5 @@ class Counted:
 
 def test_the_client_pickles_a_task_only_to_send_it(client):
     events.clear()
-    assert results_of(ClusterExecutor(int, client, Loads()), graph_of("counted", Counted())) == ["ran"]
+    assert results_of(ClusterExecutor(int, client, Loads(), Watchdog()), graph_of("counted", Counted())) == ["ran"]
     assert events.count(threading.get_ident()) == 1
