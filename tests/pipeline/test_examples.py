@@ -68,6 +68,7 @@ def site(tmp_path):
     return tmp_path
 
 
+@pytest.mark.slow
 def test_nightly_from_cron_and_then_from_systemd(site):
     def run(line):
         line = line.replace("/opt/tilepipe", str(site)).replace("/srv/images", str(site))

@@ -94,6 +94,7 @@ def test_rounding_between_steps_raises_no_false_alarm(make, write_tiff, out, pla
     assert (report["status"], report["windows"] > report["windows_undecided"]) == ("verified", True)
 
 
+@pytest.mark.slow
 def test_seams_are_among_the_samples(make, write_tiff, out, monkeypatch):
     def seamed(pixels):
         pixels[0] += 1

@@ -104,6 +104,7 @@ def test_a_function_of_the_wrong_form(function, message):
         window_filter(IMAGE, function, 3)
 
 
+@pytest.mark.slow
 def test_a_function_that_would_take_too_long_to_compile_is_refused():
     with pytest.raises(RequestError, match="operations written out"):
         window_filter(IMAGE, lambda window: sum(abs(each - window[0, 0]) for each in window.flat), 105)
