@@ -22,8 +22,9 @@ from tilepipe.errors import RequestError, RunError, first_line
 from tilepipe.planner.resources import Resources
 from tilepipe.runtime import head_start
 from tilepipe.runtime.allocator import FEW_HEAPS, TRIM_VARIABLE, restore_trimming
+from tilepipe.runtime.credentials import new_credentials
 from tilepipe.runtime.head_start import interrupts_held, modules_passed_on
-from tilepipe.runtime.nodes import PrivateCudaWorker, PrivateWorker, WithPrivateScheduler, new_credentials
+from tilepipe.runtime.nodes import PrivateCudaWorker, PrivateWorker, WithPrivateScheduler
 from tilepipe.storage.atomic_files import read_json
 
 _CONNECT_SECONDS = 10

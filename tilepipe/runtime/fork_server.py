@@ -6,5 +6,6 @@ from tilepipe.runtime import head_start
 
 head_start.take_over_process()
 head_start.import_dask_array()
+import_module("tilepipe.runtime.credentials")
 import_module("tilepipe.runtime.nodes")
 import_module("tilepipe.runtime.tasks")

@@ -1,19 +1,13 @@
-"""The scheduler and the workers of a local cluster. Any user of the machine can reach loopback, so they ask for a key.
+"""The scheduler and the workers of a local cluster.
 
-Dask's own also serve HTTP to anyone, with logs, task names and a proxy, and no setting closes that port.
+Dask's own serve HTTP to anyone, with logs, task names and a proxy, and no setting closes that port.
 """
 
-import ssl
 from typing import Any
 
-from distributed import Scheduler, Security, SpecCluster, Worker
+from distributed import Scheduler, SpecCluster, Worker
 
 from tilepipe.runtime import head_start
-
-
-def new_credentials() -> Any:
-    """For mutual TLS within one cluster. They reach a worker through a pipe, and take none of the user's settings."""
-    return Security.temporary(tls_min_version=ssl.TLSVersion.TLSv1_3, tls_max_version=None, tls_ciphers=None)
 
 
 class _WithoutHttp:
