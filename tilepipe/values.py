@@ -51,7 +51,9 @@ def whole_numbers(name: str, value: Any, count: int | None = None) -> tuple[int,
 def integers(name: str, value: Any) -> tuple[int, ...]:
     """One, a list of them, or the command line's 5,9."""
     parts = value.split(",") if isinstance(value, str) else value if isinstance(value, list | tuple) else None
-    if parts is not None and all(re.fullmatch(r"\s*[-+]?[0-9]{1,30}\s*", str(part)) for part in parts):
+    if parts == []:
+        raise RequestError(f"{name} is an empty list; give a whole number, or one for each axis")
+    if parts and all(re.fullmatch(r"\s*[-+]?[0-9](_?[0-9]){0,29}\s*", str(part)) for part in parts):
         return tuple(map(int, parts))
     return whole_numbers(name, value)
 

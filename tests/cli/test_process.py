@@ -104,3 +104,9 @@ def test_a_library_call_leaves_its_process_as_it_was(backend, small_tiff, tmp_pa
     start = [sys.executable, "-c", CALLER, backend, str(workers)]
     assert subprocess.check_output(start, cwd=tmp_path, env=environment, text=True, timeout=300) == "{}\n"
     oracle.assert_same_bits(read_zarr(tmp_path / "out.zarr"), oracle.rank_filter(noise((100, 120)), 3))
+
+
+def test_a_file_that_a_users_code_leaves_open_is_flushed(small_tiff, tmp_path):
+    (tmp_path / "own.py").write_text("log = open('log.txt', 'w')\nlog.write('loaded')\ndef top(w): return w.max()")
+    result = run_cli("filter", "own.py:top", small_tiff, "out.zarr", "--size", 3, "--dry-run", cwd=tmp_path)
+    assert (result.returncode, (tmp_path / "log.txt").read_text()) == (0, "loaded"), result.stderr

@@ -17,6 +17,7 @@ BYTE_SHUFFLE, STORED, BIT_SHUFFLE, RESERVED, UNSPLIT, LZ4, ZSTD = 1, 2, 4, 8, 16
 
 
 def by_imagecodecs(data, codec, level=1, shuffle=1, item_size=2, block_size=0):
+    item_size = max(1, min(item_size, len(data)))  # c-blosc refuses less than one item
     settings = {"compressor": codec, "shuffle": shuffle, "typesize": item_size, "blocksize": block_size}
     return bytes(imagecodecs.blosc_encode(data, level, numthreads=1, out=2 * len(data) + 1024, **settings))
 

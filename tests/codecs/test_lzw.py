@@ -24,6 +24,9 @@ def only_strip(tiff):
     return tiff[start : start + length]
 
 
+HAS_LIBTIFF = imagecodecs.TIFF.available
+
+
 def by_libtiff(data):
     return only_strip(imagecodecs.tiff_encode(np.frombuffer(data, "u1")[None], compression="lzw"))
 
@@ -68,7 +71,7 @@ def with_its_size(stream, size):
 
 
 LZW = Format(
-    lambda random, data: imagecodecs.lzw_encode(data) if random.integers(8) else by_libtiff(data),
+    lambda random, data: imagecodecs.lzw_encode(data) if random.integers(8) or not HAS_LIBTIFF else by_libtiff(data),
     reference,
     with_its_size,
 )
@@ -83,7 +86,7 @@ def test_every_kind_of_content_decodes(runner):
     random = np.random.default_rng(0)
     contents = [content(random, kind, size) for kind in KINDS for size in (1, 2, 3, 33, 1000, 40_001)]
     contents += [content(random, kind, 2**19) for kind in KINDS[:4]]
-    for encode in imagecodecs.lzw_encode, *[by_libtiff] * imagecodecs.TIFF.available:
+    for encode in imagecodecs.lzw_encode, *[by_libtiff] * HAS_LIBTIFF:
         assert_decodes(runner, list(map(encode, contents)), contents)
 
 

@@ -3,11 +3,12 @@
 import warnings
 
 import numpy as np
+import pytest
 import zarr
 
 
 def gdal_open(path, *arguments, **options):
-    import rasterio
+    rasterio = pytest.importorskip("rasterio")
 
     with warnings.catch_warnings(action="ignore"):
         return rasterio.open(path, *arguments, **options)
@@ -15,7 +16,7 @@ def gdal_open(path, *arguments, **options):
 
 def write_geotiff(path, pixels, *, mask=None, described=None, **profile):
     """`pixels` have the axes (band, y, x). `described` are attributes of rasterio's dataset, such as `scales`."""
-    import rasterio
+    rasterio = pytest.importorskip("rasterio")
 
     count, height, width = pixels.shape
     place = {"crs": "EPSG:32633", "transform": rasterio.Affine(0.3, 0, 500000.1, 0, -0.7, 4000000.9)}

@@ -56,6 +56,8 @@ BOMB = "a0: &a0 [x, x, x, x, x, x, x, x, x]\n" + "".join(
         ("holes: fill", "codec: zstd", 5, "belongs under 'storage:'"),
         ("size: 3", "size: 0", 8, "size 0 is out of range"),
         ("size: 3", "size: true", 8, "whole number"),
+        ("size: 3", "size: []", 8, "empty list"),
+        ("size: 3", "size: {y: 3}", 8, "whole number"),
         ("size: 3", "size: 3.5", 8, "whole number"),
         ("mode: mirror", "size: 5", 9, "given twice, here and on line 8"),
         ("mode: mirror", "cval: 5", 9, "needs mode constant"),
@@ -122,6 +124,11 @@ def test_words_and_numbers_mean_what_they_seem(tmp_path):
     (tmp_path / "p.yaml").write_text("a: &a {b: 010, c: 1e3, d: no, e: '7', f: -.inf, g: 1:30}\nh: {<<: *a, b: ~}")
     own = {"b": 10, "c": 1000.0, "d": "no", "e": "7", "f": -np.inf, "g": "1:30"}
     assert read_tree(tmp_path / "p.yaml").plain() == {"a": own, "h": own | {"b": None}}
+
+
+def test_an_alias_means_the_latest_anchor_of_its_name(tmp_path):
+    (tmp_path / "p.yaml").write_text("[&a 3, *a, &a 5, *a]")
+    assert read_tree(tmp_path / "p.yaml").plain() == [3, 3, 5, 5]
 
 
 KEYS = st.sampled_from(

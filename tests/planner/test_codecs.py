@@ -24,11 +24,13 @@ def planned(tmp_path, monkeypatch):
 @pytest.mark.parametrize(
     ("case", "places", "reason"),
     [
-        ({}, ("device", "device"), "in 1 dask-cuda worker"),
+        ({}, ("device", "device"), "in 2 dask-cuda workers"),
         ({"side": 2048}, ("host", "host"), "so small an image"),
         ({"codec": "gzip"}, ("device", "host"), "only the host writes gzip"),
         ({"codec": "zstd:9"}, ("device", "host"), "only the host writes zstd:9"),
         ({"stored": {"chunks": (16, 16)}}, ("host", "device"), "chunks are too small"),
+        ({"stored": {"chunks": (128, 128)}}, ("host", "device"), "files are too small"),
+        ({"stored": {"chunks": (128, 128), "shards": (1024, 1024)}}, ("device", "device"), "only compressed bytes"),
         ({"stored": {"chunks": (4096, 4096)}}, ("host", "device"), "chunks are too large"),
         ({"stored": {"zarr_format": 2, "order": "F"}}, ("host", "device"), "only the host reads"),
     ],

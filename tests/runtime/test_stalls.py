@@ -1,17 +1,24 @@
 """A tile that never ends."""
 
+import contextlib
 import os
 import re
 import subprocess
 import sys
+import time
 from functools import partial
 
 import pytest
+from distributed import Client, LocalCluster
 
 import tilepipe
 from tests import oracle
 from tests.helpers import command, median, noise, read_zarr
+from tilepipe.errors import StalledError
+from tilepipe.options import ClusterOptions
+from tilepipe.runtime.dispatch import as_graphs, dispatch
 from tilepipe.runtime.watchdog import Watchdog
+from tilepipe.runtime.workers import Workers
 
 # Every process of the run imports this. The tile at 32, 64 hangs once for each file named hang*.
 SITE = """
@@ -43,6 +50,28 @@ def test_its_worker_is_restarted_and_then_the_run_fails_with_its_name(small_tiff
     assert re.search(r"the tile \[32:64, 64:96\] of \S+in.tif has not ended", ran.stderr)
     assert run(command(*arguments)).returncode == 0
     oracle.assert_same_bits(read_zarr(tmp_path / "out.zarr"), oracle.rank_filter(noise((100, 120)), 3))
+
+
+@pytest.fixture
+def users_cluster(monkeypatch):
+    monkeypatch.setattr("tilepipe.runtime.watchdog.LEAST_SECONDS", 0.1)
+    monkeypatch.setattr("tilepipe.runtime.watchdog._TIMES_THE_SLOWEST", 1)
+    with LocalCluster(1, 1, host="127.0.0.1", dashboard_address=None) as cluster, Client(cluster) as client:
+        workers = Workers(ClusterOptions(backend="cpu", scheduler=client), contextlib.ExitStack())
+        with workers.executor(workers.choices()[0]) as executor:
+            yield client, lambda task: dispatch(executor, as_graphs("own", [task]), 1, "in.tif", lambda _: None)
+
+
+def test_on_a_users_cluster_the_queue_does_not_count_and_no_worker_is_restarted(users_cluster):
+    client, run = users_cluster
+    processes, others = client.run(os.getpid), client.submit(time.sleep, 4)
+    while not client.call_stack():
+        time.sleep(0.01)
+    run(int)
+    assert others.result() is None
+    with pytest.raises(StalledError, match="has not ended"):
+        run(partial(time.sleep, 3))
+    assert client.run(os.getpid) == processes
 
 
 def test_a_slow_tile_is_waited_for():

@@ -207,6 +207,13 @@ def test_a_large_array_is_checked_too(backend):
         window_filter(np.ones((2048, 2048), "u1"), two_faced, 3, backend=backend)
 
 
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+def test_a_threshold_that_a_plateau_lies_on_is_not_refused(filtered, write_tiff, dtype):
+    image = np.full((40, 40), 0.2, dtype)
+    image[:5] = 1
+    assert filtered(write_tiff(image), {"filter": lambda window: window.mean() > 0.2, "size": 15})[:10].all()
+
+
 def test_rounding_alone_raises_no_alarm(filtered, write_tiff, caplog):
     def cancels(window):
         return np.nanmean(window * window) - np.nanmean(window) ** 2

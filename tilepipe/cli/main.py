@@ -43,6 +43,8 @@ def main() -> NoReturn:
 
 
 def _leave(status: int) -> NoReturn:
+    if scripts := sys.modules.get("tilepipe.ops.scripts"):
+        scripts.unload_all()
     for stream in sys.stdout, sys.stderr:
         with contextlib.suppress(OSError, AttributeError):
             stream.flush()
@@ -63,6 +65,8 @@ def _run() -> int:
         message = f"{error.format_message()}{hint} See '{context.command_path if context else 'tilepipe'} --help'."
         report_misuse(sys.argv[1:], message)
         return _fail(message, 2)
+    except SystemExit as error:  # click's, for shell completion and a closed pipe
+        return error.code if isinstance(error.code, int) else int(error.code is not None)
     except StalledError as error:
         _leave(_fail(str(error), error.exit_status))  # Python would wait for the thread
     except (Exception, Stopped) as error:

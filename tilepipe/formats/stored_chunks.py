@@ -24,6 +24,7 @@ class Encoding(NamedTuple):
     predictor: int = 1  # TIFF's
     lines: Shape = ()  # the predictor's rows, width and samples
     near_nodata: float | None = None  # the floats that GDAL takes for this are to become it
+    has_small_files: bool = False  # opening them all takes one interpreter longer than many cores take to decode
 
     def touched_by(self, region: Region) -> Region:
         """In the grid of chunks."""

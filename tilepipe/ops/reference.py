@@ -144,7 +144,9 @@ class _Evaluation:
         self.has_rounded = True
         if self._random is None or self._is_coarse:
             return seen
-        factors = 1 + np.finfo(seen.float_type).eps * self._random.integers(-2, 3, len(seen.values))
+        # Separate errors cancel in a long sum, while on a plateau every term rounds the same way.
+        count = len(seen.values) if self._random.integers(2) else 1
+        factors = 1 + np.finfo(seen.float_type).eps * self._random.integers(-2, 3, count)
         return seen._replace(values=(seen.values * factors).astype(seen.float_type))
 
     def _stored(self, value: Value, dtype: np.dtype[Any], result_missing: MissingPolicy, *, is_last: bool) -> Any:

@@ -12,6 +12,15 @@ from tilepipe.errors import RequestError
 from tilepipe.tracing.copies import is_library
 from tilepipe.tracing.trace import explain
 
+_modules_by_path: dict[Path, dict[str, types.ModuleType]] = {}
+
+
+def unload_all() -> None:
+    """As Python does to its modules at the end, so that the files which they left open are flushed."""
+    for modules in list(_modules_by_path.values()):
+        for module in list(modules.values()):
+            vars(module).clear()
+
 
 class Script:
     """Its neighbours are imported for it alone: another folder may have modules of the same names, or these change."""
@@ -21,6 +30,7 @@ class Script:
         module.__file__ = str(path)
         self._folder, self._modules = path.resolve().parent, {module.__name__: module}
         self.names: dict[str, Any] = vars(module)
+        _modules_by_path[path] = self._modules
         try:
             with self.running():
                 exec(compile(text, str(path), "exec", dont_inherit=True), self.names)

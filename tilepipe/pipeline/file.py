@@ -91,8 +91,8 @@ def _text(name: str, item: Item) -> str:
 
 def _checked(name: str, option: Option, item: Item) -> Any:
     """An option is read as its flag is, but for YAML's lists and its .nan and .inf."""
-    if isinstance(item.value, list) and option.check in (values.integers, values.sides):
-        return option.check(name, [_text(name, each) for each in item.value])
+    if item.text is None and option.check in (values.integers, values.sides):
+        return option.check(name, item.plain())
     is_special = option.check is values.nodata and isinstance(item.value, float)
     return option.check(name, item.value if is_special else _text(name, item))
 

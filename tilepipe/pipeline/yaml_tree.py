@@ -45,6 +45,14 @@ class MistakeError(RequestError):
         self.line = line
 
 
+class _Loader(yaml.BaseLoader):
+    def compose_node(self, parent: Any, index: Any) -> Any:
+        """YAML lets an anchor's name be used again, and PyYAML does not."""
+        if not self.check_event(yaml.AliasEvent):
+            self.anchors.pop(self.peek_event().anchor, None)
+        return super().compose_node(parent, index)
+
+
 def read_tree(path: Path) -> Item:
     try:
         with path.open("rb") as file:
@@ -54,7 +62,7 @@ def read_tree(path: Path) -> Item:
     if len(content) > _MOST_BYTES:
         raise RequestError(f"{path} is past a pipeline file's limit of {_MOST_BYTES:,} bytes; use patterns for inputs")
     try:
-        loader, roots = yaml.BaseLoader(content), []
+        loader, roots = _Loader(content), []
         while loader.check_node():
             roots.append(_item(loader.get_node(), itertools.count(), 0))
             if len(roots) > 1 and roots[-1].text != "":

@@ -55,7 +55,7 @@ def _against_decoding(job: Job, *, is_forced: bool) -> str | None:
     size = math.prod(encoding.chunk_shape) * encoding.dtype.itemsize
     if size > _MOST_CHUNK_BYTES or (size < _LEAST_CHUNK_BYTES and not is_forced):
         return f"the input's chunks are too {'large' if size > _MOST_CHUNK_BYTES else 'small'} for the device"
-    return None
+    return "the input's files are too small for the device" if encoding.has_small_files and not is_forced else None
 
 
 def _against_encoding(job: Job) -> str | None:

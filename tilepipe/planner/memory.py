@@ -79,12 +79,14 @@ def with_device_codecs(
     block, busy = schedule.block_pixels * itemsize, min(schedule.threads, len(schedule.tiles))
     waiting = schedule.tiles_in_flight * block if decoding and math.prod(schedule.batch) > 1 else 0
     device = plain.device + min(busy, ceil_div(resources.threads, resources.gpus)) * (decoding + encoding)
-    device += ceil_div(waiting, resources.gpus)
+    # The pool cannot reuse every piece, since the sizes of encoded bytes differ from tile to tile.
+    device = device * 4 // 3 + ceil_div(waiting, resources.gpus)
     if not (decoding and encoding):
         return plain._replace(host=plain.host - ceil_div(waiting, resources.machines), device=device)
     # A thread has just its buffer for encoded bytes, which are seldom more than the pixels', with some to spare.
     pinned = ceil_div(busy * block * 3 // 2, resources.machines)
-    return Projection(idle_bytes(resources) + pinned, pinned, device)
+    # It takes a block on the host for chunks that the device declines, and for the pyramid's last levels.
+    return Projection(idle_bytes(resources) + pinned + ceil_div(busy * block, resources.machines), pinned, device)
 
 
 def idle_bytes(resources: Resources) -> int:

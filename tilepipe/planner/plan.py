@@ -114,10 +114,7 @@ class Plan:
 def make_plan(job: Job, choices: Sequence[Resources], earlier: Progress | None = None, *, jobs: int = 1) -> Plan:
     """On the first of `choices` that the job fits. It adopts an `earlier` run's grid. `jobs` share the workers."""
     *better, last = (
-        (resources, codecs)
-        for each in choices
-        for codecs in codec_choices(job, each.backend, each.cores_a_gpu, jobs)
-        for resources in [each.for_device_codecs() if codecs.decode == codecs.encode == "device" else each]
+        (each, codecs) for each in choices for codecs in codec_choices(job, each.backend, each.cores_a_gpu, jobs)
     )
     for resources, codecs in better:
         with contextlib.suppress(RequestError):
@@ -125,7 +122,8 @@ def make_plan(job: Job, choices: Sequence[Resources], earlier: Progress | None =
     return _plan_on(job, *last, earlier, jobs)
 
 
-def _plan_on(job: Job, resources: Resources, codecs: Codecs, earlier: Progress | None, jobs: int) -> Plan:
+def _plan_on(job: Job, offered: Resources, codecs: Codecs, earlier: Progress | None, jobs: int) -> Plan:
+    resources = offered.for_device_codecs() if codecs.decode == codecs.encode == "device" else offered
     source, steps, options, tiler, output = job.source, job.steps, job.options, job.tiler, job.output.path
     for step in steps:
         check_runs_on(resources.backend, resources.reason, step)
@@ -153,7 +151,8 @@ def _plan_on(job: Job, resources: Resources, codecs: Codecs, earlier: Progress |
         has_pyramid=job.choice.level_count > 1,
     )
     if rechunking is not None and codecs.decode == "device":
-        codecs = codecs._replace(decode="host", reason="the input is rechunked first")
+        on_host = codecs._replace(decode="host", reason="the input is rechunked first")
+        return _plan_on(job, offered, on_host, earlier, jobs)
     chunk, is_asked = tiler.chunk(schedule.tiles.tile_shape), tiler.asked_chunk is not None
     grid = earlier.grid if earlier else job.choice.tile_grid(schedule.tiles, chunk, is_chunk_asked=is_asked)
     is_bool = result_missing.true_type(dtype).kind == "b"

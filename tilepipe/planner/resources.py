@@ -15,7 +15,7 @@ from tilepipe.values import whole_numbers
 
 CPU_COUNT = machine_cores()
 # Beyond this, one process's threads wait for each other more than they gain.
-_MOST_STREAMS, _LEAST_CODEC_STREAMS = 16, 6
+_MOST_STREAMS, _LEAST_CODEC_STREAMS, _CODEC_STREAMS_A_WORKER = 16, 6, 8
 _PIXELS_A_WORKER, _STREAMS_A_WORKER = 2**30, 4
 # What one GPU gets through in a second, roughly: pixels from file to file, and values in a function's windows.
 _PIXELS_A_SECOND, _VALUES_A_SECOND = 2**30, 2**41
@@ -43,8 +43,9 @@ class Resources:
         return max(1, (CPU_COUNT if self.scheduler is None else self.threads) // self.gpus)
 
     def for_device_codecs(self) -> "Resources":
-        """Processes take turns at a GPU, so each has one. Its threads often wait, so they need no core each."""
-        workers = self.workers and self.gpus if "workers" in self.left_open else self.workers
+        """Processes take turns at a GPU, so it gets few. Their threads often wait, so they need no core each."""
+        most = self.gpus * max(1, self.threads // self.gpus // _CODEC_STREAMS_A_WORKER)
+        workers = min(self.workers, most) if "workers" in self.left_open else self.workers
         threads = max(self.threads, self.gpus * _LEAST_CODEC_STREAMS) if "streams" in self.left_open else self.threads
         return replace(self, workers=workers, threads=round_up(threads, workers or 1))
 

@@ -89,6 +89,9 @@ def _next_event(
         waited, results = (waited + _CHECK_SECONDS) * (results == watchdog.results), watchdog.results
         if not watchdog.is_overdue(waited):
             continue
+        if executor.waits_for_others():
+            waited = 0.0
+            continue
         region = next(iter(under_way.values()))
         stall = f"{f'the tile {region}' if region else 'a task'} of {subject} has not ended after {waited:.0f} s"
         if not (may_restart and executor.restart_stalled()):

@@ -57,6 +57,10 @@ class Executor(ABC):
     def close(self) -> None:
         """Drop the work that has not started."""
 
+    def waits_for_others(self) -> bool:
+        """Whether other people's tasks explain the wait since this was last asked."""
+        return False
+
     def restart_stalled(self) -> bool:
         """Whether the workers that hold this job's tasks could be restarted."""
         return False
@@ -152,12 +156,14 @@ class ClusterExecutor(Executor):
 
     def restart_stalled(self) -> bool:
         """Only those that a nanny watches can be. The scheduler then hands their tasks out again."""
-        workers = self._client.scheduler_info(n_workers=-1)["workers"]
-        ours = {key for _, _, keys in self._pending.copy().values() for key in keys}
+        workers, ours = self._client.scheduler_info(n_workers=-1)["workers"], self._keys()
         busy = (worker for worker, keys in self._client.processing().items() if not ours.isdisjoint(keys))
         if stalled := [worker for worker in busy if workers.get(worker, {}).get("nanny")]:
             self._client.restart_workers(stalled, timeout=_RESTART_SECONDS, raise_for_error=False)
         return bool(stalled)
+
+    def _keys(self) -> set[Any]:
+        return {key for _, _, keys in self._pending.copy().values() for key in keys}
 
     def _collect(self) -> None:
         """Fetches together all the results that are ready, since each fetch is a round trip."""
@@ -173,6 +179,20 @@ class ClusterExecutor(Executor):
         if (entry := self._pending.pop(future, None)) is not None:
             self._loads.release(entry[1])
             entry[0](future.key, outcome)
+
+
+class SharedClusterExecutor(ClusterExecutor):
+    """On a user's cluster, where other people's work may hold the threads, and would be lost in a restart."""
+
+    _were_running: Collection[Any] = ()
+
+    def waits_for_others(self) -> bool:
+        running = self._keys() & {key for keys in self._client.call_stack().values() for key in keys}
+        is_progress, self._were_running = running.isdisjoint(self._were_running), running
+        return is_progress
+
+    def restart_stalled(self) -> bool:
+        return False
 
 
 def _outcome(future: Any) -> Any:

@@ -18,7 +18,7 @@ from tilepipe.planner.memory import within_workers_limits
 from tilepipe.planner.resources import Load, Resources, local_resources
 from tilepipe.runtime import head_start
 from tilepipe.runtime.allocator import share_heaps
-from tilepipe.runtime.executors import ClusterExecutor, Executor, Loads, ThreadExecutor
+from tilepipe.runtime.executors import ClusterExecutor, Executor, Loads, SharedClusterExecutor, ThreadExecutor
 from tilepipe.runtime.watchdog import Watchdog
 
 _WORKERLESS_SECONDS = 60
@@ -79,7 +79,8 @@ class Workers:
         self._check()
         executor: Executor
         if self._pool is None:
-            executor = ClusterExecutor(self._check, self._client, self._loads, self.watchdog)
+            kind = ClusterExecutor if self._options.scheduler is None else SharedClusterExecutor
+            executor = kind(self._check, self._client, self._loads, self.watchdog)
         else:
             executor = ThreadExecutor(self._check, self._pool, resources, self.watchdog)
         with contextlib.closing(executor):

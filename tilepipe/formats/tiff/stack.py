@@ -3,6 +3,7 @@
 import fnmatch
 import hashlib
 import logging
+import math
 import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -27,6 +28,7 @@ from tilepipe.formats.tiff.source import TiffSource, open_tiff
 from tilepipe.geometry.regions import Region, format_shape
 from tilepipe.storage.failures import failing_as, reading_input
 
+_LEAST_FILE_PIXELS = 2**21
 _SUFFIXES = (".tif", ".tiff", ".btf", ".tf8")
 _QUIET_SECONDS = 2
 
@@ -114,12 +116,13 @@ def open_stack(path: Path, series: int | None, level: int) -> Source:
     elif first.metadata.plane_step is not None:
         notes.append("the planes' spacing would misplace those after the jump, so the output will not carry it")
         reading = max(reading, 2)
+    encoding, is_small = first.encoding, math.prod(first.shape) < _LEAST_FILE_PIXELS
     described = first.description(
         path=path,
         shape=(len(paths), *first.shape),
         axis_names=(None, *first.axis_names),
         chunk_shape=(1, *first.chunk_shape),
-        encoding=first.encoding and first.encoding._replace(chunk_shape=(1, *first.encoding.chunk_shape)),
+        encoding=encoding and encoding._replace(chunk_shape=(1, *encoding.chunk_shape), has_small_files=is_small),
         storage=f"{len(paths):,} files, each {first.storage}",
         levels=tuple((len(paths), *shape) for shape in first.levels),
         has_mask=not all(isinstance(mask, NearMask | None) for mask in masks),

@@ -89,8 +89,8 @@ def _lzw(data: bytes, _: int) -> bool:
 
 def lacks_lzw_end(data: bytes | memoryview) -> bool:
     """Whether the code for the end is missing. imagecodecs may then misread the last code, unless a byte follows."""
-    tail = int.from_bytes(data[-3:])
-    return not any(tail & (2 ** (9 + spare) - 1) == _LZW_END << spare for spare in range(8))
+    tail = int.from_bytes(data[-3:])  # its own encoder pads with up to a whole byte
+    return not any(tail & (2 ** (9 + spare) - 1) == _LZW_END << spare for spare in range(9))
 
 
 def _zstd(data: bytes, _: int) -> bool:

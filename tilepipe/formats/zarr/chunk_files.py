@@ -1,5 +1,6 @@
 """Where an array's chunks lie in its files, for the arrays whose codecs are ordinary."""
 
+import math
 import os
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -14,6 +15,7 @@ from tilepipe.formats.zarr.chunks import Naming, mended, stated_naming
 from tilepipe.formats.zarr.nodes import Node
 from tilepipe.geometry.regions import Grid, Region, Shape
 
+_LEAST_FILE_PIXELS = 2**17
 _CRC_BYTES = 4
 
 
@@ -46,7 +48,8 @@ class ChunkFiles(NamedTuple):
         is_known = name in ("none", "zstd", "gzip", "zlib") or (name == "blosc" and _is_ordinary_blosc(settings))
         if not is_plain or not is_known or len(codecs) > 1:
             return None
-        encoding, naming = Encoding(name, tuple(array.chunks), dtype), stated_naming(document)
+        is_small = math.prod(array.shards or array.chunks) < _LEAST_FILE_PIXELS
+        encoding, naming = Encoding(name, tuple(array.chunks), dtype, has_small_files=is_small), stated_naming(document)
         return cls(node.folder, naming, encoding, per_shard, sharding.get("index_location") == "start")
 
     def stored_chunks(self, region: Region) -> StoredChunks:

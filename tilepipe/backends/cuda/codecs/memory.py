@@ -20,9 +20,6 @@ class DeviceBlock:
     def __getitem__(self, slices: tuple[slice, ...]) -> "DeviceBlock":
         return DeviceBlock(self.array[slices])
 
-    def __sizeof__(self) -> int:
-        return int(self.array.nbytes)
-
     def __reduce__(self) -> tuple[Any, ...]:
         return np.asarray, (self.array.get(),)
 

@@ -24,16 +24,21 @@ def read_into(memory: DeviceMemory, source: Source, region: Region, out: Array) 
     encoding = source.encoding
     assert encoding is not None
     stored, touched = source.stored_chunks(region), encoding.touched_by(region)
-    is_done, is_absent = _decode_into(memory.runner, encoding, stored, region, out), stored.lengths == ABSENT
+    is_absent = stored.lengths == ABSENT
+    is_done = _decode_into(memory.runner, encoding, stored, region, out)
     source.check_unchanged()
     if np.count_nonzero(~is_done & ~is_absent) > _MOST_DECLINED * touched.size:
         return memory.copy(memory.runner.upload(source.read(region)), out)
-    blank = None
-    for number in np.flatnonzero(~is_done).tolist():
-        index = np.add(touched.start, np.unravel_index(number, touched.shape))
-        part = Region.at((index * encoding.chunk_shape).tolist(), encoding.chunk_shape).intersect(region)
+    blank, is_absent = None, is_absent.reshape(touched.shape)
+    # Neighbours along the last axis are filled together, since a sparse image has thousands.
+    follows = np.zeros_like(is_absent)
+    follows[..., 1:] = is_absent[..., 1:] & is_absent[..., :-1]
+    for index in map(tuple, np.argwhere(~is_done.reshape(touched.shape) & ~follows)):
+        count = 1 + int(np.append(follows[index[:-1]][index[-1] + 1 :], False).argmin())
+        shape = *encoding.chunk_shape[:-1], count * encoding.chunk_shape[-1]
+        part = Region.at((np.add(touched.start, index) * encoding.chunk_shape).tolist(), shape).intersect(region)
         target = out[part.relative_to(region.start).slices]
-        if not is_absent[number]:
+        if not is_absent[index]:
             memory.copy(memory.runner.upload(source.read(part)), target)
             continue
         blank = source.read(Region.at(part.start, [1] * len(part.start))).flat[0] if blank is None else blank
