@@ -30,7 +30,7 @@ from tilepipe.planner.plan import make_plan
 from tilepipe.planner.resources import local_resources
 
 # As the command line spells it, so that the manifests are alike too.
-STEP = {"filter": "median", "args": {}, "size": (5,)}
+STEP = {"filter": "median", "size": (5,)}
 TILE = 128
 KINDS: dict[str, dict[str, Any]] = {
     "array": {},

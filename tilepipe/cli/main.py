@@ -44,7 +44,7 @@ def main() -> NoReturn:
 
 def _leave(status: int) -> NoReturn:
     if scripts := sys.modules.get("tilepipe.ops.scripts"):
-        scripts.unload_all()
+        scripts.flush_their_files()
     for stream in sys.stdout, sys.stderr:
         with contextlib.suppress(OSError, AttributeError):
             stream.flush()

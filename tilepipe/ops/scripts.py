@@ -1,7 +1,9 @@
 """Runs a user's Python file, with the modules beside it."""
 
 import contextlib
+import gc
 import hashlib
+import io
 import sys
 import types
 from collections.abc import Iterator
@@ -12,25 +14,18 @@ from tilepipe.errors import RequestError
 from tilepipe.tracing.copies import is_library
 from tilepipe.tracing.trace import explain
 
-_modules_by_path: dict[Path, dict[str, types.ModuleType]] = {}
-
-
-def unload_all() -> None:
-    """As Python does to its modules at the end, so that the files which they left open are flushed."""
-    for modules in list(_modules_by_path.values()):
-        for module in list(modules.values()):
-            vars(module).clear()
-
 
 class Script:
     """Its neighbours are imported for it alone: another folder may have modules of the same names, or these change."""
+
+    has_run = False  # any, in this process
 
     def __init__(self, path: Path, text: bytes) -> None:
         module = types.ModuleType(f"tilepipe_functions_{hashlib.sha256(text).hexdigest()[:16]}")
         module.__file__ = str(path)
         self._folder, self._modules = path.resolve().parent, {module.__name__: module}
         self.names: dict[str, Any] = vars(module)
-        _modules_by_path[path] = self._modules
+        Script.has_run = True
         try:
             with self.running():
                 exec(compile(text, str(path), "exec", dont_inherit=True), self.names)
@@ -61,3 +56,12 @@ class Script:
         if file is None:
             return top.is_dir() and hasattr(sys.modules[name], "__path__")
         return not is_library(file) and (Path(file) == top.with_suffix(".py") or Path(file).is_relative_to(top))
+
+
+def flush_their_files() -> None:
+    """Those that scripts have left open, for a process that ends without unloading its modules."""
+    if Script.has_run:
+        gc.unfreeze()
+        for file in [each for each in gc.get_objects() if issubclass(type(each), io.IOBase)]:
+            with contextlib.suppress(OSError, ValueError):
+                file.flush()

@@ -52,9 +52,6 @@ class TileEncoder(Protocol):
     def halved(self, pixels: Pixels, axes: Sequence[int], nodata: Number | None, *, is_categorical: bool) -> Pixels:
         """As `pyramid.halved` gives it, bit for bit. `pixels` need not be contiguous."""
 
-    def hand_on(self, pixels: Pixels) -> tuple[Pixels, "TileEncoder"]:
-        """The same pixels, with the encoder that is the quickest for so many."""
-
 
 def checksum_of(parts: Iterable[NDArray[Any]]) -> str:
     """XXH3-64 of the little-endian pixels, followed by their mask's if there is one."""
@@ -65,9 +62,6 @@ def checksum_of(parts: Iterable[NDArray[Any]]) -> str:
 
 
 class HostEncoder:
-    def hand_on(self, pixels: Pixels) -> tuple[Pixels, TileEncoder]:
-        return pixels, self
-
     def checksum(self, parts: Sequence[Pixels]) -> str:
         return checksum_of(parts)
 

@@ -72,7 +72,6 @@ class Layout:
         record, lower = self.write(folder, 0, tile, pixels, encoder), []
         for level in range(1, 1 + self.levels_at_hand):
             pixels = encoder.halved(pixels, self.arrangement.yx, self.sentinel, is_categorical=self.is_categorical)
-            pixels, encoder = encoder.hand_on(pixels)
             lower.append(self.write(folder, level, self.levels[level].tiles.numbered(record.number), pixels, encoder))
         return record._replace(lower=tuple(lower))
 

@@ -13,13 +13,10 @@ from tilepipe.backends.cuda.codecs.memory import DeviceMemory
 from tilepipe.backends.cuda.codecs.pyramid import halved
 from tilepipe.backends.cuda.codecs.runner import Array
 from tilepipe.backends.timeline import timed
-from tilepipe.formats.layouts.encoding import HOST_ENCODER, EncodedChunks, TileEncoder
+from tilepipe.formats.layouts.encoding import EncodedChunks
 from tilepipe.formats.layouts.stored_array import StoredArray
 from tilepipe.geometry.axis_names import role_of
 from tilepipe.values import Number
-
-# A core encodes this much in the time of the launches and waits that the device needs for any size.
-_MOST_HOST_BYTES = 2**19
 
 
 @dataclass(frozen=True)
@@ -28,11 +25,6 @@ class DeviceEncoder:
 
     def contiguous(self, pixels: Array, dtype: np.dtype[Any]) -> Array:
         return self.memory.contiguous(pixels).astype(dtype, copy=False)
-
-    def hand_on(self, pixels: Array) -> tuple[Array, TileEncoder]:
-        if pixels.nbytes > _MOST_HOST_BYTES:
-            return pixels, self
-        return self.memory.runner.download(self.memory.contiguous(pixels)), HOST_ENCODER
 
     def checksum(self, parts: Sequence[Array]) -> str:
         with timed("encode"):
