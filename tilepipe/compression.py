@@ -5,7 +5,11 @@ from typing import Any, NamedTuple
 from tilepipe.errors import RequestError, require_choice
 
 # Each with its highest level, after the one that its bare name means, also in stored records.
-_CODECS = {"blosc-zstd": (1, 9), "blosc-lz4": (5, 9), "zstd": (1, 22), "gzip": (5, 9), "none": (0, 0)}
+_CODECS = {
+    **{"blosc-zstd": (1, 9), "blosc-lz4": (5, 9), "gzip": (5, 9), "zstd": (1, 22), "none": (0, 0)},
+    **{"deflate": (1, 9), "lzw": (0, 0)},
+}
+ZARR_CODECS, TIFF_CODECS = ("blosc-zstd", "blosc-lz4", "zstd", "gzip", "none"), ("zstd", "deflate", "lzw", "none")
 _SHORT_NAMES = {"blosc": "blosc-zstd", "lz4": "blosc-lz4"}
 LITTLE_ENDIAN = {"name": "bytes", "configuration": {"endian": "little"}}
 

@@ -91,7 +91,8 @@ class ImageOptions(_Checked):
     axes: str | None = _recorded(None, values.text, "LETTERS", "Name the input's axes, as in zyx or yxc.")
     series: int | None = _recorded(None, values.index, "N", "Pick an image of a TIFF that holds several.")
     level: int = _recorded(0, values.index, "N", "Pick a pyramid level; 0 is the finest.")
-    array: str | None = _recorded(None, values.text, "NAME", "Pick an image of a Zarr group.")
+    array: str | None = _recorded(None, values.text, "NAME", "Pick an image of a Zarr group, netCDF or HDF5.")
+    mosaic: bool = _recorded(False, values.switch, None, "Take a folder or pattern of map tiles as one image.")
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -89,7 +89,7 @@ def of_result(
         metadata = replace(metadata, channels=tuple(each._replace(window=None) for each in metadata.channels))
         metadata = replace(metadata, colors=None if metadata.colors == "min-is-white" else metadata.colors)
     if not picks_pixels(steps):
-        metadata = replace(metadata, labels=None)
+        metadata = replace(metadata, labels=None, class_tables=())
         if metadata.colors == "palette":
             notes.append("the result is no index into the input's colour map, so the output will not carry that")
             metadata = replace(metadata, colors=None, palette=())

@@ -28,6 +28,8 @@ class StoredArray:
     zarr_format: int
     is_sharded: bool
     codec: Codec
+    # TIFF's predictor 2: each integer less the one before it along x in its chunk, which wraps around.
+    is_differenced: bool = False
 
     @property
     def tiles(self) -> Grid:
