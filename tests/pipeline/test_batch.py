@@ -13,7 +13,7 @@ import tilepipe
 from tests import oracle
 from tests.helpers import InterruptionError, median, noise, read_zarr, run_cli, stop_after, write_settled
 from tilepipe import InputError, RequestError
-from tilepipe.formats.output import held
+from tilepipe.formats.sinks.sink import held
 from tilepipe.formats.tiff.source import TiffSource
 
 

@@ -16,7 +16,7 @@ from tests.helpers import InterruptionError, files_in, median, noise, read_zarr,
 from tests.strategies import chains, images, shapes
 from tilepipe import InputError, OutputBusyError, RequestError
 from tilepipe.formats.layouts.layout import Layout
-from tilepipe.formats.output import held
+from tilepipe.formats.sinks.sink import held
 
 WEIGHTS = np.array([[1, 0, 2.5], [0, 3, 1]])
 STEPS = [

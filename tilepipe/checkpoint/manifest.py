@@ -9,6 +9,7 @@ import xxhash
 
 from tilepipe.checkpoint.folders import DRAFT_FOLDER, Documents, joined, level_path
 from tilepipe.checkpoint.record import Record, refuse_newer
+from tilepipe.checkpoint.tiff_tag import read_tag
 from tilepipe.geometry.regions import Grid, Shape
 from tilepipe.storage.atomic_files import read_json
 
@@ -24,6 +25,8 @@ class Manifest(NamedTuple):
 
     def chunk_of(self, level: int) -> Shape:
         """As the outline of the level's metadata has it. In a shard, it is the inner one."""
+        if "chunk" in self.content["levels"][level]:  # of a TIFF
+            return tuple(self.content["levels"][level]["chunk"])
         files, array = self.content["files"], self.content["levels"][level]["arrays"][0]
         if (described := files.get(joined(array, "zarr.json"))) is None:
             return tuple(files[joined(array, ".zarray")]["chunks"])
@@ -36,8 +39,8 @@ class Manifest(NamedTuple):
 def read_manifest(output: Path, record: Record) -> Manifest | None:
     """None if it is gone or damaged."""
     try:
-        path = output / level_path(record["layout"], 0) / MANIFEST
-        content = read_json(path)
+        path = output if output.is_file() else output / level_path(record["layout"], 0) / MANIFEST
+        content = dict(read_tag(path)["manifest"]) if path == output else read_json(path)
         refuse_newer(content, output, FORMAT_VERSION)
         grids = [Grid(tuple(level["shape"]), tuple(level["cell"])) for level in content["levels"]]
         names = [*content["files"], *(name for level in content["levels"] for name in level["arrays"])]
@@ -49,7 +52,7 @@ def read_manifest(output: Path, record: Record) -> Manifest | None:
         )
         manifest = Manifest(path, content, grids)
         return manifest if is_whole and all(map(manifest.chunk_of, range(1, len(grids)))) else None
-    except (LookupError, TypeError, ZeroDivisionError):
+    except (LookupError, TypeError, ValueError, ZeroDivisionError):
         return None
 
 
@@ -60,8 +63,13 @@ def manifest_document(
     arrays = [level["arrays"][0] for level in levels]
     files = {name: outline_of(name, each) for name, each in documents.items()}
     files |= _geo_files(arrays, folder) if record["layout"] == "geo" else {}
-    content = {"job": record["job"], "recipe": recipe, "files": dict(sorted(files.items())), "levels": levels}
-    return {joined(arrays[0], MANIFEST): {"format": FORMAT_VERSION, **content}}
+    return {joined(arrays[0], MANIFEST): manifest_content(record, levels, dict(sorted(files.items())), recipe)}
+
+
+def manifest_content(
+    record: Record, levels: Sequence[Mapping[str, Any]], files: Mapping[str, Any], recipe: Mapping[str, Any]
+) -> dict[str, Any]:
+    return {"format": FORMAT_VERSION, "job": record["job"], "recipe": recipe, "files": files, "levels": levels}
 
 
 def file_checksum(path: Path) -> str:

@@ -10,6 +10,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from tilepipe.checkpoint.tiff_tag import read_tag
 from tilepipe.errors import RequestError
 from tilepipe.storage.atomic_files import read_json
 
@@ -23,7 +24,7 @@ Record = Mapping[str, Any]
 
 def finished_record(path: Path) -> dict[str, Any] | None:
     """What made the output at `path`, if tilepipe finished one there."""
-    attributes = read_json(path / "zarr.json").get("attributes")
+    attributes = read_tag(path) or read_json(path / "zarr.json").get("attributes")
     if not attributes and any((path / name).is_file() for name in (".zarray", ".zgroup")):
         attributes = read_json(path / ".zattrs")
     record = attributes.get("tilepipe") if isinstance(attributes, dict) else None

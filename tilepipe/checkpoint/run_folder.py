@@ -1,4 +1,4 @@
-"""The folder in which an output is built, and how it becomes a Zarr store.
+"""The folder in which an output is built, and how it becomes a Zarr store. A TIFF is joined from its tiles instead.
 
     tilepipe-unfinished.json    the checkpoint: the record, the options as they were given, and the grid
     tilepipe-run-*/             the journal and the tiles, but no metadata, so nothing opens as an image
@@ -21,7 +21,7 @@ from tilepipe.checkpoint.record import finished_record, refuse_newer
 from tilepipe.checkpoint.store_entries import RUN_PREFIX, is_run_folder
 from tilepipe.geometry.regions import Shape
 from tilepipe.storage.atomic_files import read_json, sync, write_json
-from tilepipe.storage.paths import ZARR_METADATA
+from tilepipe.storage.paths import ZARR_METADATA, beside, is_named_tiff
 
 CHECKPOINT = "tilepipe-unfinished.json"
 _ROOT_FILES = (*ZARR_METADATA, ".zattrs", ".zmetadata", MANIFEST)
@@ -43,7 +43,12 @@ class Progress(NamedTuple):
 
 
 def is_unfinished(path: Path) -> bool:
-    return (path / CHECKPOINT).is_file() and finished_record(path) is None
+    return (building_folder(path) / CHECKPOINT).is_file() and finished_record(path) is None
+
+
+def building_folder(path: Path) -> Path:
+    """Of a new output. A TIFF appears only when it is whole."""
+    return beside(path, "new") if is_named_tiff(path) and not path.exists() else path
 
 
 def read_checkpoint(folder: Path) -> dict[str, Any]:

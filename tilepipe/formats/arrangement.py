@@ -1,4 +1,4 @@
-"""The order of an output's axes, which OME-Zarr and GDAL each prescribe."""
+"""The order of an output's axes, which OME-Zarr, GDAL and TIFF each prescribe."""
 
 import math
 from collections.abc import Sequence
@@ -18,11 +18,12 @@ class Arrangement:
 
     groups: tuple[Shape, ...]
     names: Names
+    samples: Shape = ()  # the input's axis, if any, whose values a TIFF keeps together for each pixel
 
     @property
     def inner_axes(self) -> Shape:
-        """The input's axes that a tile must span, if it is to be a box in the output too."""
-        return tuple(axis for group in self.groups for axis in group[1:])
+        """The input's axes that a tile must span, if it is to be a box of whole chunks in the output too."""
+        return (*(axis for group in self.groups for axis in group[1:]), *self.samples)
 
     @property
     def yx(self) -> tuple[int, int]:
@@ -76,3 +77,16 @@ def for_ome(names: Names) -> tuple[Arrangement, list[str]]:
     groups["c"].sort(key=lambda axis: names[axis] == "s")
     present = {role: tuple(axes) for role, axes in groups.items() if axes}
     return Arrangement(tuple(present.values()), tuple(present)), notes
+
+
+def for_tiff(arrangement: Arrangement, samples: int | None) -> Arrangement:
+    """The planes, then y and x, and last the input's axis `samples`."""
+    rest = [
+        (tuple(axis for axis in group if axis != samples), name)
+        for group, name in zip(arrangement.groups, arrangement.names, strict=True)
+        if group != (samples,)
+    ]
+    groups, names = zip(*sorted(rest, key=lambda each: {"y": 1, "x": 2}.get(role_of(each[1]) or "", 0)), strict=True)
+    return (
+        Arrangement(groups, names) if samples is None else Arrangement((*groups, (samples,)), (*names, "s"), (samples,))
+    )

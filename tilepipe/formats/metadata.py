@@ -110,6 +110,7 @@ class Metadata:
     group_attributes: Mapping[str, Any] = field(default_factory=dict)
     labels: Mapping[str, Any] | None = None  # for an image of classes or objects: OME's `image-label`, or empty
     class_tables: tuple[str, ...] = ()  # each band's CategoryNames and GDALRasterAttributeTable, as GDAL's XML
+    ome_xml: tuple[str, int] | None = None  # the input's, and the number of this Image in it
     plane_step: Spacing | None = None  # what a lone plane says of the stack that it belongs to
 
     def __reduce__(self) -> tuple[Any, ...]:

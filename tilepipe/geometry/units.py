@@ -31,3 +31,10 @@ def unit_name(text: object) -> str | None:
     if unit.lower() in ("", "pixel", "pixels", "px", "reference frame"):
         return None
     return _NAMES.get(unit) or _NAMES.get(unit.lower().removesuffix("s").replace("metre", "meter"), unit)
+
+
+def unit_symbol(name: str | None, *, is_time: bool) -> str | None:
+    """As OME-XML spells it; None for what is no unit of that kind."""
+    symbols = [symbol for symbol, its_name in (_TIMES if is_time else _LENGTHS).items() if its_name == name]
+    wanted = ("\N{MICRO SIGN}", "\N{LATIN CAPITAL LETTER A WITH RING ABOVE}")
+    return min(symbols, key=lambda symbol: not symbol.startswith(wanted), default=None)

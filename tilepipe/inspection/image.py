@@ -36,6 +36,6 @@ def open_named(path: Path, options: ImageOptions, names: Names | None = None) ->
 
 def record_of(path: Path) -> dict[str, Any] | None:
     """None too for a record that is damaged."""
-    record = (finished_record(path) if path.is_dir() else None) or {}
+    record = (finished_record(path) if path.exists() else None) or {}
     refuse_newer(record, path)
     return record if is_whole(record) else None

@@ -6,7 +6,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from tilepipe.checkpoint.run_folder import is_unfinished, progress_in
+from tilepipe.checkpoint.run_folder import building_folder, is_unfinished, progress_in
 from tilepipe.geometry.pixels import json_number
 from tilepipe.geometry.regions import format_bytes, format_list, format_shape
 from tilepipe.inspection.image import open_named, record_of
@@ -20,7 +20,7 @@ _listed = partial(format_list, most=12)
 def describe(path: Path, options: ImageOptions) -> dict[str, Any]:
     """As JSON: docs/commands.md lists the keys."""
     if is_unfinished(path):
-        earlier = progress_in(path)
+        earlier = progress_in(building_folder(path))
         tiles = {"tiles": earlier and earlier.tiles, "tiles_done": earlier.tiles_done if earlier else 0}
         return {"format": _FORMAT_VERSION, "path": str(path), "state": "unfinished", **tiles}
     source, names, metadata, notes = open_named(path, options)

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from tilepipe.checkpoint.record import finished_record
 from tilepipe.checkpoint.run_folder import CHECKPOINT
 from tilepipe.errors import RequestError, suggestion
-from tilepipe.formats.output import check_output_path
+from tilepipe.formats.sinks.sink import check_output_path
 from tilepipe.formats.tiff.stack import tiff_files
 from tilepipe.pipeline.patterns import Found
 from tilepipe.storage.atomic_files import read_json
@@ -35,8 +35,6 @@ class Template:
                 raise RequestError(f"the output has no field {{{field}}}; {suggestion(field, _FIELDS)}use {known}")
         if re.search("[{}]", _FIELD.sub("", text)):
             raise RequestError(f"the output {text!r} has a brace without its partner")
-        if text.lower().endswith((".tif", ".tiff", "{name}")):
-            raise RequestError(f"the output {text!r} is a Zarr store, not a TIFF; end its name in .zarr")
         self._text = os.path.expanduser(text)  # noqa: PTH111  # Path's own raises on odd names
 
     def output_of(self, found: Found, folder: Path) -> Path:

@@ -17,8 +17,10 @@ from tilepipe.formats.identity import InputIdentity
 from tilepipe.formats.inputs import open_image
 from tilepipe.formats.masks import with_mask_filled
 from tilepipe.formats.metadata import Metadata
-from tilepipe.formats.output import Output, check_output_path, records_at
 from tilepipe.formats.pixel_size import pixel_sizes
+from tilepipe.formats.sinks.choice import sink_for
+from tilepipe.formats.sinks.sink import Sink, check_output_path
+from tilepipe.formats.sinks.tiff.sink import TiffSink
 from tilepipe.formats.source import Source
 from tilepipe.geometry.axis_names import Names, name_axes, role_of, window_axes
 from tilepipe.ops.chain import Step, halo_of, pixels_after
@@ -39,7 +41,7 @@ _STORAGE_DEFAULTS = ("layout", "zarr_format", "codec", "pyramid")
 @dataclass(frozen=True)
 class Job:
     source: Source
-    output: Output
+    output: Sink
     steps: tuple[Step, ...]
     missing: MissingPolicy
     axis_names: Names  # the input's
@@ -83,8 +85,10 @@ def make_job(input: PathLike, output: PathLike, recipe: Recipe, options: JobOpti
     identity, path = open_input(input, options), local_path(output)
     for part in identity.source.parts:
         check_output_path(path, part)
-    records = records_at(path, overwrite=options.overwrite)
-    is_named_ome = path.name.lower().endswith(".ome.zarr") and all(each.get("layout") == "ome" for each in records)
+    records = sink_for(path).records_at(path, overwrite=options.overwrite)
+    is_named_ome = path.name.lower().endswith((".ome.tif", ".ome.tiff")) or (
+        path.name.lower().endswith(".ome.zarr") and all(each.get("layout") == "ome" for each in records)
+    )
     build = partial(_job, identity, path, recipe, options, is_named_ome)
     job = build(_Resolved())
     for record in records:
@@ -164,7 +168,8 @@ def _job(
         )
     taken = {key: value for key, value in resolved._asdict().items() if value is not None}
     storage = replace(options, **{key: taken[key] for key in taken.keys() & _STORAGE_DEFAULTS})
-    choice = choose_layout(storage, metadata.domain, source.shape, names, is_named_ome=is_named_ome)
+    sink = sink_for(path)
+    choice = choose_layout(storage, metadata, source.shape, names, is_named_ome=is_named_ome, is_tiff=sink is TiffSink)
     records = [step.to_json() for step in steps]
     metadata, outdated = result_metadata.of_result(metadata, records, source.axis_names, choice.arrangement)
     dtype, result_missing = pixels_after(steps, source.dtype, missing)
@@ -177,6 +182,8 @@ def _job(
     apart = tuple(axis for axis, name in enumerate(names) if role_of(name) in ("t", "c") and choice.name != "array")
     halo = spatial.spread(halo_of(steps), 0)
     tiler = Tiler(source.shape, source.chunk_shape, halo, spatial, options.chunk, choice.arrangement.inner_axes, apart)
+    if choice.tiff_tile:
+        tiler = replace(tiler, asked_chunk=choice.tiff_tile, samples=choice.arrangement.samples)
     work = {
         "steps": records,
         "missing": missing.to_json(),
@@ -194,7 +201,7 @@ def _job(
     }
     given = {key: to_stored(getattr(options, key)) for key, each in options_of(options).items() if each.is_recorded}
     new_hash = job_hash(identity.fingerprint, source.choice, work)
-    output = Output(path, new_hash, identity, work, given, options.overwrite, options.update)
+    output = sink(path, new_hash, identity, work, given, options.overwrite, options.update)
     notes = *source.notes, *guesses, *z_guess, *choice.notes, *contradicted, *outdated
     stored = {"steps": recipe.stored, "options": given}
     return Job(source, output, steps, missing, names, choice, tiler, metadata, options, stored, notes)

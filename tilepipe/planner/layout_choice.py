@@ -9,9 +9,9 @@ import numpy as np
 
 from tilepipe.checkpoint.folders import level_path
 from tilepipe.checkpoint.run_folder import TileGrid
-from tilepipe.compression import Codec, parse_codec
+from tilepipe.compression import TIFF_CODECS, ZARR_CODECS, Codec, parse_codec
 from tilepipe.errors import RequestError
-from tilepipe.formats.arrangement import Arrangement, as_given, for_geo, for_ome
+from tilepipe.formats.arrangement import Arrangement, as_given, for_geo, for_ome, for_tiff
 from tilepipe.formats.layouts.layout import Layout
 from tilepipe.formats.layouts.stored_array import StoredArray
 from tilepipe.formats.metadata import GEOSPATIAL, MICROSCOPY, Metadata
@@ -19,11 +19,13 @@ from tilepipe.geometry.axis_names import Names, role_of
 from tilepipe.geometry.regions import Grid, Shape, ceil_div, round_up
 from tilepipe.ops.missing import MissingPolicy
 from tilepipe.options import JobOptions
+from tilepipe.planner import tiff_choice
 from tilepipe.values import Number
 
-DEFAULT_CODEC = "blosc-zstd"
+DEFAULT_CODEC, DEFAULT_TIFF_CODEC = "blosc-zstd", "zstd"
 # Past this side an OME-Zarr image gets a pyramid unasked, and its last level is no longer than the other.
 _LARGE_SIDE, _LAST_SIDE = 2048, 256
+_COG_SIDE = 512  # past which validators ask for overviews
 # To be written with its tile, a level this near the top may have smaller chunks, down to this side. Under three such
 # levels lies less than 1% of the pixels.
 _SHRUNK_LEVELS, _LEAST_CHUNK_SIDE = 3, 128
@@ -36,22 +38,23 @@ class LayoutChoice:
 
     name: str
     arrangement: Arrangement
-    zarr_format: int
+    zarr_format: int | None  # None for a TIFF
     codec: Codec
     level_count: int
     notes: tuple[str, ...]
     seeks_fill: bool = False  # see fill.py
+    tiff_tile: Shape | None = None  # along y and x, and the same in every level
 
     def tile_grid(self, tiles: Grid, chunk: Shape, *, is_chunk_asked: bool) -> TileGrid:
         """With the lower levels for which a tile, halved so many times, is still made of whole chunks."""
         shape, tile, inner = (list(self.arrangement.shape(each)) for each in (tiles.shape, tiles.tile_shape, chunk))
         lower = list[tuple[Shape, Shape]]()
         for level in range(1, 1 if self.seeks_fill else self.level_count):
-            may_shrink = level <= _SHRUNK_LEVELS and not is_chunk_asked
+            may_shrink = level <= _SHRUNK_LEVELS and not is_chunk_asked and not self.tiff_tile
             for axis in self.arrangement.yx:
                 is_spanned, shape[axis] = tile[axis] >= shape[axis], ceil_div(shape[axis], 2)
                 if is_spanned:
-                    inner[axis] = min(inner[axis], shape[axis])
+                    inner[axis] = inner[axis] if self.tiff_tile else min(inner[axis], shape[axis])
                     tile[axis] = round_up(shape[axis], inner[axis])
                     continue
                 if tile[axis] % (2 * inner[axis]):
@@ -72,11 +75,14 @@ class LayoutChoice:
         # GDAL reads shards only from 3.13.
         is_sharded = self.zarr_format == 3 and self.name != "geo"
         stored = partial(StoredArray, dtype=stored_type, axis_names=arrangement.names, fill=fill, codec=self.codec)
+        if self.tiff_tile:
+            is_sharded, is_differenced = True, tiff_choice.is_differenced(stored_type, self.codec)
+            stored = partial(stored, fill=None, is_differenced=is_differenced)
         levels = []
         for level in range(self.level_count):
             levels.append(
                 stored(
-                    level_path(self.name, level),
+                    str(level) if self.tiff_tile else level_path(self.name, level),
                     shape,
                     tile_shape,
                     chunk,
@@ -86,7 +92,7 @@ class LayoutChoice:
             )
             is_halved = [role_of(name) in ("y", "x") for name in arrangement.names]
             shape = tuple(ceil_div(length, 1 + halves) for length, halves in zip(shape, is_halved, strict=True))
-            chunk = tuple(map(min, chunk, shape))
+            chunk = chunk if self.tiff_tile else tuple(map(min, chunk, shape))
             tile_shape = tuple(map(round_up, map(min, tile_shape, shape), chunk))
         layout = Layout(self.name, tiles, arrangement, tuple(levels), dtype, missing.nodata, is_categorical)
         return replace(layout.on_grids(grid.lower), levels_at_hand=len(grid.lower))
@@ -103,9 +109,9 @@ class LayoutChoice:
 
 
 def choose_layout(
-    options: JobOptions, domain: str | None, shape: Shape, names: Names, *, is_named_ome: bool = False
+    options: JobOptions, metadata: Metadata, shape: Shape, names: Names, *, is_named_ome: bool, is_tiff: bool
 ) -> LayoutChoice:
-    name, pyramid = options.layout, options.pyramid
+    name, pyramid, domain = options.layout, options.pyramid, metadata.domain
     name = "ome" if name == "auto" and is_named_ome else name
     if name == "array" and pyramid:
         raise RequestError("a bare array has no place for a pyramid; use --layout ome or geo with --pyramid")
@@ -120,20 +126,29 @@ def choose_layout(
             if is_asked:
                 raise
             name, notes = "array", [f"the axes {', '.join(names)} do not fit OME-Zarr, so the output is a bare array"]
-    version = options.zarr_format or (2 if name == "geo" else 3)
     side = max(length for length, axis in zip(shape, names, strict=True) if role_of(axis) in ("y", "x"))
-    count = 1
-    if pyramid or (pyramid is None and name == "ome" and side > _LARGE_SIDE):
+    count, large_side = 1, _LARGE_SIDE if name == "ome" else _COG_SIDE if name == "geo" and is_tiff else math.inf
+    if pyramid or (pyramid is None and side > large_side):
         count += max(side > 1, (ceil_div(side, _LAST_SIDE) - 1).bit_length())
-    codec = parse_codec(options.codec or DEFAULT_CODEC)
-    return LayoutChoice(name, arrangement, version, codec, count, tuple(notes))
+    codec = parse_codec(options.codec or (DEFAULT_TIFF_CODEC if is_tiff else DEFAULT_CODEC))
+    kind, codecs = ("a TIFF", TIFF_CODECS) if is_tiff else ("a Zarr store", ZARR_CODECS)
+    if codec.name not in codecs:
+        raise RequestError(f"{kind} cannot have the codec {codec.name}; use one of: {', '.join(codecs)}")
+    if not is_tiff:
+        version = options.zarr_format or (2 if name == "geo" else 3)
+        return LayoutChoice(name, arrangement, version, codec, count, tuple(notes))
+    if options.zarr_format is not None:
+        raise RequestError("--zarr-format is for a Zarr store, but the output is a TIFF; leave it out")
+    arrangement = for_tiff(arrangement, tiff_choice.samples_axis(name, metadata, shape, names))
+    tile = tiff_choice.tile_sides(options.chunk, [arrangement.shape(shape)[axis] for axis in arrangement.yx])
+    return LayoutChoice(name, arrangement, None, codec, count, tuple(notes), tiff_tile=tile)
 
 
 def needs_fill(
     choice: LayoutChoice, shape: Shape, metadata: Metadata, dtype: np.dtype[Any], missing: MissingPolicy
 ) -> bool:
     """The arguments describe the result."""
-    if choice.name != "geo" or dtype.kind == "f":
+    if choice.name != "geo" or choice.tiff_tile or dtype.kind == "f":
         return False
     if missing.masked_type is None or choice.zarr_format == 3:
         return choice.zarr_format == 3 and (missing.nodata is None or missing.masked_type is not None)

@@ -16,13 +16,15 @@ from tilepipe.formats.layouts.fill import Draft, Fill, with_fill
 from tilepipe.formats.layouts.layout import Layout
 from tilepipe.formats.layouts.levels import Level
 from tilepipe.formats.layouts.rechunked_copy import Rechunking
-from tilepipe.formats.output import nearest_folder
+from tilepipe.formats.sinks.sink import nearest_folder
+from tilepipe.formats.sinks.tiff.losses import tiff_losses
 from tilepipe.formats.source import Source
 from tilepipe.geometry.axes import WindowAxes
 from tilepipe.geometry.axis_names import Names
 from tilepipe.geometry.regions import format_bytes, format_shape
 from tilepipe.ops.chain import Step, pixels_after
 from tilepipe.ops.missing import MissingPolicy
+from tilepipe.planner import tiff_choice
 from tilepipe.planner.codecs import Codecs, codec_choices
 from tilepipe.planner.job import Job
 from tilepipe.planner.memory import Projection, Schedule
@@ -80,13 +82,15 @@ class Plan:
         absent = " and ".join(["NaN"] * (source.dtype.kind == "f") + nodata)
         absent = absent if self.missing.masked_type is None else "the masked pixels"
         array, dtype = self.layout.levels[0], self.missing.true_type(source.dtype)
-        kind = {"array": "a bare array", "ome": f"OME-Zarr 0.{array.zarr_format + 2}", "geo": "a georeferenced group"}
-        stored = [
-            f"Zarr v{array.zarr_format}",
-            *["a shard a tile"] * array.is_sharded,
-            f"chunks of {format_shape(array.chunk)}",
-            str(array.codec) if array.codec.level else "uncompressed",
-        ]
+        if array.is_tiff:
+            kind = {"array": "a plain TIFF", "ome": "OME-TIFF", "geo": "a cloud-optimized GeoTIFF"}
+            stored = ["TIFF", f"tiles of {format_shape([array.chunk[axis] for axis in self.layout.arrangement.yx])}"]
+        else:
+            ome = f"OME-Zarr 0.{4 if array.zarr_format == 2 else 5}"
+            kind = {"array": "a bare array", "ome": ome, "geo": "a georeferenced group"}
+            shards = ["a shard a tile"] * array.is_sharded
+            stored = [f"Zarr v{array.zarr_format}", *shards, f"chunks of {format_shape(array.chunk)}"]
+        stored.append("uncompressed" if array.codec.name == "none" else str(array.codec))
         levels = f", {len(self.layout.levels)} levels" * (len(self.layout.levels) > 1)
         done = f"; {self.tiles_done:,} are done" * bool(self.tiles_done)
         host, pinned, device = map(format_bytes, self.memory)
@@ -158,6 +162,8 @@ def _plan_on(job: Job, offered: Resources, codecs: Codecs, earlier: Progress | N
     is_bool = result_missing.true_type(dtype).kind == "b"
     is_categorical = is_bool or result_metadata.holds_classes(job.metadata, job.output.work["steps"])
     layout = job.choice.layout(schedule.tiles, grid, dtype, result_missing, is_categorical)
+    if job.choice.tiff_tile:
+        tiff_choice.check_fits(layout)
     draft = Draft.of(layout) if job.choice.seeks_fill else None
     if draft is not None:
         layout = with_fill(layout, Fill(None, draft.true_type.name, False))
@@ -180,12 +186,13 @@ def _plan_on(job: Job, offered: Resources, codecs: Codecs, earlier: Progress | N
         codecs=codecs,
         algorithms=tuple(algorithm_for(step, *pixels[done], resources.device) for done, step in enumerate(steps)),
         memory=memory,
-        notes=(*job.notes, *losses(layout, job.metadata), *storage_notes),
+        notes=(*job.notes, *(tiff_losses if job.choice.tiff_tile else losses)(layout, job.metadata), *storage_notes),
     )
 
 
 def _disk_bytes(layout: Layout, rechunking: Rechunking | None) -> int:
     size = sum(math.prod(array.shape) * (array.dtype.itemsize + layout.has_mask) for array in layout.levels)
+    size *= 1 + layout.levels[0].is_tiff  # its tiles are there twice, during the join
     return size + (0 if rechunking is None else math.prod(rechunking.array.shape) * rechunking.array.dtype.itemsize)
 
 
@@ -201,7 +208,7 @@ def _check_storage(
 ) -> list[str]:
     """Refuses what cannot be stored, and gives notes on what may be slow or may not fit."""
     array, notes = layout.levels[0], []
-    stored = _disk_bytes(layout, None) * done // len(schedule.tiles)
+    stored = _disk_bytes(layout, None) // (1 + array.is_tiff) * done // len(schedule.tiles)
     size = _disk_bytes(layout, rechunking) - stored
     if draft is not None:
         size += _disk_bytes(draft.layout, None)

@@ -31,6 +31,7 @@ class Tiler:
     asked_chunk: object = None
     spanned: Shape = ()  # axes that no tile may cut
     apart: Shape = ()  # axes along which a chunk is one pixel long
+    samples: Shape = ()  # axes that a chunk spans
 
     def schedules(
         self, tile: object, batch: int | None, resources: Resources, jobs: int, *, on_device: bool = False
@@ -73,7 +74,8 @@ class Tiler:
     def chunk(self, tile_shape: Shape) -> Shape:
         """Near the size that viewers like, and dividing the tile, as Zarr's shards demand."""
         if self.asked_chunk is not None:
-            return self._sides("chunk", self.asked_chunk, [1] * len(tile_shape))
+            others = [length if axis in self.samples else 1 for axis, length in enumerate(self.shape)]
+            return self._sides("chunk", self.asked_chunk, others)
         sides = [1] * len(tile_shape)
         room = _CHUNK_PIXELS
         _, y, x = self.axes.zyx

@@ -80,10 +80,13 @@ class Attempt:
 
     def worked(self, worker: str, spans: list[Span]) -> None:
         """On something other than a tile of the result. The progress is told again, as a sign of life."""
-        if self._trace is not None:
-            self._trace.add(worker, spans, Path(self.report["input"]))
+        self.traced(worker, spans)
         if self._counts is not None:
             self.advanced(*self._counts)
+
+    def traced(self, worker: str, spans: list[Span]) -> None:
+        if self._trace is not None:
+            self._trace.add(worker, spans, Path(self.report["input"]))
 
     def advanced(self, done: int, total: int) -> None:
         """In pixels. The first call tells what earlier runs have done."""

@@ -37,6 +37,10 @@ class Phases:
             lambda outcome: self.attempt.worked(outcome.worker, outcome.spans),
         )
 
+    def run_here(self, name: str, task: Callable[[], None]) -> None:
+        outcome = _timed(name, task)
+        self.attempt.traced(outcome.worker, outcome.spans)
+
 
 def _timed(name: str, task: Callable[[], Any]) -> _Outcome:
     with recording() as spans, timed(name):

@@ -7,12 +7,11 @@ from collections.abc import Callable, Container, Iterator, Mapping
 from functools import partial
 
 from tilepipe.checkpoint.journal import RECHUNKED_LEVEL, Journal, TileRecord
-from tilepipe.checkpoint.manifest import manifest_document
 from tilepipe.errors import InputChangedError, InputError, RunError, StalledError, TilepipeError, first_line
-from tilepipe.formats.layouts.documents import describe_output
 from tilepipe.formats.layouts.fill import Fill, with_fill
 from tilepipe.formats.layouts.layout import Layout
 from tilepipe.formats.layouts.levels import Level
+from tilepipe.formats.sinks.sink import Result
 from tilepipe.geometry.regions import Region
 from tilepipe.planner.job import Job
 from tilepipe.planner.plan import Plan
@@ -44,7 +43,9 @@ def run_job(job: Job, plan: Plan, workers: Workers, attempt: Attempt, *, checks_
                 phases = Phases(plan, executor, attempt)
                 _write_tiles(journal, phases, checks_kernels)
                 layout, records, fill = _write_levels(journal, phases)
-            _finish(job, plan, journal, layout, records, fill)
+            if layout.levels[0].is_tiff:
+                attempt.note("joining the tiles")
+            phases.run_here("finish", partial(_finish, job, plan, journal, layout, records, fill))
         except OSError as error:
             raise RunError(f"cannot write {plan.output}: {first_line(error)}; run again to resume") from error
         finally:
@@ -153,8 +154,7 @@ def _level_tasks(
 
 
 def _finish(job: Job, plan: Plan, journal: Journal, layout: Layout, records: Records, fill: Fill | None) -> None:
-    folder, record = journal.folder, job.output.record | ({} if fill is None else {"fill": fill._asdict()})
+    record = job.output.record | ({} if fill is None else {"fill": fill._asdict()})
     levels = [layout.level(number).manifest_entry(records[number]) for number in range(len(layout.levels))]
-    documents = describe_output(layout, job.metadata, record, folder, folder)
     recipe = {**job.recipe, "tile": plan.grid.tile, "chunk": plan.grid.chunk}
-    job.output.finish(journal, documents | manifest_document(record, levels, documents, folder, recipe))
+    job.output.finish(journal, Result(layout, job.metadata, record, levels, recipe))

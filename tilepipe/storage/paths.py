@@ -38,6 +38,22 @@ def is_zarr(path: Path) -> bool:
     return any((path / name).is_file() for name in ZARR_METADATA)
 
 
+def is_named_tiff(path: Path) -> bool:
+    return path.suffix.lower() in (".tif", ".tiff")
+
+
+def is_tiff(path: Path) -> bool:
+    if not path.is_file():  # opening a named pipe would wait for ever
+        return False
+    with path.open("rb") as file:
+        return file.read(4) in (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
+
+
+def beside(output: Path, purpose: str) -> Path:
+    """A hidden file or folder that belongs to an output."""
+    return output.with_name(f".{output.name}.tilepipe-{purpose}")
+
+
 def json_path(what: str, name: PathLike) -> Path:
     """For a report or a trace. Only JSON is written over, so that a slip cannot cost an input or a pipeline file."""
     path = local_path(name)

@@ -1,19 +1,23 @@
 """Computes the damaged parts of a finished output again. Each is built aside, and then takes its file's place."""
 
 import contextlib
-from collections.abc import Callable, Collection, Iterable, Iterator
+import shutil
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-from tilepipe.checkpoint import run_folder
+from tilepipe.checkpoint import run_folder, tiff_tag
 from tilepipe.checkpoint.journal import TileRecord
 from tilepipe.checkpoint.manifest import Manifest, file_checksum
 from tilepipe.errors import InputChangedError, RequestError, RunError, first_line
 from tilepipe.formats.layouts.documents import describe_output
 from tilepipe.formats.layouts.fill import Fill, with_fill
 from tilepipe.formats.layouts.layout import Layout
+from tilepipe.formats.layouts.levels import Level
+from tilepipe.formats.sinks.sink import Result, Sink
+from tilepipe.formats.sinks.tiff.sink import TiffSink, repair_folder
 from tilepipe.geometry.regions import Region
 from tilepipe.planner.job import Job
 from tilepipe.planner.plan import Plan, make_plan
@@ -22,7 +26,7 @@ from tilepipe.runtime.executors import Graph
 from tilepipe.runtime.graph import tile_graphs
 from tilepipe.runtime.workers import Workers
 from tilepipe.storage.atomic_files import read_json, sync, write_json
-from tilepipe.verification.stored import Damage
+from tilepipe.verification.stored import Damage, Stored, open_level, read_parts
 
 READ_OTHERWISE = "another version of tilepipe made it, which read its input otherwise; --update makes it anew"
 
@@ -42,23 +46,13 @@ def repair(job: Job, record: dict[str, Any], manifest: Manifest, damage: Damage,
     if (fill := Fill.of(record)) is not None:
         plan = replace(plan, layout=with_fill(plan.layout, fill))
     workers.watchdog.expect(plan.most_tile_seconds)
+    if isinstance(job.output, TiffSink):
+        _repair_tiff(job.output, job, plan, record, manifest, damage, workers)
+        return
     with _scratch(output) as scratch:
-        changed: set[int] = set()
         # A level that could not be read may be damaged too, and must not be what a lower one is made from.
-        for level in range(0 if damage.unread_levels else len(plan.layout.levels)):
-            wanted = {number for its_level, number in damage.tiles if its_level == level} | _made_from(
-                plan.layout, level, changed
-            )
-            records = _compute(plan, scratch, level, wanted, workers) if wanted else []
-            if wanted and not level and job.output.input.has_changed():
-                raise InputChangedError(f"{job.source.path} changed while it was read, so nothing is repaired")
-            checksums, stored = manifest.content["levels"][level]["checksums"], plan.layout.level(level)
-            changed = {each.number for each in records if each.checksum != checksums[each.number]}
-            if changed and not job.output.input.is_read_alike(record["input"]):
-                raise RequestError(f"{output} cannot be repaired: {READ_OTHERWISE}")
-            for each in records:
-                _move(stored.keys(stored.tiles.numbered(each.number)), scratch, output)
-                checksums[each.number] = each.checksum
+        if not damage.unread_levels:
+            _repair_tiles(plan, job.output, record, manifest, damage.tiles, output, scratch, workers)
         if damage.files:
             # OME-Zarr's root takes its display range from the pixels, so it waits until those have been repaired.
             root_waits = bool(damage.unread_levels) and plan.layout.name == "ome"
@@ -77,6 +71,63 @@ def repair(job: Job, record: dict[str, Any], manifest: Manifest, damage: Damage,
         _move([name], scratch, output)
 
 
+def _repair_tiff(
+    sink: TiffSink, job: Job, plan: Plan, record: dict[str, Any], manifest: Manifest, damage: Damage, workers: Workers
+) -> None:
+    """Its sound tiles go back into shards, which are repaired and joined again."""
+    if tiff_tag.is_edited(sink.path):
+        raise RequestError(f"{sink.path} is not repaired, since that would undo what another program has added to it")
+    (folder := repair_folder(sink.path)).mkdir(exist_ok=True)
+    wanted, copies = set(damage.tiles), list[Callable[[], TileRecord]]()
+    try:
+        with _scratch(folder) as scratch:
+            (shards := folder / "shards").mkdir()
+            for level, tiles in enumerate(manifest.grids):
+                if level in damage.unread_levels:
+                    wanted |= {(level, number) for number in range(len(tiles))}
+                    continue
+                copy = partial(_copy_tile, open_level(sink.path, manifest, level), plan.layout.level(level), shards)
+                copies += [partial(copy, tile) for number, tile in enumerate(tiles) if (level, number) not in wanted]
+            with workers.executor(plan.resources) as executor:
+                dispatch(executor, as_graphs("copy", copies), plan.schedule.threads, sink.path, lambda record: None)
+            _repair_tiles(plan, sink, record, manifest, wanted, shards, scratch, workers)
+            content = manifest.content
+            sink.rewrite(Result(plan.layout, job.metadata, record, content["levels"], content["recipe"]), shards)
+    finally:
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+def _copy_tile(stored: Sequence[Stored], level: Level, folder: Path, tile: Region) -> TileRecord:
+    return level.write(folder, tile, read_parts(stored, tile))
+
+
+def _repair_tiles(
+    plan: Plan,
+    sink: Sink,
+    record: dict[str, Any],
+    manifest: Manifest,
+    damaged: Collection[tuple[int, int]],
+    store: Path,
+    scratch: Path,
+    workers: Workers,
+) -> None:
+    """In `store`, and in the manifest's checksums."""
+    changed: set[int] = set()
+    for level in range(len(plan.layout.levels)):
+        wanted = {number for its_level, number in damaged if its_level == level}
+        wanted |= _made_from(plan.layout, level, changed)
+        records = _compute(plan, store, scratch, level, wanted, workers) if wanted else []
+        if wanted and not level and sink.input.has_changed():
+            raise InputChangedError(f"{plan.source.path} changed while it was read, so nothing is repaired")
+        checksums, stored = manifest.content["levels"][level]["checksums"], plan.layout.level(level)
+        changed = {each.number for each in records if each.checksum != checksums[each.number]}
+        if changed and not sink.input.is_read_alike(record["input"]):
+            raise RequestError(f"{sink.path} cannot be repaired: {READ_OTHERWISE}")
+        for each in records:
+            _move(stored.keys(stored.tiles.numbered(each.number)), scratch, store)
+            checksums[each.number] = each.checksum
+
+
 @contextlib.contextmanager
 def _scratch(output: Path) -> Iterator[Path]:
     try:
@@ -90,7 +141,9 @@ def _scratch(output: Path) -> Iterator[Path]:
         raise RunError(f"cannot repair {output}: {first_line(error)}") from error
 
 
-def _compute(plan: Plan, scratch: Path, level: int, wanted: Collection[int], workers: Workers) -> list[TileRecord]:
+def _compute(
+    plan: Plan, store: Path, scratch: Path, level: int, wanted: Collection[int], workers: Workers
+) -> list[TileRecord]:
     def run(graphs: Iterable[Graph], at_once: int) -> list[Any]:
         results: list[Any] = []
         with workers.executor(plan.resources) as executor:
@@ -102,7 +155,7 @@ def _compute(plan: Plan, scratch: Path, level: int, wanted: Collection[int], wor
         return run(as_graphs(name, (partial(task, tile) for tile in regions)), plan.schedule.threads)
 
     if level:
-        return for_each_tile("downsample", partial(plan.layout.write_lower_tile, plan.output, scratch, level))
+        return for_each_tile("downsample", partial(plan.layout.write_lower_tile, store, scratch, level))
     tiles = run(tile_graphs(plan, scratch, wanted.__contains__), plan.schedule.tiles_in_flight)
     if plan.draft is not None:
         return for_each_tile("copy", partial(plan.draft.copy, plan.layout, scratch))

@@ -1,21 +1,20 @@
 """Picks pixels of an output, most of them at its seams and edges, and has the reference judge them."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from tilepipe.errors import RequestError
 from tilepipe.formats.layouts.fill import Fill
-from tilepipe.formats.source import Source
 from tilepipe.geometry.pixels import missing_among
 from tilepipe.geometry.regions import Grid, Region, Shape
 from tilepipe.ops.chain import pixels_after
 from tilepipe.ops.program import ProgramFilter
 from tilepipe.ops.reference import Reference
 from tilepipe.planner.job import Job
-from tilepipe.verification.stored import Damage, describe_tile, read_parts
+from tilepipe.verification.stored import Damage, Stored, describe_tile, read_parts
 
 DEFAULT_SAMPLES = 200
 # By default, fewer samples are taken where they would take longer than this; or none, if even the fewest would.
@@ -31,7 +30,7 @@ class Sampled(NamedTuple):
 
 def compare_samples(
     job: Job,
-    stored: list[Source],
+    stored: Sequence[Stored],
     fill: Fill | None,
     tiles: Grid,
     count: int | None,

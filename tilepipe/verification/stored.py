@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
@@ -10,9 +10,12 @@ from typing import Any
 
 from numpy.typing import NDArray
 
+from tilepipe.checkpoint import tiff_tag
 from tilepipe.checkpoint.manifest import Manifest, file_checksum, has_outline
 from tilepipe.errors import InputError, TilepipeError, first_line
 from tilepipe.formats.layouts.encoding import checksum_of
+from tilepipe.formats.sinks.tiff.levels import TiffLevel, open_tiff_level
+from tilepipe.formats.sinks.tiff.sidecars import has_our_sidecar, sidecar_of
 from tilepipe.formats.source import Source
 from tilepipe.formats.zarr.source import open_array
 from tilepipe.geometry.regions import Grid, Region, format_shape
@@ -23,6 +26,8 @@ from tilepipe.storage.retries import retried
 # As it is stored, decoded and gathered.
 _COPIES_OF_A_TILE = 3
 
+Stored = Source | TiffLevel
+
 
 @dataclass
 class Damage:
@@ -30,7 +35,7 @@ class Damage:
 
     files: dict[str, str] = field(default_factory=dict)
     tiles: dict[tuple[int, int], str] = field(default_factory=dict)  # by level and number
-    unread_levels: int = 0
+    unread_levels: set[int] = field(default_factory=set)
 
     @property
     def problems(self) -> list[str]:
@@ -38,18 +43,15 @@ class Damage:
 
 
 def find_damage(output: Path, manifest: Manifest, workers: Workers, progress: Callable[[int, int], None]) -> Damage:
-    damage = Damage()
-    for name, expected in manifest.content["files"].items():
-        if name.endswith(("spatial_ref/0", "spatial_ref/c")) and not (output / name).exists():
-            continue  # its one value is 0, which xarray does not store when it writes the array again
-        if (problem := _file_problem(output / name, expected)) is not None:
-            damage.files[name] = f"{name} {problem}"
-    levels: dict[int, list[Source]] = {}
+    damage = Damage(_tiff_problems(output, manifest) if output.is_file() else _store_problems(output, manifest))
+    levels: dict[int, Sequence[Stored]] = {}
     for number, level in enumerate(manifest.content["levels"]):
         try:
-            levels[number] = open_level(output, level)
+            levels[number] = open_level(output, manifest, number)
         except TilepipeError as error:
-            damage.unread_levels += 1
+            damage.unread_levels.add(number)
+            if output.is_file():
+                damage.files[f"level {number}"] = f"level {number} cannot be read: {error}"
             for name in manifest.content["files"]:
                 if name.rpartition("/")[0] in level["arrays"] and name.endswith(("zarr.json", ".zarray")):
                     damage.files.setdefault(name, f"{name} does not describe the stored pixels ({error})")
@@ -77,15 +79,20 @@ def find_damage(output: Path, manifest: Manifest, workers: Workers, progress: Ca
     return damage
 
 
-def open_level(output: Path, level: dict[str, Any]) -> list[Source]:
+def open_level(output: Path, manifest: Manifest, number: int) -> Sequence[Stored]:
     """Its pixels, and their mask if it has one."""
-    arrays: list[Source] = [open_array(output / name) for name in level["arrays"]]
+    level = manifest.content["levels"][number]
+    arrays: Sequence[Stored] = (
+        open_tiff_level(output, number, level)
+        if output.is_file()
+        else [open_array(output / name) for name in level["arrays"]]
+    )
     if any(list(array.shape) != level["shape"] for array in arrays) or arrays[0].dtype.name != level["dtype"]:
         raise InputError(f"they are {format_shape(level['shape'])} {level['dtype']}")
     return arrays
 
 
-def read_parts(arrays: list[Source], region: Region) -> list[NDArray[Any]]:
+def read_parts(arrays: Sequence[Stored], region: Region) -> list[NDArray[Any]]:
     return [retried(partial(array.read, region)) for array in arrays]
 
 
@@ -94,7 +101,7 @@ def describe_tile(grid: Grid, level: int, number: int) -> str:
 
 
 def _check_tile(
-    arrays: list[Source], level: int, number: int, tile: Region, checksum: str
+    arrays: Sequence[Stored], level: int, number: int, tile: Region, checksum: str
 ) -> tuple[int, int, str | None]:
     try:
         parts = read_parts(arrays, tile)
@@ -104,6 +111,26 @@ def _check_tile(
         return level, number, None
     is_blank = parts[0].tobytes() == parts[0].flat[:1].tobytes() * parts[0].size
     return level, number, "is missing: it reads as one value" if is_blank else "does not match its checksum"
+
+
+def _store_problems(output: Path, manifest: Manifest) -> dict[str, str]:
+    problems = {}
+    for name, expected in manifest.content["files"].items():
+        if name.endswith(("spatial_ref/0", "spatial_ref/c")) and not (output / name).exists():
+            continue  # its one value is 0, which xarray does not store when it writes the array again
+        if (problem := _file_problem(output / name, expected)) is not None:
+            problems[name] = f"{name} {problem}"
+    return problems
+
+
+def _tiff_problems(output: Path, manifest: Manifest) -> dict[str, str]:
+    """Of a file that has been edited, only the pixels are known."""
+    problems = {}
+    if not tiff_tag.is_edited(output) and not tiff_tag.has_whole_head(output):
+        problems["directories"] = "its directories, with their tags, do not match their checksum"
+    if manifest.content["files"] and not has_our_sidecar(output):
+        problems["sidecar"] = f"{sidecar_of(output).name} is missing or damaged"
+    return problems
 
 
 def _file_problem(path: Path, expected: Any) -> str | None:

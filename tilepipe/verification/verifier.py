@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import shutil
 import time
 import zlib
 from collections.abc import Sequence
@@ -11,10 +12,11 @@ from typing import Any
 
 from tilepipe.checkpoint.manifest import Manifest, read_manifest
 from tilepipe.checkpoint.record import finished_record, is_whole, refuse_newer
-from tilepipe.checkpoint.run_folder import has_leftovers, is_unfinished, progress_in, tidy
+from tilepipe.checkpoint.run_folder import building_folder, has_leftovers, is_unfinished, progress_in, tidy
 from tilepipe.errors import InputError, RequestError
 from tilepipe.formats.layouts.fill import Fill
-from tilepipe.formats.output import held
+from tilepipe.formats.sinks.sink import held
+from tilepipe.formats.sinks.tiff.sink import repair_folder
 from tilepipe.ops.recipes import Function, Recipe, from_stored
 from tilepipe.options import JobOptions, Progress, VerifyOptions
 from tilepipe.planner.job import Job, open_input, recorded_job
@@ -44,7 +46,7 @@ def verify_output(
     started, path = time.perf_counter(), local_path(output)
     listed = [functions] if isinstance(functions, str | os.PathLike) or callable(functions) else list(functions)
     report = verification_report(path)
-    with reading_input(path), held(path) if options.repair and path.is_dir() else contextlib.nullcontext():
+    with reading_input(path), held(path) if options.repair and path.exists() else contextlib.nullcontext():
         _Verification(path, report, options, listed, progress or (lambda *_: None)).run(options.repair)
     return report | {"seconds": time.perf_counter() - started}
 
@@ -59,14 +61,16 @@ class _Verification:
 
     def run(self, repairs: bool) -> None:
         if is_unfinished(self.path):
-            earlier = progress_in(self.path)
+            earlier = progress_in(building_folder(self.path))
             done = f", with {earlier.tiles_done:,} of {earlier.tiles:,} tiles done" if earlier else ""
             return self._conclude("unfinished", f"is unfinished{done}; run the command that was making it again")
         if (record := finished_record(self.path)) is None:
             self.path.stat()
             raise InputError(f"{self.path} is no output of tilepipe, or its root's metadata is lost")
         refuse_newer(record, self.path)
-        if repairs and has_leftovers(self.path):
+        if repairs and self.path.is_file():
+            shutil.rmtree(repair_folder(self.path), ignore_errors=True)
+        elif repairs and has_leftovers(self.path):
             tidy(self.path)
         if not is_whole(record) or (manifest := read_manifest(self.path, record)) is None:
             part = "manifest, which holds the checksums," if is_whole(record) else "record"
@@ -93,7 +97,7 @@ class _Verification:
             return damage
         try:
             job = self._job(record, manifest)
-            stored = open_level(self.path, manifest.content["levels"][0])
+            stored = open_level(self.path, manifest, 0)
             is_alike = job.output.input.is_read_alike(record["input"])
             found = damage if is_alike else Damage(tiles=dict(damage.tiles))
             sampled = compare_samples(job, stored, Fill.of(record), manifest.grids[0], self.options.samples, found)

@@ -92,7 +92,7 @@ def _average(coordinate: Coordinate, count: int, create: Any) -> None:
         create(coordinate.name, coordinate.dimensions, _attributes_of(coordinate, *skipped), data=means)
 
 
-def _copy(coordinate: Coordinate, zarr_format: int, create: Any) -> None:
+def _copy(coordinate: Coordinate, zarr_format: int | None, create: Any) -> None:
     source = zarr_array(node := open_node(coordinate.path))
     values: list[Number] = []
     with contextlib.suppress(ValueError, struct.error):

@@ -77,11 +77,16 @@ class HostEncoder:
         compress, lengths, end = _compressor(array.codec), list[int](), 0
         # No codec makes more of a chunk. Given no more room than its header needs, blosc copies what would grow.
         most = size + (16 if array.codec.name.startswith("blosc") else size // 128 + 128)
+        most += size // 2 * (array.codec.name == "lzw")
         data = _buffer("encoded", len(Grid(pixels.shape, array.chunk)) * most).data
         for chunks in _gathered(pixels.view(bits), array.chunk, fill):
             is_blank = (chunks[:, 0] == fill) & (array.fill is not None)
             if is_blank.any():
                 is_blank = (chunks == fill).all(axis=1)
+            if array.is_differenced:
+                chunks = _differenced(chunks, array)
+            elif array.is_packed:
+                chunks = np.packbits(chunks, axis=1)
             for chunk, is_left_out in zip(chunks, is_blank.tolist(), strict=True):
                 lengths.append(0 if is_left_out else len(compress(chunk, out=data[end : end + most])))
                 end += lengths[-1]
@@ -113,12 +118,22 @@ def _gathered(pixels: NDArray[Any], chunk: Shape, fill: NDArray[Any]) -> Iterato
         yield rows[: part.size].reshape(-1, math.prod(chunk))
 
 
+def _differenced(chunks: NDArray[Any], array: StoredArray) -> NDArray[Any]:
+    row, pixel = math.prod(array.chunk[array.x_axis :]), math.prod(array.chunk[array.x_axis + 1 :])
+    values, result = chunks.reshape(-1), _buffer("differenced", chunks.nbytes).view(chunks.dtype)
+    np.subtract(values[pixel:], values[:-pixel], out=result[pixel:])
+    result.reshape(-1, row)[:, :pixel] = values.reshape(-1, row)[:, :pixel]
+    return result.reshape(chunks.shape)
+
+
 def _compressor(codec: Codec) -> Callable[..., Any]:
     """Each releases the GIL, and returns the part of `out` that it has filled."""
     kind, _, inner = codec.name.partition("-")
     if kind == "blosc":
         # It shuffles by the size of the array's items, whatever `typesize` says.
         return partial(imagecodecs.blosc_encode, level=codec.level, compressor=inner, shuffle=1, numthreads=1)
+    if kind == "lzw":
+        return imagecodecs.lzw_encode
     return _copied if kind == "none" else partial(getattr(imagecodecs, f"{kind}_encode"), level=codec.level)
 
 

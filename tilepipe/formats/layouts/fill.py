@@ -69,7 +69,7 @@ class Draft(NamedTuple):
             taken[distances if dtype.itemsize <= 2 else distances[distances < len(taken)]] = True
         return Usage(taken, present.size < pixels.size)
 
-    def fill_for(self, usage: Usage, zarr_format: int) -> Fill:
+    def fill_for(self, usage: Usage, zarr_format: int | None) -> Fill:
         dtype, free = self.true_type, np.flatnonzero(~usage.taken)
         if zarr_format == 2 and not usage.has_missing:
             return Fill(None, dtype.name, False)

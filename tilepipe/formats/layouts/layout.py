@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from tilepipe.checkpoint.folders import MASK_FOLDER, joined
 from tilepipe.checkpoint.journal import TileRecord
+from tilepipe.compression import parse_codec
 from tilepipe.formats.arrangement import Arrangement
 from tilepipe.formats.layouts.encoding import HOST_ENCODER, Pixels, TileEncoder
 from tilepipe.formats.layouts.levels import Level
@@ -46,7 +47,12 @@ class Layout:
 
     def mask_of(self, level: int) -> StoredArray:
         array = self.levels[level]
-        return replace(array, path=joined(array.path, MASK_FOLDER), dtype=np.dtype("u1"), fill=_PRESENT)
+        mask = replace(array, path=joined(array.path, MASK_FOLDER), dtype=np.dtype("u1"), fill=_PRESENT)
+        if not array.is_tiff:
+            return mask
+        # As GDAL writes it. Each band has its own, until the join finds them all alike.
+        chunk = tuple(side if axis <= array.x_axis else 1 for axis, side in enumerate(array.chunk))
+        return replace(mask, chunk=chunk, fill=None, codec=parse_codec("deflate"), is_differenced=False, is_packed=True)
 
     def level(self, number: int) -> Level:
         return Level(number, (self.levels[number], *[self.mask_of(number)] * self.has_mask))

@@ -41,7 +41,8 @@ class Level:
 
     def manifest_entry(self, records: Mapping[int, TileRecord]) -> dict[str, Any]:
         pixels, checksums = self.arrays[0], [records[number].checksum for number in range(len(self.tiles))]
-        described = {"shape": pixels.shape, "dtype": pixels.dtype.name, "cell": pixels.tile_shape}
+        described: dict[str, Any] = {"shape": pixels.shape, "dtype": pixels.dtype.name, "cell": pixels.tile_shape}
+        described |= {"chunk": pixels.chunk, "y_axis": pixels.x_axis - 1} if pixels.is_tiff else {}
         return {"arrays": [array.path for array in self.arrays], **described, "checksums": checksums}
 
     def keys(self, tile: Region) -> list[str]:

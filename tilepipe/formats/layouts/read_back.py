@@ -31,7 +31,7 @@ def _read(folder: Path, array: StoredArray, region: Region) -> NDArray[Any]:
     pixels = np.full(region.shape, 0 if array.fill is None else array.fill, array.dtype)
     chunk = np.empty(array.chunk, array.dtype.newbyteorder("<"))
     for index, data in _stored_chunks(folder, array, region):
-        _decode(array.codec, data, chunk.data.cast("B"))
+        _decode_chunk(array, data, chunk)
         into, taken = [], []
         for position, side, start, stop in zip(index, array.chunk, region.start, region.stop, strict=True):
             first, last = max(start, origin := position * side), min(stop, origin + side)
@@ -49,7 +49,7 @@ def _stored_chunks(folder: Path, array: StoredArray, region: Region) -> Iterator
             if not array.is_sharded:
                 yield place, file.read()
                 continue
-            table = _shard_index(file, counts)
+            table = shard_index(file, counts)
             for index in chunks.touched_by(array.files.region(place).intersect(region)):
                 start, length = table[tuple(map(int.__mod__, index, counts))].tolist()
                 if start != LEFT_OUT:
@@ -57,13 +57,23 @@ def _stored_chunks(folder: Path, array: StoredArray, region: Region) -> Iterator
                     yield index, file.read(length)
 
 
-def _shard_index(file: BinaryIO, counts: Shape) -> NDArray[Any]:
+def shard_index(file: BinaryIO, counts: Shape) -> NDArray[Any]:
     size = 16 * math.prod(counts)
     file.seek(max(0, file.seek(0, os.SEEK_END) - size - 4))
     index = file.read(size)
     if file.read() != google_crc32c.value(index).to_bytes(4, "little"):
         raise ValueError("a shard's index is damaged")
     return np.frombuffer(index, "<u8").reshape(*counts, 2)
+
+
+def _decode_chunk(array: StoredArray, data: bytes, chunk: NDArray[Any]) -> None:
+    if array.is_packed:
+        _decode(array.codec, data, (bits := np.empty(chunk.size // 8, np.uint8)).data)
+        chunk[...] = np.unpackbits(bits).reshape(chunk.shape) * np.uint8(255)
+        return
+    _decode(array.codec, data, chunk.data.cast("B"))
+    if array.is_differenced:
+        imagecodecs.delta_decode(chunk, axis=array.x_axis, out=chunk)
 
 
 def _decode(codec: Codec, data: bytes, out: memoryview) -> None:

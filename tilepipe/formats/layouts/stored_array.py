@@ -1,4 +1,7 @@
-"""One Zarr array of an output. Its chunks are written without its metadata, which comes last."""
+"""One Zarr array of an output. Its chunks are written without its metadata, which comes last.
+
+A TIFF's tiles wait in such an array too, as the chunks of its shards.
+"""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -8,6 +11,7 @@ import numpy as np
 
 from tilepipe.checkpoint.folders import Documents, joined
 from tilepipe.compression import LITTLE_ENDIAN, Codec
+from tilepipe.geometry.axis_names import role_of
 from tilepipe.geometry.pixels import json_number
 from tilepipe.geometry.regions import Grid, Region, Shape
 from tilepipe.values import Number
@@ -24,12 +28,21 @@ class StoredArray:
     chunk: Shape
     dtype: np.dtype[Any]
     axis_names: tuple[str, ...]
-    fill: Number | None  # None only in v2, where every chunk is then stored
-    zarr_format: int
+    fill: Number | None  # None only in v2 and TIFF, where every chunk is then stored
+    zarr_format: int | None  # None for TIFF
     is_sharded: bool
     codec: Codec
     # TIFF's predictor 2: each integer less the one before it along x in its chunk, which wraps around.
     is_differenced: bool = False
+    is_packed: bool = False  # as TIFF's masks are: a bit for each pixel, the first in a byte's highest
+
+    @property
+    def is_tiff(self) -> bool:
+        return self.zarr_format is None
+
+    @property
+    def x_axis(self) -> int:
+        return list(map(role_of, self.axis_names)).index("x")
 
     @property
     def tiles(self) -> Grid:
@@ -94,7 +107,7 @@ class StoredArray:
         }
 
 
-def group_documents(path: str, zarr_format: int, attributes: Mapping[str, Any]) -> Documents:
+def group_documents(path: str, zarr_format: int | None, attributes: Mapping[str, Any]) -> Documents:
     if zarr_format == 3:
         return {joined(path, "zarr.json"): {"zarr_format": 3, "node_type": "group", "attributes": attributes}}
     return {joined(path, ".zgroup"): {"zarr_format": 2}, joined(path, ".zattrs"): dict(attributes)}

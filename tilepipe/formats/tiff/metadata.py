@@ -54,6 +54,7 @@ def describe_image(path: Path, file: Any, series: int, shape: Shape) -> Descript
                 geo,
                 domain=geo.domain or metadata.domain,
                 name=metadata.name,
+                ome_xml=metadata.ome_xml,
                 spacings={} if geo.domain else metadata.spacings,
                 channels=geo.channels or metadata.channels,
                 scalings=geo.scalings or metadata.scalings,

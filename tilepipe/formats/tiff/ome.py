@@ -1,5 +1,6 @@
 """OME-XML: the files that an OME-TIFF is spread over, and what it says of an image."""
 
+import contextlib
 import math
 import re
 from collections.abc import Sequence
@@ -8,13 +9,16 @@ from typing import Any, NamedTuple
 from xml.etree import ElementTree
 
 from tilepipe.errors import InputError, first_line
+from tilepipe.formats.display import wavelength_color
 from tilepipe.formats.metadata import MICROSCOPY, Channel, Metadata, make_spacing, with_spacings
 from tilepipe.formats.source import MOST_PIXELS
 from tilepipe.formats.tiff.directories import Directory, is_extra
 from tilepipe.formats.tiff.images import MOST_PLANES
 from tilepipe.formats.tiff.parser import MisfitError, damaged, parsed
 from tilepipe.geometry.regions import format_shape
-from tilepipe.geometry.units import unit_name
+from tilepipe.geometry.units import METERS, unit_name
+
+_STOKES_SHIFT = 25  # in nanometers, as of the usual dyes
 
 
 class Description(NamedTuple):
@@ -139,9 +143,19 @@ def ome_metadata(text: str, series: int, axes: str) -> Metadata:
     channels = []
     for channel in pixels.iterfind("{*}Channel"):
         name, rgba, samples = channel.get("Name") or channel.get("Fluor"), channel.get("Color"), _samples(channel)
-        color = None if rgba is None else f"{int(rgba) >> 8 & 0xFFFFFF:06X}"
+        color = _emitted_color(channel) if rgba is None else f"{int(rgba) >> 8 & 0xFFFFFF:06X}"
         channels += [Channel(name, color)] if samples == 1 else [Channel(name)] * samples
-    return with_spacings(Metadata(MICROSCOPY, image.get("Name"), channels=tuple(channels)), spacings, axes)
+    metadata = Metadata(MICROSCOPY, image.get("Name"), channels=tuple(channels), ome_xml=(text, images.index(image)))
+    return with_spacings(metadata, spacings, axes)
+
+
+def _emitted_color(channel: ElementTree.Element) -> str | None:
+    for kind, shift in ("Emission", 0), ("Excitation", _STOKES_SHIFT):
+        meters = METERS.get(unit_name(channel.get(f"{kind}WavelengthUnit", "nm")) or "", 0)
+        with contextlib.suppress(ValueError):
+            if color := wavelength_color(float(channel.get(f"{kind}Wavelength", "")) * meters * 1e9 + shift):
+                return color
+    return None
 
 
 def _samples(channel: ElementTree.Element) -> int:

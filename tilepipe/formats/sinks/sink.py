@@ -1,0 +1,198 @@
+"""What all kinds of output have in common."""
+
+import contextlib
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from tilepipe.checkpoint import run_folder
+from tilepipe.checkpoint.journal import Journal
+from tilepipe.checkpoint.record import FORMAT_VERSION, Record, refuse_newer
+from tilepipe.checkpoint.run_folder import Progress, TileGrid
+from tilepipe.errors import OutputBusyError, RequestError, TilepipeError
+from tilepipe.formats.identity import InputIdentity
+from tilepipe.formats.layouts.layout import Layout
+from tilepipe.formats.metadata import Metadata
+from tilepipe.storage.failures import failing_as
+from tilepipe.storage.locks import hold_lock
+from tilepipe.storage.paths import beside
+from tilepipe.version import __version__
+
+
+class Result(NamedTuple):
+    """All that is said of the stored tiles."""
+
+    layout: Layout
+    metadata: Metadata
+    record: dict[str, Any]
+    levels: Sequence[Mapping[str, Any]]  # as the manifest has them
+    recipe: Mapping[str, Any]
+
+
+@dataclass(frozen=True)
+class Sink(ABC):
+    """Nothing at `path` opens as an image until it is whole, and what was there stays until then.
+
+    `overwrite` replaces any output of this kind. `update` replaces only what tilepipe has made of the same image.
+    """
+
+    path: Path
+    job: str
+    input: InputIdentity
+    work: Mapping[str, Any]
+    options: Mapping[str, Any]  # as they were given, in JSON
+    overwrite: bool = False
+    update: bool = False
+
+    @classmethod
+    def records_at(cls, path: Path, *, overwrite: bool) -> list[dict[str, Any]]:
+        """Of the jobs that a run might find done or go on with, the most wanted first. A checkpoint has `tiles`."""
+        with examining(path):
+            finished, begun = cls._records(path)
+        records = list(filter(None, [*begun, finished] if overwrite else [finished, *begun]))
+        for record in records:
+            refuse_newer(record, path)
+        return [record for record in records if isinstance(record.get("input"), dict) and "job" in record]
+
+    @property
+    def record(self) -> dict[str, Any]:
+        """The first call reads the input, for its digest."""
+        made = {"format": FORMAT_VERSION, "version": __version__, "job": self.job}
+        return {**made, "input": self.input.to_json(), **self.work}
+
+    @abstractmethod
+    def is_done(self, *, asks_lock: bool = False) -> bool:
+        """Whether this job's result is there already. Refuses what may not be written over. Changes nothing."""
+
+    @abstractmethod
+    def has_leftovers(self) -> bool:
+        """Whether a run died after its result was whole, or a repair did."""
+
+    @abstractmethod
+    def finish(self, journal: Journal, result: Result) -> None:
+        """Once the journal's folder has every tile of every level."""
+
+    def recover(self) -> bool:
+        """Does what a run with leftovers had left to do. Gives whether that ended this very job."""
+        with held(self.path), writing(self.path):
+            return self._recover()
+
+    def drop_dead_lock(self) -> None:
+        """A run may die between finishing and letting go."""
+        if beside(self.path, "lock").exists():
+            with contextlib.suppress(TilepipeError), held(self.path):
+                pass
+
+    def progress(self) -> Progress | None:
+        """Of an earlier run of this job, if that has stored any tile."""
+        earlier = None
+        with examining(self.path), contextlib.suppress(FileNotFoundError):
+            earlier = run_folder.progress_in(self._building, self.job)
+        return earlier if earlier is not None and earlier.tiles_done else None
+
+    @contextlib.contextmanager
+    def claim(self, grid: TileGrid, tiles: int) -> Iterator[Journal | None]:
+        """Holds the output, and gives the journal of its tiles; or None, if the job turns out to be done."""
+        with held(self.path):
+            with writing(self.path):
+                journal = None if self._recover() or self.is_done() else self._begin(grid, tiles)
+            try:
+                yield journal
+            except BaseException:
+                # With nothing stored there is nothing to keep, and a corrected command should not need --overwrite.
+                if journal is not None and not any(journal.levels.values()):
+                    run_folder.discard(journal.folder.parent)
+                raise
+
+    @staticmethod
+    @abstractmethod
+    def _records(path: Path) -> tuple[dict[str, Any] | None, list[dict[str, Any]]]:
+        """Of what is finished, and of what has been begun."""
+
+    @property
+    @abstractmethod
+    def _building(self) -> Path:
+        """The folder of the checkpoint."""
+
+    @abstractmethod
+    def _recover(self) -> bool: ...
+
+    @abstractmethod
+    def _clear(self) -> None:
+        """Removes what earlier runs built, and no run can go on with."""
+
+    def _begin(self, grid: TileGrid, tiles: int) -> Journal:
+        earlier = self.progress()
+        if earlier is not None and earlier.grid != grid:
+            raise OutputBusyError(f"another run began {self.path} while this one was planning; run it again")
+        self._clear()
+        return run_folder.begin(self._building, {**self.record, "options": self.options}, grid, tiles)
+
+    def _check_unfinished(self, checkpoint: Record, asks_lock: bool) -> None:
+        # A checkpoint that names no job is damaged, and its tiles are of no use to anyone.
+        if checkpoint.get("job", self.job) != self.job and not self._may_replace(checkpoint):
+            # If that job is running, waiting is the better advice.
+            with held(self.path) if asks_lock and beside(self.path, "lock").exists() else contextlib.nullcontext():
+                raise self._refusal("is the unfinished output of another job, with", checkpoint)
+
+    def _is_result(self, made_by: Record | None, kind: str) -> bool:
+        """For an output that is there. Otherwise it may be replaced, unless it has additions."""
+        refuse_newer(made_by or {}, self.path)
+        if not self.overwrite and made_by is not None and made_by.get("job") == self.job:
+            return True
+        if not self.overwrite and made_by is None:
+            raise RequestError(f"{self.path} already holds {kind}; add --overwrite to replace it")
+        if not self._may_replace(made_by or {}):
+            raise self._refusal("already holds the result of", made_by or {})
+        return False
+
+    def _may_replace(self, made_by: Record) -> bool:
+        return self.overwrite or (self.update and self._is_of_this_image(made_by))
+
+    def _is_of_this_image(self, made_by: Record) -> bool:
+        return isinstance(made_by.get("input"), dict) and self.input.succeeds(made_by["input"])
+
+    def _refusal(self, state: str, made_by: Record) -> RequestError:
+        difference = isinstance(made_by.get("input"), dict) and self.input.difference(made_by["input"])
+        flags = "--overwrite or --update" if self._is_of_this_image(made_by) else "--overwrite"
+        return RequestError(
+            f"{self.path} {state} {difference or 'other steps or storage options'}; add {flags} to replace it"
+        )
+
+
+def check_output_path(output: Path, source: Path) -> None:
+    if output == source:
+        raise RequestError(f"the output {output} is the input itself; choose another path")
+    if output.is_relative_to(source):
+        raise RequestError(f"the output {output} lies inside the input {source}; choose a path outside it")
+    if source.is_relative_to(output):
+        raise RequestError(f"the input {source} lies inside the output {output}; choose another output path")
+
+
+def nearest_folder(path: Path) -> Path:
+    """The closest of the output's parents that exists; it must be a folder in which we may write."""
+    parent = next(parent for parent in path.parents if os.path.exists(parent))  # noqa: PTH110  # never raises
+    if not parent.is_dir():
+        raise RequestError(f"cannot create {path}: {parent} is a file, not a folder")
+    return parent
+
+
+@contextlib.contextmanager
+def held(path: Path) -> Iterator[None]:
+    """Keeps other runs away from the output."""
+    with contextlib.ExitStack() as stack:
+        with writing(path):
+            path.parent.mkdir(parents=True, exist_ok=True)
+            stack.enter_context(hold_lock(beside(path, "lock"), path))
+        yield
+
+
+def examining(path: Path) -> contextlib.AbstractContextManager[None]:
+    return failing_as(RequestError, f"cannot use {path} as the output")
+
+
+def writing(path: Path) -> contextlib.AbstractContextManager[None]:
+    return failing_as(RequestError, f"cannot write {path} or beside it")

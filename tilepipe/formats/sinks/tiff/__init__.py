@@ -1,0 +1,1 @@
+"""A result as one tiled TIFF: plain, a COG, or an OME-TIFF."""

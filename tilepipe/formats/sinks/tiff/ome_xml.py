@@ -1,0 +1,151 @@
+"""The OME-XML of an output: the input's own with new pixels, or else one that is made of the metadata."""
+
+import math
+from collections.abc import Iterator
+from xml.etree.ElementTree import Element, SubElement, fromstring, tostring
+
+from tilepipe.formats.display import channel_colors
+from tilepipe.formats.layouts.layout import Layout
+from tilepipe.formats.metadata import Channel, Metadata, Spacing
+from tilepipe.geometry.units import METERS, unit_name, unit_symbol
+from tilepipe.version import __version__
+
+NAMESPACE = "http://www.openmicroscopy.org/Schemas/OME/2016-06"
+PIXEL_TYPES = {
+    **{f"{sign}int{bits}": f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32)},
+    **{"bool": "uint8", "float32": "float", "float64": "double"},
+}
+_INSTANCE = "{http://www.w3.org/2001/XMLSchema-instance}"
+# Annotations on how the input's pixels were stored.
+_PYRAMID, _MODULO = "openmicroscopy.org/PyramidResolution", "openmicroscopy.org/omero/dimension/modulo"
+_ORIGINAL = "tilepipe/original-ome-xml"
+
+
+def ome_xml(layout: Layout, metadata: Metadata) -> bytes:
+    array = layout.levels[0]
+    lengths = dict.fromkeys("tczs", 1) | dict(zip(array.axis_names, array.shape, strict=True))
+    sizes = {f"Size{axis.upper()}": str(lengths[axis] * (lengths["s"] if axis == "c" else 1)) for axis in "xyzct"}
+    spacings = {array.axis_names[axis]: each for axis, each in metadata.spacings.items()}
+    root, image, old = _document(metadata)
+    has_same_planes = all(old.get(f"Size{axis}") == sizes[f"Size{axis}"] for axis in "ZCT")
+    if any(old.get(f"Size{axis}") != sizes[f"Size{axis}"] for axis in "XY") or not has_same_planes:
+        _remove(image, "ROIRef")
+    _drop_annotations(root, {_PYRAMID} if has_same_planes else {_PYRAMID, _MODULO})
+
+    stored = {"DimensionOrder": "XYZCT", "Type": PIXEL_TYPES[array.dtype.name], "BigEndian": "false"}
+    pixels = Element("Pixels", {"ID": old.get("ID", "Pixels:0"), **stored, **sizes, **dict(_steps(spacings))})
+    pixels.set("Interleaved", str(lengths["s"] > 1).lower())
+    pixels.extend(_channels(old, metadata, lengths["c"], lengths["s"]))
+    SubElement(pixels, "TiffData", IFD="0", PlaneCount=str(math.prod(lengths[axis] for axis in "tcz")))
+    planes = old.findall("Plane") if has_same_planes else []
+    pixels.extend(_moved(planes, spacings) if planes else _planes(lengths, spacings))
+    image[list(image).index(old)] = pixels
+    return serialized(root)
+
+
+def serialized(root: Element) -> bytes:
+    """In UTF-8: Bio-Formats mangles references to characters."""
+    root.attrib = {"xmlns": NAMESPACE, f"{_INSTANCE}schemaLocation": f"{NAMESPACE} {NAMESPACE}/ome.xsd"}
+    root.set("Creator", f"tilepipe {__version__}")
+    return f'<?xml version="1.0" encoding="UTF-8"?>{tostring(root, "unicode")}'.encode()
+
+
+def parsed(text: str | bytes) -> Element:
+    """With OME's own elements under their bare names."""
+    root = fromstring(text)
+    for node in root.iter():
+        if not node.tag.startswith("{") and node.tag not in ("OriginalMetadata", "Key", "Value"):
+            node.set("xmlns", "")
+        node.tag = node.tag.removeprefix(f"{{{NAMESPACE}}}")
+    return root
+
+
+def _document(metadata: Metadata) -> tuple[Element, Element, Element]:
+    """With one image. Gives its root, that image, and its pixels."""
+    text, number = metadata.ome_xml or ("", 0)
+    if text and fromstring(text).tag == f"{{{NAMESPACE}}}OME":
+        root = parsed(text)
+        image = root.findall("Image")[number]
+        root[:] = [each for each in root if each.tag != "Image" or each is image]
+        for parent in root.iter():
+            parent[:] = [each for each in parent if each.tag != "ImageRef" or each.get("ID") == image.get("ID")]
+        return root, image, image.findall("Pixels")[0]
+    root = Element("OME")
+    image = SubElement(root, "Image", {"ID": "Image:0"} | ({"Name": _text(metadata.name)} if metadata.name else {}))
+    pixels = SubElement(image, "Pixels")
+    if text:  # of an older schema, whose elements would not be valid here
+        note = SubElement(SubElement(root, "StructuredAnnotations"), "CommentAnnotation", ID="Annotation:0")
+        note.set("Namespace", _ORIGINAL)
+        SubElement(note, "Value").text = text
+        SubElement(image, "AnnotationRef", ID="Annotation:0")
+    return root, image, pixels
+
+
+def _steps(spacings: dict[str, Spacing]) -> Iterator[tuple[str, str]]:
+    """A step with no unit is left out, since readers would take it for micrometers or seconds."""
+    for axis, spacing in spacings.items():
+        if symbol := unit_symbol(spacing.unit, is_time=axis == "t"):
+            key = "TimeIncrement" if axis == "t" else f"PhysicalSize{axis.upper()}"
+            yield from ((key, repr(abs(float(spacing.step)))), (f"{key}Unit", symbol))
+
+
+def _channels(old: Element, metadata: Metadata, count: int, samples: int) -> Iterator[Element]:
+    kept, colors = old.findall("Channel"), channel_colors(metadata, count * samples)
+    for number in range(count):
+        described = metadata.channels[number * samples] if metadata.channels else Channel()
+        named = [each for each in kept if described.name and described.name in (each.get("Name"), each.get("Fluor"))]
+        if len(kept) == count:
+            channel = kept[number]
+        elif len(named) == 1:  # among others that a region leaves out
+            kept.remove(channel := named[0])
+            kept += [Element("Channel")]
+        else:
+            channel = Element("Channel", ID=f"Channel:{'tilepipe' if kept else 0}:{number}")
+        channel.set("SamplesPerPixel", str(samples))
+        if samples == 1:
+            channel.set("Color", str(int.from_bytes(bytes.fromhex(f"{colors[number]}FF"), signed=True)))
+        if described.name and (samples == 1 or described == metadata.channels[number * samples + 1]):
+            channel.set("Name", _text(described.name))
+        yield channel
+
+
+def _moved(planes: list[Element], spacings: dict[str, Spacing]) -> list[Element]:
+    """The stage's positions are of the input's first pixel, and a region starts elsewhere."""
+    for plane in planes:
+        _remove(plane, "HashSHA1")
+        for axis in spacings.keys() & {"y", "x"}:
+            key, spacing = f"Position{axis.upper()}", spacings[axis]
+            unit = unit_name(plane.get(f"{key}Unit"))
+            if spacing.origin and key in plane.attrib and unit in METERS and spacing.unit in METERS:
+                plane.set(key, repr(float(plane.attrib[key]) + spacing.origin * METERS[spacing.unit] / METERS[unit]))
+    return planes
+
+
+def _planes(lengths: dict[str, int], spacings: dict[str, Spacing]) -> Iterator[Element]:
+    """Only they can say where an image lies."""
+    known = {axis: each for axis, each in spacings.items() if unit_symbol(each.unit, is_time=axis == "t")}
+    for number in range(math.prod(lengths[axis] for axis in "tcz") * any(each.origin for each in known.values())):
+        rest, z = divmod(number, lengths["z"])
+        at = dict(zip("tcz", (*divmod(rest, lengths["c"]), z), strict=True))
+        plane = Element("Plane", {f"The{axis.upper()}": str(index) for axis, index in at.items()})
+        for axis, spacing in known.items():
+            key = "DeltaT" if axis == "t" else f"Position{axis.upper()}"
+            plane.set(key, repr(float(spacing.origin + at.get(axis, 0) * spacing.step)))
+            plane.set(f"{key}Unit", str(unit_symbol(spacing.unit, is_time=axis == "t")))
+        yield plane
+
+
+def _drop_annotations(root: Element, namespaces: set[str]) -> None:
+    dropped = {
+        each.get("ID") for each in root.iterfind("StructuredAnnotations/*") if each.get("Namespace") in namespaces
+    }
+    for parent in root.iter() if dropped else ():
+        parent[:] = [each for each in parent if "Annotation" not in each.tag or each.get("ID", "") not in dropped]
+
+
+def _remove(parent: Element, tag: str) -> None:
+    parent[:] = [each for each in parent if each.tag != tag]
+
+
+def _text(name: str) -> str:
+    return "".join(filter(str.isprintable, name))

@@ -1,0 +1,83 @@
+"""The files beside a TIFF that GDAL applies to it. Ours has what no tag holds: classes, and the rare CRS."""
+
+from pathlib import Path
+from xml.etree.ElementTree import Element, ParseError, SubElement, fromstring, tostring
+
+import xxhash
+
+from tilepipe.formats.layouts.layout import Layout
+from tilepipe.formats.metadata import Metadata
+from tilepipe.formats.sinks.tiff.geotiff import channel_of_each_band
+from tilepipe.formats.tiff import pam
+from tilepipe.storage.atomic_files import sync
+
+_DOMAIN = "tilepipe"
+# QGIS and gdaladdo make these of the pixels. Beside other pixels they would show the old ones.
+_DERIVED = (".ovr", ".OVR", f".ovr{pam.SUFFIX}")
+_DESCRIBING = (".msk", ".MSK", ".aux", ".AUX", ".vat.dbf")
+
+
+def sidecar_of(tiff: Path) -> Path:
+    return Path(f"{tiff}{pam.SUFFIX}")
+
+
+def write_sidecar(tiff: Path, layout: Layout, metadata: Metadata, crs: str | None) -> bool:
+    """Gives whether one is needed. It has the hash of what it says, by which later runs know that it is all ours."""
+    root, path = Element("PAMDataset"), sidecar_of(tiff)
+    if crs is not None:
+        SubElement(root, "SRS").text = crs
+    for band, channel in enumerate(channel_of_each_band(layout) or (), 1):
+        if channel < len(metadata.class_tables) and (table := metadata.class_tables[channel]):
+            SubElement(root, "PAMRasterBand", band=str(band)).extend(fromstring(f"<band>{table}</band>"))
+    path.unlink(missing_ok=True)
+    if not len(root):
+        return False
+    checksum = _checksum(root)
+    SubElement(SubElement(root, "Metadata", domain=_DOMAIN), "MDI", key="checksum").text = checksum
+    path.write_text(tostring(root, "unicode"), "utf-8")
+    sync(path)
+    return True
+
+
+def has_our_sidecar(tiff: Path) -> bool:
+    root = _parsed(sidecar_of(tiff))
+    return root is not None and _stated(root) is not None
+
+
+def first_addition(tiff: Path) -> Path | None:
+    """One that says more than statistics, or than we did."""
+    if (path := sidecar_of(tiff)).is_file() and pam.description(path):
+        root = _parsed(path)
+        if root is None or _stated(root) != _checksum(root):
+            return path
+    return next((path for suffix in _DESCRIBING if (path := Path(f"{tiff}{suffix}")).exists()), None)
+
+
+def replace_sidecars(new: Path, tiff: Path, *, is_needed: bool) -> None:
+    """Safe to repeat."""
+    for suffix in _DERIVED:
+        Path(f"{tiff}{suffix}").unlink(missing_ok=True)
+    if not is_needed:
+        sidecar_of(tiff).unlink(missing_ok=True)
+    elif sidecar_of(new).exists():
+        sidecar_of(new).replace(sidecar_of(tiff))
+
+
+def _parsed(path: Path) -> Element | None:
+    try:
+        return fromstring(path.read_bytes())
+    except (FileNotFoundError, ParseError):
+        return None
+
+
+def _stated(root: Element) -> str | None:
+    return root.findtext(f"Metadata[@domain='{_DOMAIN}']/MDI")
+
+
+def _checksum(root: Element) -> str:
+    """Of its texts alone, since GDAL spells all else in its own way when it adds statistics."""
+    items = [each for each in root.iterfind(".//Metadata") if not each.get("domain")]
+    notes = {node for tag in ("Metadata", "Histograms") for each in root.iter(tag) for node in each.iter()}
+    notes -= {item for each in items for item in each if not item.get("key", "").startswith("STATISTICS_")}
+    texts = [(node.tag, text) for node in root.iter() if node not in notes and (text := (node.text or "").strip())]
+    return xxhash.xxh3_64_hexdigest(repr(sorted(each for each in texts if each[0] != "SRS")).encode())

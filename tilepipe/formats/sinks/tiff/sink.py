@@ -1,0 +1,132 @@
+"""One TIFF file as an output.
+
+Its tiles wait in a hidden folder beside it. They are joined there, and the whole file then takes its name.
+"""
+
+import contextlib
+import shutil
+from pathlib import Path
+from typing import Any
+
+from tilepipe.checkpoint import run_folder, tiff_tag
+from tilepipe.checkpoint.journal import Journal
+from tilepipe.checkpoint.manifest import manifest_content
+from tilepipe.checkpoint.record import finished_record
+from tilepipe.errors import RequestError
+from tilepipe.formats.sinks.sink import Result, Sink, examining
+from tilepipe.formats.sinks.tiff import sidecars
+from tilepipe.formats.sinks.tiff.blueprint import blueprint_of
+from tilepipe.formats.sinks.tiff.geotiff import geo_tags
+from tilepipe.formats.sinks.tiff.join import Tag, join
+from tilepipe.formats.sinks.tiff.ome_xml import ome_xml
+from tilepipe.formats.sinks.tiff.tags import DESCRIPTION, SOFTWARE, shape_description
+from tilepipe.formats.tiff import pam
+from tilepipe.storage.atomic_files import sync
+from tilepipe.storage.paths import beside, is_tiff
+from tilepipe.version import __version__
+
+# With no suffix, so that no pattern takes it for an input.
+_JOINED = "joined"
+
+
+class TiffSink(Sink):
+    def is_done(self, *, asks_lock: bool = False) -> bool:
+        path = self.path
+        with examining(path):
+            if self._is_free():
+                self._check_unfinished(self._records(path)[1][0], asks_lock)
+            elif not is_tiff(path):
+                raise RequestError(f"{path} exists and is no TIFF file, so it is never replaced; choose another path")
+            elif self._is_result(finished_record(path), "a TIFF that tilepipe did not write"):
+                return True
+            self.refuse_additions()
+            return False
+
+    def has_leftovers(self) -> bool:
+        with examining(self.path):
+            is_hollow = self._building.is_dir() and not any(self._building.iterdir())
+            return is_hollow or repair_folder(self.path).exists() or self._has_replacement()
+
+    def finish(self, journal: Journal, result: Result) -> None:
+        write_tiff(self._building / _JOINED, result, journal.folder)
+        self._place()
+
+    def rewrite(self, result: Result, shards: Path) -> None:
+        """For a repair, with its `shards` inside `repair_folder`. What lies beside the output is still true of it."""
+        joined = repair_folder(self.path) / _JOINED
+        if write_tiff(joined, result, shards) and not sidecars.has_our_sidecar(self.path):
+            self.refuse_additions()
+            sidecars.sidecar_of(joined).replace(sidecars.sidecar_of(self.path))
+        joined.replace(self.path)
+        sync(self.path.parent)
+
+    def refuse_additions(self) -> None:
+        if tiff_tag.is_edited(self.path):
+            raise RequestError(f"{self.path} is not replaced, since another program has edited it; move it away")
+        if (addition := sidecars.first_addition(self.path)) is not None:
+            raise RequestError(f"{self.path} is not written, since GDAL would apply {addition} to it; move that away")
+
+    @staticmethod
+    def _records(path: Path) -> tuple[dict[str, Any] | None, list[dict[str, Any]]]:
+        new = beside(path, "new")
+        return finished_record(path), [finished_record(new / _JOINED) or run_folder.read_checkpoint(new)]
+
+    @property
+    def _building(self) -> Path:
+        return beside(self.path, "new")
+
+    def _is_free(self) -> bool:
+        """`mktemp` leaves an empty file."""
+        return not self.path.exists() or (self.path.is_file() and not self.path.stat().st_size)
+
+    def _has_replacement(self) -> bool:
+        is_whole = (finished_record(self._building / _JOINED) or {}).get("job") == self.job
+        return is_whole and (self.overwrite or self.update or self._is_free())
+
+    def _recover(self) -> bool:
+        shutil.rmtree(repair_folder(self.path), ignore_errors=True)
+        with contextlib.suppress(OSError):
+            self._building.rmdir()
+        if not self._has_replacement() or self.is_done():
+            return False
+        self._place()
+        return True
+
+    def _clear(self) -> None:
+        for path in self._building / _JOINED, sidecars.sidecar_of(self._building / _JOINED):
+            path.unlink(missing_ok=True)
+
+    def _place(self) -> None:
+        joined = self._building / _JOINED
+        run_folder.tidy(self._building)
+        if self.is_done():  # asked again for its refusals, since the building may have taken hours
+            shutil.rmtree(self._building)
+            return
+        is_needed = pam.SUFFIX in tiff_tag.read_tag(joined)["manifest"]["files"]
+        sidecars.replace_sidecars(joined, self.path, is_needed=is_needed)
+        joined.replace(self.path)
+        sync(self.path.parent)
+        shutil.rmtree(self._building, ignore_errors=True)
+
+
+def repair_folder(path: Path) -> Path:
+    return beside(path, "repair")
+
+
+def write_tiff(path: Path, result: Result, shards: Path) -> bool:
+    """Gives whether it has a sidecar."""
+    layout, metadata = result.layout, result.metadata
+    tags, lost_crs = geo_tags(layout, metadata)
+    has_sidecar = sidecars.write_sidecar(path, layout, metadata, lost_crs)
+    manifest = manifest_content(result.record, result.levels, {pam.SUFFIX: None} if has_sidecar else {}, result.recipe)
+    describe = {"ome": ome_xml, "array": shape_description}.get(layout.name)
+    texts = {
+        DESCRIPTION: describe(layout, metadata) if describe else None,
+        SOFTWARE: f"tilepipe {__version__}".encode(),
+        tiff_tag.TAG: tiff_tag.tag_value(result.record, manifest),
+    }
+    join(
+        blueprint_of(layout, metadata, tags | {code: Tag.text(each) for code, each in texts.items() if each}, shards),
+        path,
+    )
+    return has_sidecar

@@ -1,0 +1,116 @@
+"""A Zarr store as an output.
+
+The `tilepipe` attribute in the root's metadata is what says "finished". A replacement is built beside the old result,
+and then swapped in.
+"""
+
+import shutil
+from pathlib import Path
+from typing import Any
+
+from tilepipe.checkpoint import run_folder
+from tilepipe.checkpoint.journal import Journal
+from tilepipe.checkpoint.manifest import manifest_document
+from tilepipe.checkpoint.record import finished_record
+from tilepipe.checkpoint.run_folder import CHECKPOINT, is_unfinished
+from tilepipe.checkpoint.store_entries import first_addition, is_run_folder
+from tilepipe.errors import RequestError
+from tilepipe.formats.layouts.documents import describe_output
+from tilepipe.formats.sinks.sink import Result, Sink, examining
+from tilepipe.storage.atomic_files import sync
+from tilepipe.storage.paths import beside, is_zarr
+
+
+class ZarrSink(Sink):
+    def is_done(self, *, asks_lock: bool = False) -> bool:
+        path = self.path
+        with examining(path):
+            if not path.exists() or (path.is_dir() and all(map(_is_leftover, path.iterdir()))):
+                return False
+            if is_unfinished(path):
+                self._check_unfinished(run_folder.read_checkpoint(path), asks_lock)
+                return False
+            if not is_zarr(path):
+                raise RequestError(f"{path} exists and is no Zarr store, so it is never replaced; choose another path")
+            if self._is_result(finished_record(path), "a Zarr store"):
+                return True
+            self._refuse_additions()
+            return False
+
+    def has_leftovers(self) -> bool:
+        with examining(self.path):
+            is_untidy = finished_record(self.path) is not None and run_folder.has_leftovers(self.path)
+            return is_untidy or self._old.exists() or self._trash.exists() or self._has_replacement()
+
+    def finish(self, journal: Journal, result: Result) -> None:
+        folder, record = journal.folder, result.record
+        documents = describe_output(result.layout, result.metadata, record, folder, folder)
+        run_folder.finish(
+            folder, documents | manifest_document(record, result.levels, documents, folder, result.recipe)
+        )
+        if folder.parent != self.path:
+            self._swap()
+        sync(self.path.parent)
+
+    @staticmethod
+    def _records(path: Path) -> tuple[dict[str, Any] | None, list[dict[str, Any]]]:
+        new, finished = beside(path, "new"), finished_record(path) or finished_record(beside(path, "old"))
+        begun = [finished_record(new) or run_folder.read_checkpoint(new)]
+        return finished, begun + ([run_folder.read_checkpoint(path)] if is_unfinished(path) else [])
+
+    @property
+    def _new(self) -> Path:
+        return beside(self.path, "new")
+
+    @property
+    def _old(self) -> Path:
+        return beside(self.path, "old")
+
+    @property
+    def _trash(self) -> Path:
+        return beside(self.path, "trash")
+
+    @property
+    def _building(self) -> Path:
+        return self._new if is_zarr(self.path) and not is_unfinished(self.path) else self.path
+
+    def _has_replacement(self) -> bool:
+        return (self.overwrite or self.update) and (finished_record(self._new) or {}).get("job") == self.job
+
+    def _recover(self) -> bool:
+        if not self.has_leftovers():
+            return False
+        if self._trash.exists():
+            shutil.rmtree(self._trash)
+        if self._old.exists() and not self.path.exists():
+            (self._old if finished_record(self._new) is None else self._new).rename(self.path)
+        if self._old.exists():
+            self._delete(self._old)
+        if self._has_replacement() and self._building == self._new and not self.is_done():
+            self._swap()
+        if (made_by := finished_record(self.path)) is not None:
+            run_folder.tidy(self.path)
+        return made_by is not None and made_by.get("job") == self.job
+
+    def _clear(self) -> None:
+        if self._new.exists() and (self._building != self._new or not is_unfinished(self._new)):
+            self._delete(self._new)
+
+    def _swap(self) -> None:
+        self._refuse_additions()  # again, since the building may have taken hours
+        self.path.rename(self._old)
+        self._new.rename(self.path)
+        sync(self.path.parent)
+        self._delete(self._old)
+
+    def _delete(self, store: Path) -> None:
+        """Under another name, so that half of it is never taken for a whole result."""
+        shutil.rmtree(store.rename(self._trash))
+
+    def _refuse_additions(self) -> None:
+        if (addition := first_addition(self.path, finished_record(self.path))) is not None:
+            raise RequestError(f"{self.path} is not replaced, since {addition}; move that away, or the whole store")
+
+
+def _is_leftover(path: Path) -> bool:
+    return is_run_folder(path) or path.name == f"{CHECKPOINT}.part"
