@@ -6,7 +6,7 @@ from importlib import import_module
 
 NAMES = (
     *("median", "windows", "launch", "streams"),  # arrays in memory
-    *("files", "codecs", "batch", "startup", "memory", "planning", "kills", "timeline"),  # whole commands
+    *("files", "codecs", "cog", "batch", "startup", "memory", "planning", "kills", "timeline"),  # whole commands
 )
 
 

@@ -15,13 +15,16 @@ from benchmarks.report import print_head, print_row
 from benchmarks.timing import gpu_name, in_turns
 
 HOST, FOUR_CORES = "env TILEPIPE_CODECS=host", "taskset -c 0-3"
-# By name: the input, what comes before the command, and its flags.
+# By name: the input, what comes before the command, and its flags. With a layout, the output is a TIFF.
 CASES = {
     "zstd": ("zstd", "", ""),
     "host": ("zstd", HOST, ""),
     "4-cores": ("zstd", FOUR_CORES, ""),
     "4-cores-host": ("zstd", f"{FOUR_CORES} {HOST}", ""),
     "pyramid": ("zstd", "", "--pyramid"),
+    "to-cog": ("zstd", "", "--layout geo"),
+    "to-ome-tiff": ("zstd", "", "--layout ome"),
+    "to-deflate-cog": ("zstd", "", "--layout geo --codec deflate"),
     "batch-1": ("zstd", "", "--batch 1"),
     "side-51": ("zstd", "", "--size 51"),
     "16-GB": ("zstd", f"env CUPY_GPU_MEMORY_LIMIT={16 * 10**9}", ""),
@@ -45,13 +48,13 @@ def make_input(kind: str, folder: Path, micrograph: Path, side: int) -> Path:
 
 
 def measure(source: Path, before: str, flags: str, verifies: bool) -> dict[str, Any]:
-    out, report = source.with_name("out.zarr"), source.with_name("report.json")
+    out, report = source.with_name("out.tif" if "--layout" in flags else "out.zarr"), source.with_name("report.json")
     command = tilepipe_command("median", source, out, "--size", 3, "-q", "--report", report, *shlex.split(flags))
     total = command_seconds([*before.split(), *command], out)
     if verifies:
         command_seconds(tilepipe_command("verify", out, "-q", "--samples", 200))
-    size = sum(path.stat().st_size for path in out.rglob("*"))
-    shutil.rmtree(out)
+    size = sum(path.stat().st_size for path in [out, *out.rglob("*")])
+    (shutil.rmtree if out.is_dir() else Path.unlink)(out)
     return {**json.loads(report.read_text()), "total": total, "bytes": size}
 
 

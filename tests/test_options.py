@@ -27,6 +27,7 @@ EXAMPLES = {
     values.byte_count: [("4GB", 4 * 10**9), ("4000", 4000)],
     values.switch: [("true", True), ("false", False)],
     values.nodata: [("-9999", -9999), ("0.5", 0.5), (str(2**63 - 1), 2**63 - 1), ("none", "none")],
+    "series": [("0", 0), ("2", 2), ("all", "all")],
     "zarr_format": [("2", 2), ("3", 3)],
     "codec": [("zstd:9", "zstd:9")],
     "scheduler": [("tcp://127.0.0.1:8786", "tcp://127.0.0.1:8786")],

@@ -48,7 +48,7 @@ def open(path: PathLike, *, series: int | None = None, level: int = 0, array: st
 
 @takes_fields_of(ProcessRequest)
 def process(request: ProcessRequest) -> dict[str, Any]:
-    """Filter the image at `input` into a Zarr store at `output`, and return a report.
+    """Filter the image at `input` into a Zarr store or a TIFF at `output`, and return a report.
 
     `steps` is a mapping such as `{"filter": "median", "size": 15}`, or a list of them to apply in turn. A filter is
     a built-in's name, a function of a window, or "file.py:function". The keywords are the command line's options.
@@ -56,21 +56,15 @@ def process(request: ProcessRequest) -> dict[str, Any]:
     `progress` is called with the pixels done and the pixels in all. An unfinished output of the job is resumed.
     """
     head_start.begin(request, request.input)
-    from tilepipe.ops.recipes import Recipe
-    from tilepipe.planner.job import make_job
+    from tilepipe.pipeline.single import run_input
     from tilepipe.runtime.attempt import Attempt
     from tilepipe.runtime.profile import open_trace
-    from tilepipe.runtime.run import run_job
-    from tilepipe.runtime.workers import open_workers
 
     with (
         open_trace(None if request.dry_run else request.trace) as timeline,
         (attempt := Attempt(request.input, request.output, request.progress, timeline)).recorded(),
     ):
-        job = make_job(request.input, request.output, Recipe(request.steps), request)
-        with open_workers(request) as workers:
-            if (plan := attempt.prepare(job, workers)) is not None:
-                run_job(job, plan, workers, attempt)
+        run_input(request.input, request.output, request.steps, request, attempt)
     return attempt.report
 
 

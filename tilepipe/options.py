@@ -20,6 +20,7 @@ _Keywords = ParamSpec("_Keywords")
 _Request = TypeVar("_Request")
 _Result = TypeVar("_Result")
 
+ALL_SERIES, SERIES = "all", "{series}"
 _SIDES = "N|Y,X|Z,Y,X"
 
 
@@ -46,6 +47,10 @@ def options_of(group: Any) -> dict[str, Option]:
 
 def _as_given(name: str, value: Any) -> Any:
     return value
+
+
+def _series(name: str, value: object) -> int | str:
+    return ALL_SERIES if str(value).strip().lower() == ALL_SERIES else values.index(name, value)
 
 
 def _codec(name: str, value: object) -> str:
@@ -89,7 +94,7 @@ class StepOptions(_Checked):
 @dataclass(frozen=True, kw_only=True)
 class ImageOptions(_Checked):
     axes: str | None = _recorded(None, values.text, "LETTERS", "Name the input's axes, as in zyx or yxc.")
-    series: int | None = _recorded(None, values.index, "N", "Pick an image of a TIFF that holds several.")
+    series: int | str | None = _recorded(None, _series, "N|all", "Pick an image of a TIFF that holds several, or all.")
     level: int = _recorded(0, values.index, "N", "Pick a pyramid level; 0 is the finest.")
     array: str | None = _recorded(None, values.text, "NAME", "Pick an image of a Zarr group, netCDF or HDF5.")
     mosaic: bool = _recorded(False, values.switch, None, "Take a folder or pattern of map tiles as one image.")

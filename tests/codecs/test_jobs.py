@@ -12,6 +12,7 @@ import zarr
 from dask.utils import parse_bytes
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from scipy import ndimage
 
 import tilepipe
 from tests import oracle
@@ -272,3 +273,15 @@ def test_the_projection_bounds_the_devices_memory(write_tiff, tmp_path, monkeypa
         cupy.cuda.set_allocator(cupy.get_default_memory_pool().malloc)
     projected = parse_bytes(re.search(r"; (.*) on each GPU", report["plan"])[1])
     assert projected / 4 < max(peaks) <= projected
+
+
+@pytest.mark.parametrize("codec", ["zstd", "deflate", "none"])
+@pytest.mark.parametrize(("dtype", "shape"), [("u2", (150, 300)), ("u1", (70, 90, 3)), ("f4", (2, 70, 90))])
+def test_a_tiff_output(jobs, write_tiff, codec, dtype, shape):
+    image, jobs.out = smooth(shape, dtype), jobs.out.with_name("out.ome.tif")
+    jobs.run(
+        write_tiff(image, tile=(32, 32), compression="zstd"), median(3), codec=codec, chunk=32, tile=64, pyramid=True
+    )
+    assert jobs.report["encode"] == "device"
+    expected = ndimage.median_filter(image, 3, axes=(0, 1) if shape[-1] == 3 else (-2, -1))
+    np.testing.assert_array_equal(tifffile.imread(jobs.out), expected)

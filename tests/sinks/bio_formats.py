@@ -49,7 +49,7 @@ def _schema():
 
 
 def assert_valid_ome_xml(path):
-    _schema().validate(text := tifffile.tiffcomment(path))
+    _schema().validate(text := path.read_text("utf-8") if path.suffix == ".xml" else tifffile.tiffcomment(path))
     return ElementTree.fromstring(text)
 
 

@@ -22,6 +22,7 @@ class Manifest(NamedTuple):
     path: Path
     content: dict[str, Any]
     grids: list[Grid]
+    series: int | None = None  # in a TIFF of several images
 
     def chunk_of(self, level: int) -> Shape:
         """As the outline of the level's metadata has it. In a shard, it is the inner one."""
@@ -36,11 +37,14 @@ class Manifest(NamedTuple):
         )
 
 
-def read_manifest(output: Path, record: Record) -> Manifest | None:
+def read_manifest(output: Path, record: Record, series: int | None = None) -> Manifest | None:
     """None if it is gone or damaged."""
     try:
         path = output if output.is_file() else output / level_path(record["layout"], 0) / MANIFEST
-        content = dict(read_tag(path)["manifest"]) if path == output else read_json(path)
+        if path != output:
+            content = read_json(path)
+        else:
+            content = dict((read_tag(path) if series is None else read_tag(path)["images"][series])["manifest"])
         refuse_newer(content, output, FORMAT_VERSION)
         grids = [Grid(tuple(level["shape"]), tuple(level["cell"])) for level in content["levels"]]
         names = [*content["files"], *(name for level in content["levels"] for name in level["arrays"])]
@@ -50,7 +54,7 @@ def read_manifest(output: Path, record: Record) -> Manifest | None:
             and [len(level["checksums"]) for level in content["levels"]] == list(map(len, grids))
             and not any(Path(name).is_absolute() or ".." in Path(name).parts for name in names)
         )
-        manifest = Manifest(path, content, grids)
+        manifest = Manifest(path, content, grids, series)
         return manifest if is_whole and all(map(manifest.chunk_of, range(1, len(grids)))) else None
     except (LookupError, TypeError, ValueError, ZeroDivisionError):
         return None

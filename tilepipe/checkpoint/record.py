@@ -24,11 +24,16 @@ Record = Mapping[str, Any]
 
 def finished_record(path: Path) -> dict[str, Any] | None:
     """What made the output at `path`, if tilepipe finished one there."""
+    record = root_attributes(path).get("tilepipe")
+    return record if isinstance(record, dict) else None
+
+
+def root_attributes(path: Path) -> dict[str, Any]:
+    """Of a TIFF, what its private tag holds."""
     attributes = read_tag(path) or read_json(path / "zarr.json").get("attributes")
     if not attributes and any((path / name).is_file() for name in (".zarray", ".zgroup")):
         attributes = read_json(path / ".zattrs")
-    record = attributes.get("tilepipe") if isinstance(attributes, dict) else None
-    return record if isinstance(record, dict) else None
+    return attributes if isinstance(attributes, dict) else {}
 
 
 def refuse_newer(stored: Record, path: Path, known: int = FORMAT_VERSION) -> None:

@@ -47,8 +47,12 @@ def is_unfinished(path: Path) -> bool:
 
 
 def building_folder(path: Path) -> Path:
-    """Of a new output. A TIFF appears only when it is whole."""
-    return beside(path, "new") if is_named_tiff(path) and not path.exists() else path
+    """Of a new output. A TIFF, or an output of several images, appears only when it is whole."""
+    if path.exists() or not path.name:
+        return path
+    return (
+        images if (images := beside(path, "images")).exists() else beside(path, "new") if is_named_tiff(path) else path
+    )
 
 
 def read_checkpoint(folder: Path) -> dict[str, Any]:

@@ -2,14 +2,15 @@
 
 import contextlib
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 from xml.etree import ElementTree
 
+from tilepipe.checkpoint import collection
 from tilepipe.checkpoint.folders import MASK_FOLDER, joined, level_path
 from tilepipe.checkpoint.manifest import MANIFEST, read_manifest
-from tilepipe.checkpoint.record import Record, is_whole
+from tilepipe.checkpoint.record import Record, is_whole, root_attributes
 from tilepipe.geometry.regions import ceil_div
 from tilepipe.storage.atomic_files import read_json
 from tilepipe.storage.paths import ZARR_METADATA, is_zarr
@@ -22,6 +23,7 @@ _METADATA = re.compile(
 )
 # A write that was killed leaves a chunk's name with one of these.
 _TEMPORARY = re.compile(r"(\.[0-9a-f]{16,32})?\.(__lock|partial)$")
+_OF_GROUPS = {"ome", "plate", "well", "labels", "bioformats2raw.layout", collection.ATTRIBUTE}
 _CLASSES = ("CategoryNames", "GDALRasterAttributeTable")
 
 Outlines = Mapping[str, Any]
@@ -31,7 +33,20 @@ def is_run_folder(path: Path) -> bool:
     return path.name.startswith(RUN_PREFIX) and path.is_dir()
 
 
-def first_addition(store: Path, record: Record | None) -> str | None:
+def first_addition_around(store: Path, images: Collection[str]) -> str | None:
+    """To the groups that hold these images, which are not looked into."""
+    groups = {"/".join(name.split("/")[:depth]) for name in images for depth in range(name.count("/") + 1)}
+    for group in sorted(groups):
+        for entry in sorted((store / group).iterdir()) if (store / group).is_dir() else ():
+            name = joined(group, entry.name)
+            if not (name in groups or name in images or name == "OME" or _is_spare(entry)):
+                return f"{entry} was added to it"
+        for key in root_attributes(store / group).keys() - _OF_GROUPS:
+            return f"the attribute {key!r} was added in {store / group}"
+    return None
+
+
+def first_addition(store: Path, record: Record | None, skipped: Collection[Path] = ()) -> str | None:
     """In words. Without a record or a manifest the store is another program's, and any array or group belongs."""
     if record is not None and is_whole(record):
         manifest = read_manifest(store, record)
@@ -43,19 +58,25 @@ def first_addition(store: Path, record: Record | None) -> str | None:
     described = (name.rpartition("/") for name in outlines)
     ours = {node for node, _, file in described if file in ZARR_METADATA}
     nodes = ours or (_nodes_by_record(store, record) if record else None)
-    return next(_additions(store, "", nodes, outlines), None) or next(_added_attributes(store, outlines), None)
+    return next(_additions(store, "", nodes, outlines, skipped), None) or next(_added_attributes(store, outlines), None)
 
 
-def _additions(store: Path, node: str, nodes: set[str] | None, outlines: Outlines) -> Iterator[str]:
+def _is_spare(entry: Path) -> bool:
+    return bool(_METADATA.fullmatch(entry.name) or re.fullmatch(r"\..+\.tilepipe-[a-z]+", entry.name))
+
+
+def _additions(
+    store: Path, node: str, nodes: set[str] | None, outlines: Outlines, skipped: Collection[Path]
+) -> Iterator[str]:
     """Opening any folder with zarr-python makes it a group, so metadata alone does not show that it is only a store."""
     counts = _chunk_counts(store, node, outlines)
     for entry in sorted((store / node).iterdir()):
         name = joined(node, entry.name)
-        if is_run_folder(entry) or (_METADATA.fullmatch(entry.name) and not entry.is_dir()):
+        if entry in skipped or is_run_folder(entry) or (_METADATA.fullmatch(entry.name) and not entry.is_dir()):
             continue
         is_folder = entry.is_dir() and not entry.is_symlink()
         if is_folder and (name in nodes if nodes is not None else is_zarr(entry) or name == "OME"):
-            yield from _additions(store, name, nodes, outlines)
+            yield from _additions(store, name, nodes, outlines, skipped)
         elif is_folder and is_zarr(entry):
             yield f"{entry} was added to it"
         elif counts is not None:

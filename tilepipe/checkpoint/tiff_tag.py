@@ -1,4 +1,4 @@
-"""The private tag in which a TIFF output has its record and its manifest, as JSON.
+"""The private tag in which a TIFF output has its record and its manifest, as JSON. With several images, it lists them.
 
 Its `seal` is three numbers of 16 hexadecimal digits: the file's size, the length of all that precedes the pixels, and
 the XXH3-64 of those bytes with a seal of zeros.
@@ -31,9 +31,8 @@ class Seal(NamedTuple):
         return b"%016x%016x%016x" % self
 
 
-def tag_value(record: Mapping[str, Any], manifest: Mapping[str, Any]) -> bytes:
-    content = {"seal": _UNSEALED.decode(), "tilepipe": record, "manifest": manifest}
-    return json.dumps(without_nan(content), allow_nan=False).encode()
+def tag_value(content: Mapping[str, Any]) -> bytes:
+    return json.dumps({"seal": _UNSEALED.decode(), **without_nan(content)}, allow_nan=False).encode()
 
 
 def sealed(head: bytes, value: bytes, size: int) -> bytes:

@@ -17,6 +17,8 @@ _TIFF_SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 
 
 def open_image(path: PathLike, options: ImageOptions) -> Source:
+    if isinstance(options.series, str):
+        raise RequestError("this needs one image; give --series its number")
     return open_source(path, series=options.series, level=options.level, array=options.array)
 
 

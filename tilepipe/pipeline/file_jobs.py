@@ -12,12 +12,15 @@ import threading
 import time
 from collections.abc import Iterator, Sequence
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from tilepipe.errors import ClusterLostError, InputChangedError, InputError
+from tilepipe.formats.collections import collection_in
 from tilepipe.ops.recipes import Recipe
-from tilepipe.options import JobOptions, Progress
+from tilepipe.options import SERIES, JobOptions, Progress
+from tilepipe.pipeline.collections import RunAll, carry_labels, run_collection
 from tilepipe.pipeline.outputs import Pair
 from tilepipe.pipeline.quiescence import Settling
 from tilepipe.planner.job import Job, make_job
@@ -25,7 +28,7 @@ from tilepipe.planner.memory import idle_bytes
 from tilepipe.planner.plan import Plan
 from tilepipe.runtime.attempt import Attempt
 from tilepipe.runtime.profile import Trace
-from tilepipe.runtime.reports import batch_report
+from tilepipe.runtime.reports import Report, batch_report
 from tilepipe.runtime.run import check_kernels, run_job
 from tilepipe.runtime.spot_check import steps_to_check
 from tilepipe.runtime.workers import Workers
@@ -46,14 +49,15 @@ class FileJobs:
         options: JobOptions,
         progress: Progress | None,
         trace: Trace | None,
-        pipeline: Path,
+        pipeline: Path | None = None,
     ) -> None:
-        self._pipeline, self._started = pipeline, time.perf_counter()
+        self._pipeline, self._started, self._trace = pipeline, time.perf_counter(), trace
         self._recipe, self._options, self._pairs = recipe, options, pairs
         self._tally = _Tally(len(pairs), progress)
         self._attempts = [_FileAttempt(pair, self._tally, trace) for pair in pairs]
         self._running: dict[Future[None], Plan] = {}
         self._checked: list[Any] = []
+        self._labelled: list[tuple[Job, _FileAttempt]] = []
 
     def report(self) -> dict[str, Any]:
         files = [attempt.report for attempt in self._attempts]
@@ -64,7 +68,7 @@ class FileJobs:
         told = {"files": files, "counts": dict(counts), "seconds": time.perf_counter() - self._started}
         return {**batch_report(self._pipeline), "status": status, **told}
 
-    def run(self, workers: Workers, settling: Settling) -> None:
+    def run(self, workers: Workers, settling: Settling | None) -> None:
         with ThreadPoolExecutor(_MOST_JOBS, "tilepipe-job") as threads:
             try:
                 for pair, attempt in zip(self._pairs, self._attempts, strict=True):
@@ -79,8 +83,10 @@ class FileJobs:
                     workers.start(work[1].resources)
                     attempt.report["status"] = "stopped"  # unless it gets further
                     self._running[threads.submit(attempt.carry_out, *work, workers)] = work[1]
-                while self._running:
-                    self._wait()
+                self._wait_for_all()
+                for job, attempt in (each for each in self._labelled if each[1].error is None):
+                    with attempt.contained():
+                        carry_labels(job, runner(self._options, workers, None, self._trace), attempt.report)
             except BaseException as error:
                 workers.stop_jobs()
                 # Now, since a slow tile may outlast the process.
@@ -88,16 +94,24 @@ class FileJobs:
                 raise
 
     def _prepare(
-        self, pair: Pair, attempt: "_FileAttempt", workers: Workers, settling: Settling
+        self, pair: Pair, attempt: "_FileAttempt", workers: Workers, settling: Settling | None
     ) -> tuple[Job, Plan] | None:
-        settling.check(pair.input)
+        check, options = settling.check if settling else lambda *paths: None, pair.options or self._options
+        check(pair.input)
         try:
-            job = make_job(pair.input, pair.output, self._recipe, self._options)
+            wants_each = SERIES in str(pair.output)
+            if pair.options is None and (found := collection_in(pair.input, options, wants_each=wants_each)):
+                self._wait_for_all()  # its own images take all the memory that is allowed
+                run_all = runner(options, workers, partial(self._tally.advance, attempt), self._trace)
+                run_collection(pair, found, self._recipe, options, run_all, attempt.report)
+                return None
+            job = make_job(pair.input, pair.output, self._recipe, options)
         except InputError:
-            settling.check(pair.input)  # its writer may have gone on since
+            check(pair.input)  # its writer may have gone on since
             raise
         if others := [part for part in job.source.parts if not part.is_relative_to(pair.input.resolve())]:
-            settling.check(pair.input, *others)
+            check(pair.input, *others)
+        self._labelled += [(job, attempt)] * bool(job.output.labels)
         if (plan := attempt.prepare(job, workers, len(self._pairs))) is None:
             return None
         if steps_to_check(plan.steps) and not any(plan.steps is steps for steps in self._checked):
@@ -105,6 +119,10 @@ class FileJobs:
                 check_kernels(plan, executor)
             self._checked.append(plan.steps)
         return job, plan
+
+    def _wait_for_all(self) -> None:
+        while self._running:
+            self._wait()
 
     def _make_room(self, plan: Plan) -> None:
         resources, idle = plan.resources, idle_bytes(plan.resources)
@@ -123,26 +141,44 @@ class FileJobs:
             future.result()
 
 
+def runner(options: JobOptions, workers: Workers, progress: Progress | None, trace: Trace | None) -> RunAll:
+    """For the images of one input."""
+
+    def run_all(pairs: Sequence[Pair], recipe: Recipe) -> list[Report]:
+        jobs = FileJobs(pairs, recipe, options, progress, trace)
+        jobs.run(workers, None)
+        for error in filter(None, (attempt.error for attempt in jobs._attempts)):
+            raise error
+        return list(jobs.report()["files"])
+
+    return run_all
+
+
 class _Tally:
     """What all the files have done and said so far."""
 
     def __init__(self, files: int, progress: Progress | None) -> None:
         self._files, self._progress, self._lock = files, progress, threading.Lock()
-        self._done: dict[Attempt, int] = {}
+        self._counts: dict[Attempt, tuple[int, int]] = {}
         self._pixels = self._pixels_done = self._told = 0
         self._said: set[str] = set()
 
     def opened(self, attempt: Attempt, pixels: int) -> None:
         with self._lock:
-            self._done[attempt], self._pixels = 0, self._pixels + pixels
+            if attempt not in self._counts:
+                self._counts[attempt], self._pixels = (0, pixels), self._pixels + pixels
 
-    def advance(self, attempt: Attempt, done: int) -> None:
+    def advance(self, attempt: Attempt, done: int, total: int) -> None:
         """The files that are not open yet are taken to be like those that are."""
         with self._lock:
-            self._pixels_done += done - self._done[attempt]
-            self._done[attempt] = done
+            done_before, total_before = self._counts.get(attempt, (0, 0))
+            self._pixels_done, self._pixels = (
+                self._pixels_done + done - done_before,
+                self._pixels + total - total_before,
+            )
+            self._counts[attempt] = done, total
             if self._progress is not None:
-                self._progress(self._pixels_done, self._pixels * self._files // len(self._done))
+                self._progress(self._pixels_done, self._pixels * self._files // len(self._counts))
 
     def is_new(self, message: str) -> bool:
         with self._lock:
@@ -158,8 +194,10 @@ class _Tally:
 
 class _FileAttempt(Attempt):
     def __init__(self, pair: Pair, tally: _Tally, trace: Trace | None) -> None:
-        super().__init__(*pair, trace=trace)
-        self._name, self._tally = pair.input.name, tally
+        super().__init__(pair.input, pair.output, trace=trace)
+        self._name, self._tally = pair.input.name + f", image {pair.name}" * bool(pair.name), tally
+        self._is_member = pair.name is not None
+        self.error: Exception | None = None
 
     @contextlib.contextmanager
     def contained(self) -> Iterator[None]:
@@ -167,14 +205,16 @@ class _FileAttempt(Attempt):
         try:
             with self.recorded():
                 yield
-        except InputChangedError:
-            self.report["status"] = "deferred"
-        except CancelledError:
-            self.report.update(status="stopped", error="the run was stopped")
         except ClusterLostError:
             raise
-        except Exception:
-            _log.debug("%s failed", self._name, exc_info=True)
+        except Exception as error:
+            self.error = error
+            if isinstance(error, InputChangedError):
+                self.report["status"] = "deferred"
+            elif isinstance(error, CancelledError):
+                self.report.update(status="stopped", error="the run was stopped")
+            else:
+                _log.debug("%s failed", self._name, exc_info=True)
 
     def carry_out(self, job: Job, plan: Plan, workers: Workers) -> None:
         with self.contained():
@@ -184,7 +224,7 @@ class _FileAttempt(Attempt):
     def tell(self) -> None:
         report, place = self.report, self._tally.place()
         if report["status"] == "finished":
-            _log.info("%s wrote %s", place, report["output"])
+            _log.info("%s %s", place, f"filtered {self._name}" if self._is_member else f"wrote {report['output']}")
         elif report["status"] == "deferred":
             _log.warning("%s left for the next run: %s", place, report["error"])
         elif report["status"] in ("failed", "busy"):
@@ -202,4 +242,4 @@ class _FileAttempt(Attempt):
         _log.info("%s: %s", self._name, message)
 
     def advanced(self, done: int, total: int) -> None:
-        self._tally.advance(self, done)
+        self._tally.advance(self, done, total)

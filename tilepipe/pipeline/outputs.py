@@ -3,20 +3,23 @@
 import contextlib
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
+from tilepipe.checkpoint.collection import finished_collection
 from tilepipe.checkpoint.record import finished_record
 from tilepipe.checkpoint.run_folder import CHECKPOINT
 from tilepipe.errors import RequestError, suggestion
 from tilepipe.formats.sinks.sink import check_output_path
+from tilepipe.formats.tiff.ome import file_set
 from tilepipe.formats.tiff.stack import tiff_files
+from tilepipe.options import SERIES, JobOptions
 from tilepipe.pipeline.patterns import Found
 from tilepipe.storage.atomic_files import read_json
 from tilepipe.storage.paths import is_zarr, local_path
 
-_FIELDS = ("stem", "name", "parent", "folders")
+_FIELDS = ("stem", "name", "parent", "folders", "series")
 _FIELD = re.compile(r"\{([^{}]*)\}")
 _SUFFIX = re.compile(r"(?<=.)(\.companion)?(\.ome)?\.(tf[28]|[a-z]{2,5})$", re.IGNORECASE)
 
@@ -24,6 +27,9 @@ _SUFFIX = re.compile(r"(?<=.)(\.companion)?(\.ome)?\.(tf[28]|[a-z]{2,5})$", re.I
 class Pair(NamedTuple):
     input: Path
     output: Path
+    # For one of several images in the input.
+    options: JobOptions | None = None
+    name: str | None = None
 
 
 class Template:
@@ -39,7 +45,13 @@ class Template:
 
     def output_of(self, found: Found, folder: Path) -> Path:
         path = Path(os.path.normpath(found.path))
-        values = _SUFFIX.sub("", path.name), path.name, path.parent.name, str(found.between)
+        values = (
+            _SUFFIX.sub("", path.name),
+            path.name,
+            path.parent.name,
+            str(found.between),
+            SERIES,
+        )  # which waits until the file is open
         fields = dict(zip(_FIELDS, values, strict=True))
         return local_path(folder / _FIELD.sub(lambda field: fields[field[1]], self._text))
 
@@ -47,7 +59,7 @@ class Template:
 def pair_up(found: Iterable[Found], template: Template, folder: Path) -> list[Pair]:
     """A pattern may also match what earlier runs have written. Those are left out, as is an input's second mention."""
     pairs: dict[Pair, Found] = {}
-    for each in found:
+    for each in _one_for_each_image(found):
         pairs.setdefault(Pair(local_path(each.path), template.output_of(each, folder)), each)
     outputs = {pair.output for pair in pairs if pair.output != pair.input}
     folders = {parent for output in outputs for parent in output.parents}
@@ -55,7 +67,9 @@ def pair_up(found: Iterable[Found], template: Template, folder: Path) -> list[Pa
         with contextlib.suppress(OSError):
             origin = _made_from(pair.input) if each.is_match else None
             if origin is not None:
-                is_ours = pair.input in outputs or template.output_of(each._replace(path=origin), folder) == pair.input
+                its_output = str(template.output_of(each._replace(path=origin), folder))
+                pattern = re.escape(its_output).replace(re.escape(SERIES), "[^/]+")
+                is_ours = pair.input in outputs or re.fullmatch(pattern, str(pair.input)) is not None
             else:
                 is_ours = each.is_match and pair.input in folders and _holds_no_image(pair.input)
             if is_ours:
@@ -64,8 +78,17 @@ def pair_up(found: Iterable[Found], template: Template, folder: Path) -> list[Pa
     return [Pair(each.path, pair.output) for pair, each in pairs.items()]
 
 
+def _one_for_each_image(found: Iterable[Found]) -> Iterator[Found]:
+    """Each file of an OME-TIFF opens as the whole image, so the first stands for the others."""
+    covered = set[Path]()
+    for each in found:
+        if each.path not in covered:
+            covered |= file_set(each.path) - {each.path} if each.is_match and os.path.isfile(each.path) else set()  # noqa: PTH113
+            yield each
+
+
 def _made_from(store: Path) -> Path | None:
-    made_from = (finished_record(store) or read_json(store / CHECKPOINT)).get("input")
+    made_from = (finished_record(store) or finished_collection(store) or read_json(store / CHECKPOINT)).get("input")
     return Path(made_from["path"]) if isinstance(made_from, dict) and isinstance(made_from.get("path"), str) else None
 
 
@@ -75,7 +98,7 @@ def _holds_no_image(folder: Path) -> bool:
 
 def _refuse_clashes(pairs: list[Pair]) -> None:
     writers: dict[Path, Path] = {}
-    for input, output in pairs:
+    for input, output, *_ in pairs:
         check_output_path(output, input)
         if writers.setdefault(output, input) != input:
             raise RequestError(
@@ -83,7 +106,7 @@ def _refuse_clashes(pairs: list[Pair]) -> None:
                 "tell them apart in the output with {stem}, {name}, {parent} or {folders}"
             )
     inputs = {pair.input for pair in pairs}
-    for input, output in pairs:
+    for input, output, *_ in pairs:
         for holder in (path for path in (input, *input.parents) if path in writers):
             raise RequestError(f"the output of {writers[holder]} would take the place of the input {input}")
         for holder in (path for path in output.parents if path in writers or path in inputs):

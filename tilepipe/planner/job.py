@@ -13,6 +13,7 @@ from tilepipe.checkpoint.manifest import read_manifest
 from tilepipe.checkpoint.record import Record, describes, finished_record, is_whole, job_hash
 from tilepipe.errors import RequestError
 from tilepipe.formats import result_metadata
+from tilepipe.formats.collections import labels_of
 from tilepipe.formats.identity import InputIdentity
 from tilepipe.formats.inputs import open_image
 from tilepipe.formats.masks import with_mask_filled
@@ -80,12 +81,18 @@ class _Resolved(NamedTuple):
         return cls(tuple(record["axes"]), record["layout"], version, codec, levels > 1, levels, "fill" in storage)
 
 
-def make_job(input: PathLike, output: PathLike, recipe: Recipe, options: JobOptions) -> Job:
-    """Reads the input's header, and writes nothing. A job that the output holds keeps its hash and its defaults."""
+def make_job(
+    input: PathLike, output: PathLike, recipe: Recipe, options: JobOptions, records: list[dict[str, Any]] | None = None
+) -> Job:
+    """Reads the input's header, and writes nothing. A job that the output holds keeps its hash and its defaults.
+
+    `records` stand for the output's own, where that is one image among several.
+    """
     identity, path = open_input(input, options), local_path(output)
     for part in identity.source.parts:
         check_output_path(path, part)
-    records = sink_for(path).records_at(path, overwrite=options.overwrite)
+    if records is None:
+        records = sink_for(path).records_at(path, overwrite=options.overwrite)
     is_named_ome = path.name.lower().endswith((".ome.tif", ".ome.tiff")) or (
         path.name.lower().endswith(".ome.zarr") and all(each.get("layout") == "ome" for each in records)
     )
@@ -202,6 +209,15 @@ def _job(
     given = {key: to_stored(getattr(options, key)) for key, each in options_of(options).items() if each.is_recorded}
     new_hash = job_hash(identity.fingerprint, source.choice, work)
     output = sink(path, new_hash, identity, work, given, options.overwrite, options.update)
-    notes = *source.notes, *guesses, *z_guess, *choice.notes, *contradicted, *outdated
+    output, unlabelled = _with_labels(output, source, choice, options.axes is None and tiler.shape == source.shape)
+    notes = *source.notes, *unlabelled, *guesses, *z_guess, *choice.notes, *contradicted, *outdated
     stored = {"steps": recipe.stored, "options": given}
     return Job(source, output, steps, missing, names, choice, tiler, metadata, options, stored, notes)
+
+
+def _with_labels(output: Sink, source: Source, choice: LayoutChoice, is_on_grid: bool) -> tuple[Sink, list[str]]:
+    if not (names := tuple(labels_of(source))):
+        return output, []
+    if is_on_grid and source.shape == source.levels[0] and choice.name == "ome" and not choice.tiff_tile:
+        return replace(output, labels=names), []
+    return output, ["the input's labels are carried only into an OME-Zarr of the same grid"]

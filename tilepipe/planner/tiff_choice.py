@@ -10,7 +10,7 @@ from tilepipe.compression import Codec
 from tilepipe.errors import RequestError
 from tilepipe.formats.layouts.layout import Layout
 from tilepipe.formats.metadata import Metadata
-from tilepipe.formats.sinks.tiff.ome_xml import PIXEL_TYPES
+from tilepipe.formats.ome_xml import PIXEL_TYPES
 from tilepipe.geometry.axis_names import Names, role_of
 from tilepipe.geometry.regions import Grid, Shape, format_shape, round_up
 from tilepipe.values import whole_numbers

@@ -24,7 +24,7 @@ class Attempt:
     def __init__(
         self, input: object, output: object, progress: Progress | None = None, trace: Trace | None = None
     ) -> None:
-        self._progress, self._trace, self.sums = progress, trace, StageSums()
+        self._progress, self.trace, self.sums = progress, trace, StageSums()
         self.report = job_report(input, output)
         self._counts: tuple[int, int] | None = None
 
@@ -75,8 +75,8 @@ class Attempt:
 
     def timed(self, result: TileResult) -> None:
         self.sums.add(result)
-        if self._trace is not None:
-            self._trace.add(result.worker, result.spans, Path(self.report["input"]), result.record.number)
+        if self.trace is not None:
+            self.trace.add(result.worker, result.spans, Path(self.report["input"]), result.record.number)
 
     def worked(self, worker: str, spans: list[Span]) -> None:
         """On something other than a tile of the result. The progress is told again, as a sign of life."""
@@ -85,8 +85,8 @@ class Attempt:
             self.advanced(*self._counts)
 
     def traced(self, worker: str, spans: list[Span]) -> None:
-        if self._trace is not None:
-            self._trace.add(worker, spans, Path(self.report["input"]))
+        if self.trace is not None:
+            self.trace.add(worker, spans, Path(self.report["input"]))
 
     def advanced(self, done: int, total: int) -> None:
         """In pixels. The first call tells what earlier runs have done."""

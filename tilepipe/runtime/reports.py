@@ -33,6 +33,7 @@ def job_report(input: object, output: object) -> Report:
         "bottleneck": None,
         "plan": None,
         "notes": [],
+        "images": None,
         "error": None,
     }
 

@@ -77,6 +77,8 @@ def _repair_tiff(
     """Its sound tiles go back into shards, which are repaired and joined again."""
     if tiff_tag.is_edited(sink.path):
         raise RequestError(f"{sink.path} is not repaired, since that would undo what another program has added to it")
+    if manifest.series is not None and (damage.files or damage.unread_levels):
+        raise RequestError(f"of {sink.path} only tiles can be repaired; run its command again with --overwrite")
     (folder := repair_folder(sink.path)).mkdir(exist_ok=True)
     wanted, copies = set(damage.tiles), list[Callable[[], TileRecord]]()
     try:
@@ -92,7 +94,9 @@ def _repair_tiff(
                 dispatch(executor, as_graphs("copy", copies), plan.schedule.threads, sink.path, lambda record: None)
             _repair_tiles(plan, sink, record, manifest, wanted, shards, scratch, workers)
             content = manifest.content
-            sink.rewrite(Result(plan.layout, job.metadata, record, content["levels"], content["recipe"]), shards)
+            sink.rewrite(
+                Result(plan.layout, job.metadata, record, content["levels"], content["recipe"]), shards, manifest.series
+            )
     finally:
         shutil.rmtree(folder, ignore_errors=True)
 

@@ -83,7 +83,7 @@ def open_level(output: Path, manifest: Manifest, number: int) -> Sequence[Stored
     """Its pixels, and their mask if it has one."""
     level = manifest.content["levels"][number]
     arrays: Sequence[Stored] = (
-        open_tiff_level(output, number, level)
+        open_tiff_level(output, manifest.series or 0, number, level)
         if output.is_file()
         else [open_array(output / name) for name in level["arrays"]]
     )
@@ -128,7 +128,7 @@ def _tiff_problems(output: Path, manifest: Manifest) -> dict[str, str]:
     problems = {}
     if not tiff_tag.is_edited(output) and not tiff_tag.has_whole_head(output):
         problems["directories"] = "its directories, with their tags, do not match their checksum"
-    if manifest.content["files"] and not has_our_sidecar(output):
+    if manifest.content["files"] and manifest.series is None and not has_our_sidecar(output):
         problems["sidecar"] = f"{sidecar_of(output).name} is missing or damaged"
     return problems
 

@@ -5,22 +5,25 @@ import os
 import shutil
 import time
 import zlib
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from tilepipe.checkpoint.collection import finished_collection, member_records
+from tilepipe.checkpoint.folders import joined
 from tilepipe.checkpoint.manifest import Manifest, read_manifest
 from tilepipe.checkpoint.record import finished_record, is_whole, refuse_newer
 from tilepipe.checkpoint.run_folder import building_folder, has_leftovers, is_unfinished, progress_in, tidy
 from tilepipe.errors import InputError, RequestError
+from tilepipe.formats.collections import LABELS
 from tilepipe.formats.layouts.fill import Fill
 from tilepipe.formats.sinks.sink import held
 from tilepipe.formats.sinks.tiff.sink import repair_folder
 from tilepipe.ops.recipes import Function, Recipe, from_stored
 from tilepipe.options import JobOptions, Progress, VerifyOptions
 from tilepipe.planner.job import Job, open_input, recorded_job
-from tilepipe.runtime.reports import verification_report
+from tilepipe.runtime.reports import Report, verification_report
 from tilepipe.runtime.workers import open_workers
 from tilepipe.storage.failures import reading_input
 from tilepipe.storage.paths import local_path
@@ -45,26 +48,69 @@ def verify_output(
 ) -> dict[str, Any]:
     started, path = time.perf_counter(), local_path(output)
     listed = [functions] if isinstance(functions, str | os.PathLike) or callable(functions) else list(functions)
-    report = verification_report(path)
     with reading_input(path), held(path) if options.repair and path.exists() else contextlib.nullcontext():
-        _Verification(path, report, options, listed, progress or (lambda *_: None)).run(options.repair)
+        reports = {}
+        for name, image, series in _images_in(path):
+            reports[name] = verification_report(image)
+            _Verification(
+                image, series, reports[name], options, listed, progress or (lambda *_: None), bool(name)
+            ).run()
+    report = reports[""] if reports.keys() == {""} else _summed_up(path, reports)
     return report | {"seconds": time.perf_counter() - started}
+
+
+def _images_in(path: Path, name: str = "") -> Iterator[tuple[str, Path, int | None]]:
+    """Each with its name, and its number in a TIFF of several."""
+    if (collection := None if name else finished_collection(path)) is None:
+        yield name, path, None
+        for label in (finished_record(path) or {}).get(LABELS, ()):
+            if (path / LABELS / label).resolve().is_relative_to(path):
+                yield joined(name, LABELS, label), path / LABELS / label, None
+    elif path.is_file():
+        yield from ((f"image {number}", path, number) for number in range(len(collection["images"])))
+    else:
+        yield from (each for member in collection["images"] for each in _images_in(path / member, member))
+
+
+def _summed_up(path: Path, reports: dict[str, Report]) -> Report:
+    report, statuses = verification_report(path), {each["status"] for each in reports.values()}
+    for key in "tiles", "windows", "windows_undecided":
+        report[key] = sum(each[key] for each in reports.values())
+    for key in "problems", "repaired":
+        report[key] = [f"{name}: {text}" if name else text for name, each in reports.items() for text in each[key]]
+    report["unchecked"] = next(filter(None, (each["unchecked"] for each in reports.values())), None)
+    report["status"] = next(
+        each for each in ("damaged", "unfinished", "repaired", "intact", "verified") if each in statuses
+    )
+    first = next(each for each in reports.values() if each["status"] == report["status"])
+    told = f"all {report['tiles']:,} tiles match their checksums, and {report['windows']:,} sampled windows are right"
+    told = told if report["status"] in ("verified", "repaired") else first["summary"]
+    return report | {"summary": f"{path} is {report['status']}, with {len(reports):,} images: {told}"}
 
 
 @dataclass
 class _Verification:
     path: Path
+    series: int | None
     report: dict[str, Any]
     options: VerifyOptions
     functions: list[Function]
     progress: Progress
+    is_part: bool  # of a larger output
 
-    def run(self, repairs: bool) -> None:
+    def run(self) -> None:
+        repairs = self.options.repair
         if is_unfinished(self.path):
             earlier = progress_in(building_folder(self.path))
             done = f", with {earlier.tiles_done:,} of {earlier.tiles:,} tiles done" if earlier else ""
             return self._conclude("unfinished", f"is unfinished{done}; run the command that was making it again")
-        if (record := finished_record(self.path)) is None:
+        record = (
+            finished_record(self.path) if self.series is None else [*member_records(self.path).values()][self.series]
+        )
+        if record is None and self.is_part:
+            self.report["problems"] = ["it is missing, or its root's metadata is"]
+            return self._conclude("damaged", "is lost; run its command again with --update")
+        if record is None:
             self.path.stat()
             raise InputError(f"{self.path} is no output of tilepipe, or its root's metadata is lost")
         refuse_newer(record, self.path)
@@ -72,7 +118,7 @@ class _Verification:
             shutil.rmtree(repair_folder(self.path), ignore_errors=True)
         elif repairs and has_leftovers(self.path):
             tidy(self.path)
-        if not is_whole(record) or (manifest := read_manifest(self.path, record)) is None:
+        if not is_whole(record) or (manifest := read_manifest(self.path, record, self.series)) is None:
             part = "manifest, which holds the checksums," if is_whole(record) else "record"
             self.report["problems"] = [f"its {part} is missing or damaged"]
             return self._conclude("damaged", "cannot be checked or repaired; run its command again with --overwrite")

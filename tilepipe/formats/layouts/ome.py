@@ -1,5 +1,6 @@
 """The attributes of an OME-Zarr image: 0.5 in Zarr v3, and 0.4 in v2."""
 
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -41,6 +42,15 @@ def image_attributes(layout: Layout, metadata: Metadata, folder: Path, keeps_int
         versioned = {key: {"version": "0.4", **part} for key, part in parts.items()}
         return {"multiscales": [{"version": "0.4", **pyramid}], **versioned}
     return {"ome": {"version": "0.5", "multiscales": [pyramid], **parts}}
+
+
+def ome_group(described: Mapping[str, Any], zarr_format: int) -> dict[str, Any]:
+    """The attributes of a group above images. In 0.4 a plate and a well have the version, and in 0.5 all of it has."""
+    parts = dict(described)
+    for key in parts.keys() & {"plate", "well"}:
+        parts[key] = {name: each for name, each in parts[key].items() if name != "version"}
+        parts[key] |= {"version": "0.4"} if zarr_format == 2 else {}
+    return parts if zarr_format == 2 or not parts else {"ome": {"version": "0.5", **parts}}
 
 
 def _rendering(layout: Layout, metadata: Metadata, folder: Path, keeps_intensities: bool) -> dict[str, Any]:

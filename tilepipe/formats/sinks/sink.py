@@ -46,6 +46,7 @@ class Sink(ABC):
     options: Mapping[str, Any]  # as they were given, in JSON
     overwrite: bool = False
     update: bool = False
+    labels: tuple[str, ...] = ()  # the input's label images, which follow the result
 
     @classmethod
     def records_at(cls, path: Path, *, overwrite: bool) -> list[dict[str, Any]]:
@@ -61,7 +62,7 @@ class Sink(ABC):
     def record(self) -> dict[str, Any]:
         """The first call reads the input, for its digest."""
         made = {"format": FORMAT_VERSION, "version": __version__, "job": self.job}
-        return {**made, "input": self.input.to_json(), **self.work}
+        return {**made, "input": self.input.to_json(), **self.work} | ({"labels": self.labels} if self.labels else {})
 
     @abstractmethod
     def is_done(self, *, asks_lock: bool = False) -> bool:
@@ -138,7 +139,7 @@ class Sink(ABC):
             with held(self.path) if asks_lock and beside(self.path, "lock").exists() else contextlib.nullcontext():
                 raise self._refusal("is the unfinished output of another job, with", checkpoint)
 
-    def _is_result(self, made_by: Record | None, kind: str) -> bool:
+    def is_result(self, made_by: Record | None, kind: str) -> bool:
         """For an output that is there. Otherwise it may be replaced, unless it has additions."""
         refuse_newer(made_by or {}, self.path)
         if not self.overwrite and made_by is not None and made_by.get("job") == self.job:

@@ -9,13 +9,15 @@ from pathlib import Path
 from typing import Any
 
 from tilepipe.checkpoint import run_folder
+from tilepipe.checkpoint.collection import finished_collection
 from tilepipe.checkpoint.journal import Journal
 from tilepipe.checkpoint.manifest import manifest_document
 from tilepipe.checkpoint.record import finished_record
 from tilepipe.checkpoint.run_folder import CHECKPOINT, is_unfinished
-from tilepipe.checkpoint.store_entries import first_addition, is_run_folder
+from tilepipe.checkpoint.store_entries import is_run_folder
 from tilepipe.errors import RequestError
 from tilepipe.formats.layouts.documents import describe_output
+from tilepipe.formats.sinks.additions import refuse_additions
 from tilepipe.formats.sinks.sink import Result, Sink, examining
 from tilepipe.storage.atomic_files import sync
 from tilepipe.storage.paths import beside, is_zarr
@@ -32,15 +34,19 @@ class ZarrSink(Sink):
                 return False
             if not is_zarr(path):
                 raise RequestError(f"{path} exists and is no Zarr store, so it is never replaced; choose another path")
-            if self._is_result(finished_record(path), "a Zarr store"):
+            if self.is_result(finished_record(path), "several images" if finished_collection(path) else "a Zarr store"):
                 return True
-            self._refuse_additions()
+            refuse_additions(path)
             return False
 
     def has_leftovers(self) -> bool:
         with examining(self.path):
             is_untidy = finished_record(self.path) is not None and run_folder.has_leftovers(self.path)
-            return is_untidy or self._old.exists() or self._trash.exists() or self._has_replacement()
+            return (
+                is_untidy
+                or any(beside(self.path, each).exists() for each in ("old", "trash"))
+                or self._has_replacement()
+            )
 
     def finish(self, journal: Journal, result: Result) -> None:
         folder, record = journal.folder, result.record
@@ -49,7 +55,7 @@ class ZarrSink(Sink):
             folder, documents | manifest_document(record, result.levels, documents, folder, result.recipe)
         )
         if folder.parent != self.path:
-            self._swap()
+            swap_in(self._new, self.path)
         sync(self.path.parent)
 
     @staticmethod
@@ -63,14 +69,6 @@ class ZarrSink(Sink):
         return beside(self.path, "new")
 
     @property
-    def _old(self) -> Path:
-        return beside(self.path, "old")
-
-    @property
-    def _trash(self) -> Path:
-        return beside(self.path, "trash")
-
-    @property
     def _building(self) -> Path:
         return self._new if is_zarr(self.path) and not is_unfinished(self.path) else self.path
 
@@ -80,36 +78,40 @@ class ZarrSink(Sink):
     def _recover(self) -> bool:
         if not self.has_leftovers():
             return False
-        if self._trash.exists():
-            shutil.rmtree(self._trash)
-        if self._old.exists() and not self.path.exists():
-            (self._old if finished_record(self._new) is None else self._new).rename(self.path)
-        if self._old.exists():
-            self._delete(self._old)
+        end_swap(self.path)
         if self._has_replacement() and self._building == self._new and not self.is_done():
-            self._swap()
+            swap_in(self._new, self.path)
         if (made_by := finished_record(self.path)) is not None:
             run_folder.tidy(self.path)
         return made_by is not None and made_by.get("job") == self.job
 
     def _clear(self) -> None:
         if self._new.exists() and (self._building != self._new or not is_unfinished(self._new)):
-            self._delete(self._new)
+            _delete(self._new, self.path)
 
-    def _swap(self) -> None:
-        self._refuse_additions()  # again, since the building may have taken hours
-        self.path.rename(self._old)
-        self._new.rename(self.path)
-        sync(self.path.parent)
-        self._delete(self._old)
 
-    def _delete(self, store: Path) -> None:
-        """Under another name, so that half of it is never taken for a whole result."""
-        shutil.rmtree(store.rename(self._trash))
+def swap_in(new: Path, path: Path) -> None:
+    refuse_additions(path)  # again, since the building may have taken hours
+    path.rename(beside(path, "old"))
+    new.rename(path)
+    sync(path.parent)
+    _delete(beside(path, "old"), path)
 
-    def _refuse_additions(self) -> None:
-        if (addition := first_addition(self.path, finished_record(self.path))) is not None:
-            raise RequestError(f"{self.path} is not replaced, since {addition}; move that away, or the whole store")
+
+def end_swap(path: Path) -> None:
+    """After a run that died in one. Unless the new store is in place or is an image's, the old one comes back."""
+    old, new, trash = (beside(path, purpose) for purpose in ("old", "new", "trash"))
+    if trash.exists():
+        shutil.rmtree(trash)
+    if old.exists() and not path.exists():
+        (old if finished_record(new) is None else new).rename(path)
+    if old.exists():
+        _delete(old, path)
+
+
+def _delete(store: Path, path: Path) -> None:
+    """Under another name, so that half of it is never taken for a whole result."""
+    shutil.rmtree(store.rename(beside(path, "trash")))
 
 
 def _is_leftover(path: Path) -> bool:

@@ -63,6 +63,24 @@ def check_companions(path: Path, text: str) -> None:
         _companion(path, name)
 
 
+def file_set(path: Path) -> set[Path]:
+    """The files that hold an OME-TIFF or its description, if `path` is one of several; or else nothing."""
+    with contextlib.suppress(InputError, OSError):
+        with path.open("rb") as file:
+            start = file.read(4096)
+        if (start[:2] not in (b"II", b"MM") and b"<OME" not in start) or not (text := _read_description(path)):
+            return set()
+        root, holder = _parse(path, text), path
+        if (pointer := root.find("{*}BinaryOnly")) is not None:
+            holder = _companion(path, pointer.get("MetadataFile", ""))
+            root = _parse(holder, _read_description(holder))
+        files = {path.with_name(name) for name in _files(root).values() if name and "/" not in name}
+        # A copy under another name is an image of its own.
+        if path in files or (b"<OME" in start and start[:2] not in (b"II", b"MM")):
+            return files | {holder}
+    return set()
+
+
 def plane_size(text: str) -> tuple[int, int] | None:
     """Of the first image: its height and width."""
     pixels = None if syntax_problem(text) else ElementTree.fromstring(text).find("{*}Image/{*}Pixels")
@@ -174,7 +192,7 @@ def _read_description(path: Path) -> str:
         if file.read(2) not in (b"II", b"MM"):
             return path.read_text("utf-8-sig", errors="replace")
     with parsed(path) as file:
-        return str(file.ome_metadata)
+        return xml_of(file.pages.first)
 
 
 def _parse(path: Path, text: str) -> ElementTree.Element:

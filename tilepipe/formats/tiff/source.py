@@ -65,6 +65,14 @@ class TiffSource(InPlaceSource):
         return hashlib.sha256(repr(stamps).encode() + header + sidecars).hexdigest()
 
 
+def series_in(path: Path) -> list[int | None]:
+    """Of its images, without thumbnails, labels and masks; None for pages that are taken as one stack."""
+    with opening, opened(path, is_lenient=False) as file:
+        if is_written_page_by_page(file.directories):
+            return [None]
+        return [number for number, series in enumerate(file.series) if not series.is_extra] or [0]
+
+
 def open_tiff(path: Path, series: int | None, level: int) -> TiffSource:
     stamp = stamp_of(path)
     with opening, opened(path, is_lenient=series is not None) as file:

@@ -47,6 +47,12 @@ def choose_levels(path: Path, series: int | None, name: str | None) -> list[Path
     return next(iter(images.values()))
 
 
+def image_names(root: Path) -> list[str]:
+    """As `--array` takes them, with the numbered ones in their order."""
+    names = ("/".join(image.relative_to(root).parts) for image in _images_under(root, _DEEPEST_IMPLICIT_GROUP))
+    return sorted(names, key=lambda name: (len(name) * name.isdecimal(), name))
+
+
 def ome_image_of(array: Path) -> tuple[Node, int] | None:
     """The OME-Zarr image of which `array` is a level, and which."""
     for image in map(open_node, filter(is_node, array.parents[:2])):

@@ -13,7 +13,7 @@ from tilepipe.formats.zarr.axes import axis_names
 from tilepipe.formats.zarr.chunks import is_misnamed, zarr_array
 from tilepipe.formats.zarr.first_release import first_release_steps, has_new_axes, has_new_georeference
 from tilepipe.formats.zarr.georeference import georeference_of
-from tilepipe.formats.zarr.nodes import Node, is_node, open_node
+from tilepipe.formats.zarr.nodes import Node, open_node
 from tilepipe.geometry.axis_names import role_of
 
 
@@ -70,8 +70,6 @@ def _in_an_image(array: Node, image: Node, level: int, metadata: Metadata, notes
     pyramids = ome.pyramids_of(image)
     if len(pyramids) > 1:
         notes.append("the image has several pyramids, of which the first is taken; --array picks any array")
-    if is_node(image.folder / "labels"):
-        notes.append("the image's labels are not copied to the output")
     names = tuple(ome.axis_names(pyramids[0]))
     with noting_failure("pixel size and channels", notes):
         if len(names) != len(array.shape):

@@ -18,7 +18,7 @@ from tilepipe.geometry.regions import format_bytes
 
 _ASCII, _LONG, _LONG8 = 2, 4, 16
 _TYPES = {"u2": 3, "u4": _LONG, "u8": _LONG8}
-_TILE_OFFSETS, _TILE_BYTE_COUNTS, _SUB_IFDS = 324, 325, 330
+PLACES = _TILE_OFFSETS, _TILE_BYTE_COUNTS, _SUB_IFDS = 324, 325, 330
 # These can be long, and follow all directories, so that a reader of a URL gets those with its first request.
 _BULKY = _TILE_OFFSETS, _TILE_BYTE_COUNTS, tiff_tag.TAG
 MOST_CLASSIC_BYTES = 2**32 - 2**25  # which leaves room for programs that edit it

@@ -39,10 +39,10 @@ class TiffLevel:
         return pixels
 
 
-def open_tiff_level(path: Path, number: int, level: Mapping[str, Any]) -> list[TiffLevel]:
+def open_tiff_level(path: Path, series: int, number: int, level: Mapping[str, Any]) -> list[TiffLevel]:
     """Its pixels, and their mask if it has one. `level` is the manifest's entry."""
     source, shape, y, dtype = (
-        open_tiff(path, 0, number),
+        open_tiff(path, series, number),
         tuple(level["shape"]),
         level["y_axis"],
         np.dtype(level["dtype"]),

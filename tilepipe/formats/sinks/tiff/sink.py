@@ -9,16 +9,18 @@ from pathlib import Path
 from typing import Any
 
 from tilepipe.checkpoint import run_folder, tiff_tag
+from tilepipe.checkpoint.collection import finished_collection
 from tilepipe.checkpoint.journal import Journal
 from tilepipe.checkpoint.manifest import manifest_content
 from tilepipe.checkpoint.record import finished_record
 from tilepipe.errors import RequestError
+from tilepipe.formats.ome_xml import ome_document, serialized
 from tilepipe.formats.sinks.sink import Result, Sink, examining
 from tilepipe.formats.sinks.tiff import sidecars
 from tilepipe.formats.sinks.tiff.blueprint import blueprint_of
 from tilepipe.formats.sinks.tiff.geotiff import geo_tags
 from tilepipe.formats.sinks.tiff.join import Tag, join
-from tilepipe.formats.sinks.tiff.ome_xml import ome_xml
+from tilepipe.formats.sinks.tiff.merge import replace_image
 from tilepipe.formats.sinks.tiff.tags import DESCRIPTION, SOFTWARE, shape_description
 from tilepipe.formats.tiff import pam
 from tilepipe.storage.atomic_files import sync
@@ -27,19 +29,20 @@ from tilepipe.version import __version__
 
 # With no suffix, so that no pattern takes it for an input.
 _JOINED = "joined"
+FOREIGN = "a TIFF that tilepipe did not write"
 
 
 class TiffSink(Sink):
     def is_done(self, *, asks_lock: bool = False) -> bool:
         path = self.path
         with examining(path):
-            if self._is_free():
+            if is_free(self.path):
                 self._check_unfinished(self._records(path)[1][0], asks_lock)
             elif not is_tiff(path):
                 raise RequestError(f"{path} exists and is no TIFF file, so it is never replaced; choose another path")
-            elif self._is_result(finished_record(path), "a TIFF that tilepipe did not write"):
+            elif self.is_result(finished_record(path), "several images" if finished_collection(path) else FOREIGN):
                 return True
-            self.refuse_additions()
+            refuse_additions(self.path)
             return False
 
     def has_leftovers(self) -> bool:
@@ -51,20 +54,17 @@ class TiffSink(Sink):
         write_tiff(self._building / _JOINED, result, journal.folder)
         self._place()
 
-    def rewrite(self, result: Result, shards: Path) -> None:
+    def rewrite(self, result: Result, shards: Path, series: int | None) -> None:
         """For a repair, with its `shards` inside `repair_folder`. What lies beside the output is still true of it."""
         joined = repair_folder(self.path) / _JOINED
-        if write_tiff(joined, result, shards) and not sidecars.has_our_sidecar(self.path):
-            self.refuse_additions()
+        if series is not None:
+            write_tiff(image := joined.with_name("image"), result, shards)
+            replace_image(self.path, series, image, joined)
+        elif write_tiff(joined, result, shards) and not sidecars.has_our_sidecar(self.path):
+            refuse_additions(self.path)
             sidecars.sidecar_of(joined).replace(sidecars.sidecar_of(self.path))
         joined.replace(self.path)
         sync(self.path.parent)
-
-    def refuse_additions(self) -> None:
-        if tiff_tag.is_edited(self.path):
-            raise RequestError(f"{self.path} is not replaced, since another program has edited it; move it away")
-        if (addition := sidecars.first_addition(self.path)) is not None:
-            raise RequestError(f"{self.path} is not written, since GDAL would apply {addition} to it; move that away")
 
     @staticmethod
     def _records(path: Path) -> tuple[dict[str, Any] | None, list[dict[str, Any]]]:
@@ -75,13 +75,9 @@ class TiffSink(Sink):
     def _building(self) -> Path:
         return beside(self.path, "new")
 
-    def _is_free(self) -> bool:
-        """`mktemp` leaves an empty file."""
-        return not self.path.exists() or (self.path.is_file() and not self.path.stat().st_size)
-
     def _has_replacement(self) -> bool:
         is_whole = (finished_record(self._building / _JOINED) or {}).get("job") == self.job
-        return is_whole and (self.overwrite or self.update or self._is_free())
+        return is_whole and (self.overwrite or self.update or is_free(self.path))
 
     def _recover(self) -> bool:
         shutil.rmtree(repair_folder(self.path), ignore_errors=True)
@@ -109,6 +105,18 @@ class TiffSink(Sink):
         shutil.rmtree(self._building, ignore_errors=True)
 
 
+def refuse_additions(path: Path) -> None:
+    if tiff_tag.is_edited(path):
+        raise RequestError(f"{path} is not replaced, since another program has edited it; move it away")
+    if (addition := sidecars.first_addition(path)) is not None:
+        raise RequestError(f"{path} is not written, since GDAL would apply {addition} to it; move that away")
+
+
+def is_free(path: Path) -> bool:
+    """`mktemp` leaves an empty file."""
+    return not path.exists() or (path.is_file() and not path.stat().st_size)
+
+
 def repair_folder(path: Path) -> Path:
     return beside(path, "repair")
 
@@ -119,11 +127,14 @@ def write_tiff(path: Path, result: Result, shards: Path) -> bool:
     tags, lost_crs = geo_tags(layout, metadata)
     has_sidecar = sidecars.write_sidecar(path, layout, metadata, lost_crs)
     manifest = manifest_content(result.record, result.levels, {pam.SUFFIX: None} if has_sidecar else {}, result.recipe)
-    describe = {"ome": ome_xml, "array": shape_description}.get(layout.name)
+    description = shape_description(layout, metadata) if layout.name == "array" else None
+    if layout.name == "ome":
+        array = layout.levels[0]
+        description = serialized(ome_document(array.axis_names, array.shape, array.dtype, metadata))
     texts = {
-        DESCRIPTION: describe(layout, metadata) if describe else None,
+        DESCRIPTION: description,
         SOFTWARE: f"tilepipe {__version__}".encode(),
-        tiff_tag.TAG: tiff_tag.tag_value(result.record, manifest),
+        tiff_tag.TAG: tiff_tag.tag_value({"tilepipe": result.record, "manifest": manifest}),
     }
     join(
         blueprint_of(layout, metadata, tags | {code: Tag.text(each) for code, each in texts.items() if each}, shards),

@@ -1,11 +1,13 @@
 """The OME-XML of an output: the input's own with new pixels, or else one that is made of the metadata."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
 from xml.etree.ElementTree import Element, SubElement, fromstring, tostring
 
+import numpy as np
+
 from tilepipe.formats.display import channel_colors
-from tilepipe.formats.layouts.layout import Layout
 from tilepipe.formats.metadata import Channel, Metadata, Spacing
 from tilepipe.geometry.units import METERS, unit_name, unit_symbol
 from tilepipe.version import __version__
@@ -21,18 +23,18 @@ _PYRAMID, _MODULO = "openmicroscopy.org/PyramidResolution", "openmicroscopy.org/
 _ORIGINAL = "tilepipe/original-ome-xml"
 
 
-def ome_xml(layout: Layout, metadata: Metadata) -> bytes:
-    array = layout.levels[0]
-    lengths = dict.fromkeys("tczs", 1) | dict(zip(array.axis_names, array.shape, strict=True))
+def ome_document(names: Sequence[str], shape: Sequence[int], dtype: np.dtype[Any], metadata: Metadata) -> Element:
+    """Of one image, whose planes are a TIFF's first pages."""
+    lengths = dict.fromkeys("tczs", 1) | dict(zip(names, shape, strict=True))
     sizes = {f"Size{axis.upper()}": str(lengths[axis] * (lengths["s"] if axis == "c" else 1)) for axis in "xyzct"}
-    spacings = {array.axis_names[axis]: each for axis, each in metadata.spacings.items()}
+    spacings = {names[axis]: each for axis, each in metadata.spacings.items()}
     root, image, old = _document(metadata)
     has_same_planes = all(old.get(f"Size{axis}") == sizes[f"Size{axis}"] for axis in "ZCT")
     if any(old.get(f"Size{axis}") != sizes[f"Size{axis}"] for axis in "XY") or not has_same_planes:
         _remove(image, "ROIRef")
     _drop_annotations(root, {_PYRAMID} if has_same_planes else {_PYRAMID, _MODULO})
 
-    stored = {"DimensionOrder": "XYZCT", "Type": PIXEL_TYPES[array.dtype.name], "BigEndian": "false"}
+    stored = {"DimensionOrder": "XYZCT", "Type": PIXEL_TYPES[dtype.name], "BigEndian": "false"}
     pixels = Element("Pixels", {"ID": old.get("ID", "Pixels:0"), **stored, **sizes, **dict(_steps(spacings))})
     pixels.set("Interleaved", str(lengths["s"] > 1).lower())
     pixels.extend(_channels(old, metadata, lengths["c"], lengths["s"]))
@@ -40,7 +42,56 @@ def ome_xml(layout: Layout, metadata: Metadata) -> bytes:
     planes = old.findall("Plane") if has_same_planes else []
     pixels.extend(_moved(planes, spacings) if planes else _planes(lengths, spacings))
     image[list(image).index(old)] = pixels
-    return serialized(root)
+    return root
+
+
+def merged(documents: Sequence[Element], original: str | None) -> Element:
+    """Of their images in turn. Those of one `original` keep their places in its plates and datasets."""
+    images = [document.findall("Image")[0] for document in documents]
+    if original and fromstring(original).tag == f"{{{NAMESPACE}}}OME":
+        root = parsed(original)
+        _drop_annotations(root, {_PYRAMID})
+        first = next(place for place, each in enumerate(root) if each.tag == "Image")
+        root[first:] = [*images, *(each for each in root[first:] if each.tag != "Image")]
+        _drop_image_references(root, {image.get("ID") for image in images})
+    else:
+        # They all have the first one's annotation, if any.
+        root = Element("OME")
+        root.extend([*images, *documents[0].findall("StructuredAnnotations")])
+        for number, image in enumerate(images):
+            for place, node in enumerate(each for each in image.iter() if each.tag in ("Image", "Pixels", "Channel")):
+                node.set("ID", f"{node.tag}:{number}" + f":{place - 2}" * (node.tag == "Channel"))
+    page = 0
+    for data in root.iterfind("Image/Pixels/TiffData"):
+        data.set("IFD", str(page))
+        page += int(data.attrib["PlaneCount"])
+    return root
+
+
+def without_pages(root: Element) -> Element:
+    """For pixels that are in no TIFF."""
+    for data in root.iterfind("Image/Pixels/TiffData"):
+        data.tag, data.attrib = "MetadataOnly", {}
+    return root
+
+
+def add_plate(root: Element, groups: Mapping[str, Mapping[str, Any]], fields: Sequence[str]) -> None:
+    """`groups` are OME-Zarr's, and `fields` has the path of each image."""
+    described, images = groups[""]["plate"], dict(zip(fields, enumerate(root.findall("Image")), strict=True))
+    rows, columns = ([str(each["name"]) for each in described[key]] for key in ("rows", "columns"))
+    plate = Element("Plate", ID="Plate:0", Rows=str(len(rows)), Columns=str(len(columns)))
+    plate.set("Name", _text(str(described.get("name", ""))))
+    for number, path in enumerate(each["path"] for each in described["wells"]):
+        row, column = path.split("/")
+        well = SubElement(
+            plate, "Well", ID=f"Well:{number}", Row=str(rows.index(row)), Column=str(columns.index(column))
+        )
+        for field in (f"{path}/{each['path']}" for each in groups[path]["well"]["images"]):
+            index, image = images[field]
+            image.set("Name", image.get("Name") or _text(field))
+            sample = SubElement(well, "WellSample", ID=f"WellSample:{index}", Index=str(index))
+            SubElement(sample, "ImageRef", ID=image.attrib["ID"])
+    root.insert(0, plate)
 
 
 def serialized(root: Element) -> bytes:
@@ -67,8 +118,7 @@ def _document(metadata: Metadata) -> tuple[Element, Element, Element]:
         root = parsed(text)
         image = root.findall("Image")[number]
         root[:] = [each for each in root if each.tag != "Image" or each is image]
-        for parent in root.iter():
-            parent[:] = [each for each in parent if each.tag != "ImageRef" or each.get("ID") == image.get("ID")]
+        _drop_image_references(root, {image.get("ID")})
         return root, image, image.findall("Pixels")[0]
     root = Element("OME")
     image = SubElement(root, "Image", {"ID": "Image:0"} | ({"Name": _text(metadata.name)} if metadata.name else {}))
@@ -133,6 +183,11 @@ def _planes(lengths: dict[str, int], spacings: dict[str, Spacing]) -> Iterator[E
             plane.set(key, repr(float(spacing.origin + at.get(axis, 0) * spacing.step)))
             plane.set(f"{key}Unit", str(unit_symbol(spacing.unit, is_time=axis == "t")))
         yield plane
+
+
+def _drop_image_references(root: Element, kept: set[str | None]) -> None:
+    for parent in root.iter():
+        parent[:] = [each for each in parent if each.tag != "ImageRef" or each.get("ID") in kept]
 
 
 def _drop_annotations(root: Element, namespaces: set[str]) -> None:
