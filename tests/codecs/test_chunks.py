@@ -92,6 +92,35 @@ def test_pixels_are_cut_into_padded_chunks(runner, data, grid, dtype, density):
     assert np.array_equal(runner.download(is_blank), (expected.view(dtype) == value).all(axis=1))
 
 
+def differenced_chunks(pixels, chunk_shape, axis):
+    whole = np.pad(pixels, [(0, -size % side) for size, side in zip(pixels.shape, chunk_shape, strict=True)])
+    chunks = chunks_of(whole, chunk_shape).view(pixels.dtype).reshape(-1, *chunk_shape)
+    return np.diff(chunks, axis=axis + 1, prepend=pixels.dtype.type(0)).reshape(len(chunks), -1).view("u1")
+
+
+@more
+@given(st.data(), grids().filter(lambda grid: grid[0]), item_types, st.sampled_from([0.001, 1]))
+def test_padded_chunks_are_differenced_along_any_axis(runner, data, grid, dtype, density):
+    chunk_shape, counts = grid
+    lacks = [data.draw(st.just(0) | st.integers(0, side - 1)) for side in chunk_shape]
+    shape = tuple(count * side - lack for count, side, lack in zip(counts, chunk_shape, lacks, strict=True))
+    layout, axis = data.draw(layouts(shape)), data.draw(st.integers(0, len(shape) - 1))
+    pixels = random_bits(layout.whole, dtype) * (np.random.default_rng(0).random(layout.whole) < density)
+    chunks, is_blank = cut(runner, layout.view(runner.upload(pixels)), chunk_shape, pixels.dtype.type(0), axis)
+    expected = differenced_chunks(layout.view(pixels), chunk_shape, axis)
+    assert np.array_equal(runner.download(chunks), expected)
+    assert np.array_equal(runner.download(is_blank), ~expected.any(axis=1))
+
+
+@pytest.mark.parametrize("width", [1, 47, 48, 49, 96, 700])
+@pytest.mark.parametrize(("samples", "in_chunk"), [(1, 1), (3, 3), (3, 1), (3, 4), (40, 40)])
+def test_each_row_of_a_chunk_is_differenced_by_itself(runner, width, samples, in_chunk):
+    """Whichever axes are contiguous, and so are walked as one."""
+    pixels, chunk_shape = random_bits((2, 20, width, samples), "u2"), (1, 16, 48, in_chunk)
+    chunks, _ = cut(runner, runner.upload(pixels), chunk_shape, np.uint16(0), 2)
+    assert np.array_equal(runner.download(chunks), differenced_chunks(pixels, chunk_shape, 2))
+
+
 @pytest.mark.parametrize("chunk_shape", [(32, 48, 3), (32, 48, 1), (7, 200, 3), (90, 1, 1)])
 @pytest.mark.parametrize("is_planar", [False, True])
 def test_samples_survive_a_round_trip(runner, chunk_shape, is_planar):
@@ -125,6 +154,8 @@ def test_what_does_not_fit_is_refused(runner):
     chunks, target = runner.empty((4, 16)), runner.empty((5, 5))
     with pytest.raises(ValueError, match="cannot copy"):
         copy(runner, chunks, target)
+    with pytest.raises(ValueError, match="padded with 0, not 7"):
+        cut(runner, target, (4, 4), np.uint8(7), 1)
     with pytest.raises(ValueError, match="not within"):
         paste(runner, chunks, (4, 4), (2, 2), (0, 4), target, swaps=False)
     with pytest.raises(ValueError, match="do not hold"):
@@ -133,5 +164,5 @@ def test_what_does_not_fit_is_refused(runner):
 
 @pytest.mark.parametrize("item_bytes", [1, 2, 4, 8])
 def test_it_compiles(assert_compiles, item_bytes):
-    for name in "fill", "paste", "cut", "find_content":
+    for name in "fill", "paste", "cut", "cut_differences", "find_content":
         assert_compiles(chunk_kernel(name, item_bytes))

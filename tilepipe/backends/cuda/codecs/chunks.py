@@ -24,6 +24,7 @@ class _Axis(NamedTuple):
     within: int  # the stride in a chunk
     between: int = 0  # from a chunk to the next
     offset: int = 0
+    lag: int = 0  # back to the item that is subtracted
 
     @property
     def grid_stride(self) -> int:
@@ -71,8 +72,16 @@ def paste(
     _paste(runner, chunks, axes, target, swaps=swaps)
 
 
-def cut(runner: Runner, pixels: Array, chunk_shape: Shape, fill: np.generic) -> tuple[Array, Array]:
-    """A row of bytes for each chunk, padded with `fill`, and whether each has no other bits than those of `fill`."""
+def cut(
+    runner: Runner, pixels: Array, chunk_shape: Shape, fill: np.generic, differenced: int | None = None
+) -> tuple[Array, Array]:
+    """A row of bytes for each chunk, padded with `fill`, and whether each has no other bits than those of `fill`.
+
+    Along the axis `differenced`, each item of a padded chunk but the first is less the one before it, as integers wrap.
+    """
+    bits = bits_of(fill, pixels.dtype)
+    if differenced is not None and bits:  # the differences would not tell a blank chunk
+        raise ValueError(f"differenced chunks are padded with 0, not {fill}")
     counts = tuple(-(-size // side) for size, side in zip(pixels.shape, chunk_shape, strict=True))
     count, items, item_bytes = math.prod(counts), math.prod(chunk_shape), pixels.dtype.itemsize
     chunks, is_blank = runner.empty((count, items * item_bytes)), runner.empty(count, np.bool_)
@@ -80,15 +89,19 @@ def cut(runner: Runner, pixels: Array, chunk_shape: Shape, fill: np.generic) -> 
         return chunks, is_blank
     whole = (each * side for each, side in zip(counts, chunk_shape, strict=True))
     within, between = contiguous_strides(chunk_shape, item_bytes), contiguous_strides(counts, items * item_bytes)
-    axes = _merged(map(_Axis, whole, pixels.shape, pixels.strides, chunk_shape, within, between))
+    axes = list(map(_Axis, whole, pixels.shape, pixels.strides, chunk_shape, within, between))
+    if differenced is not None:
+        axes[differenced] = axes[differenced]._replace(lag=1)
+    axes = _merged(axes)
     if axes[-1].side == 1:  # the chunks' own rows lie along an earlier axis
         axes.sort(key=lambda axis: -axis.grid_stride)
     is_crosswise = _crossed(axes, [axis.stride for axis in axes])
-    sizes, extent, strides, *grid, _ = zip(*axes, strict=True)
-    bits, pieces = bits_of(fill, pixels.dtype), -(-items // _PIECE_ITEMS)
-    arguments = pixels, padded(strides, 0), chunks, *_grid(*grid), padded(extent, 1), bits, is_blank, count
-    launch_walk(runner, chunk_kernel("cut", item_bytes), sizes, *arguments, is_crosswise=is_crosswise)
-    kernel = chunk_kernel("find_content", item_bytes)
+    sizes, extent, strides, *grid, _, lags = zip(*axes, strict=True)
+    kernel = chunk_kernel("cut_differences" if any(lags) else "cut", item_bytes)
+    values = (padded(lags, 0), sum(axis.lag * axis.stride for axis in axes)) if any(lags) else (bits,)
+    arguments = pixels, padded(strides, 0), chunks, *_grid(*grid), padded(extent, 1), *values, is_blank, count
+    launch_walk(runner, kernel, sizes, *arguments, is_crosswise=is_crosswise)
+    kernel, pieces = chunk_kernel("find_content", item_bytes), -(-items // _PIECE_ITEMS)
     runner.launch(kernel, count * pieces, chunks, count, items, pieces, _PIECE_ITEMS, bits, is_blank)
     return chunks, is_blank
 
@@ -104,7 +117,7 @@ def _paste(runner: Runner, source: Array, given: Iterable[_Axis], target: Array,
     )
     axes = _merged(axes)
     is_crosswise = _crossed(axes, [axis.grid_stride for axis in axes])
-    sizes, _, strides, *grid, offset = zip(*axes, strict=True)
+    sizes, _, strides, *grid, offset, _ = zip(*axes, strict=True)
     arguments = target, padded(strides, 0), source, *_grid(*grid), padded(offset, 0), start, int(swaps)
     launch_walk(runner, chunk_kernel("paste", target.dtype.itemsize), sizes, *arguments, is_crosswise=is_crosswise)
 
@@ -123,11 +136,12 @@ def _merged(axes: Iterable[_Axis]) -> list[_Axis]:
     for axis in axes:
         if (size := axis.size) == 1:
             continue
-        is_whole = size == axis.extent == axis.side and not axis.offset
+        is_whole = size == axis.extent == axis.side and not axis.offset and not axis.lag
         if merged and is_whole and (merged[-1].stride, merged[-1].within) == (size * axis.stride, size * axis.within):
             outer = merged.pop()
             sizes = outer.size * size, outer.extent * size
-            axis = _Axis(*sizes, axis.stride, outer.side * size, axis.within, outer.between, outer.offset * size)
+            steps = outer.offset * size, outer.lag * size
+            axis = _Axis(*sizes, axis.stride, outer.side * size, axis.within, outer.between, *steps)
         merged.append(axis)
     return merged or [_Axis(1, 1, 0, 1, 0)]
 
