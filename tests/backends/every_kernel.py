@@ -8,6 +8,11 @@ from tests.backends.devices import T4
 from tests.helpers import noise
 from tilepipe.backends.cuda import arrays
 from tilepipe.backends.cuda.backend import CudaBackend
+from tilepipe.backends.cuda.codecs.device_runner import DeviceRunner
+from tilepipe.backends.cuda.codecs.memory import DeviceMemory
+from tilepipe.backends.cuda.codecs.tile_encoder import DeviceEncoder
+from tilepipe.compression import Codec
+from tilepipe.formats.layouts.stored_array import StoredArray
 
 CASES = [
     ("u2", (140, 400), {"size": 3}),
@@ -38,10 +43,22 @@ def run(dtype, shape, options, function="median"):
     tilepipe.window_filter(cupy.asarray(image), function, **options).get()
 
 
+def encode_tiles(codec, dtype):
+    """Differenced, with padding, and with blocks that are stored, coded and constant."""
+    image = noise((300, 200, 3), dtype)
+    image[100:] %= 3
+    array = StoredArray(
+        "", image.shape, image.shape, (256, 128, 3), image.dtype, tuple("yxs"), None, 2, False, codec, True
+    )
+    DeviceEncoder(DeviceMemory(DeviceRunner())).encode(array, cupy.asarray(image))
+
+
 if __name__ == "__main__":
     cupy.cuda.set_allocator(None)  # the pool's large blocks would hide an overrun
     for case in CASES + PROGRAM_CASES:
         run(*case)
+    for dtype in "u1", "u2":
+        encode_tiles(Codec("deflate", 1), dtype)
     arrays._backend = CudaBackend(T4)
     for case in CASES[0], CASES[3]:
         run(*case)

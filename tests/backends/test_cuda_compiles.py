@@ -4,6 +4,8 @@ import numpy as np
 import pytest
 
 from tests.backends.devices import DEVICES
+from tilepipe.backends.cuda.codecs.encoders import encoder_kernel
+from tilepipe.backends.cuda.codecs.runner import codec_sources
 from tilepipe.backends.cuda.variants import Pixels, average_variant, choose_general_variant, choose_variant
 from tilepipe.geometry.windows import make_window
 
@@ -37,6 +39,14 @@ def test_every_family_compiles(device, dtype, has_nodata):
     }
     for variant in variants:
         assert compiler.cubin_for(variant, device.architecture).startswith(b"\x7fELF")
+
+
+@pytest.mark.parametrize("device", DEVICES, ids=lambda device: device.name)
+def test_the_deflate_encoder_compiles(device):
+    """NVRTC refuses more static shared memory than every card has."""
+    kernel = encoder_kernel("compress", False, is_deflate=True)
+    cubin = compiler.cached_cubin(kernel.file, codec_sources(), device.architecture, kernel.definitions)
+    assert all(f".text.{name}".encode() in cubin for name in ("shuffle", "compress", "pack"))
 
 
 @pytest.mark.parametrize("device", DEVICES, ids=lambda device: device.name)

@@ -53,9 +53,11 @@ class HostRunner(Runner):
         out[...] = array
         return out
 
+    def library(self, kernel):
+        return built(KERNELS / kernel.file, "-O2", "-shared", "-fPIC", *kernel.definitions, *self.flags)
+
     def launch(self, kernel, teams, *arguments):
-        library = _loaded(built(KERNELS / kernel.file, "-O2", "-shared", "-fPIC", *kernel.definitions, *self.flags))
-        getattr(library, kernel.name)(*map(_argument, arguments))
+        getattr(_loaded(self.library(kernel)), kernel.name)(*map(_argument, arguments))
 
 
 _loaded = cache(ctypes.CDLL)

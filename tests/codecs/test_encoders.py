@@ -166,22 +166,23 @@ def test_floats_that_recur_far_apart_are_found(runner):
     assert len(frame) <= 1.05 * len(numcodecs.Zstd(1).encode(chunk))
 
 
+class Counting(HostRunner):
+    allocated = 0
+
+    def empty(self, shape, dtype=np.uint8):
+        return self.upload(super().empty(shape, dtype))
+
+    def upload(self, array):
+        self.allocated += array.nbytes
+        return array
+
+    def host_bytes(self, size):
+        return np.empty(size, "u1")
+
+
 @pytest.mark.parametrize("name", DECODERS)
 @pytest.mark.parametrize("chunk_bytes", [1, 4104, 20_000, 2**15 + 8, 2**19])
 def test_the_projected_memory_holds_what_is_allocated(name, chunk_bytes):
-    class Counting(HostRunner):
-        allocated = 0
-
-        def empty(self, shape, dtype=np.uint8):
-            return self.upload(super().empty(shape, dtype))
-
-        def upload(self, array):
-            self.allocated += array.nbytes
-            return array
-
-        def host_bytes(self, size):
-            return np.empty(size, "u1")
-
     projected = encoder_bytes(parse_codec(name), 20, chunk_bytes)
     assert projected <= 20 * (2.05 * chunk_bytes + 300)
     for itemsize in 1, 2, 4, 8:
@@ -191,8 +192,19 @@ def test_the_projected_memory_holds_what_is_allocated(name, chunk_bytes):
 
 
 def test_other_codecs_and_higher_levels_are_left_to_the_host():
-    names = "blosc-zstd", "zstd:1", "none", "zstd:2", "blosc-zstd:5", "blosc-lz4", "gzip:1"
-    assert [can_encode(parse_codec(name), 1000) for name in names] == [True] * 3 + [False] * 4
+    names = (
+        "blosc-zstd",
+        "zstd:1",
+        "none",
+        "deflate",
+        "zstd:2",
+        "blosc-zstd:5",
+        "blosc-lz4",
+        "gzip:1",
+        "deflate:2",
+        "lzw",
+    )
+    assert [can_encode(parse_codec(name), 1000) for name in names] == [True] * 4 + [False] * 6
     assert not can_encode(parse_codec("blosc-zstd"), 2**30)
     with pytest.raises(ValueError, match="cannot encode chunks of 4 bytes as gzip"):
         encode_chunks(HostRunner(), np.zeros((1, 4), "u1"), parse_codec("gzip"), 1, 4)

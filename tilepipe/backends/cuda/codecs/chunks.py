@@ -34,7 +34,7 @@ class _Axis(NamedTuple):
 def chunk_kernel(name: str, item_bytes: int) -> Kernel:
     if name == "find_content":
         return item_kernel("blanks.cu", name, item_bytes, team=32)
-    return item_kernel("chunks.cu", name, item_bytes)
+    return item_kernel("differences.cu" if name == "cut_differences" else "chunks.cu", name, item_bytes)
 
 
 def copy(runner: Runner, source: Array, target: Array) -> None:

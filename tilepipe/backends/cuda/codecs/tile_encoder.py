@@ -1,5 +1,6 @@
 """Takes a tile from the device's memory to encoded chunks on the host."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -33,11 +34,13 @@ class DeviceEncoder:
     def encode(self, array: StoredArray, pixels: Array) -> EncodedChunks:
         runner, itemsize, roles = self.memory.runner, array.dtype.itemsize, list(map(role_of, array.axis_names))
         row_bytes = itemsize * int(np.prod(array.chunk[roles.index("y") + 1 if "y" in roles else -1 :]))
+        samples = math.prod(array.chunk[roles.index("x") + 1 :]) if "x" in roles else 1
+        fill = array.dtype.type(0 if array.fill is None else array.fill)
         with timed("encode"):
             chunks, is_blank = cut(
-                runner, pixels, array.chunk, array.dtype.type(0 if array.fill is None else array.fill)
+                runner, pixels, array.chunk, fill, roles.index("x") if array.is_differenced else None
             )
-            data, lengths = encode_chunks(runner, chunks, array.codec, itemsize, row_bytes)
+            data, lengths = encode_chunks(runner, chunks, array.codec, itemsize, row_bytes, samples)
             is_kept = array.fill is None or ~runner.download(is_blank).astype(bool)
         return EncodedChunks(data, np.cumsum(lengths) - lengths, lengths * is_kept)
 

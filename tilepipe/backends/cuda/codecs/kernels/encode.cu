@@ -1,5 +1,6 @@
 // Encodes each chunk as one zstd frame (RFC 8878), bare or within a Blosc 1 frame of one block. A team has one zstd
 // block, whose matches may reach into earlier blocks, but which needs nothing of how those were encoded.
+#include "encode_blocks.cuh"
 #include "encode_literals.cuh"
 #include "encode_sequences.cuh"
 
@@ -15,33 +16,11 @@ struct Shared {
   u32 distances[DISTANCES], sums[TEAM / 32];
 };
 
-// Where a block lies among the chunks.
-struct Place {
-  i64 chunk;
-  u32 start, size;
-
-  DEVICE Place(i64 number, i64 chunk_bytes, i64 block_bytes) {
-    const i64 blocks = (chunk_bytes + block_bytes - 1) / block_bytes;
-    chunk = number / blocks;
-    start = u32(number % blocks * block_bytes), size = u32(least(block_bytes, chunk_bytes - start));
-  }
-};
-
-// A match pays if its bytes would cost more as literals, which a sample's entropy tells.
+// A match pays if its bytes would cost more as literals.
 DEVICE u32 shortest_match(const Block& block, Shared& shared) {
-  constexpr u32 SAMPLES = 8 * TEAM, SEQUENCE_COST = 11 * BIT;
-  u32* counts = shared.literals.huffman.counts;
-  EACH_LANE(value) counts[value] = 0;
-  EACH_LANE(lane) {
-    for (u32 sample = lane; sample < SAMPLES; sample += TEAM) {
-      const u32 scattered = sample * 40503 & 0xFFFF;  // by the golden ratio, so as to fall in step with no row or value
-      atomic_add(&counts[block.bytes[scattered * block.size >> 16]], 1);
-    }
-  }
-  PerLane<u32> costs;
-  EACH_LANE(value) costs[value] = information(counts[value], SAMPLES);
-  const u32 literal_cost = greatest(team_sum(costs, shared.sums) / SAMPLES, BIT);
-  return greatest<u32>((SEQUENCE_COST + literal_cost - 1) / literal_cost, 3);
+  constexpr u32 SEQUENCE_COST = 11 * BIT;
+  const u32 each = literal_cost(block, shared.literals.huffman.counts, shared.sums);
+  return greatest<u32>((SEQUENCE_COST + each - 1) / each, 3);
 }
 
 // Leaves them in `shared.list`, in place of the matcher, and gives their number.
@@ -96,40 +75,9 @@ DEVICE u32 encode_block(const Block& block, u32* out, Shared& shared) {
   return size << 2 | COMPRESSED;
 }
 
-DEVICE void put_bytes(u8* target, u32 value, int count) {
-  for (int at = 0; at < count; ++at) target[at] = u8(value >> 8 * at);
-}
-
 }  // namespace encode
 
 using namespace encode;
-
-// Left to itself, the compiler takes so many registers that only half the teams fit that shared memory allows.
-#ifdef __CUDACC_RTC__
-#define KERNEL_FOR_FOUR_TEAMS extern "C" __global__ __launch_bounds__(TEAM, 4) void
-#else
-#define KERNEL_FOR_FOUR_TEAMS KERNEL
-#endif
-
-// Copies each chunk to a multiple of 32 bytes, with Blosc's shuffle into `planes`. Odd bytes at the end stay there.
-KERNEL shuffle(const u8* chunks, i64 blocks, i64 chunk_bytes, i64 block_bytes, i64 planes, u8* shuffled, i64 stride) {
-  const u32 size = u32(chunk_bytes), step = u32(planes), values = size / step, whole = values * step;
-  EACH_TEAM(number, blocks) {
-    const Place place(number, chunk_bytes, block_bytes);
-    const u8* source = chunks + place.chunk * chunk_bytes;
-    EACH_LANE(lane) {
-      for (u32 at = place.start + 4 * lane; at < place.start + place.size; at += 4 * TEAM) {
-        u32 plane = at / greatest(values, 1u), value = at - plane * values, word = 0;
-#pragma unroll
-        for (u32 byte = 0; byte < 4; ++byte) {
-          if (at + byte < size) word |= u32(source[at + byte < whole ? value * step + plane : at + byte]) << 8 * byte;
-          if (++value == values) value = 0, ++plane;
-        }
-        *(u32*)(shuffled + place.chunk * stride + at) = word;
-      }
-    }
-  }
-}
 
 // Each block has `room` bytes in `encoded`: a whole number of segments.
 KERNEL_FOR_FOUR_TEAMS compress(const u8* shuffled, i64 blocks, i64 chunk_bytes, i64 block_bytes, i64 stride,
@@ -176,15 +124,7 @@ KERNEL pack(const u8* chunks, i64 blocks, i64 chunk_bytes, i64 block_bytes, cons
         const bool is_last = place.start + place.size == chunk_bytes;
         put_bytes(target - 3, is_last | form << 1 | (form == RLE ? place.size : size) << 3, 3);
       }
-      for (u32 first = lane; first < size; first += 8 * TEAM) {
-        u8 bytes[8];  // all asked for before any is awaited
-#pragma unroll
-        for (u32 turn = 0; turn < 8; ++turn) bytes[turn] = source[least(first + turn * TEAM, size - 1)];
-#pragma unroll
-        for (u32 turn = 0; turn < 8; ++turn) {
-          if (first + turn * TEAM < size) target[first + turn * TEAM] = bytes[turn];
-        }
-      }
+      copy_bytes(lane, source, target, size);
     }
   }
 }

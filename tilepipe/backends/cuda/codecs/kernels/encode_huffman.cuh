@@ -1,6 +1,7 @@
 // A Huffman code for a block's literals, and its description (RFC 8878, 4.2.1). Each lane has one byte value.
 #pragma once
 #include "encode_fse.cuh"
+#include "encode_tree.cuh"
 
 namespace encode {
 
@@ -29,7 +30,7 @@ struct Huffman {
         sorted[rank] = u8(value), sums[rank] = u16(count);
       }
     }
-    ONE_LANE join(used);
+    ONE_LANE join_leaves<256>(sums, parents, used);
     EACH_LANE(leaf) {
       if (u32(leaf) < used) {
         u32 length = 1;
@@ -37,7 +38,7 @@ struct Huffman {
         atomic_add(&of_length[length], 1);
       }
     }
-    ONE_LANE limit_lengths();
+    ONE_LANE limit_lengths<LONGEST>(of_length);
     u32 longest = LONGEST;
     while (!of_length[longest]) --longest;
     EACH_LANE(leaf) {
@@ -52,37 +53,6 @@ struct Huffman {
     EACH_LANE(lane) {
       if (lane == 0) assign_codes(longest, last);
       if (lane == 32) describe(last);
-    }
-  }
-
-  // Van Leeuwen's two queues: the inner nodes arise in order of weight.
-  DEVICE void join(u32 used) {
-    constexpr u32 NONE = ~0u;
-    u32 leaf = 0, inner = 0, leaf_sum = sums[0], inner_sum = NONE;
-    for (u32 node = 0; node + 1 < used; ++node) {
-      u32 sum = 0;
-      for (int child = 0; child < 2; ++child) {
-        if (leaf_sum <= inner_sum) {
-          sum += leaf_sum, parents[leaf++] = u8(node);
-          leaf_sum = leaf < used ? sums[leaf] : NONE;
-        } else {
-          sum += inner_sum, parents[256 + inner++] = u8(node);
-          inner_sum = inner < node ? sums[256 + inner] : NONE;
-        }
-      }
-      sums[256 + node] = u16(sum);
-      if (inner == node) inner_sum = sum;
-    }
-  }
-
-  // Codes that were cut to the limit overfill the tree. Each turn moves one of them beside a shorter code.
-  DEVICE void limit_lengths() {
-    u32 filled = 0;
-    for (u32 length = 1; length <= LONGEST; ++length) filled += of_length[length] << (LONGEST - length);
-    for (; filled > 1 << LONGEST; --filled) {
-      u32 length = LONGEST - 1;
-      while (!of_length[length]) --length;
-      --of_length[length], of_length[length + 1] += 2, --of_length[LONGEST];
     }
   }
 

@@ -55,6 +55,21 @@ struct Found {
 };
 static_assert(5 * MOST_IN_SEGMENT <= SEGMENT, "what is found fits the block's room");
 
+// About what a byte costs as a literal, which a sample's entropy tells. `counts` is shared, with a place for each lane.
+DEVICE u32 literal_cost(const Block& block, u32* counts, u32* sums) {
+  constexpr u32 SAMPLES = 8 * TEAM;
+  EACH_LANE(value) counts[value] = 0;
+  EACH_LANE(lane) {
+    for (u32 sample = lane; sample < SAMPLES; sample += TEAM) {
+      const u32 scattered = sample * 40503 & 0xFFFF;  // by the golden ratio, so as to fall in step with no row or value
+      atomic_add(&counts[block.bytes[scattered * block.size >> 16]], 1);
+    }
+  }
+  PerLane<u32> costs;
+  EACH_LANE(value) costs[value] = information(counts[value], SAMPLES);
+  return greatest(team_sum(costs, sums) / SAMPLES, BIT);
+}
+
 DEVICE u32 unequal_bytes(u32 one, u32 other) {
   const u32 change = one ^ other;
   return ((((change & 0x7F7F7F7F) + 0x7F7F7F7F) | change) & 0x80808080) * 0x00204081 >> 28;
