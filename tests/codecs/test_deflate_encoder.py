@@ -1,4 +1,4 @@
-"""Run as `python -m tests.codecs.test_deflate_encoder COUNT [SEED]`, it tries that many more under the sanitizers."""
+"""`python -m tests.codecs.test_deflate_encoder COUNT [SEED]` tries that many more cases under the sanitizers."""
 
 import io
 import os
@@ -180,6 +180,7 @@ def test_the_parsers_memory_does_not_grow_with_the_tile():
     assert encoder_bytes(DEFLATE, 2048, 2**19) <= 2.01 * 2**30 + 2**26
 
 
+@pytest.mark.slow
 def test_no_access_is_out_of_bounds_or_undefined():
     assert "tried 30" in under_sanitizers(30, 0)
 
