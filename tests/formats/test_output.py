@@ -12,6 +12,7 @@ from tests import oracle
 from tests.helpers import InterruptionError, median, noise, read_zarr, stop_after
 from tilepipe import InputError, OutputBusyError, RequestError
 from tilepipe.checkpoint.run_folder import TileGrid
+from tilepipe.formats.metadata import Metadata
 from tilepipe.geometry.regions import Grid
 from tilepipe.ops.missing import MissingPolicy
 from tilepipe.options import JobOptions
@@ -31,7 +32,7 @@ def run(small_tiff, out):
 
 
 def bare_layout(tiles, chunk):
-    choice = choose_layout(JobOptions(), None, tiles.shape, ("y", "x"))
+    choice = choose_layout(JobOptions(), Metadata(), tiles.shape, ("y", "x"))
     return choice.layout(tiles, TileGrid(tiles.tile_shape, chunk), np.dtype("u2"), MissingPolicy(), False)
 
 

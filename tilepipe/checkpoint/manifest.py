@@ -44,7 +44,7 @@ def read_manifest(output: Path, record: Record, series: int | None = None) -> Ma
         if path != output:
             content = read_json(path)
         else:
-            content = dict((read_tag(path) if series is None else read_tag(path)["images"][series])["manifest"])
+            content = (read_tag(path) if series is None else read_tag(path)["images"][series])["manifest"]
         refuse_newer(content, output, FORMAT_VERSION)
         grids = [Grid(tuple(level["shape"]), tuple(level["cell"])) for level in content["levels"]]
         names = [*content["files"], *(name for level in content["levels"] for name in level["arrays"])]
@@ -56,7 +56,7 @@ def read_manifest(output: Path, record: Record, series: int | None = None) -> Ma
         )
         manifest = Manifest(path, content, grids, series)
         return manifest if is_whole and all(map(manifest.chunk_of, range(1, len(grids)))) else None
-    except (LookupError, TypeError, ValueError, ZeroDivisionError):
+    except (LookupError, TypeError, AttributeError, ZeroDivisionError):
         return None
 
 
