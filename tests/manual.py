@@ -6,11 +6,13 @@ import shutil
 from typing import NamedTuple
 
 import numpy as np
+import tifffile
 import zarr
 
 import tilepipe
 from tests.formats.readers import write_geotiff
 from tests.helpers import ROOT, median, noise, write_settled
+from tests.sinks.plates import write_plate
 
 PAGES = sorted(str(path.relative_to(ROOT)) for path in [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
 EXAMPLES = sorted(str(path.relative_to(ROOT)) for path in ROOT.glob("pipelines/*.*"))
@@ -66,6 +68,10 @@ def furnish(folder):
         write_settled(folder / name, noise((5, 20, 30)), metadata={"axes": "ZYX"})
     for name in "dem.tif", "heights.tif":
         write_geotiff(folder / name, HEIGHTS[None], nodata=-9999)
+    with tifffile.TiffWriter(folder / "positions.ome.tif") as writer:
+        for image in IMAGE, IMAGE[::-1]:
+            writer.write(image)
+    write_plate(folder / "plate.ome.zarr")
     # Large enough for any region that a page shows, and nearly all of it absent.
     shape, names = (2, 50, 3000, 3000), list("czyx")
     stack = zarr.create_array(folder / "stack.zarr", shape=shape, dtype=np.uint16, dimension_names=names)

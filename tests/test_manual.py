@@ -64,6 +64,7 @@ def run_tilepipe(name, *arguments):
     writes = name in ("median", "filter")
     if writes and not (given["overwrite"] or given["update"]):
         shutil.rmtree(given["output"], ignore_errors=True)  # a page may show several ways to one output
+        Path(given["output"]).unlink(missing_ok=True)
     for word in arguments:
         if word in OUTPUTS and not Path(word).exists() and not (writes and word == given["output"]):
             make_output(word)
@@ -72,7 +73,7 @@ def run_tilepipe(name, *arguments):
     )
     assert (result.exception, result.return_value or 0) == (None, 0), result.output
     if writes and not given["dry_run"]:
-        assert tilepipe.verify(given["output"], samples=0)["status"] == "intact"
+        assert tilepipe.verify(given["output"].replace("{series}", "1"), samples=0)["status"] == "intact"
     if name == "run" and given["report"]:
         assert json.loads(Path(given["report"]).read_text())["counts"].keys() == {"finished"}
     elif name == "run" and not given["dry_run"]:

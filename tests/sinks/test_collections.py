@@ -13,45 +13,20 @@ from scipy import ndimage
 import tilepipe
 from tests.helpers import InterruptionError, files_in, median, noise, run_cli, stop_after
 from tests.sinks.bio_formats import assert_valid_ome_xml, read_with_bio_formats
+from tests.sinks.plates import CELLS, FIELDS, write_image, write_labels, write_plate
 from tests.sinks.test_ome_tiff import acquisition
 from tilepipe import InputError, RequestError
 from tilepipe.formats.display import channel_colors
 from tilepipe.formats.metadata import Channel, Metadata
-
-FIELDS = {name: noise((2, 40, 50), seed=seed) for seed, name in enumerate(["A/1/0", "A/1/1", "B/3/0"])}
-CELLS = noise((40, 50), "u4") % 5
 
 
 def filtered(image):
     return ndimage.median_filter(image, 3, axes=(-2, -1))
 
 
-def write_image(group, pixels, **attributes):
-    axes = [{"name": "c", "type": "channel"}, *({"name": name, "type": "space"} for name in "yx")][-pixels.ndim :]
-    dataset = {"path": "0", "coordinateTransformations": [{"type": "scale", "scale": [1.0] * pixels.ndim}]}
-    group.attrs.update({"multiscales": [{"version": "0.4", "axes": axes, "datasets": [dataset]}], **attributes})
-    group.create_array("0", data=pixels)
-
-
-def write_labels(image):
-    labels = image.create_group("labels", attributes={"labels": ["cells"]})
-    described = {"version": "0.4", "colors": [{"label-value": 1, "rgba": [9, 8, 7, 255]}]}
-    write_image(labels.create_group("cells"), CELLS, **{"image-label": described})
-
-
 @pytest.fixture
 def plate(tmp_path):
-    wells = [{"path": "A/1", "rowIndex": 0, "columnIndex": 0}, {"path": "B/3", "rowIndex": 1, "columnIndex": 1}]
-    names = {"rows": [{"name": "A"}, {"name": "B"}], "columns": [{"name": "1"}, {"name": "3"}]}
-    described = {"version": "0.4", "name": "screen", "wells": wells, "acquisitions": [{"id": 7}], **names}
-    root = zarr.create_group(tmp_path / "plate.zarr", zarr_format=2, attributes={"plate": described})
-    for well in "A/1", "B/3":
-        images = [{"path": name[4:], "acquisition": 7} for name in FIELDS if name.startswith(well)]
-        root.create_group(well, attributes={"well": {"version": "0.4", "images": images}})
-    for name, pixels in FIELDS.items():
-        write_image(root.create_group(name), pixels)
-    write_labels(root["B/3/0"])
-    return tmp_path / "plate.zarr"
+    return write_plate(tmp_path / "plate.zarr")
 
 
 @pytest.fixture

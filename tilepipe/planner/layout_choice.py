@@ -109,7 +109,13 @@ class LayoutChoice:
 
 
 def choose_layout(
-    options: JobOptions, metadata: Metadata, shape: Shape, names: Names, *, is_named_ome: bool = False, is_tiff: bool = False
+    options: JobOptions,
+    metadata: Metadata,
+    shape: Shape,
+    names: Names,
+    *,
+    is_named_ome: bool = False,
+    is_tiff: bool = False,
 ) -> LayoutChoice:
     name, pyramid, domain = options.layout, options.pyramid, metadata.domain
     name = "ome" if name == "auto" and is_named_ome else name
