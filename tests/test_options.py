@@ -27,6 +27,8 @@ EXAMPLES = {
     values.byte_count: [("4GB", 4 * 10**9), ("4000", 4000)],
     values.switch: [("true", True), ("false", False)],
     values.nodata: [("-9999", -9999), ("0.5", 0.5), (str(2**63 - 1), 2**63 - 1), ("none", "none")],
+    values.region: [("0:500,1000:", "0:500,1000:"), ("z=0:10,t=5:6", "z=0:10,t=5:6")],
+    values.bbox: [("-10,35.5,5,45", [-10, 35.5, 5, 45])],
     "zarr_format": [("2", 2), ("3", 3)],
     "codec": [("zstd:9", "zstd:9")],
     "scheduler": [("tcp://127.0.0.1:8786", "tcp://127.0.0.1:8786")],

@@ -4,7 +4,7 @@ A check takes the value as Python has it or as it was typed. Nothing slow may be
 """
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, fields
 from functools import partial, wraps
 from typing import Any, NamedTuple, ParamSpec, TypeVar
@@ -12,7 +12,7 @@ from typing import Any, NamedTuple, ParamSpec, TypeVar
 from tilepipe import values
 from tilepipe.compression import parse_codec
 from tilepipe.errors import RequestError, require_choice
-from tilepipe.values import PathLike, Sides
+from tilepipe.values import PathLike, Sides, Spans
 
 Check = Callable[[str, Any], Any]
 Progress = Callable[[int, int], None]  # is told the pixels done, and the pixels in all
@@ -118,6 +118,12 @@ class ClusterOptions(_Checked):
 
 @dataclass(frozen=True, kw_only=True)
 class JobOptions(ClusterOptions, ImageOptions):
+    region: Spans | None = _recorded(
+        None, values.region, "Y0:Y1,X0:X1|AXIS=A:B,...", "Only this part of the result, as in z=0:10,t=5:6."
+    )
+    bbox: str | Sequence[float] | None = _recorded(
+        None, values.bbox, "WEST,SOUTH,EAST,NORTH", "Only the pixels that touch this box, in the input's CRS."
+    )
     nodata: float | str | None = _recorded(
         "auto", values.nodata, "auto|none|VALUE", "Left out of windows, as NaN always is."
     )

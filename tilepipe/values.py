@@ -5,16 +5,29 @@ import numbers
 import operator
 import os
 import re
-from collections.abc import Iterable, Sequence
-from typing import Any
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
 
 from tilepipe.errors import RequestError, suggestion
 
 Number = int | float
 PathLike = str | os.PathLike[str]
 Sides = int | Sequence[int]
+Spans = str | Sequence[Any] | Mapping[str, Any]
 
 _SWITCHES = {**dict.fromkeys(("true", "yes", "on", "1"), True), **dict.fromkeys(("false", "no", "off", "0"), False)}
+_SPAN = re.compile(r"\s*(?:([^=]*[^=\s])\s*=)?\s*([0-9]{1,30})?\s*(:)?\s*([0-9]{1,30})?\s*")
+
+
+class Span(NamedTuple):
+    """A region's part of one axis. None is for an axis that is known by its place, and for the axis's end."""
+
+    axis: str | None
+    start: int
+    stop: int | None
+
+    def __str__(self) -> str:
+        return f"{self.axis}=" * bool(self.axis) + f"{self.start}:{'' if self.stop is None else self.stop}"
 
 
 def as_number(name: str, value: Any) -> Number:
@@ -111,3 +124,50 @@ def nodata(name: str, value: Any) -> Number | str | None:
         return as_number(name, value)
     except RequestError as error:
         raise RequestError(f"{error}; {suggestion(value, ('auto', 'none'))}use auto, none or a number") from error
+
+
+def region(name: str, value: Any) -> str:
+    """As it is typed, from that or from Python's slices, or pairs, in a sequence or by the axes' names."""
+    if isinstance(value, Mapping):
+        value = ",".join(f"{axis}={_span_text(name, span)}" for axis, span in value.items())
+    elif isinstance(value, list | tuple):
+        value = ",".join(_span_text(name, span) for span in value)
+    return ",".join(map(str, spans_in(value if isinstance(value, str) else _span_text(name, value))))
+
+
+def _span_text(name: str, span: Any) -> str:
+    if isinstance(span, slice | range):
+        if span.step not in (None, 1):
+            raise RequestError(f"{name} {span!r} has a step; a region takes every pixel")
+        span = span.start, span.stop
+    return ":".join("" if end is None else str(end) for end in span) if isinstance(span, list | tuple) else str(span)
+
+
+def spans_in(text: str) -> list[Span]:
+    spans = []
+    for part in text.split(","):
+        axis, start, colon, stop = found.groups() if (found := _SPAN.fullmatch(part)) else (None,) * 4
+        if colon:
+            spans.append(Span(axis, int(start or 0), None if stop is None else int(stop)))
+        elif axis and start and not stop:
+            spans.append(Span(axis, int(start), int(start) + 1))
+    named = sum(span.axis is not None for span in spans)
+    if len(spans) <= text.count(",") or not (named == len(spans) or (not named and len(spans) in (2, 3))):
+        raise RequestError(
+            f"region {text!r} must be rows and then columns, counted from 0, as in 0:500,1000:1800; "
+            "or name each of its axes, as in z=0:10,t=5:6"
+        )
+    return spans
+
+
+def bbox(name: str, value: Any) -> tuple[float, ...]:
+    parts = value.split(",") if isinstance(value, str) else value if isinstance(value, Iterable) else [value]
+    box = tuple(float(as_number(name, part)) for part in parts)
+    if len(box) != 4 or not all(map(math.isfinite, box)):
+        raise RequestError(f"{name} {value!r} must be four numbers: WEST,SOUTH,EAST,NORTH")
+    for low, high, words in (box[0], box[2], ("west", "east")), (box[1], box[3], ("south", "north")):
+        if low >= high:
+            raise RequestError(
+                f"{name} is empty: its {words[0]}, {low:.12g}, must be below its {words[1]}, {high:.12g}"
+            )
+    return box

@@ -38,7 +38,8 @@ def check_kernel(array: Any, request: ArrayRequest, backend: str) -> None:
         return np.asarray(part.get() if is_cupy(array) else part, request.dtype)
 
     name, _ = choose_backend("cuda" if is_cupy(array) else backend)
-    compare(take_samples(read, array.shape, request.axes, [request.step], request.missing, name), [request.step])
+    image = read, array.shape, Region.whole(array.shape), request.axes
+    compare(take_samples(*image, [request.step], request.missing, name), [request.step])
     request.awaits_check = False
 
 

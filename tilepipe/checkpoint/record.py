@@ -15,8 +15,8 @@ from tilepipe.storage.atomic_files import read_json
 
 # Of the record, the checkpoint and the journal.
 FORMAT_VERSION = 2
-# What is computed, and how it is stored.
-WORK_KEYS = ("steps", "missing", "axes", "dtype", "layout", "storage")
+# What is computed, and how it is stored. A job has the last three only if it uses them.
+WORK_KEYS = ("steps", "missing", "axes", "dtype", "layout", "storage", "region", "unscale", "out_nodata")
 
 Record = Mapping[str, Any]
 
@@ -66,7 +66,7 @@ def describes(stored: Record, work: Record) -> bool:
     if is_whole(stored):
         ours = json.loads(json.dumps(work))
         return (
-            all(stored.get(key) == ours[key] for key in WORK_KEYS if key != "steps")
+            all(stored.get(key) == ours.get(key) for key in WORK_KEYS if key != "steps")
             and len(stored["steps"]) == len(ours["steps"])
             and all(map(_is_same_step, stored["steps"], ours["steps"]))
         )

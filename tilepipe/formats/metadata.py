@@ -91,6 +91,7 @@ class Coordinate(NamedTuple):
     path: Path
     attributes: Mapping[str, Any]
     factor: float = 1  # turns its values into the unit of the CRS
+    part: tuple[slice, ...] = ()  # of the stored array, if not all of it
 
 
 @dataclass(frozen=True)

@@ -86,6 +86,12 @@ def channel_count(shape: Shape, names: Names) -> int:
     return math.prod(length for length, name in zip(shape, names, strict=True) if role_of(name) == "c")
 
 
+def channel_axes(names: Sequence[str | None]) -> Shape:
+    """In the order in which channels are counted: a channel's samples come together."""
+    axes = (axis for axis, name in enumerate(names) if name and role_of(name) == "c")
+    return tuple(sorted(axes, key=lambda axis: names[axis] == "s"))
+
+
 def cf_role(attributes: Mapping[str, object]) -> str | None:
     """What CF's `axis`, `standard_name` or `units` say of a coordinate."""
     if (axis := str(attributes.get("axis")).lower()) in ("x", "y", "z", "t"):

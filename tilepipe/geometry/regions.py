@@ -73,6 +73,9 @@ class Region:
     def relative_to(self, origin: Sequence[int]) -> "Region":
         return Region.at([start - zero for start, zero in zip(self.start, origin, strict=True)], self.shape)
 
+    def shifted(self, by: Sequence[int]) -> "Region":
+        return Region.at([start + shift for start, shift in zip(self.start, by, strict=True)], self.shape)
+
     def along(self, axis: int, start: int, stop: int) -> "Region":
         """With other ends on one axis."""
         return Region(

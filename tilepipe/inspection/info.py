@@ -87,5 +87,8 @@ def rows_of(described: dict[str, Any]) -> Iterator[tuple[str, str]]:
     if (record := described["record"]) is not None:
         yield "state", f"finished by tilepipe {record['version']}"
         yield "input", record["input"]["path"]
+        if "region" in record:
+            spans = zip(record["axes"], record["region"], strict=True)
+            yield "region", ",".join(f"{name}={start}:{stop}" for name, (start, stop) in spans)
         yield from (("step", ", ".join(f"{key} {value}" for key, value in step.items())) for step in record["steps"])
     yield from (("note", note) for note in described["notes"])

@@ -91,7 +91,7 @@ def _text(name: str, item: Item) -> str:
 
 def _checked(name: str, option: Option, item: Item) -> Any:
     """An option is read as its flag is, but for YAML's lists and its .nan and .inf."""
-    if item.text is None and option.check in (values.integers, values.sides):
+    if item.text is None and option.check in (values.integers, values.sides, values.region, values.bbox):
         return option.check(name, item.plain())
     is_special = option.check is values.nodata and isinstance(item.value, float)
     return option.check(name, item.value if is_special else _text(name, item))

@@ -2,7 +2,6 @@
 
 import contextlib
 import itertools
-import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
@@ -19,14 +18,17 @@ from tilepipe.formats.masks import with_mask_filled
 from tilepipe.formats.metadata import Metadata
 from tilepipe.formats.output import Output, check_output_path, records_at
 from tilepipe.formats.pixel_size import pixel_sizes
+from tilepipe.formats.region_metadata import cropped
 from tilepipe.formats.source import Source
 from tilepipe.geometry.axis_names import Names, name_axes, role_of, window_axes
+from tilepipe.geometry.regions import Region
 from tilepipe.ops.chain import Step, halo_of, pixels_after
 from tilepipe.ops.missing import MissingPolicy
 from tilepipe.ops.program import ProgramFilter
 from tilepipe.ops.recipes import Recipe, to_stored
 from tilepipe.options import JobOptions, options_of
 from tilepipe.planner.layout_choice import LayoutChoice, choose_layout, needs_fill
+from tilepipe.planner.region_choice import choose_region
 from tilepipe.planner.resources import Load
 from tilepipe.planner.tiler import Tiler
 from tilepipe.storage.paths import local_path
@@ -39,6 +41,7 @@ _STORAGE_DEFAULTS = ("layout", "zarr_format", "codec", "pyramid")
 @dataclass(frozen=True)
 class Job:
     source: Source
+    region: Region  # of the input, whose result is wanted
     output: Output
     steps: tuple[Step, ...]
     missing: MissingPolicy
@@ -52,7 +55,7 @@ class Job:
 
     @property
     def pixels(self) -> int:
-        return math.prod(self.source.shape)
+        return self.region.size
 
     def load(self, images: float) -> Load:
         """Of so many images like this one."""
@@ -154,6 +157,7 @@ def _job(
     if len(names) != len(source.shape):
         raise RequestError(f"{source.path} has {len(source.shape)} axes, not {len(names)}")
     metadata, contradicted = result_metadata.named(source.metadata, source.shape, source.axis_names, names)
+    region, clipped = choose_region(options, source.shape, names, metadata.georeference)
     steps = recipe.steps(source.dtype, missing, pixel_sizes(metadata, source.shape, names))
     sizes = [whole_numbers("tile", sides) for sides in (options.tile, options.chunk) if sides is not None]
     spatial, z_guess = window_axes(names, any(step.window.shape[0] > 1 for step in steps) or 3 in map(len, sizes))
@@ -164,19 +168,21 @@ def _job(
         )
     taken = {key: value for key, value in resolved._asdict().items() if value is not None}
     storage = replace(options, **{key: taken[key] for key in taken.keys() & _STORAGE_DEFAULTS})
-    choice = choose_layout(storage, metadata.domain, source.shape, names, is_named_ome=is_named_ome)
+    choice = choose_layout(storage, metadata.domain, region.shape, names, is_named_ome=is_named_ome)
+    metadata = cropped(metadata, region, source.shape, source.axis_names, names, needs_origin=choice.name == "ome")
     records = [step.to_json() for step in steps]
     metadata, outdated = result_metadata.of_result(metadata, records, source.axis_names, choice.arrangement)
     dtype, result_missing = pixels_after(steps, source.dtype, missing)
     seeks_fill = taken.get(
-        "seeks_fill", needs_fill(choice, choice.arrangement.shape(source.shape), metadata, dtype, result_missing)
+        "seeks_fill", needs_fill(choice, choice.arrangement.shape(region.shape), metadata, dtype, result_missing)
     )
     choice = replace(choice, level_count=taken.get("levels", choice.level_count), seeks_fill=seeks_fill)
 
     # Viewers fetch one channel at one time.
     apart = tuple(axis for axis, name in enumerate(names) if role_of(name) in ("t", "c") and choice.name != "array")
     halo = spatial.spread(halo_of(steps), 0)
-    tiler = Tiler(source.shape, source.chunk_shape, halo, spatial, options.chunk, choice.arrangement.inner_axes, apart)
+    spanned = choice.arrangement.inner_axes
+    tiler = Tiler(source.shape, region, source.chunk_shape, halo, spatial, options.chunk, spanned, apart)
     work = {
         "steps": records,
         "missing": missing.to_json(),
@@ -188,13 +194,15 @@ def _job(
             "zarr_format": choice.zarr_format,
             "codec": str(choice.codec),
             "levels": choice.level_count,
-            **({} if options.chunk is None else {"chunk": choice.arrangement.shape(tiler.chunk(source.shape))}),
+            **({} if options.chunk is None else {"chunk": choice.arrangement.shape(tiler.chunk(region.shape))}),
             **({"fill": "unused value"} if seeks_fill else {}),
         },
     }
+    if region.shape != source.shape:
+        work["region"] = [[span.start, span.stop] for span in region.slices]
     given = {key: to_stored(getattr(options, key)) for key, each in options_of(options).items() if each.is_recorded}
     new_hash = job_hash(identity.fingerprint, source.choice, work)
     output = Output(path, new_hash, identity, work, given, options.overwrite, options.update)
-    notes = *source.notes, *guesses, *z_guess, *choice.notes, *contradicted, *outdated
+    notes = *source.notes, *guesses, *z_guess, *choice.notes, *contradicted, *clipped, *outdated
     stored = {"steps": recipe.stored, "options": given}
-    return Job(source, output, steps, missing, names, choice, tiler, metadata, options, stored, notes)
+    return Job(source, region, output, steps, missing, names, choice, tiler, metadata, options, stored, notes)

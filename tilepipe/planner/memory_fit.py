@@ -49,11 +49,12 @@ def fit_memory(
     least, least_on_device, idle, axes = math.inf, math.inf, idle_bytes(resources), tiler.axes
     device_limit = DEVICE_SHARE * resources.device.memory_bytes if resources.device else math.inf
     itemsize = max(result_type.itemsize, *(dtype.itemsize for _, dtype in steps))
-    rechunking = rechunking_for(source, axes, resources.threads, resources.memory_limit - idle)
+    modes = [steps[0][0].mode] * axes.ndim
+    rechunking = rechunking_for(source, tiler, modes, resources.threads, resources.memory_limit - idle)
     for schedule in schedules:
-        is_rechunked = may_rechunk and decodes_of_a_chunk(source, schedule) > MOST_DECODES
+        is_rechunked = may_rechunk and decodes_of_a_chunk(source, tiler.region, schedule) > MOST_DECODES
         # A thread holds what it reads both before and after decoding.
-        fixed = 2 * _decoded_bytes(source, rechunking if is_rechunked else None, schedule, axes.order[-1])
+        fixed = 2 * _decoded_bytes(source, rechunking if is_rechunked else None, schedule, tiler)
         fixed += (
             _BYTES_A_CHUNK * math.prod(schedule.tiles.tile_shape) // math.prod(tiler.chunk(schedule.tiles.tile_shape))
         )
@@ -94,16 +95,17 @@ def fit_memory(
     )
 
 
-def _decoded_bytes(source: Source, rechunking: Rechunking | None, schedule: Schedule, x: int) -> int:
+def _decoded_bytes(source: Source, rechunking: Rechunking | None, schedule: Schedule, tiler: Tiler) -> int:
     """Of the stored chunks that one read holds at once: all that it touches, or a row of small ones, or one."""
     chunk_shape = source.chunk_shape if rechunking is None else rechunking.array.chunk
-    touched, wanted = _touched(source.shape, chunk_shape, schedule), schedule.block_pixels
+    touched, wanted = _touched(tiler, chunk_shape, schedule), schedule.block_pixels
     if rechunking is not None:
         return math.prod(touched) * source.dtype.itemsize
     if source.holds_all_chunks:
         blocks = math.prod(touched) // math.prod(chunk_shape)
         several = min(blocks * source.decoded_chunk_bytes, most_decoded_at_once(wanted) * source.dtype.itemsize)
     else:
+        x = tiler.axes.order[-1]
         several = min(touched[x] // chunk_shape[x] * source.decoded_chunk_bytes, MOST_ROW_BYTES)
     return max(source.decoded_chunk_bytes, several)
 
@@ -116,7 +118,7 @@ def _codecs_bytes(
     if codecs.decode == "device" and source.encoding is not None:
         shape = source.encoding.chunk_shape
         count, size = (
-            math.prod(_touched(source.shape, shape, schedule)) // math.prod(shape),
+            math.prod(_touched(tiler, shape, schedule)) // math.prod(shape),
             math.prod(shape) * source.dtype.itemsize,
         )
         # As stored, decoded, and with the predictor undone.
@@ -130,13 +132,15 @@ def _codecs_bytes(
     return decoding, encoding
 
 
-def _touched(shape: Shape, chunk_shape: Shape, schedule: Schedule) -> list[int]:
+def _touched(tiler: Tiler, chunk_shape: Shape, schedule: Schedule) -> list[int]:
     """The sides of the chunks under a tile and its halo."""
-    axes = zip(schedule.tiles.tile_shape, schedule.halo, chunk_shape, shape, strict=True)
+    axes = zip(schedule.tiles.tile_shape, schedule.halo, chunk_shape, tiler.image, tiler.region.start, strict=True)
     return [
         min(
-            round_up(side, chunk) + 2 * round_up(halo, chunk) + chunk * bool(side % chunk and chunk % side),
+            round_up(side + start % chunk, chunk)
+            + 2 * round_up(halo, chunk)
+            + chunk * bool(side % chunk and chunk % side),
             round_up(length, chunk),
         )
-        for side, halo, chunk, length in axes
+        for side, halo, chunk, length, start in axes
     ]

@@ -20,7 +20,7 @@ from tilepipe.formats.output import nearest_folder
 from tilepipe.formats.source import Source
 from tilepipe.geometry.axes import WindowAxes
 from tilepipe.geometry.axis_names import Names
-from tilepipe.geometry.regions import format_bytes, format_shape
+from tilepipe.geometry.regions import Region, format_bytes, format_shape
 from tilepipe.ops.chain import Step, pixels_after
 from tilepipe.ops.missing import MissingPolicy
 from tilepipe.planner.codecs import Codecs, codec_choices
@@ -36,6 +36,7 @@ _LEAST_VALUES_A_SECOND = {"cpu": 2e7, "cuda": 1e9}
 @dataclass(frozen=True)
 class Plan:
     source: Source
+    region: Region  # of the input. The tiles count from its corner.
     output: Path
     steps: tuple[Step, ...]
     missing: MissingPolicy
@@ -55,7 +56,7 @@ class Plan:
 
     @property
     def pixels(self) -> int:
-        return math.prod(self.source.shape)
+        return self.region.size
 
     @property
     def most_tile_seconds(self) -> float:
@@ -94,6 +95,7 @@ class Plan:
         rows = [
             ("input", f"{source.path} ({source.storage})"),
             ("image", f"{format_shape(source.shape)} ({', '.join(self.axis_names)}), {dtype}"),
+            *[("region", f"{self.region}: {format_shape(self.region.shape)}")] * (self.region.shape != source.shape),
             *(("step", f"{step}; by {algorithm}") for step, algorithm in zip(self.steps, self.algorithms, strict=True)),
             ("missing", f"{absent}; holes: {self.missing.holes}" if absent else "none"),
             ("tiles", f"{len(schedule.tiles):,} of {format_shape(schedule.tiles.tile_shape)}{done}"),
@@ -162,9 +164,10 @@ def _plan_on(job: Job, offered: Resources, codecs: Codecs, earlier: Progress | N
     if draft is not None:
         layout = with_fill(layout, Fill(None, draft.true_type.name, False))
     tiles_done = earlier.tiles_done if earlier else 0
-    storage_notes = _check_storage(source, output, layout, draft, schedule, rechunking, free, tiles_done)
+    storage_notes = _check_storage(job, output, layout, draft, schedule, rechunking, free, tiles_done)
     return Plan(
         source=source,
+        region=job.region,
         output=output,
         steps=steps,
         missing=job.missing,
@@ -190,7 +193,7 @@ def _disk_bytes(layout: Layout, rechunking: Rechunking | None) -> int:
 
 
 def _check_storage(
-    source: Source,
+    job: Job,
     output: Path,
     layout: Layout,
     draft: Draft | None,
@@ -219,7 +222,7 @@ def _check_storage(
         )
     if size > free:
         notes.append(f"the output may not fit: {format_bytes(size)} before compression, {format_bytes(free)} free")
-    repeats, block = decodes_of_a_chunk(source, schedule), format_shape(source.chunk_shape)
+    repeats, block = decodes_of_a_chunk(job.source, job.region, schedule), format_shape(job.source.chunk_shape)
     if rechunking is not None:
         notes.append(
             f"the input's chunks of {block} would be decoded repeatedly, so it is first copied into small chunks"

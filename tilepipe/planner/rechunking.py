@@ -1,14 +1,15 @@
 """Decides whether the input is staged, and in what pieces."""
 
 import math
+from collections.abc import Sequence
 
 from tilepipe.compression import parse_codec
 from tilepipe.formats.layouts.rechunked_copy import RECHUNKED_FOLDER, Rechunking
 from tilepipe.formats.layouts.stored_array import StoredArray
 from tilepipe.formats.source import Source
-from tilepipe.geometry.axes import WindowAxes
-from tilepipe.geometry.regions import ceil_div, round_up
+from tilepipe.geometry.regions import Region, Shape, ceil_div, round_up
 from tilepipe.planner.memory import Schedule
+from tilepipe.planner.tiler import Tiler
 
 # Past this, staging costs less than the decoding that it saves.
 MOST_DECODES = 1.6
@@ -17,27 +18,51 @@ _TILE_PIXELS, _CHUNK_PIXELS = 2**22, 2**16
 COPIES_OF_A_TILE = 4
 
 
-def decodes_of_a_chunk(source: Source, schedule: Schedule) -> float:
+def decodes_of_a_chunk(source: Source, region: Region, schedule: Schedule) -> float:
     """About how many tiles read each stored chunk."""
     if source.is_raw or schedule.is_brief:
         return 1
-    tile_shape = schedule.tiles.tile_shape
-    decodes = float(math.prod(map(ceil_div, source.chunk_shape, tile_shape)))
-    cut = [axis for axis, halo in enumerate(schedule.halo) if halo and source.chunk_shape[axis] < source.shape[axis]]
+    chunks = list(map(_chunks_between, region.start, region.stop, source.chunk_shape))
+    decodes, tiles = 1.0, schedule.tiles
+    for axis, (chunk, side) in enumerate(zip(source.chunk_shape, tiles.tile_shape, strict=True)):
+        if region.start[axis] % math.gcd(chunk, side):
+            decodes *= 1 + (tiles.counts[axis] - 1) / chunks[axis]  # each seam runs through a chunk
+        else:
+            decodes *= ceil_div(min(chunk, region.shape[axis]), side)
+    cut = [axis for axis, halo in enumerate(schedule.halo) if halo and chunks[axis] > 1]
     if len(cut) == 1 and sum(map(bool, schedule.halo)) == 2:
         # For its halo, a batch decodes whole strips of its neighbours. Small chunks would not help a tiled input so.
         (axis,) = cut
         batches = ceil_div(schedule.tiles.counts[axis], schedule.batch[axis])
-        decodes += 2 * (batches - 1) * round_up(schedule.halo[axis], source.chunk_shape[axis]) / source.shape[axis]
+        decodes += 2 * (batches - 1) * round_up(schedule.halo[axis], source.chunk_shape[axis]) / region.shape[axis]
     return decodes
 
 
-def rechunking_for(source: Source, axes: WindowAxes, threads: int, memory: int) -> Rechunking:
-    """As many tiles at once as `memory` bytes hold, but at least one."""
-    tile_shape, (y, x) = list(source.chunk_shape), axes.order[-2:]
+def _chunks_between(start: int, stop: int, side: int) -> int:
+    return ceil_div(stop, side) - start // side
+
+
+def _staged_part(source: Source, region: Region, halo: Shape, modes: Sequence[str]) -> Region:
+    """The region with its halo, from a chunk's edge. It reaches past the image along an axis that wraps."""
+    part = region.grow(halo, halo)
+    for axis, (length, side) in enumerate(zip(source.shape, source.chunk_shape, strict=True)):
+        start, stop = part.start[axis], part.stop[axis]
+        if modes[axis] != "wrap":
+            start, stop = max(start, 0), min(stop, length)
+        if _chunks_between(start, stop, side) > 1:
+            start -= start % side
+        part = part.along(axis, start, stop) if stop - start < length else part.along(axis, 0, length)
+    return part
+
+
+def rechunking_for(source: Source, tiler: Tiler, modes: Sequence[str], threads: int, memory: int) -> Rechunking:
+    """As many tiles at once as `memory` bytes hold, but at least one. `modes` extend the input's axes."""
+    part = _staged_part(source, tiler.region, tiler.halo, modes)
+    shape = part.shape
+    tile_shape, (y, x) = list(map(min, source.chunk_shape, shape)), tiler.axes.order[-2:]
     for axis in x, y:
         while (
-            tile_shape[axis] < source.shape[axis]
+            tile_shape[axis] < shape[axis]
             and 2 * math.prod(tile_shape) <= _TILE_PIXELS
             and tile_shape[axis] < _TILE_PIXELS**0.5
         ):
@@ -45,9 +70,9 @@ def rechunking_for(source: Source, axes: WindowAxes, threads: int, memory: int) 
     chunk = [side if axis > max(y, x) and side <= 4 else 1 for axis, side in enumerate(tile_shape)]
     for axis, wanted in (y, math.isqrt(_CHUNK_PIXELS)), (x, None):
         wanted = min(tile_shape[axis], wanted or _CHUNK_PIXELS // chunk[y])
-        if tile_shape[axis] >= source.shape[axis]:
-            chunk[axis] = min(wanted, source.shape[axis])
-            tile_shape[axis] = round_up(source.shape[axis], chunk[axis])
+        if tile_shape[axis] >= shape[axis]:
+            chunk[axis] = min(wanted, shape[axis])
+            tile_shape[axis] = round_up(shape[axis], chunk[axis])
         else:
             # The tiles must keep to the edges of the chunks, and a shard to whole chunks.
             divisors = (side for side in range(wanted, wanted // 4, -1) if tile_shape[axis] % side == 0)
@@ -55,7 +80,7 @@ def rechunking_for(source: Source, axes: WindowAxes, threads: int, memory: int) 
     names = tuple(f"axis_{axis}" for axis in range(len(tile_shape)))
     array = StoredArray(
         RECHUNKED_FOLDER,
-        source.shape,
+        shape,
         tuple(tile_shape),
         tuple(chunk),
         source.dtype,
@@ -65,7 +90,7 @@ def rechunking_for(source: Source, axes: WindowAxes, threads: int, memory: int) 
         True,
         parse_codec("lz4"),
     )
-    return Rechunking(array, max(1, min(threads, memory // tile_bytes(array))))
+    return Rechunking(array, part.start, source.shape, max(1, min(threads, memory // tile_bytes(array))))
 
 
 def tile_bytes(array: StoredArray) -> int:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from tilepipe.geometry.axes import WindowAxes
-from tilepipe.geometry.regions import Grid, Shape, ceil_div, round_up
+from tilepipe.geometry.regions import Grid, Region, Shape, ceil_div, round_up
 from tilepipe.planner.memory import Schedule
 from tilepipe.planner.resources import Resources
 from tilepipe.values import whole_numbers
@@ -24,13 +24,23 @@ _MOST_CHUNK_PIXELS = 2**26
 
 @dataclass(frozen=True)
 class Tiler:
-    shape: Shape
+    image: Shape
+    region: Region  # of the image, which is cut into tiles from its own corner
     chunk_shape: Shape
     halo: Shape
     axes: WindowAxes
     asked_chunk: object = None
     spanned: Shape = ()  # axes that no tile may cut
     apart: Shape = ()  # axes along which a chunk is one pixel long
+
+    @property
+    def shape(self) -> Shape:
+        return self.region.shape
+
+    @property
+    def _unit(self) -> Shape:
+        """As much of one of the input's chunks as the region can hold."""
+        return tuple(map(min, self.chunk_shape, self.shape))
 
     def schedules(
         self, tile: object, batch: int | None, resources: Resources, jobs: int, *, on_device: bool = False
@@ -50,9 +60,10 @@ class Tiler:
 
     def _decoded_alone(self, tiles: Grid) -> int:
         """The pixels that are decoded if each tile reads its own halo."""
-        axes = zip(tiles.tile_shape, self.halo, self.chunk_shape, self.shape, strict=True)
+        axes = zip(tiles.tile_shape, self.halo, self.chunk_shape, self.image, self.region.start, strict=True)
         return len(tiles) * math.prod(
-            min(round_up(side, chunk) + 2 * round_up(halo, chunk), length) for side, halo, chunk, length in axes
+            min(round_up(side + start % chunk, chunk) + 2 * round_up(halo, chunk), length)
+            for side, halo, chunk, length, start in axes
         )
 
     def schedules_on(self, tile_shape: Shape, batch: int | None, resources: Resources) -> Iterator[Schedule]:
@@ -93,7 +104,7 @@ class Tiler:
         return tuple(sides)
 
     def _asked_tile(self, tile: object) -> Shape:
-        tile_shape, z = list(self.chunk_shape), self.axes.zyx[0]
+        tile_shape, z = list(self._unit), self.axes.zyx[0]
         if z is not None:
             tile_shape[z] = max(tile_shape[z], 16, 4 * self.halo[z])
         return self._sides("tile", tile, tile_shape)
@@ -109,13 +120,13 @@ class Tiler:
         """Multiples of the input's own chunks, so that none is decoded twice; then of ever smaller parts of them."""
         share = math.prod(self.shape) // least_tiles
         pixels = max(_LEAST_TILE_PIXELS, min(_TILE_PIXELS[kind], share))
-        while pixels >= _LEAST_TILE_PIXELS and math.prod(self.chunk_shape) <= _MOST_CHUNK_PIXELS:
-            yield self._grown(self.chunk_shape, pixels)
+        while pixels >= _LEAST_TILE_PIXELS and math.prod(self._unit) <= _MOST_CHUNK_PIXELS:
+            yield self._grown(self._unit, pixels)
             pixels //= 2
-        part = list(self.chunk_shape)
+        part = list(self._unit)
         while max(part) > 1:
             part[part.index(max(part))] = ceil_div(max(part), 2)
-            if math.prod(self.chunk_shape) <= _MOST_CHUNK_PIXELS or math.prod(part) <= _TILE_PIXELS[kind]:
+            if math.prod(self._unit) <= _MOST_CHUNK_PIXELS or math.prod(part) <= _TILE_PIXELS[kind]:
                 yield self._grown(tuple(part), _LEAST_TILE_PIXELS)
 
     def _grown(self, chunk_shape: Shape, pixels: int) -> Shape:

@@ -38,7 +38,7 @@ def read_block(plan: Plan, folder: Path, region: Region, is_lone: bool) -> Any:
 
 
 def filter_and_write(plan: Plan, folder: Path, index: Shape, block: Any) -> Any:
-    memory, tile, halo = device_memory(), plan.schedule.tiles.region(index), plan.schedule.halo
+    memory, tile, halo = device_memory(), host_tiles.tile_in_input(plan, index), plan.schedule.halo
     with contextlib.suppress(MemoryError), memory.runner.working():
         pixels = _filtered(plan, _on_device(plan, block, memory), tile, memory)
         if plan.codecs.encode == "device":

@@ -67,7 +67,8 @@ def begin(options: JobOptions, input: PathLike = "") -> None:
         return
     has_gpu = options.backend != "cpu" and Path("/dev/nvidiactl").exists() and find_spec("cupy") is not None
     size = Path(input).stat().st_size if isinstance(input, str) and os.path.isfile(input) else 0  # noqa: PTH113
-    if is_large := options.workers or (has_gpu and size >= _LARGE_BYTES):
+    is_whole = options.region is None and options.bbox is None
+    if is_large := options.workers or (has_gpu and is_whole and size >= _LARGE_BYTES):
         threads = max(machine.machine_cores(), (options.streams or 2) * len(list(Path("/dev").glob("nvidia[0-9]*"))))
         is_tight = machine.is_tight(machine.memory_limit(options), threads + (options.workers or 0))
         make_way_for_cluster("cuda" if has_gpu else "cpu", is_tight=is_tight, formats=["tiff"])

@@ -38,10 +38,14 @@ def read_block(plan: Plan, folder: Path, region: Region, is_lone: bool) -> Any:
 
 
 def filter_and_write(plan: Plan, folder: Path, index: Shape, block: NDArray[Any] | Pieces) -> Any:
-    pixels = _filtered(plan, joined(plan, block), plan.schedule.tiles.region(index))
+    pixels = _filtered(plan, joined(plan, block), tile_in_input(plan, index))
     encoder = CpuEncoder() if plan.resources.backend == "cpu" else HOST_ENCODER
     with timed("write"):
         return plan.tile_layout.write_tile(folder, index, pixels, encoder)
+
+
+def tile_in_input(plan: Plan, index: Shape) -> Region:
+    return plan.schedule.tiles.region(index).shifted(plan.region.start)
 
 
 def joined(plan: Plan, block: NDArray[Any] | Pieces) -> Any:

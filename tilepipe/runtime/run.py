@@ -56,7 +56,8 @@ def check_kernels(plan: Plan, executor: Executor) -> None:
     """Raises if a traced function's kernel, run on a worker, gives other results than the function does here."""
     if steps := steps_to_check(plan.steps):
         source, samples = plan.source, list[Sample]()
-        task = partial(take_samples, source.read, source.shape, plan.axes, steps, plan.missing, plan.resources.backend)
+        image = source.read, source.shape, plan.region, plan.axes
+        task = partial(take_samples, *image, steps, plan.missing, plan.resources.backend)
         dispatch(executor, as_graphs("take-samples", [partial(retried, task)]), 1, source.path, samples.extend)
         compare(samples, steps)
 

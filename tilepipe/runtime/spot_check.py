@@ -17,7 +17,7 @@ from tilepipe.ops.chain import Pass, Step, halo_of, is_traced, pixels_after, pla
 from tilepipe.ops.missing import MissingPolicy
 from tilepipe.ops.reference import Reference
 
-# Where the patches lie, as shares of the image along x and along every other axis.
+# Where the patches lie, as shares of the region along x and along every other axis.
 _PLACES = ((0.5, 0.5), (0.3, 0.7), (0.75, 0.35), (0.15, 0.2))
 _PATCH = (1, 2, 3)
 _MOST_PATCH_PIXELS = 2**20
@@ -39,15 +39,21 @@ def steps_to_check(steps: Sequence[Step]) -> Sequence[Step]:
 
 
 def take_samples(
-    read: Reader, shape: Shape, axes: WindowAxes, steps: Sequence[Step], missing: MissingPolicy, backend: str
+    read: Reader,
+    shape: Shape,
+    region: Region,
+    axes: WindowAxes,
+    steps: Sequence[Step],
+    missing: MissingPolicy,
+    backend: str,
 ) -> list[Sample]:
-    """Runs where the kernels do."""
+    """In `region` of an image of `shape`. Runs where the kernels do."""
     samples: list[Sample] = []
     halo = axes.spread(halo_of(steps), 0)
-    dtype = read(Region.whole((1,) * len(shape))).dtype
+    dtype = read(Region.at(region.start, (1,) * len(shape))).dtype
     for across, along in _PLACES:
-        start = [int(length * (across if axis == axes.zyx[2] else along)) for axis, length in enumerate(shape)]
-        tile = Region.at(start, axes.spread(_PATCH, 1)).intersect(Region.whole(shape))
+        start = [int(length * (across if axis == axes.zyx[2] else along)) for axis, length in enumerate(region.shape)]
+        tile = Region.at(start, axes.spread(_PATCH, 1)).shifted(region.start).intersect(region)
         held = tile.grow(halo, halo)
         block = axes.to_planes(read_extended(read, shape, held, steps[0].mode, dtype.type(steps[0].cval)))
         passes = plan_passes(steps, axes.pick(shape, 1), axes.pick_region(held), axes.pick_region(tile))

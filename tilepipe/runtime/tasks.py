@@ -54,7 +54,7 @@ def _unpickled(pickled: bytes) -> Work:
 
 @dataclass(frozen=True)
 class BatchTasks:
-    """`edges` are those of the blocks that are read, along each axis."""
+    """`edges` are those of the blocks that are read, along each axis and from the corner of the plan's region."""
 
     work: Work
     first_tile: Shape
@@ -65,7 +65,7 @@ class BatchTasks:
     def of(cls, work: Work, batch: Region) -> "BatchTasks":
         schedule, edges = work.plan.schedule, []
         for first, stop, side, length, halo in zip(
-            batch.start, batch.stop, schedule.tiles.tile_shape, work.plan.source.shape, schedule.halo, strict=True
+            batch.start, batch.stop, schedule.tiles.tile_shape, schedule.tiles.shape, schedule.halo, strict=True
         ):
             inner = range((first + 1) * side, stop * side, side)
             edges.append((first * side - halo, *inner, min(stop * side, length) + halo))
@@ -80,7 +80,8 @@ class BatchTasks:
 
     def _read(self, block_id: Shape, *, is_lone: bool) -> Any:
         spans = (axis[index : index + 2] for axis, index in zip(self.edges, block_id, strict=True))
-        region, plan = Region(*zip(*spans, strict=True)), self.work.plan
+        plan = self.work.plan
+        region = Region(*zip(*spans, strict=True)).shifted(plan.region.start)
         read_block = _tiles_of(plan).read_block if plan.codecs.decode == "device" else host_tiles.read_block
         with recording() as taken, timed("read"):
             block = retried(partial(read_block, plan, self.work.folder, region, is_lone))

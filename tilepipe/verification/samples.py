@@ -1,6 +1,7 @@
 """Picks pixels of an output, most of them at its seams and edges, and has the reference judge them."""
 
 import math
+import operator
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -57,7 +58,7 @@ def compare_samples(
             continue
         pixel, *mask = (part.flat[0] for part in read_parts(stored, Region.at(position, [1] * len(position))))
         is_missing = mask[0] == 0 if mask else missing_among(np.asarray(pixel), nodata)
-        place = arrangement.input_position(position, job.source.shape)
+        place = tuple(map(operator.add, arrangement.input_position(position, job.region.shape), job.region.start))
         is_right, expected = reference.judge(place, None if is_missing else pixel)
         compared, undecided = compared + (is_right is not None), undecided + (is_right is None)
         if is_right is False:

@@ -136,7 +136,7 @@ class _Verification:
             job = recorded_job(identity, self.path, recipe, options, record)
             if (
                 identity.has_same_files(made_from)
-                and job.choice.arrangement.shape(job.source.shape) == manifest.grids[0].shape
+                and job.choice.arrangement.shape(job.region.shape) == manifest.grids[0].shape
             ):
                 return job
         raise _ReadOtherwiseError

@@ -19,7 +19,7 @@ from tilepipe.formats.zarr.chunks import zarr_array
 from tilepipe.formats.zarr.georeference import needs_conversion, real_values
 from tilepipe.formats.zarr.missing import missing_values
 from tilepipe.formats.zarr.nodes import open_node
-from tilepipe.geometry.regions import Grid
+from tilepipe.geometry.regions import Grid, Region, Shape
 from tilepipe.geometry.silence import silenced
 from tilepipe.storage.atomic_files import sync_tree
 from tilepipe.values import Number
@@ -85,8 +85,9 @@ def _average(coordinate: Coordinate, count: int, create: Any) -> None:
     """Each `count` values become one, in the unit of the CRS."""
     source = zarr_array(open_node(coordinate.path))
     if source.dtype.kind in "iuf":
-        starts = np.arange(0, source.shape[0], count)
-        means = np.add.reduceat(real_values(coordinate, source[...]), starts) / np.diff(starts, append=source.shape[0])
+        values = real_values(coordinate, source[_part(coordinate, source.shape).slices])
+        starts = np.arange(0, len(values), count)
+        means = np.add.reduceat(values, starts) / np.diff(starts, append=len(values))
         skipped: tuple[str, ...] = _OF_THE_STORED if needs_conversion(coordinate) else ()
         skipped += () if coordinate.factor == 1 else ("units", "standard_name", "long_name")
         create(coordinate.name, coordinate.dimensions, _attributes_of(coordinate, *skipped), data=means)
@@ -99,10 +100,19 @@ def _copy(coordinate: Coordinate, zarr_format: int, create: Any) -> None:
         values = missing_values(node, source, is_ome=False) if source.dtype.kind in "iuf" else []
     nodata = next(iter(sorted(values, key=math.isnan)), None)
     attributes = {**_attributes_of(coordinate), **(missing_in_v3(nodata) if zarr_format == 3 else {})}
-    layout = {"shape": source.shape, "chunks": source.chunks, "dtype": source.metadata.dtype, "fill_value": nodata}
+    part = _part(coordinate, source.shape)
+    chunks = tuple(map(min, source.chunks, part.shape)) if coordinate.part else source.chunks
+    layout = {"shape": part.shape, "chunks": chunks, "dtype": source.metadata.dtype, "fill_value": nodata}
     copy = create(coordinate.name, coordinate.dimensions, attributes, **layout)
-    for rows in Grid(source.shape[:1], source.chunks[:1]):
-        copy[rows.slices] = source[rows.slices]
+    for rows in Grid(part.shape, (*chunks[:1], *part.shape[1:])):
+        copy[rows.slices] = source[rows.shifted(part.start).slices]
+
+
+def _part(coordinate: Coordinate, shape: Shape) -> Region:
+    ends = [
+        span.indices(length) for span, length in zip(coordinate.part or [slice(None)] * len(shape), shape, strict=True)
+    ]
+    return Region(tuple(end[0] for end in ends), tuple(end[1] for end in ends))
 
 
 def _grid_mapping(georeference: Georeference) -> dict[str, Any]:

@@ -12,7 +12,8 @@ from tilepipe.formats.layouts.levels import Level
 from tilepipe.formats.layouts.read_back import read_back
 from tilepipe.formats.layouts.stored_array import StoredArray
 from tilepipe.formats.source import Source
-from tilepipe.geometry.regions import Grid, Region
+from tilepipe.geometry.edges import read_extended
+from tilepipe.geometry.regions import Grid, Region, Shape
 from tilepipe.storage.retries import retried
 
 RECHUNKED_FOLDER = "staged"
@@ -20,9 +21,14 @@ RECHUNKED_FOLDER = "staged"
 
 @dataclass(frozen=True)
 class Rechunking:
-    """Each tile of `array` is made of whole chunks of the input, and is copied by one task."""
+    """Each tile of `array` is made of whole chunks of the input, and is copied by one task.
+
+    It holds the part of the `image` from `start` on, which may run round the image's edge as `wrap` does.
+    """
 
     array: StoredArray
+    start: Shape
+    image: Shape
     at_once: int
 
     @property
@@ -34,7 +40,10 @@ class Rechunking:
         return Level(RECHUNKED_LEVEL, (self.array,))
 
     def copy(self, source: Source, folder: Path, tile: Region) -> TileRecord:
-        return self.level.write(folder, tile, [retried(partial(source.read, tile))])
+        read = partial(read_extended, source.read, self.image, tile.shifted(self.start), "wrap", source.dtype.type(0))
+        return self.level.write(folder, tile, [retried(read)])
 
     def read(self, folder: Path, region: Region) -> NDArray[Any]:
-        return read_back(folder, self.array, region)
+        """`region` lies inside the image."""
+        start = [each % length for each, length in zip(region.relative_to(self.start).start, self.image, strict=True)]
+        return read_back(folder, self.array, Region.at(start, region.shape))
