@@ -24,7 +24,7 @@ def rank_filter(image, size=None, *, footprint=None, mode="reflect", cval=0, ori
     for row in np.ndindex(image.shape[:-1]):
         values = windows[row].reshape(image.shape[-1], -1)
         result[row] = _select(values if footprint.all() else values[:, footprint.ravel()], image[row], **selection)
-    if mode == "interior":
+    if not fits.all():
         result[~fits] = cval
     return result
 
@@ -43,26 +43,29 @@ def window_by_window(
             window = window if footprint.all() else window[footprint]
             if not np.isnan(window).all() and (holes == "fill" or not _missing(image[place], nodata)):
                 result[place] = function(window, **options)
-    if mode == "interior":
-        result[~fits] = np.nan if cval == nodata else cval
+    result[~fits] = np.nan if cval == nodata else cval
     return result
 
 
 def windows_of(image, size, footprint, mode, cval, origin, anchor):
-    """Each pixel's box, the footprint, and where the box lies inside the image."""
+    """Each pixel's box, the footprint, and where `interior` does not blank it. `mode` may be one for each axis."""
     if footprint is None:
         footprint = np.ones(np.broadcast_to(size, image.ndim), bool)
     sides = np.array(footprint.shape)
     before = 0 * sides if anchor == "corner" else sides // 2 + origin
-    widths = list(zip(before, sides - 1 - before, strict=True))
-    if mode in _PAD_MODES:
-        indices = [np.pad(np.arange(n), width, _PAD_MODES[mode]) for n, width in zip(image.shape, widths, strict=True)]
-        padded = image[np.ix_(*indices)]
-    else:
-        padded = np.full(image.shape + sides - 1, cval, image.dtype)
-        padded[tuple(map(slice, before, before + image.shape))] = image
+    padded, inside = image, [slice(None)] * image.ndim
+    for axis, each in enumerate(np.broadcast_to(mode, image.ndim)):
+        length, width = image.shape[axis], (before[axis], sides[axis] - 1 - before[axis])
+        if each in _PAD_MODES:
+            padded = padded.take(np.pad(np.arange(length), width, _PAD_MODES[each]), axis)
+        else:
+            beyond = np.full((*padded.shape[:axis], 1, *padded.shape[axis + 1 :]), cval, image.dtype)
+            padded = np.concatenate([padded, beyond], axis)
+            padded = padded.take(np.pad(np.arange(length), width, constant_values=length), axis)
+        if each == "interior":
+            inside[axis] = slice(width[0], max(0, length - width[1]))
     fits = np.zeros(image.shape, bool)
-    fits[tuple(map(slice, before, np.maximum(0, image.shape - sides + 1 + before)))] = True
+    fits[tuple(inside)] = True
     return sliding_window_view(padded, footprint.shape), footprint, fits
 
 

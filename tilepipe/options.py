@@ -4,7 +4,7 @@ A check takes the value as Python has it or as it was typed. Nothing slow may be
 """
 
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from functools import partial, wraps
 from typing import Any, NamedTuple, ParamSpec, TypeVar
@@ -78,8 +78,11 @@ class StepOptions(_Checked):
     footprint: Any = option("box", _as_given, "box|disk|FILE.npy", "The window's shape.")
     origin: Sides = option(0, values.integers, _SIDES, "Shift the window, as in SciPy.")
     anchor: str = option("center", values.text, "center|corner", "corner puts a result at its window's first pixel.")
-    mode: str = option(
-        "reflect", values.text, "MODE", "Beyond the edge: reflect, mirror, nearest, wrap, constant or interior."
+    mode: str | Mapping[str, str] = option(
+        "reflect",
+        values.mode,
+        "MODE",
+        "Beyond the edge: reflect, mirror, nearest, wrap, constant or interior; or by axis, as in x=wrap,y=nearest.",
     )
     cval: Any = option(0, _as_given, "VALUE", "The value for constant and interior.")
     even: str = option("upper", values.text, "upper|mean", "The median of an even count.")

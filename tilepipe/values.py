@@ -171,3 +171,12 @@ def bbox(name: str, value: Any) -> tuple[float, ...]:
                 f"{name} is empty: its {words[0]}, {low:.12g}, must be below its {words[1]}, {high:.12g}"
             )
     return box
+
+
+def mode(name: str, value: object) -> str:
+    """As it is typed, from that or from a mapping of axes to modes."""
+    if isinstance(value, Mapping) and value:
+        value = ",".join(f"{axis}={each}" for axis, each in value.items())
+    if not isinstance(value, str):
+        raise RequestError(f"{name} {value!r} must be one mode, or a mapping of axes to modes, as in x=wrap,y=nearest")
+    return text(name, value)

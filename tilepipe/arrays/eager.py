@@ -13,7 +13,7 @@ from tilepipe.arrays.request import ArrayRequest
 from tilepipe.backends.choice import check_runs_on, choose_backend, load_backend
 from tilepipe.backends.halves import whole_or_in_halves
 from tilepipe.errors import RequestError
-from tilepipe.geometry.edges import read_extended
+from tilepipe.geometry.edges import axis_modes, read_extended
 from tilepipe.geometry.regions import Grid, Region, Shape, ceil_div
 
 # Bounds a thread's buffers and the CPU's padded copies, whatever the array's size.
@@ -142,10 +142,12 @@ def _filter_through_stream(source: NDArray[Any], result: NDArray[Any], request: 
         for side, whole, reach in zip(piece.shape, source.shape, (0, *step.window.reach), strict=True)
     ]
     held = piece.grow(halo, halo)
-    if step.mode != "wrap":
-        # So it does at the image's edge, and the block stays a view, which may be pinned.
-        held = held.intersect(Region.whole(source.shape))
-    block = read_extended(lambda part: source[part.slices], source.shape, held, step.mode, source.dtype.type(step.cval))
+    modes = ("nearest", *axis_modes(step.mode))
+    for axis, (mode, length) in enumerate(zip(modes, source.shape, strict=True)):
+        if mode != "wrap":
+            # So it does at the image's edge, and the block stays a view, which may be pinned.
+            held = held.along(axis, max(held.start[axis], 0), min(held.stop[axis], length))
+    block = read_extended(lambda part: source[part.slices], source.shape, held, modes, source.dtype.type(step.cval))
     spatial = [Region(region.start[1:], region.stop[1:]) for region in (held, piece)]
     passes = request.passes_between(*spatial)
     load_backend("cuda").filter_block(block, passes, request.missing, result[piece.slices])

@@ -13,6 +13,7 @@ from tilepipe.errors import RequestError
 
 # Only a DataArray's dimensions have names.
 Sizes = int | Sequence[int] | Mapping[Any, int]
+Modes = str | Sequence[str] | Mapping[Any, str]
 Axes = int | str | Sequence[int | str]
 
 
@@ -21,7 +22,7 @@ def median_filter(
     size: Sizes | None = None,
     footprint: Any = None,
     output: Any = None,
-    mode: str = "reflect",
+    mode: Modes = "reflect",
     cval: float = 0,
     origin: Sizes = 0,
     *,
@@ -36,10 +37,10 @@ def median_filter(
 
     A NumPy array gives a NumPy array, a CuPy array stays on its device and on the current stream, and a Dask array
     gives a lazy Dask array with the same chunks. A DataArray gives a DataArray; its nodata value is honoured, and
-    `size`, `origin` and `axes` may name its dimensions. Beyond SciPy's arguments:
+    `size`, `origin`, `mode` and `axes` may name its dimensions. Beyond SciPy's arguments:
 
     - `footprint` may also be "disk", the ellipse that fits `size`; and `mode` may be "interior", which gives `cval`
-      wherever the window leaves the image.
+      wherever the window leaves the image, or a sequence with a mode for each filtered axis.
     - NaN and `nodata` are left out of every window. `holes="keep"` leaves such pixels as they are; "fill" gives them
       their window's result.
     - `even="mean"` averages the two middles of an even count; "upper" takes the greater.
@@ -56,7 +57,7 @@ def rank_filter(
     size: Sizes | None = None,
     footprint: Any = None,
     output: Any = None,
-    mode: str = "reflect",
+    mode: Modes = "reflect",
     cval: float = 0,
     origin: Sizes = 0,
     *,
@@ -82,7 +83,7 @@ def percentile_filter(
     size: Sizes | None = None,
     footprint: Any = None,
     output: Any = None,
-    mode: str = "reflect",
+    mode: Modes = "reflect",
     cval: float = 0,
     origin: Sizes = 0,
     *,
@@ -105,7 +106,7 @@ def window_filter(
     size: Sizes | None = None,
     footprint: Any = None,
     output: Any = None,
-    mode: str = "reflect",
+    mode: Modes = "reflect",
     cval: float = 0,
     origin: Sizes = 0,
     *,

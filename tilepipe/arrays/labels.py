@@ -16,7 +16,7 @@ from tilepipe.errors import RequestError
 from tilepipe.formats import result_metadata
 from tilepipe.formats.arrangement import Arrangement
 from tilepipe.formats.metadata import Metadata, Scaling
-from tilepipe.geometry.edges import CONSTANT_MODES
+from tilepipe.geometry.edges import uses_cval
 from tilepipe.geometry.pixels import as_pixel, native_type
 from tilepipe.geometry.regions import Shape
 from tilepipe.ops.catalogue import BUILT_IN
@@ -30,6 +30,8 @@ _SCALING_KEYS = (("scale_factor", "add_offset"), ("scales", "offsets"))
 # Of an encoding: where the CRS is, and how the values were packed.
 _PLACING = ("grid_mapping", "coordinates")
 _PACKING = ("dtype", "rasterio_dtype", "scale_factor", "add_offset", "_FillValue", "missing_value", "_Unsigned")
+# What a dimension gets that a mapping leaves out.
+_UNNAMED = {"size": 1, "origin": 0, "mode": "reflect"}
 
 
 def unlabelled(array: Any, arguments: Arguments) -> tuple[Any, Arguments]:
@@ -40,10 +42,7 @@ def unlabelled(array: Any, arguments: Arguments) -> tuple[Any, Arguments]:
             f"_Unsigned says that these values are not {array.dtype}; open them with mask_and_scale=True"
         )
     axes = _axes(array.dims, arguments)
-    size, origin = (
-        _along(array.dims, axes, "size", arguments.size),
-        _along(array.dims, axes, "origin", arguments.origin),
-    )
+    size, origin, mode = (_along(array.dims, axes, option, getattr(arguments, option)) for option in _UNNAMED)
     is_built_in = isinstance(arguments.function, str) and arguments.function in BUILT_IN
     # As for files, stored values that await their scale are not to be mixed with lengths.
     is_scaled = any(abs(scale) != 1 for scale in _numbers(array.attrs, [keys[0] for keys in _SCALING_KEYS]))
@@ -53,7 +52,7 @@ def unlabelled(array: Any, arguments: Arguments) -> tuple[Any, Arguments]:
         nodata, *others = _declared_nodata(array) or [None]
         for other in others:
             values = np.where(values == other, nodata, values)
-    return values, arguments._replace(size=size, origin=origin, axes=axes, nodata=nodata, spacing=spacing)
+    return values, arguments._replace(size=size, origin=origin, mode=mode, axes=axes, nodata=nodata, spacing=spacing)
 
 
 def _axes(dimensions: tuple[Hashable, ...], arguments: Arguments) -> Shape:
@@ -80,7 +79,7 @@ def _along(dimensions: tuple[Hashable, ...], axes: Shape, option: str, given: ob
     for name in given:
         if _axis(dimensions, option, name) not in axes:
             raise RequestError(f"{option} names {name!r}, which is not among the dimensions that are filtered")
-    return tuple(given.get(dimensions[axis], 1 if option == "size" else 0) for axis in axes)
+    return tuple(given.get(dimensions[axis], _UNNAMED[option]) for axis in axes)
 
 
 def _declared_nodata(array: Any) -> list[Any]:
@@ -123,7 +122,7 @@ def label(result: Any, array: Any, request: ArrayRequest, nodata: Any) -> None:
     keys = [key for key in _NODATA_KEYS if key in array.attrs]
     if nodata is not None and (keys or not is_masked or not math.isnan(nodata)):
         attributes |= dict.fromkeys(keys or ["_FillValue"], nodata)
-    elif result_metadata.picks_pixels(records) and result.dtype == array.dtype and steps[0].mode not in CONSTANT_MODES:
+    elif result_metadata.picks_pixels(records) and result.dtype == array.dtype and not uses_cval(steps[0].mode):
         encoding |= {key: array.encoding[key] for key in _PACKING if key in array.encoding}
     elif is_masked and result.dtype.kind == "f":
         encoding["_FillValue"] = math.nan

@@ -11,6 +11,7 @@ from dask.array.overlap import ensure_minimum_chunksize
 from tilepipe.arrays.eager import filter_cupy, filter_numpy, is_cupy
 from tilepipe.arrays.request import ArrayRequest
 from tilepipe.errors import RequestError
+from tilepipe.geometry.edges import axis_modes
 from tilepipe.geometry.regions import Region, Shape
 from tilepipe.ops.program import ProgramFilter
 
@@ -31,7 +32,7 @@ def filter_dask(array: Any, request: ArrayRequest, backend: str) -> Any:
         partial(_filter_block, request=request, backend=backend, depth=depth, counts=tuple(map(len, chunks))),
         array.rechunk(chunks),
         depth=depth,
-        boundary="periodic" if request.step.mode == "wrap" else "none",
+        boundary=tuple("periodic" if wraps else "none" for wraps in _wraps(request)),
         allow_rechunk=False,
         token=f"{request.step.name}-filter",
         meta=array._meta.astype(dtype),
@@ -39,12 +40,16 @@ def filter_dask(array: Any, request: ArrayRequest, backend: str) -> Any:
     return result.rechunk(array.chunks)
 
 
+def _wraps(request: ArrayRequest) -> tuple[bool, ...]:
+    return request.axes.spread([mode == "wrap" for mode in axis_modes(request.step.mode)], False)
+
+
 def _filter_block(block: Any, block_id: Shape, request: ArrayRequest, backend: str, depth: Shape, counts: Shape) -> Any:
     request = dataclasses.replace(request, shape=block.shape)
     if isinstance(request.step, ProgramFilter) and len(request.step.program.results) > 1:
-        wraps, places = request.step.mode == "wrap", list(zip(depth, block_id, counts, strict=True))
-        before = [-halo if wraps or index > 0 else 0 for halo, index, _ in places]
-        after = [-halo if wraps or index < count - 1 else 0 for halo, index, count in places]
+        places = list(zip(depth, _wraps(request), block_id, counts, strict=True))
+        before = [-halo if wraps or index > 0 else 0 for halo, wraps, index, _ in places]
+        after = [-halo if wraps or index < count - 1 else 0 for halo, wraps, index, count in places]
         request.used = request.axes.pick_region(Region.whole(block.shape).grow(before, after))
     if is_cupy(block):
         return filter_cupy(block, request, backend)

@@ -2,7 +2,7 @@
 
 import math
 import warnings
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -11,6 +11,7 @@ import numpy as np
 
 from tilepipe.errors import RequestError
 from tilepipe.geometry.axes import WindowAxes
+from tilepipe.geometry.edges import joined_mode, one_mode
 from tilepipe.geometry.pixels import native_type, parse_type
 from tilepipe.geometry.regions import Region, Shape
 from tilepipe.ops.catalogue import BUILT_IN, define
@@ -109,8 +110,8 @@ def _names_file(arguments: Arguments) -> bool:
 
 def _checked_request(shape: Shape, dtype: np.dtype[Any], arguments: Arguments) -> ArrayRequest:
     function, parameters, size, footprint, origin, anchor, mode, cval, axes, nodata, holes, even, output, _ = arguments
-    if isinstance(size, Mapping) or isinstance(origin, Mapping):
-        raise RequestError("only a DataArray has dimensions to name; give sizes and origins in the order of the axes")
+    if any(isinstance(each, Mapping) for each in (size, origin, mode)):
+        raise RequestError("only a DataArray has dimensions to name; give sizes, origins and modes in the axes' order")
     if any(map(math.isnan, shape)):
         raise RequestError("the array's chunk sizes are unknown; call its compute_chunk_sizes() first")
     native, wanted = native_type(dtype), None if output is None else parse_type("output", output)
@@ -128,9 +129,20 @@ def _checked_request(shape: Shape, dtype: np.dtype[Any], arguments: Arguments) -
     places = [filtered.index(axis) if axis in filtered else None for axis in zyx]
     around = Neighbourhood(window, places, native, missing, arguments.spacing or ())
     image = missing, WindowAxes(len(shape), zyx), native, shape
-    step, *converting = definition.steps(around, mode, cval, even, wanted)
+    step, *converting = definition.steps(around, _mode_along(mode, len(filtered), places), cval, even, wanted)
     is_checked = is_traced(step) and math.prod(shape) >= _LEAST_CHECKED_PIXELS
     return ArrayRequest(step, *image, is_checked, ArrayRequest(converting[0], *image) if converting else None)
+
+
+def _mode_along(mode: object, count: int, places: Sequence[int | None]) -> str:
+    """From one, or one for each of `count` filtered axes. `places` says which of those are z, y and x."""
+    if not isinstance(mode, list | tuple):
+        return one_mode(mode)
+    if len(mode) != count:
+        raise RequestError(f"mode {mode!r} has {len(mode)} modes for {count} axes; give one, or one an axis")
+    modes = list(map(one_mode, mode))
+    used = [modes[place] for place in places if place is not None] or ["reflect"]
+    return joined_mode([used[0] if place is None else modes[place] for place in places][places[0] is None :])
 
 
 def checked_axes(axes: object, ndim: int) -> Shape:

@@ -2,15 +2,18 @@
 
 from abc import abstractmethod
 from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from tilepipe.backends.keys import bits_type
 from tilepipe.backends.programs.runner import ProgramRunner
 from tilepipe.errors import RunError
 from tilepipe.geometry.buffers import empty_block
-from tilepipe.geometry.regions import Shape
+from tilepipe.geometry.edges import MODES, Memory, axis_modes, extend_into
+from tilepipe.geometry.regions import Region, Shape
 from tilepipe.ops.chain import Pass, pixels_after
 from tilepipe.ops.missing import MissingPolicy
 from tilepipe.ops.program import ProgramFilter
@@ -36,6 +39,8 @@ class Backend(ProgramRunner):
             # average them as they are.
             source = np.not_equal(source.view(np.uint8), 0, out=self._empty(source.shape, source.dtype))
         for done, current in enumerate(passes, 1):
+            if current.step.mode not in MODES:
+                source, current = self._with_one_mode(source, current)
             step, shape = current.step, (len(source), *current.shape)
             dtype, missing_after = pixels_after([step], source.dtype, missing)
             result = out if out is not None and done == len(passes) else self._empty(shape, dtype)
@@ -49,6 +54,21 @@ class Backend(ProgramRunner):
                 self._fill(result[:, *region.slices], step.blank)
             source, missing = result, missing_after
         return source
+
+    def _with_one_mode(self, source: Any, current: Pass) -> tuple[Any, Pass]:
+        """A kernel extends all axes alike. Where the windows leave `source` in different ways, it is padded first."""
+        step, modes = current.step, ("nearest", *axis_modes(current.step.mode))
+        needed = Region.at((0, *current.offset), (len(source), *current.shape))
+        needed = needed.grow((0,) * 4, (0, *(side - 1 for side in step.window.shape)))
+        axes = zip(modes, needed.start, needed.stop, source.shape, strict=True)
+        used = {mode for mode, start, stop, length in axes if start < 0 or stop > length}
+        if len(used) > 1:
+            memory, whole, cval = _OwnMemory(self), source, source.dtype.type(step.cval)
+            source, current = self._empty(needed.shape, source.dtype), replace(current, offset=(0, 0, 0))
+            extend_into(
+                source, lambda part, out: memory.copy(whole[part.slices], out), whole.shape, needed, modes, cval, memory
+            )
+        return source, replace(current, step=replace(step, mode=used.pop() if len(used) == 1 else "nearest"))
 
     def _run_without_sentinel(
         self, source: Any, out: Any, step: ProgramFilter, current: Pass, missing: MissingPolicy
@@ -69,6 +89,21 @@ class Backend(ProgramRunner):
 
     @abstractmethod
     def _fill(self, array: Any, value: float) -> None: ...
+
+
+@dataclass(frozen=True)
+class _OwnMemory(Memory):
+    backend: Backend
+
+    def empty(self, shape: Shape, dtype: np.dtype[Any]) -> Any:
+        return self.backend._empty(shape, dtype)
+
+    def copy(self, source: Any, target: Any) -> None:
+        # As bits, since CuPy's own kernels flush denormals.
+        target.view(bits_type(target.dtype))[...] = source.view(bits_type(source.dtype))
+
+    def fill(self, target: Any, value: np.generic) -> None:
+        self.backend._fill(target, value.item())
 
 
 def _averages(current: Pass) -> bool:

@@ -64,8 +64,11 @@ def _run(name: str, input: str, output: str, quiet: bool, report: str | None = N
 
 
 def _step(name: str, arg: tuple[str, ...], keys: dict[str, Any]) -> dict[str, Any]:
-    if "cval" in keys and keys.get("mode") not in ("constant", "grid-constant", "interior"):
-        raise RequestError("--cval needs --mode constant or interior")
+    if "cval" in keys:
+        from tilepipe.geometry.edges import parse_mode, uses_cval
+
+        if not uses_cval(parse_mode(keys.get("mode", "reflect"))):
+            raise RequestError("--cval needs --mode constant or interior")
     step = {"filter": name, **keys, **{key: integers(key, keys[key]) for key in keys.keys() & {"size", "origin"}}}
     if arg:
         from tilepipe.ops.arguments import parse_arguments

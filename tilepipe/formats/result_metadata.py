@@ -9,7 +9,7 @@ from tilepipe.formats.arrangement import Arrangement
 from tilepipe.formats.attributes import Kept, array_attributes, group_attributes, label_description
 from tilepipe.formats.metadata import CLASS_ATTRIBUTES, Metadata, Scaling
 from tilepipe.geometry.axis_names import Names, channel_count, role_of
-from tilepipe.geometry.edges import CONSTANT_MODES
+from tilepipe.geometry.edges import uses_cval
 from tilepipe.geometry.regions import Shape
 from tilepipe.geometry.units import LENGTHS, TIMES
 from tilepipe.ops.built_in import Meaning
@@ -33,7 +33,7 @@ def keeps_intensities(steps: Sequence[StepRecord]) -> bool:
 def keeps_range(steps: Sequence[StepRecord]) -> bool:
     """Whether each pixel of the result is sure to be one of the input's."""
     # A step that names its type may have changed it.
-    return picks_pixels(steps) and not any("dtype" in step or step.get("mode") in CONSTANT_MODES for step in steps)
+    return picks_pixels(steps) and not any("dtype" in step or uses_cval(str(step.get("mode"))) for step in steps)
 
 
 def holds_classes(metadata: Metadata, steps: Sequence[StepRecord]) -> bool:

@@ -3,9 +3,11 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeVar
 
 from tilepipe.geometry.regions import Region, Shape
+
+_Value = TypeVar("_Value")
 
 
 @dataclass(frozen=True)
@@ -31,7 +33,7 @@ class WindowAxes:
     def pick_region(self, region: Region) -> Region:
         return Region(self.pick(region.start, 0), self.pick(region.stop, 1))
 
-    def spread(self, zyx_values: Sequence[int], others: int) -> Shape:
+    def spread(self, zyx_values: Sequence[_Value], others: _Value) -> tuple[_Value, ...]:
         """Per-axis values from those for z, y and x."""
         given = dict(zip(self.zyx, zyx_values, strict=True))
         return tuple(given.get(axis, others) for axis in range(self.ndim))

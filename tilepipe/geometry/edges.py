@@ -6,16 +6,21 @@ nearest    a a a | a b c d | d d d
 wrap       b c d | a b c d | a b c
 constant   k k k | a b c d | k k k
 interior   as constant, and the result is k wherever the window leaves the image
+
+A step whose axes differ has a mode such as "y=nearest,x=wrap". No kernel sees that: `axis_modes` takes it apart.
 """
 
 import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from functools import cache
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from tilepipe.errors import require_choice
+from tilepipe import values
+from tilepipe.errors import RequestError, require_choice
+from tilepipe.geometry.axis_names import role_of
 from tilepipe.geometry.buffers import empty_block
 from tilepipe.geometry.regions import Region, Shape
 
@@ -24,12 +29,42 @@ MODES = ("reflect", "mirror", "nearest", "wrap", "constant", "interior")
 CONSTANT_MODES = ("constant", "interior")
 _SCIPY_SYNONYMS = {"grid-mirror": "reflect", "grid-wrap": "wrap", "grid-constant": "constant"}
 
+Modes = str | Sequence[str]  # one for all of an array's axes, or one for each
 Reader = Callable[[Region], NDArray[Any]]
 Filler = Callable[[Region, NDArray[Any]], None]
 
 
-def parse_mode(mode: object) -> str:
+def parse_mode(mode: object, *, has_z: bool = True) -> str:
+    """In the one spelling that records have. Unless the window `has_z`, a mode for z means nothing."""
+    if "=" not in (text := values.mode("mode", mode)):
+        return one_mode(text)
+    found: dict[str, str] = {}
+    for part in text.split(","):
+        name, equals, word = map(str.strip, part.partition("="))
+        if not equals or (role := role_of(name)) not in ("z", "y", "x") or role in found:
+            raise RequestError(f"mode {text!r} must name each of z, y and x at most once, as in x=wrap,y=nearest")
+        found[role] = one_mode(word)
+    return joined_mode([found.get(role, "reflect") for role in ("zyx" if has_z else "yx")])
+
+
+def one_mode(mode: object) -> str:
     return require_choice("mode", _SCIPY_SYNONYMS.get(mode, mode) if isinstance(mode, str) else mode, MODES)
+
+
+def joined_mode(modes: Sequence[str]) -> str:
+    """Of those for y and x, or for z, y and x."""
+    return modes[0] if len(set(modes)) == 1 else ",".join(map("{}={}".format, "zyx"[-len(modes) :], modes))
+
+
+@cache
+def axis_modes(mode: str) -> tuple[str, ...]:
+    """Along z, y and x."""
+    modes = tuple(part.rpartition("=")[2] for part in mode.split(","))
+    return modes[:1] * (3 - len(modes)) + modes
+
+
+def uses_cval(mode: str) -> bool:
+    return any(each in CONSTANT_MODES for each in axis_modes(mode))
 
 
 def source_indices(start: int, stop: int, length: int, mode: str) -> NDArray[np.int64]:
@@ -41,12 +76,12 @@ def source_indices(start: int, stop: int, length: int, mode: str) -> NDArray[np.
         return positions.clip(0, length - 1)
     if mode == "wrap":
         return positions % length
-    period = 2 * length if mode == "reflect" else 2 * length - 2
+    period = {"reflect": 2 * length, "mirror": 2 * length - 2}[mode]
     positions %= period
     return np.where(positions < length, positions, period - positions - (mode == "reflect"))
 
 
-def read_extended(read: Reader, shape: Shape, region: Region, mode: str, cval: np.generic) -> NDArray[Any]:
+def read_extended(read: Reader, shape: Shape, region: Region, mode: Modes, cval: np.generic) -> NDArray[Any]:
     """Read `region` of an image that `mode` extends without end, asking `read` only for pixels that it needs."""
     if region.intersect(Region.whole(shape)) == region:
         return read(region)
@@ -75,13 +110,14 @@ HOST = Memory()
 
 
 def extend_into(
-    block: Any, read_into: Filler, shape: Shape, region: Region, mode: str, cval: np.generic, memory: Memory = HOST
+    block: Any, read_into: Filler, shape: Shape, region: Region, mode: Modes, cval: np.generic, memory: Memory = HOST
 ) -> Any:
     """Likewise into `block`. The pixels inside the image are read straight into their place, where they can be."""
     inside = region.intersect(Region.whole(shape))
-    if mode in CONSTANT_MODES and inside != region:
+    modes = [mode] * len(shape) if isinstance(mode, str) else mode
+    if inside != region and any(each in CONSTANT_MODES for each in modes):
         memory.fill(block, cval)
-    spans = map(_spans, region.start, region.stop, shape, itertools.repeat(mode))
+    spans = map(_spans, region.start, region.stop, shape, modes)
     for per_axis in itertools.product(*spans):
         starts, stops, copies = zip(*per_axis, strict=True)
         part = Region(starts, stops)

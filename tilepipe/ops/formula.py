@@ -27,7 +27,7 @@ from tilepipe.expressions.operations import (
     where,
 )
 from tilepipe.expressions.reductions import Elements
-from tilepipe.geometry.edges import parse_mode
+from tilepipe.geometry.edges import axis_modes
 from tilepipe.geometry.pixels import as_pixel, require_pixel
 from tilepipe.geometry.windows import Window, make_window
 from tilepipe.ops.chain import Step
@@ -152,10 +152,10 @@ class Definition(ABC):
     @abstractmethod
     def formula(self, around: Neighbourhood) -> Formula: ...
 
-    def steps(self, around: Neighbourhood, mode: object, cval: object, even: object, dtype: DType | None) -> list[Step]:
-        """`dtype` is the type that the user wants in place of the filter's own."""
+    def steps(self, around: Neighbourhood, mode: str, cval: object, even: object, dtype: DType | None) -> list[Step]:
+        """`mode` has been parsed. `dtype` is the type that the user wants in place of the filter's own."""
         self.check_even(even)
-        return [_program_filter(self, around, parse_mode(mode), as_number("cval", cval), dtype)]
+        return [_program_filter(self, around, mode, as_number("cval", cval), dtype)]
 
     def check_even(self, even: object) -> str:
         if (rule := require_choice("even", even, ("upper", "mean"))) == "mean" and self.name != "median":
@@ -168,7 +168,7 @@ class Definition(ABC):
 def _program_filter(
     definition: Definition, around: Neighbourhood, mode: str, given: Number, dtype: DType | None
 ) -> ProgramFilter:
-    beyond = as_number("cval", require_pixel("cval", given if mode == "constant" else 0, around.dtype))
+    beyond = as_number("cval", require_pixel("cval", given if "constant" in axis_modes(mode) else 0, around.dtype))
     formula = definition.formula(around)
     # A result in the masked input's own type stays widened, and its mask is written with it.
     masked_type = (
@@ -178,7 +178,7 @@ def _program_filter(
         value = where(is_nan(formula.value), around.nodata, cast(saturate(formula.value, masked_type), around.dtype))
         formula = replace(formula, value=value, is_pixel=True)
     results, nodata = _with_sentinel(formula, around, dtype if masked_type is None else None, definition.name)
-    blank = _blank(given, around, results[0].dtype, nodata) if mode == "interior" else 0
+    blank = _blank(given, around, results[0].dtype, nodata) if "interior" in axis_modes(mode) else 0
     seen = around.as_float(around.center) if formula.of_floats else around.center
     program = Program(around.window.shape, around.dtype, seen, results)
     described = formula.parameters, formula.twin, formula.original, masked_type

@@ -10,7 +10,7 @@ from tilepipe.expressions.conversions import distance
 from tilepipe.expressions.graph import DType, Node
 from tilepipe.expressions.operations import FALSE, either, less, where
 from tilepipe.expressions.reductions import ranked
-from tilepipe.geometry.edges import CONSTANT_MODES, parse_mode
+from tilepipe.geometry.edges import axis_modes, joined_mode
 from tilepipe.geometry.pixels import require_pixel
 from tilepipe.geometry.windows import make_window
 from tilepipe.ops.built_in import BuiltIn, Meaning
@@ -40,19 +40,21 @@ class _Ranked(BuiltIn):
     def twin(self, seen: Seen) -> Value:
         return Value(seen.center)
 
-    def steps(self, around: Neighbourhood, mode: object, cval: object, even: object, dtype: DType | None) -> list[Step]:
-        mode, even, cval = parse_mode(mode), self.check_even(even), as_number("cval", cval)
+    def steps(self, around: Neighbourhood, mode: str, cval: object, even: object, dtype: DType | None) -> list[Step]:
+        modes, even, cval = axis_modes(mode), self.check_even(even), as_number("cval", cval)
         converts = dtype is not None and dtype != around.true_type
         # The conversion blanks the rim, with a value of the new type.
-        blanks = converts and mode == "interior"
-        pixel = require_pixel("cval", cval if mode in CONSTANT_MODES and not blanks else 0, around.dtype)
+        blanks = converts and "interior" in modes
+        has_cval = "constant" in modes or ("interior" in modes and not blanks)
+        pixel = require_pixel("cval", cval if has_cval else 0, around.dtype)
         parameter = self.checked(around.window.count)
         step = RankFilter(self.name, around.window, parameter, mode, as_number("cval", pixel), even)
         if not converts:
             return [step]
         window = replace(around.window, packed_footprint=None) if blanks else make_window(3, 1, None)
         pixels = Neighbourhood(window, (0, 1, 2), around.dtype, replace(around.missing, holes="keep"))
-        edge = mode if mode in ("interior", "wrap") else "nearest"
+        edges = [each if each in ("interior", "wrap") else "nearest" for each in modes]
+        edge = joined_mode(edges[window.shape[0] == 1 :])
         return [step, *BuiltIn.steps(Convert(), pixels, edge, cval if blanks else 0, "upper", dtype)]
 
 

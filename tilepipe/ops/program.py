@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tilepipe.expressions.graph import DType, Node, pack, unpack
-from tilepipe.geometry.edges import CONSTANT_MODES
+from tilepipe.geometry.edges import axis_modes, uses_cval
 from tilepipe.geometry.pixels import json_number
 from tilepipe.geometry.regions import Shape
 from tilepipe.geometry.windows import Window
@@ -101,7 +101,7 @@ class ProgramFilter:
         }
 
     def __str__(self) -> str:
-        cval = f" (cval {self._given_cval})" if self.mode in CONSTANT_MODES else ""
+        cval = f" (cval {self._given_cval})" if uses_cval(self.mode) else ""
         return f"{self.name}, {self.window}, mode {self.mode}{cval}, giving {self._true_type}"
 
     @property
@@ -110,4 +110,4 @@ class ProgramFilter:
 
     @property
     def _given_cval(self) -> Number:
-        return self.blank if self.mode == "interior" else self.cval
+        return self.blank if "interior" in axis_modes(self.mode) else self.cval

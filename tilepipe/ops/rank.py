@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tilepipe.geometry.edges import CONSTANT_MODES
+from tilepipe.geometry.edges import uses_cval
 from tilepipe.geometry.pixels import json_number
 from tilepipe.geometry.windows import Window
 from tilepipe.ops.twins import Seen, Value, in_order
@@ -80,5 +80,5 @@ class RankFilter:
 
     def __str__(self) -> str:
         name = self.name if self.parameter is None else f"{self.name} {self.parameter:.10g}"
-        cval = f" (cval {self.cval})" if self.mode in CONSTANT_MODES else ""
+        cval = f" (cval {self.cval})" if uses_cval(self.mode) else ""
         return f"{name}, {self.window}, mode {self.mode}{cval}"

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from tilepipe.expressions.conversions import working_float
 from tilepipe.geometry.axes import WindowAxes
-from tilepipe.geometry.edges import Reader
+from tilepipe.geometry.edges import Reader, axis_modes
 from tilepipe.geometry.pixels import missing_among
 from tilepipe.geometry.regions import Region, Shape
 from tilepipe.geometry.silence import silenced
@@ -110,10 +110,12 @@ class _Evaluation:
         window, footprint = step.window, step.window.footprint
         axes = zip(indices, window.before, window.shape, strict=True)
         wanted = [center[:, None] - before + np.arange(side) for center, before, side in axes]
+        modes = axis_modes(step.mode)
         fits = [
-            (each[:, 0] >= 0) & (each[:, -1] < length) for each, length in zip(wanted, reference.lengths, strict=True)
+            (each[:, 0] >= 0) & (each[:, -1] < length) | (mode != "interior")
+            for each, length, mode in zip(wanted, reference.lengths, modes, strict=True)
         ]
-        wanted = list(map(_extended, wanted, reference.lengths, [step.mode] * 3))
+        wanted = list(map(_extended, wanted, reference.lengths, modes))
         needed = [np.unique(each[each >= 0]) for each in wanted]
         # One more along each axis holds the constant.
         block = np.full([len(each) + 1 for each in needed], step.cval, dtype)
@@ -124,7 +126,7 @@ class _Evaluation:
         result = np.empty(list(map(len, indices)), result_type)
         for index in np.ndindex(result.shape):
             self._error = None
-            if step.mode == "interior" and not all(fit[each] for fit, each in zip(fits, index, strict=True)):
+            if not all(fit[each] for fit, each in zip(fits, index, strict=True)):
                 result[index] = step.blank
                 continue
             box = np.ix_(*(pick[each] for pick, each in zip(picks, index, strict=True)))

@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 
 from tilepipe.errors import RequestError
-from tilepipe.geometry.edges import CONSTANT_MODES, parse_mode
+from tilepipe.geometry.edges import axis_modes, parse_mode, uses_cval
 from tilepipe.geometry.pixels import parse_type, require_pixel
 from tilepipe.ops.arguments import read_npy
 from tilepipe.ops.catalogue import BUILT_IN, check_name, define
-from tilepipe.ops.chain import Step, pixels_after
+from tilepipe.ops.chain import Step, pixels_after, wrapped_axes
 from tilepipe.ops.formula import Neighbourhood, PixelSizes, WindowOptions
 from tilepipe.ops.missing import MissingPolicy
 from tilepipe.ops.program import ProgramFilter
@@ -47,9 +47,13 @@ def parse_steps(
         takes_spacing = isinstance(parsed[0], ProgramFilter) and parsed[0].takes_spacing
         known[(key, spacing) if takes_spacing else key] = parsed
         steps += parsed
-    if len({step.mode == "wrap" for step in steps}) > 1:
-        raise RequestError("mode 'wrap' must apply to every step of a chain or to none")
+    check_wrapping(steps)
     return tuple(steps)
+
+
+def check_wrapping(steps: Sequence[Step]) -> None:
+    if mixed := [axis for axis, wraps in zip("zyx", wrapped_axes(steps), strict=True) if len(wraps) > 1]:
+        raise RequestError(f"mode 'wrap' must apply to every step of a chain or to none, but differs along {mixed[-1]}")
 
 
 def _parse_step(spec: StepSpec, dtype: np.dtype[Any], missing: MissingPolicy, spacing: PixelSizes) -> list[Step]:
@@ -58,19 +62,23 @@ def _parse_step(spec: StepSpec, dtype: np.dtype[Any], missing: MissingPolicy, sp
     wanted = None if given["dtype"] is None else parse_type("dtype", given["dtype"])
     size, origin = (_lone_or_several(key, given[key]) for key in ("size", "origin"))
     options = WindowOptions(size, load_footprint(given["footprint"]), origin, given["anchor"])
-    cval, definition = _cval(given["cval"], given["mode"], wanted, missing), define(function, arguments)
+    definition = define(function, arguments)
     ndim, axes = _axes(options, definition.ndim)
     around = Neighbourhood(definition.window(ndim, options), axes, dtype, missing, spacing[-ndim:])
-    return definition.steps(around, given["mode"], cval, given["even"], wanted)
+    mode = parse_mode(given["mode"], has_z=around.window.shape[0] > 1)
+    return definition.steps(around, mode, _cval(given["cval"], mode, wanted, missing), given["even"], wanted)
 
 
-def _cval(given: object, mode: object, wanted: np.dtype[Any] | None, missing: MissingPolicy) -> object:
+def _cval(given: object, mode: str, wanted: np.dtype[Any] | None, missing: MissingPolicy) -> object:
     """Under a mask, the wider type that the pixels are held in must not show."""
-    if missing.masked_type is None or parse_mode(mode) not in CONSTANT_MODES:
+    if missing.masked_type is None or not uses_cval(mode):
         return given
     if math.isnan(cval := as_number("cval", given)):
         return missing.nodata
-    require_pixel("cval", cval, wanted if mode == "interior" and wanted is not None else missing.masked_type)
+    if "constant" in axis_modes(mode):
+        require_pixel("cval", cval, missing.masked_type)
+    if "interior" in axis_modes(mode):
+        require_pixel("cval", cval, missing.masked_type if wanted is None else wanted)
     return cval
 
 

@@ -11,9 +11,11 @@ import numpy as np
 
 from tilepipe import values
 from tilepipe.errors import RequestError, suggestion
+from tilepipe.geometry.edges import parse_mode, uses_cval
 from tilepipe.ops.arguments import read_npy
 from tilepipe.ops.catalogue import BUILT_IN
-from tilepipe.ops.steps import parse_steps
+from tilepipe.ops.chain import Step
+from tilepipe.ops.steps import check_wrapping, parse_steps
 from tilepipe.options import Option, PipelineOptions, StepOptions, options_of
 from tilepipe.pipeline.outputs import Template
 from tilepipe.pipeline.yaml_tree import Item, MistakeError, read_tree
@@ -91,7 +93,7 @@ def _text(name: str, item: Item) -> str:
 
 def _checked(name: str, option: Option, item: Item) -> Any:
     """An option is read as its flag is, but for YAML's lists and its .nan and .inf."""
-    if item.text is None and option.check in (values.integers, values.sides, values.region, values.bbox):
+    if item.text is None and option.check in (values.integers, values.sides, values.region, values.bbox, values.mode):
         return option.check(name, item.plain())
     is_special = option.check is values.nodata and isinstance(item.value, float)
     return option.check(name, item.value if is_special else _text(name, item))
@@ -100,14 +102,18 @@ def _checked(name: str, option: Option, item: Item) -> Any:
 def _steps(listed: Item, folder: Path) -> list[dict[str, Any]]:
     if not listed.value:
         raise MistakeError(listed.line, "steps are missing; list at least one, as in '- {filter: median, size: 15}'")
-    steps = [_step(item, folder) for item in _listed(listed)]
-    for item, step in zip(_listed(listed), steps, strict=True):
-        if (step.get("mode") in ("wrap", "grid-wrap")) != (steps[0].get("mode") in ("wrap", "grid-wrap")):
-            raise MistakeError(item.line, "mode 'wrap' must apply to every step or to none")
+    steps, chain = [], list[Step]()
+    for item in _listed(listed):
+        step, parsed = _step(item, folder)
+        steps.append(step)
+        chain += parsed
+        with _at(item.line):
+            check_wrapping(chain)
     return steps
 
 
-def _step(item: Item, folder: Path) -> dict[str, Any]:
+def _step(item: Item, folder: Path) -> tuple[dict[str, Any], tuple[Step, ...]]:
+    """As `process` takes it, and as it comes out for an image of floats."""
     given = item.value.get("filter") if isinstance(item.value, dict) else None
     name = (given and given.text) or ""
     # Beside a name that is absent or wrong, no parameter is the mistake.
@@ -120,15 +126,16 @@ def _step(item: Item, folder: Path) -> dict[str, Any]:
     for key, each in items.items():
         with _at(each.line):
             step[key] = _step_value(key, each, folder)
-    if "cval" in step and step.get("mode") in (None, "reflect", "mirror", "nearest", "wrap"):
+    with _at(items.get("mode", item).line):
+        mode = parse_mode(step.get("mode", "reflect"))
+    if "cval" in step and not uses_cval(mode):
         raise MistakeError(items["cval"].line, "cval needs mode constant or interior")
     try:
-        parse_steps(step, np.dtype(np.float64))  # which holds any cval
+        return step, parse_steps(step, np.dtype(np.float64))  # which holds any cval
     except RequestError as error:
         word = re.match(r"(?:the )?(\w*)", str(error))
         line = items.get(word[1] if word else "", item).line
         raise MistakeError(line, re.sub(r"as in --(?:arg )?(\w+)[ =]", r"as in \1: ", str(error))) from error
-    return step
 
 
 def _step_value(key: str, item: Item, folder: Path) -> Any:

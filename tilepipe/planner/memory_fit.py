@@ -14,7 +14,7 @@ from tilepipe.formats.layouts.rechunked_copy import Rechunking
 from tilepipe.formats.source import Source, most_decoded_at_once
 from tilepipe.formats.tiff.tile_rows import MOST_ROW_BYTES
 from tilepipe.geometry.regions import Shape, format_bytes, round_up
-from tilepipe.ops.chain import Step
+from tilepipe.ops.chain import Step, reading_modes
 from tilepipe.planner.codecs import Codecs
 from tilepipe.planner.memory import DEVICE_SHARE, Projection, Schedule, idle_bytes, project, with_device_codecs
 from tilepipe.planner.rechunking import COPIES_OF_A_TILE, MOST_DECODES, decodes_of_a_chunk, rechunking_for, tile_bytes
@@ -49,7 +49,7 @@ def fit_memory(
     least, least_on_device, idle, axes = math.inf, math.inf, idle_bytes(resources), tiler.axes
     device_limit = DEVICE_SHARE * resources.device.memory_bytes if resources.device else math.inf
     itemsize = max(result_type.itemsize, *(dtype.itemsize for _, dtype in steps))
-    modes = [steps[0][0].mode] * axes.ndim
+    modes = reading_modes([step for step, _ in steps], axes)
     rechunking = rechunking_for(source, tiler, modes, resources.threads, resources.memory_limit - idle)
     for schedule in schedules:
         is_rechunked = may_rechunk and decodes_of_a_chunk(source, tiler.region, schedule) > MOST_DECODES

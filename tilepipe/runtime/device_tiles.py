@@ -13,7 +13,7 @@ from tilepipe.backends.cuda.codecs.tile_encoder import DeviceEncoder
 from tilepipe.backends.timeline import timed
 from tilepipe.geometry.edges import extend_into
 from tilepipe.geometry.regions import Region, Shape
-from tilepipe.ops.chain import plan_passes
+from tilepipe.ops.chain import plan_passes, reading_modes
 from tilepipe.planner.plan import Plan
 from tilepipe.runtime import host_tiles
 from tilepipe.runtime.pieces import Pieces
@@ -32,7 +32,8 @@ def read_block(plan: Plan, folder: Path, region: Region, is_lone: bool) -> Any:
     if source.encoding is not None:
         with contextlib.suppress(MemoryError), memory.runner.working():
             block, cval = memory.empty(region.shape, source.dtype), source.dtype.type(step.cval)
-            extend_into(block, partial(read_into, memory, source), source.shape, region, step.mode, cval, memory)
+            modes = reading_modes(plan.steps, plan.axes)
+            extend_into(block, partial(read_into, memory, source), source.shape, region, modes, cval, memory)
             return DeviceBlock(block)
     return host_tiles.read_block(plan, folder, region, is_lone)
 

@@ -18,7 +18,7 @@ from tilepipe.formats.source import InPlaceSource
 from tilepipe.geometry.buffers import empty_block
 from tilepipe.geometry.edges import extend_into, read_extended
 from tilepipe.geometry.regions import Region, Shape
-from tilepipe.ops.chain import plan_passes
+from tilepipe.ops.chain import plan_passes, reading_modes
 from tilepipe.planner.plan import Plan
 from tilepipe.runtime.allocator import keep_freed_memory
 from tilepipe.runtime.pieces import Pieces
@@ -28,7 +28,7 @@ def read_block(plan: Plan, folder: Path, region: Region, is_lone: bool) -> Any:
     """A block that `is_lone` goes to this thread's filter next, so it may lie in the thread's buffer."""
     source, step = plan.source, plan.steps[0]
     keep_freed_memory(math.prod(plan.schedule.tiles.tile_shape) * source.dtype.itemsize)
-    edges = source.shape, region, step.mode, source.dtype.type(step.cval)
+    edges = source.shape, region, reading_modes(plan.steps, plan.axes), source.dtype.type(step.cval)
     if plan.rechunking is not None:
         return read_extended(partial(plan.rechunking.read, folder), *edges)
     if not isinstance(source, InPlaceSource):

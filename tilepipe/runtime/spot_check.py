@@ -10,10 +10,10 @@ from numpy.typing import NDArray
 from tilepipe.backends.choice import load_backend
 from tilepipe.errors import RunError
 from tilepipe.geometry.axes import WindowAxes
-from tilepipe.geometry.edges import Reader, read_extended
+from tilepipe.geometry.edges import Reader, axis_modes, read_extended
 from tilepipe.geometry.pixels import missing_among
 from tilepipe.geometry.regions import Region, Shape
-from tilepipe.ops.chain import Pass, Step, halo_of, is_traced, pixels_after, plan_passes
+from tilepipe.ops.chain import Pass, Step, halo_of, is_traced, pixels_after, plan_passes, reading_modes
 from tilepipe.ops.missing import MissingPolicy
 from tilepipe.ops.reference import Reference
 
@@ -55,7 +55,7 @@ def take_samples(
         start = [int(length * (across if axis == axes.zyx[2] else along)) for axis, length in enumerate(region.shape)]
         tile = Region.at(start, axes.spread(_PATCH, 1)).shifted(region.start).intersect(region)
         held = tile.grow(halo, halo)
-        block = axes.to_planes(read_extended(read, shape, held, steps[0].mode, dtype.type(steps[0].cval)))
+        block = axes.to_planes(read_extended(read, shape, held, reading_modes(steps, axes), dtype.type(steps[0].cval)))
         passes = plan_passes(steps, axes.pick(shape, 1), axes.pick_region(held), axes.pick_region(tile))
         for number, current in enumerate(passes):
             _, policy = pixels_after(steps[:number], dtype, missing)
@@ -77,7 +77,7 @@ def _samples_of(
             continue
         needed = Region.at(np.add(current.offset, place).tolist(), step.window.shape)
         box = read_extended(
-            lambda part: source[part.slices], source.shape, needed, step.mode, source.dtype.type(step.cval)
+            lambda part: source[part.slices], source.shape, needed, axis_modes(step.mode), source.dtype.type(step.cval)
         )
         is_missing = missing_among(box, missing.nodata)
         if (
