@@ -29,6 +29,7 @@ EXAMPLES = {
     values.nodata: [("-9999", -9999), ("0.5", 0.5), (str(2**63 - 1), 2**63 - 1), ("none", "none")],
     values.region: [("0:,1000:1800", "0:,1000:1800"), ("z=0:10,t=5:6", "z=0:10,t=5:6")],
     values.mode: [("wrap", "wrap"), ("x=wrap,y=nearest", "x=wrap,y=nearest")],
+    values.as_number: [("-9999", -9999), ("0.5", 0.5), (str(2**64 - 1), 2**64 - 1)],
     values.bbox: [("-10,35.5,5,45", [-10, 35.5, 5, 45])],
     "zarr_format": [("2", 2), ("3", 3)],
     "codec": [("zstd:9", "zstd:9")],

@@ -131,6 +131,8 @@ class JobOptions(ClusterOptions, ImageOptions):
         "auto", values.nodata, "auto|none|VALUE", "Left out of windows, as NaN always is."
     )
     holes: str = _recorded("keep", None, "keep|fill", "Whether missing pixels stay missing.")
+    out_nodata: float | None = _recorded(None, values.as_number, "VALUE", "The output's value for missing pixels.")
+    unscale: bool = _recorded(False, values.switch, None, "Apply the input's scale and offset first, giving floats.")
     layout: str = _storage("auto", None, "auto|array|ome|geo", "A bare array, OME-Zarr, or a georeferenced group.")
     zarr_format: int | None = _storage(None, _zarr_format, "2|3", "2 makes OME-Zarr 0.4.  [default: 3; for geo, 2]")
     codec: str | None = _storage(None, _codec, "NAME[:LEVEL]", "blosc-zstd (default), blosc-lz4, zstd, gzip or none.")

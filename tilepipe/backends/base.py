@@ -81,7 +81,7 @@ class Backend(ProgramRunner):
         if is_missing.any():
             raise RunError(
                 f"{step.name} gives a missing or NaN result for some pixels, which {step.dtype} cannot mark; "
-                "ask for float32 (--dtype, or output= in Python)"
+                "ask for float32 (--dtype, or output= in Python), or name a value with --out-nodata"
             )
 
     @abstractmethod

@@ -2,13 +2,13 @@
 
 import math
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from tilepipe.errors import RequestError
+from tilepipe.formats.derived import DerivedSource
 from tilepipe.formats.source import InPlaceSource, Source
 from tilepipe.formats.stored_chunks import StoredChunks
 from tilepipe.geometry.regions import Region
@@ -17,43 +17,30 @@ from tilepipe.values import Number
 
 
 @dataclass(frozen=True, kw_only=True)
-class FilledSource(Source):
-    """`masked`, with `sentinel` in place of its hidden pixels."""
+class FilledSource(DerivedSource):
+    """With `sentinel` in place of the hidden pixels."""
 
-    masked: Source
     sentinel: Number
 
     def read(self, region: Region) -> NDArray[Any]:
-        stored = self.masked.read(region)
-        is_hidden, pixels = self.masked.read_mask(region, stored), np.require(stored, self.dtype, "W")
+        stored = self.base.read(region)
+        is_hidden, pixels = self.base.read_mask(region, stored), np.require(stored, self.dtype, "W")
         np.copyto(pixels, self.dtype.type(self.sentinel), where=is_hidden)
         return pixels
 
     def stored_chunks(self, region: Region) -> StoredChunks:
-        return self.masked.stored_chunks(region)
-
-    def check_unchanged(self) -> None:
-        self.masked.check_unchanged()
-
-    def fingerprint(self) -> str:
-        return self.masked.fingerprint()
-
-    def pixel_files(self) -> list[Path]:
-        return self.masked.pixel_files()
-
-    def sidecar_content(self) -> bytes:
-        return self.masked.sidecar_content()
+        return self.base.stored_chunks(region)
 
 
 @dataclass(frozen=True, kw_only=True)
 class InPlaceFilledSource(InPlaceSource, FilledSource):
     """For a sentinel that fits the source's own type."""
 
-    masked: InPlaceSource
+    base: InPlaceSource
 
     def read_into(self, region: Region, out: NDArray[Any]) -> None:
-        self.masked.read_into(region, out)
-        if (is_hidden := self.masked.read_mask(region, out)).any():
+        self.base.read_into(region, out)
+        if (is_hidden := self.base.read_mask(region, out)).any():
             np.copyto(out, self.dtype.type(self.sentinel), where=is_hidden)
 
 
@@ -62,8 +49,8 @@ def _filled(source: Source, sentinel: Number, **changes: Any) -> Source:
         nodata=sentinel, has_mask=False, has_near_nodata=False, **{"encoding": None} | changes
     )
     if isinstance(source, InPlaceSource) and described["dtype"] == source.dtype:
-        return InPlaceFilledSource(**described, masked=source, sentinel=sentinel)
-    return FilledSource(**described, masked=source, sentinel=sentinel)
+        return InPlaceFilledSource(**described, base=source, sentinel=sentinel)
+    return FilledSource(**described, base=source, sentinel=sentinel)
 
 
 def with_mask_filled(source: Source, nodata: object, holes: object) -> tuple[Source, MissingPolicy]:

@@ -90,5 +90,7 @@ def rows_of(described: dict[str, Any]) -> Iterator[tuple[str, str]]:
         if "region" in record:
             spans = zip(record["axes"], record["region"], strict=True)
             yield "region", ",".join(f"{name}={start}:{stop}" for name, (start, stop) in spans)
+        if record.get("unscale"):
+            yield "values", "real: the input's scale and offset were applied"
         yield from (("step", ", ".join(f"{key} {value}" for key, value in step.items())) for step in record["steps"])
     yield from (("note", note) for note in described["notes"])

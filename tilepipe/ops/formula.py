@@ -53,7 +53,8 @@ class WindowOptions(NamedTuple):
 class Neighbourhood:
     """A window over pixels of `dtype`. `given` has the user's axes, and `axes` says which of them are z, y and x.
 
-    `spacing` goes along the user's axes too, and is empty if nothing is known.
+    `spacing` goes along the user's axes too, and is empty if nothing is known. With `widens`, an integer result that
+    has no sentinel of its own gets one in a wider type, as masked pixels do.
     """
 
     given: Window
@@ -61,6 +62,7 @@ class Neighbourhood:
     dtype: DType
     missing: MissingPolicy
     spacing: PixelSizes = ()
+    widens: bool = False
 
     @cached_property
     def window(self) -> Window:
@@ -178,7 +180,10 @@ def _program_filter(
         value = where(is_nan(formula.value), around.nodata, cast(saturate(formula.value, masked_type), around.dtype))
         formula = replace(formula, value=value, is_pixel=True)
     results, nodata = _with_sentinel(formula, around, dtype if masked_type is None else None, definition.name)
-    blank = _blank(given, around, results[0].dtype, nodata) if "interior" in axis_modes(mode) else 0
+    result_type = formula.value.dtype if dtype is None else dtype
+    if around.widens and masked_type is None and results[0].dtype != result_type:
+        masked_type = result_type
+    blank = _blank(given, around, masked_type or results[0].dtype, nodata) if "interior" in axis_modes(mode) else 0
     seen = around.as_float(around.center) if formula.of_floats else around.center
     program = Program(around.window.shape, around.dtype, seen, results)
     described = formula.parameters, formula.twin, formula.original, masked_type
@@ -210,7 +215,13 @@ def _with_sentinel(
     is_hole = either(is_hole, is_nan(formula.value))
     if is_hole == FALSE:
         return (value,), None
-    if wanted is not None and dtype != BOOL and nodata is not None and as_pixel(nodata, dtype) is not None:
+    if around.widens and dtype.itemsize < 8:
+        wide = np.dtype(f"i{2 * dtype.itemsize}")
+        marker = int(np.iinfo(wide).min)
+        return (where(is_hole, marker, cast(value, wide)),), marker
+    if around.widens:
+        marker = int(np.iinfo(dtype).min or np.iinfo(dtype).max)
+    elif wanted is not None and dtype != BOOL and nodata is not None and as_pixel(nodata, dtype) is not None:
         marker = int(nodata)
     elif dtype == INT64:
         marker = int(np.iinfo(dtype).min)
@@ -221,7 +232,8 @@ def _with_sentinel(
         name = "the filter" if name == "convert" else name  # a step that the user never named
         raise RequestError(
             f"{name} would give {dtype}, which has no value to mark the pixels that are {what}; "
-            "ask for float32 (--dtype, or output= in Python), or filter those pixels too with --nodata none"
+            "ask for float32 (--dtype, or output= in Python), name a value with --out-nodata, "
+            "or filter those pixels too with --nodata none"
         )
     neighbour = marker - 1 if marker == np.iinfo(dtype).max else marker + 1
     return (where(is_hole, marker, where(equal(value, marker), constant(neighbour, dtype), value)),), marker
@@ -229,7 +241,8 @@ def _with_sentinel(
 
 def _blank(cval: Number, around: Neighbourhood, dtype: DType, nodata: Number | None) -> Number:
     means_missing = math.isnan(cval) or (around.nodata is not None and as_pixel(cval, around.dtype) == around.nodata)
-    pixel = as_pixel(nodata if means_missing and nodata is not None else cval, dtype)
-    if pixel is None:
+    if means_missing and nodata is not None:
+        return nodata
+    if (pixel := as_pixel(cval, dtype)) is None:
         raise RequestError(f"cval {cval} does not fit the result's type, {dtype}; give a value that the type holds")
     return as_number("cval", pixel)

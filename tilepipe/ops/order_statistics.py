@@ -52,7 +52,9 @@ class _Ranked(BuiltIn):
         if not converts:
             return [step]
         window = replace(around.window, packed_footprint=None) if blanks else make_window(3, 1, None)
-        pixels = Neighbourhood(window, (0, 1, 2), around.dtype, replace(around.missing, holes="keep"))
+        pixels = Neighbourhood(
+            window, (0, 1, 2), around.dtype, replace(around.missing, holes="keep"), (), around.widens
+        )
         edges = [each if each in ("interior", "wrap") else "nearest" for each in modes]
         edge = joined_mode(edges[window.shape[0] == 1 :])
         return [step, *BuiltIn.steps(Convert(), pixels, edge, cval if blanks else 0, "upper", dtype)]

@@ -29,10 +29,15 @@ class Recipe:
         self._parsed: dict[Hashable, list[Step]] = {}
 
     def steps(
-        self, dtype: np.dtype[Any], missing: MissingPolicy, spacing: PixelSizes = (None, None, None)
+        self,
+        dtype: np.dtype[Any],
+        missing: MissingPolicy,
+        spacing: PixelSizes = (None, None, None),
+        *,
+        is_marked: bool = False,
     ) -> tuple[Step, ...]:
-        """`spacing` is the pixels' size in z, y and x."""
-        return parse_steps(self.specs, dtype, missing, spacing, self._parsed)
+        """`spacing` is the pixels' size in z, y and x. `is_marked` is as for `parse_steps`."""
+        return parse_steps(self.specs, dtype, missing, spacing, self._parsed, is_marked=is_marked)
 
     @cached_property
     def stored(self) -> list[dict[str, Any]]:

@@ -30,10 +30,13 @@ def parse_steps(
     missing: MissingPolicy | None = None,
     spacing: PixelSizes = (1.0, 1.0, 1.0),
     known: dict[Hashable, list[Step]] | None = None,
+    *,
+    is_marked: bool = False,
 ) -> tuple[Step, ...]:
     """`dtype` and `missing` describe the pixels that the first step gets, and `spacing` their size in z, y and x.
 
     The defaults serve to check steps that have no image yet. `known` keeps what was parsed of these `specs`.
+    `is_marked` says that the last step's missing results will get a value of the user's choice.
     """
     listed = [specs] if isinstance(specs, Mapping) else specs
     if not isinstance(listed, Sequence) or not listed or not all(isinstance(spec, Mapping) for spec in listed):
@@ -42,8 +45,9 @@ def parse_steps(
     known = {} if known is None else known
     for number, spec in enumerate(listed):
         pixels = pixels_after(steps, dtype, missing or MissingPolicy())
-        key = number, repr(pixels)  # NaN equals nothing
-        parsed = known.get(key) or known.get((key, spacing)) or _parse_step(spec, *pixels, spacing)
+        widens = is_marked and number == len(listed) - 1
+        key = number, repr(pixels), widens  # NaN equals nothing
+        parsed = known.get(key) or known.get((key, spacing)) or _parse_step(spec, *pixels, spacing, widens)
         takes_spacing = isinstance(parsed[0], ProgramFilter) and parsed[0].takes_spacing
         known[(key, spacing) if takes_spacing else key] = parsed
         steps += parsed
@@ -56,7 +60,9 @@ def check_wrapping(steps: Sequence[Step]) -> None:
         raise RequestError(f"mode 'wrap' must apply to every step of a chain or to none, but differs along {mixed[-1]}")
 
 
-def _parse_step(spec: StepSpec, dtype: np.dtype[Any], missing: MissingPolicy, spacing: PixelSizes) -> list[Step]:
+def _parse_step(
+    spec: StepSpec, dtype: np.dtype[Any], missing: MissingPolicy, spacing: PixelSizes, widens: bool
+) -> list[Step]:
     given = {**_DEFAULTS, **spec}
     function, arguments = given.get("filter"), _arguments(given)
     wanted = None if given["dtype"] is None else parse_type("dtype", given["dtype"])
@@ -64,7 +70,7 @@ def _parse_step(spec: StepSpec, dtype: np.dtype[Any], missing: MissingPolicy, sp
     options = WindowOptions(size, load_footprint(given["footprint"]), origin, given["anchor"])
     definition = define(function, arguments)
     ndim, axes = _axes(options, definition.ndim)
-    around = Neighbourhood(definition.window(ndim, options), axes, dtype, missing, spacing[-ndim:])
+    around = Neighbourhood(definition.window(ndim, options), axes, dtype, missing, spacing[-ndim:], widens)
     mode = parse_mode(given["mode"], has_z=around.window.shape[0] > 1)
     return definition.steps(around, mode, _cval(given["cval"], mode, wanted, missing), given["even"], wanted)
 

@@ -95,7 +95,7 @@ def _checked(name: str, option: Option, item: Item) -> Any:
     """An option is read as its flag is, but for YAML's lists and its .nan and .inf."""
     if item.text is None and option.check in (values.integers, values.sides, values.region, values.bbox, values.mode):
         return option.check(name, item.plain())
-    is_special = option.check is values.nodata and isinstance(item.value, float)
+    is_special = option.check in (values.nodata, values.as_number) and isinstance(item.value, float)
     return option.check(name, item.value if is_special else _text(name, item))
 
 

@@ -51,7 +51,7 @@ def _against_decoding(job: Job, *, is_forced: bool) -> str | None:
     if source.is_raw:
         return None if is_forced else "the input is not compressed"
     if encoding is None or len(source.shape) > MOST_AXES:
-        return "only the host reads the input's codec, layout or mask"
+        return "only the host reads the input's codec, layout, mask or scale"
     size = math.prod(encoding.chunk_shape) * encoding.dtype.itemsize
     if size > _MOST_CHUNK_BYTES or (size < _LEAST_CHUNK_BYTES and not is_forced):
         return f"the input's chunks are too {'large' if size > _MOST_CHUNK_BYTES else 'small'} for the device"

@@ -8,6 +8,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from tilepipe.checkpoint.manifest import read_manifest
 from tilepipe.checkpoint.record import Record, describes, finished_record, is_whole, job_hash
 from tilepipe.errors import RequestError
@@ -16,11 +18,14 @@ from tilepipe.formats.identity import InputIdentity
 from tilepipe.formats.inputs import open_image
 from tilepipe.formats.masks import with_mask_filled
 from tilepipe.formats.metadata import Metadata
+from tilepipe.formats.out_nodata import OutNodata, make_out_nodata
 from tilepipe.formats.output import Output, check_output_path, records_at
 from tilepipe.formats.pixel_size import pixel_sizes
 from tilepipe.formats.region_metadata import cropped
 from tilepipe.formats.source import Source
+from tilepipe.formats.unscaling import unscaled
 from tilepipe.geometry.axis_names import Names, name_axes, role_of, window_axes
+from tilepipe.geometry.pixels import json_number
 from tilepipe.geometry.regions import Region
 from tilepipe.ops.chain import Step, halo_of, pixels_after
 from tilepipe.ops.missing import MissingPolicy
@@ -45,6 +50,7 @@ class Job:
     output: Output
     steps: tuple[Step, ...]
     missing: MissingPolicy
+    out_nodata: OutNodata | None
     axis_names: Names  # the input's
     choice: LayoutChoice
     tiler: Tiler
@@ -56,6 +62,11 @@ class Job:
     @property
     def pixels(self) -> int:
         return self.region.size
+
+    @property
+    def result(self) -> tuple[np.dtype[Any], MissingPolicy]:
+        """The type in which the layout is given the result, and how its missing pixels are marked."""
+        return _result(self.steps, self.source, self.missing, self.out_nodata)
 
     def load(self, images: float) -> Load:
         """Of so many images like this one."""
@@ -124,6 +135,14 @@ def open_input(input: PathLike, options: JobOptions) -> InputIdentity:
     return InputIdentity(source, is_picked=(options.series, options.level, options.array) != (None, 0, None))
 
 
+def _result(
+    steps: tuple[Step, ...], source: Source, missing: MissingPolicy, out_nodata: OutNodata | None
+) -> tuple[np.dtype[Any], MissingPolicy]:
+    if out_nodata is None:
+        return pixels_after(steps, source.dtype, missing)
+    return out_nodata.dtype, MissingPolicy(out_nodata.value, missing.holes)
+
+
 def _is_of(record: Record, job: Job) -> bool:
     return describes(record, job.output.work)
 
@@ -158,7 +177,11 @@ def _job(
         raise RequestError(f"{source.path} has {len(source.shape)} axes, not {len(names)}")
     metadata, contradicted = result_metadata.named(source.metadata, source.shape, source.axis_names, names)
     region, clipped = choose_region(options, source.shape, names, metadata.georeference)
-    steps = recipe.steps(source.dtype, missing, pixel_sizes(metadata, source.shape, names))
+    declared, is_unscaled = missing, options.unscale and bool(metadata.scalings)
+    if options.unscale:
+        source, missing, metadata = unscaled(source, missing, metadata, names)
+    spacing = pixel_sizes(metadata, source.shape, names)
+    steps = recipe.steps(source.dtype, missing, spacing, is_marked=options.out_nodata is not None)
     sizes = [whole_numbers("tile", sides) for sides in (options.tile, options.chunk) if sides is not None]
     spatial, z_guess = window_axes(names, any(step.window.shape[0] > 1 for step in steps) or 3 in map(len, sizes))
     if source.gap and spatial.spread(halo_of(steps), 0)[0] and not (options.axes or resolved.axes):
@@ -172,7 +195,10 @@ def _job(
     metadata = cropped(metadata, region, source.shape, source.axis_names, names, needs_origin=choice.name == "ome")
     records = [step.to_json() for step in steps]
     metadata, outdated = result_metadata.of_result(metadata, records, source.axis_names, choice.arrangement)
-    dtype, result_missing = pixels_after(steps, source.dtype, missing)
+    out_nodata = None
+    if options.out_nodata is not None:
+        out_nodata = make_out_nodata(options.out_nodata, steps, (source.dtype, missing), source.shape, spatial, names)
+    dtype, result_missing = _result(steps, source, missing, out_nodata)
     seeks_fill = taken.get(
         "seeks_fill", needs_fill(choice, choice.arrangement.shape(region.shape), metadata, dtype, result_missing)
     )
@@ -183,9 +209,9 @@ def _job(
     halo = spatial.spread(halo_of(steps), 0)
     spanned = choice.arrangement.inner_axes
     tiler = Tiler(source.shape, region, source.chunk_shape, halo, spatial, options.chunk, spanned, apart)
-    work = {
+    work: dict[str, Any] = {
         "steps": records,
-        "missing": missing.to_json(),
+        "missing": declared.to_json(),
         "axes": list(names),
         "dtype": result_missing.true_type(dtype).name,
         "layout": choice.name,
@@ -200,9 +226,15 @@ def _job(
     }
     if region.shape != source.shape:
         work["region"] = [[span.start, span.stop] for span in region.slices]
+    if is_unscaled:
+        work["unscale"] = True
+    if out_nodata is not None:
+        work["out_nodata"] = json_number(out_nodata.value)
     given = {key: to_stored(getattr(options, key)) for key, each in options_of(options).items() if each.is_recorded}
     new_hash = job_hash(identity.fingerprint, source.choice, work)
     output = Output(path, new_hash, identity, work, given, options.overwrite, options.update)
     notes = *source.notes, *guesses, *z_guess, *choice.notes, *contradicted, *clipped, *outdated
     stored = {"steps": recipe.stored, "options": given}
-    return Job(source, region, output, steps, missing, names, choice, tiler, metadata, options, stored, notes)
+    return Job(
+        source, region, output, steps, missing, out_nodata, names, choice, tiler, metadata, options, stored, notes
+    )

@@ -16,6 +16,7 @@ from tilepipe.formats.layouts.fill import Draft, Fill, with_fill
 from tilepipe.formats.layouts.layout import Layout
 from tilepipe.formats.layouts.levels import Level
 from tilepipe.formats.layouts.rechunked_copy import Rechunking
+from tilepipe.formats.out_nodata import OutNodata
 from tilepipe.formats.output import nearest_folder
 from tilepipe.formats.source import Source
 from tilepipe.geometry.axes import WindowAxes
@@ -40,6 +41,7 @@ class Plan:
     output: Path
     steps: tuple[Step, ...]
     missing: MissingPolicy
+    out_nodata: OutNodata | None
     axes: WindowAxes
     axis_names: Names  # the input's
     layout: Layout  # with a draft, its fill value and its type are still open
@@ -98,6 +100,7 @@ class Plan:
             *[("region", f"{self.region}: {format_shape(self.region.shape)}")] * (self.region.shape != source.shape),
             *(("step", f"{step}; by {algorithm}") for step, algorithm in zip(self.steps, self.algorithms, strict=True)),
             ("missing", f"{absent}; holes: {self.missing.holes}" if absent else "none"),
+            *([] if self.out_nodata is None else [("nodata", f"{self.out_nodata.value} in the output")]),
             ("tiles", f"{len(schedule.tiles):,} of {format_shape(schedule.tiles.tile_shape)}{done}"),
             ("halo", format_shape(schedule.halo)),
             ("batches", f"of {format_shape(schedule.batch)} tiles"),
@@ -131,7 +134,7 @@ def _plan_on(job: Job, offered: Resources, codecs: Codecs, earlier: Progress | N
         check_runs_on(resources.backend, resources.reason, step)
     # What each step is given, and then what the last one gives.
     pixels = [pixels_after(steps[:done], source.dtype, job.missing) for done in range(len(steps) + 1)]
-    dtype, result_missing = pixels[-1]
+    dtype, result_missing = job.result
     free, batch = shutil.disk_usage(nearest_folder(output)).free, options.batch
     if earlier is None:
         schedules = tiler.schedules(options.tile, batch, resources, jobs, on_device=codecs.use_device)
@@ -144,7 +147,7 @@ def _plan_on(job: Job, offered: Resources, codecs: Codecs, earlier: Progress | N
         source,
         tiler,
         [(step, pixels[done][0]) for done, step in enumerate(steps)],
-        dtype,
+        pixels[-1][0],
         resources,
         codecs,
         job.choice.codec,
@@ -171,6 +174,7 @@ def _plan_on(job: Job, offered: Resources, codecs: Codecs, earlier: Progress | N
         output=output,
         steps=steps,
         missing=job.missing,
+        out_nodata=job.out_nodata,
         axes=tiler.axes,
         axis_names=job.axis_names,
         layout=layout,

@@ -72,5 +72,6 @@ def _filtered(plan: Plan, block: Array, tile: Region, memory: DeviceMemory) -> A
     with timed("kernel"):
         planes = memory.contiguous(block.transpose(axes.order)).reshape(-1, *axes.pick(block.shape, 1))
         result = load_backend(plan.resources.backend).run_passes(planes, passes, plan.missing)
+        pixels = host_tiles.marked(plan, axes.from_planes(result, tile.shape), tile)
         memory.runner.wait()
-    return axes.from_planes(result, tile.shape)
+    return pixels

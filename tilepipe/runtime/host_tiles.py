@@ -48,6 +48,10 @@ def tile_in_input(plan: Plan, index: Shape) -> Region:
     return plan.schedule.tiles.region(index).shifted(plan.region.start)
 
 
+def marked(plan: Plan, pixels: Any, region: Region) -> Any:
+    return pixels if plan.out_nodata is None else plan.out_nodata.marked(pixels, region)
+
+
 def joined(plan: Plan, block: NDArray[Any] | Pieces) -> Any:
     if not isinstance(block, Pieces):
         return block
@@ -72,7 +76,7 @@ def _filtered(plan: Plan, block: NDArray[Any], tile: Region) -> NDArray[Any]:
         planes = axes.to_planes(block[needed.relative_to(held.start).slices])
         passes = plan_passes(plan.steps, axes.pick(plan.source.shape, 1), *map(axes.pick_region, (needed, part)))
         result = load_backend(plan.resources.backend).filter_block(planes, passes, plan.missing)
-        return axes.from_planes(result, part.shape)
+        return marked(plan, axes.from_planes(result, part.shape), part)
 
     def fill(part: Region) -> None:
         pixels[part.relative_to(tile.start).slices] = compute(part)

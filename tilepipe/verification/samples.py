@@ -12,7 +12,6 @@ from tilepipe.formats.layouts.fill import Fill
 from tilepipe.formats.source import Source
 from tilepipe.geometry.pixels import missing_among
 from tilepipe.geometry.regions import Grid, Region, Shape
-from tilepipe.ops.chain import pixels_after
 from tilepipe.ops.program import ProgramFilter
 from tilepipe.ops.reference import Reference
 from tilepipe.planner.job import Job
@@ -49,7 +48,7 @@ def compare_samples(
             raise RequestError(f"one window would take about {seconds:.0f} s; --samples N asks for some all the same")
         count = int(min(DEFAULT_SAMPLES, max(_FEWEST, _SECONDS / seconds)))
     arrangement = job.choice.arrangement
-    nodata = pixels_after(job.steps, job.source.dtype, job.missing)[1].nodata if fill is None else fill.value
+    nodata = job.result[1].nodata if fill is None else fill.value
     compared = undecided = 0
     seed, known = int(job.output.job[:16], 16), set(damage.tiles)
     for position in _distinct(_positions(tiles, seed), min(count, math.prod(tiles.shape))):
@@ -59,6 +58,7 @@ def compare_samples(
         pixel, *mask = (part.flat[0] for part in read_parts(stored, Region.at(position, [1] * len(position))))
         is_missing = mask[0] == 0 if mask else missing_among(np.asarray(pixel), nodata)
         place = tuple(map(operator.add, arrangement.input_position(position, job.region.shape), job.region.start))
+        is_missing = is_missing and (job.out_nodata is None or job.out_nodata.guards(place))
         is_right, expected = reference.judge(place, None if is_missing else pixel)
         compared, undecided = compared + (is_right is not None), undecided + (is_right is None)
         if is_right is False:
