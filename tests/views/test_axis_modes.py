@@ -11,12 +11,10 @@ from scipy import ndimage
 import tilepipe
 from tests import oracle
 from tests.helpers import median, noise
-from tests.views.test_region import double_center, spans
+from tests.views.test_region import UNWRAPPED, WINDOWS, double_center, spans
 from tilepipe import RequestError
 from tilepipe.cli.main import cli
 from tilepipe.pipeline.file import load_pipeline
-
-UNWRAPPED = [mode for mode in oracle.MODES if mode != "wrap"]
 
 
 @given(st.data())
@@ -24,10 +22,10 @@ def test_a_chain_equals_padding_axis_by_axis(filtered, write_tiff, tmp_path, dat
     expected = noise(data.draw(st.tuples(st.integers(1, 30), st.integers(1, 30))))
     source, steps = write_tiff(expected), []
     choices = [st.sampled_from(data.draw(st.sampled_from([UNWRAPPED, UNWRAPPED, ["wrap"]]))) for _ in "yx"]
-    for size in data.draw(st.lists(st.sampled_from([3, 5]), min_size=1, max_size=3)):
-        modes, origin = data.draw(st.tuples(*choices)), data.draw(st.tuples(*[st.integers(-1, 1)] * 2))
-        expected = oracle.rank_filter(expected, size, mode=modes, cval=40000, origin=origin)
-        steps.append(median(size, mode=dict(zip("yx", modes, strict=True)), cval=40000, origin=origin))
+    for window in data.draw(WINDOWS):
+        modes = data.draw(st.tuples(*choices))
+        expected = oracle.rank_filter(expected, **window, mode=modes, cval=40000)
+        steps.append(median(**window, mode=dict(zip("yx", modes, strict=True)), cval=40000))
     region = data.draw(st.just(np.s_[:, :]) | st.tuples(*map(spans, expected.shape)))
     result = filtered(source, steps, region=region, tile=data.draw(st.sampled_from([None, 7, 16])))
     oracle.assert_same_bits(result, expected[region])

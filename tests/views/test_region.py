@@ -11,11 +11,14 @@ from hypothesis import strategies as st
 import tilepipe
 from tests import oracle
 from tests.helpers import InterruptionError, files_in, median, noise, read_zarr, stop_after
-from tests.strategies import chains
 from tilepipe import RequestError
 from tilepipe.cli.main import cli
 from tilepipe.formats.zarr.source import ZarrSource
 from tilepipe.pipeline.file import load_pipeline
+
+UNWRAPPED = [mode for mode in oracle.MODES if mode != "wrap"]
+# The windows of a chain, of few kinds, since each is a kernel.
+WINDOWS = st.lists(st.sampled_from([{"size": 3}, {"size": 5}, {"size": 3, "origin": (1, -1)}]), min_size=1, max_size=3)
 
 
 def spans(length):
@@ -38,7 +41,8 @@ def reads(monkeypatch):
 def test_a_region_equals_the_crop_of_the_whole_result(filtered, write_tiff, data):
     expected = noise(data.draw(st.tuples(st.integers(1, 40), st.integers(1, 40))))
     source = write_tiff(expected, tile=(16, 16), compression="zlib")
-    steps = data.draw(chains([(3, 3), (5, 5)], cval=st.just(7)))
+    modes = st.sampled_from(data.draw(st.sampled_from([UNWRAPPED, UNWRAPPED, ["wrap"]])))
+    steps = [window | {"mode": data.draw(modes), "cval": 40000} for window in data.draw(WINDOWS)]
     for step in steps:
         expected = oracle.rank_filter(expected, **step)
     region = data.draw(st.tuples(*map(spans, expected.shape)))
