@@ -1,6 +1,7 @@
 """An output's `tilepipe` attribute, which says what made it. An unfinished output has the same in its checkpoint.
 
-Format 2 added the input's `reading`, `digest`, `inodes` and `stamp`, and `fill`; and the checkpoint's `lower`.
+Format 2 added the input's `reading`, `digest`, `inodes` and `stamp`, and `fill`, `region`, `unscale` and
+`out_nodata`; and the checkpoint's `lower`.
 Format 1's checkpoint has only the job's hash, its input and the finest grid.
 """
 

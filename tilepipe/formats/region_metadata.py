@@ -16,7 +16,7 @@ from tilepipe.geometry.regions import Region, Shape
 _Item = TypeVar("_Item")
 
 # Attributes that tell where the whole image lies, by the role of the axes that they are about.
-_ON_THE_MAP = r"(geo_?)?transform|bbox|bounds|extent|geospatial_(bounds|(lat|lon)_(min|max))|\w+most_\w+"
+_ON_THE_MAP = r"(geo_?)?transform|bbox|bounds|extent|geospatial_(bounds|(lat|lon)_(min|max))|\w+ernmost_\w+"
 _EXTENTS = {
     "x": _ON_THE_MAP,
     "y": _ON_THE_MAP,
