@@ -31,6 +31,7 @@ EXAMPLES = {
     values.mode: [("wrap", "wrap"), ("x=wrap,y=nearest", "x=wrap,y=nearest")],
     values.as_number: [("-9999", -9999), ("0.5", 0.5), (str(2**64 - 1), 2**64 - 1)],
     values.bbox: [("-10,35.5,5,45", [-10, 35.5, 5, 45])],
+    "series": [("0", 0), ("2", 2), ("all", "all")],
     "zarr_format": [("2", 2), ("3", 3)],
     "codec": [("zstd:9", "zstd:9")],
     "scheduler": [("tcp://127.0.0.1:8786", "tcp://127.0.0.1:8786")],

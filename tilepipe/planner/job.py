@@ -14,14 +14,17 @@ from tilepipe.checkpoint.manifest import read_manifest
 from tilepipe.checkpoint.record import Record, describes, finished_record, is_whole, job_hash
 from tilepipe.errors import RequestError
 from tilepipe.formats import result_metadata
+from tilepipe.formats.collections import labels_of
 from tilepipe.formats.identity import InputIdentity
 from tilepipe.formats.inputs import open_image
 from tilepipe.formats.masks import with_mask_filled
 from tilepipe.formats.metadata import Metadata
 from tilepipe.formats.out_nodata import OutNodata, make_out_nodata
-from tilepipe.formats.output import Output, check_output_path, records_at
 from tilepipe.formats.pixel_size import pixel_sizes
 from tilepipe.formats.region_metadata import cropped
+from tilepipe.formats.sinks.choice import sink_for
+from tilepipe.formats.sinks.sink import Sink, check_output_path
+from tilepipe.formats.sinks.tiff.sink import TiffSink
 from tilepipe.formats.source import Source
 from tilepipe.formats.unscaling import unscaled
 from tilepipe.geometry.axis_names import Names, name_axes, role_of, window_axes
@@ -47,7 +50,7 @@ _STORAGE_DEFAULTS = ("layout", "zarr_format", "codec", "pyramid")
 class Job:
     source: Source
     region: Region  # of the input, whose result is wanted
-    output: Output
+    output: Sink
     steps: tuple[Step, ...]
     missing: MissingPolicy
     out_nodata: OutNodata | None
@@ -92,13 +95,21 @@ class _Resolved(NamedTuple):
         return cls(tuple(record["axes"]), record["layout"], version, codec, levels > 1, levels, "fill" in storage)
 
 
-def make_job(input: PathLike, output: PathLike, recipe: Recipe, options: JobOptions) -> Job:
-    """Reads the input's header, and writes nothing. A job that the output holds keeps its hash and its defaults."""
+def make_job(
+    input: PathLike, output: PathLike, recipe: Recipe, options: JobOptions, records: list[dict[str, Any]] | None = None
+) -> Job:
+    """Reads the input's header, and writes nothing. A job that the output holds keeps its hash and its defaults.
+
+    `records` stand for the output's own, where that is one image among several.
+    """
     identity, path = open_input(input, options), local_path(output)
     for part in identity.source.parts:
         check_output_path(path, part)
-    records = records_at(path, overwrite=options.overwrite)
-    is_named_ome = path.name.lower().endswith(".ome.zarr") and all(each.get("layout") == "ome" for each in records)
+    if records is None:
+        records = sink_for(path).records_at(path, overwrite=options.overwrite)
+    is_named_ome = path.name.lower().endswith((".ome.tif", ".ome.tiff")) or (
+        path.name.lower().endswith(".ome.zarr") and all(each.get("layout") == "ome" for each in records)
+    )
     build = partial(_job, identity, path, recipe, options, is_named_ome)
     job = build(_Resolved())
     for record in records:
@@ -191,7 +202,8 @@ def _job(
         )
     taken = {key: value for key, value in resolved._asdict().items() if value is not None}
     storage = replace(options, **{key: taken[key] for key in taken.keys() & _STORAGE_DEFAULTS})
-    choice = choose_layout(storage, metadata.domain, region.shape, names, is_named_ome=is_named_ome)
+    sink = sink_for(path)
+    choice = choose_layout(storage, metadata, region.shape, names, is_named_ome=is_named_ome, is_tiff=sink is TiffSink)
     metadata = cropped(metadata, region, source.shape, source.axis_names, names, needs_origin=choice.name == "ome")
     records = [step.to_json() for step in steps]
     metadata, outdated = result_metadata.of_result(metadata, records, source.axis_names, choice.arrangement)
@@ -209,6 +221,8 @@ def _job(
     halo = spatial.spread(halo_of(steps), 0)
     spanned = choice.arrangement.inner_axes
     tiler = Tiler(source.shape, region, source.chunk_shape, halo, spatial, options.chunk, spanned, apart)
+    if choice.tiff_tile:
+        tiler = replace(tiler, asked_chunk=choice.tiff_tile, samples=choice.arrangement.samples)
     work: dict[str, Any] = {
         "steps": records,
         "missing": declared.to_json(),
@@ -232,9 +246,18 @@ def _job(
         work["out_nodata"] = json_number(out_nodata.value)
     given = {key: to_stored(getattr(options, key)) for key, each in options_of(options).items() if each.is_recorded}
     new_hash = job_hash(identity.fingerprint, source.choice, work)
-    output = Output(path, new_hash, identity, work, given, options.overwrite, options.update)
-    notes = *source.notes, *guesses, *z_guess, *choice.notes, *contradicted, *clipped, *outdated
+    output = sink(path, new_hash, identity, work, given, options.overwrite, options.update)
+    output, unlabelled = _with_labels(output, source, choice, options.axes is None and tiler.shape == source.shape)
+    notes = *source.notes, *unlabelled, *guesses, *z_guess, *choice.notes, *contradicted, *clipped, *outdated
     stored = {"steps": recipe.stored, "options": given}
     return Job(
         source, region, output, steps, missing, out_nodata, names, choice, tiler, metadata, options, stored, notes
     )
+
+
+def _with_labels(output: Sink, source: Source, choice: LayoutChoice, is_on_grid: bool) -> tuple[Sink, list[str]]:
+    if not (names := tuple(labels_of(source))):
+        return output, []
+    if is_on_grid and source.shape == source.levels[0] and choice.name == "ome" and not choice.tiff_tile:
+        return replace(output, labels=names), []
+    return output, ["the input's labels are carried only into an OME-Zarr of the same grid"]

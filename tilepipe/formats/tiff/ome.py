@@ -1,5 +1,6 @@
 """OME-XML: the files that an OME-TIFF is spread over, and what it says of an image."""
 
+import contextlib
 import math
 import re
 from collections.abc import Sequence
@@ -8,13 +9,16 @@ from typing import Any, NamedTuple
 from xml.etree import ElementTree
 
 from tilepipe.errors import InputError, first_line
+from tilepipe.formats.display import wavelength_color
 from tilepipe.formats.metadata import MICROSCOPY, Channel, Metadata, make_spacing, with_spacings
 from tilepipe.formats.source import MOST_PIXELS
 from tilepipe.formats.tiff.directories import Directory, is_extra
 from tilepipe.formats.tiff.images import MOST_PLANES
 from tilepipe.formats.tiff.parser import MisfitError, damaged, parsed
 from tilepipe.geometry.regions import format_shape
-from tilepipe.geometry.units import unit_name
+from tilepipe.geometry.units import METERS, unit_name
+
+_STOKES_SHIFT = 25  # in nanometers, as of the usual dyes
 
 
 class Description(NamedTuple):
@@ -57,6 +61,24 @@ def check_companions(path: Path, text: str) -> None:
     absent = sorted(name for name in names if not (path.parent / name).is_file())
     for name in absent[path.name not in names :]:
         _companion(path, name)
+
+
+def file_set(path: Path) -> set[Path]:
+    """The files that hold an OME-TIFF or its description, if `path` is one of several; or else nothing."""
+    with contextlib.suppress(InputError, OSError):
+        with path.open("rb") as file:
+            start = file.read(4096)
+        if (start[:2] not in (b"II", b"MM") and b"<OME" not in start) or not (text := _read_description(path)):
+            return set()
+        root, holder = _parse(path, text), path
+        if (pointer := root.find("{*}BinaryOnly")) is not None:
+            holder = _companion(path, pointer.get("MetadataFile", ""))
+            root = _parse(holder, _read_description(holder))
+        files = {path.with_name(name) for name in _files(root).values() if name and "/" not in name}
+        # A copy under another name is an image of its own.
+        if path in files or (b"<OME" in start and start[:2] not in (b"II", b"MM")):
+            return files | {holder}
+    return set()
 
 
 def plane_size(text: str) -> tuple[int, int] | None:
@@ -139,9 +161,19 @@ def ome_metadata(text: str, series: int, axes: str) -> Metadata:
     channels = []
     for channel in pixels.iterfind("{*}Channel"):
         name, rgba, samples = channel.get("Name") or channel.get("Fluor"), channel.get("Color"), _samples(channel)
-        color = None if rgba is None else f"{int(rgba) >> 8 & 0xFFFFFF:06X}"
+        color = _emitted_color(channel) if rgba is None else f"{int(rgba) >> 8 & 0xFFFFFF:06X}"
         channels += [Channel(name, color)] if samples == 1 else [Channel(name)] * samples
-    return with_spacings(Metadata(MICROSCOPY, image.get("Name"), channels=tuple(channels)), spacings, axes)
+    metadata = Metadata(MICROSCOPY, image.get("Name"), channels=tuple(channels), ome_xml=(text, images.index(image)))
+    return with_spacings(metadata, spacings, axes)
+
+
+def _emitted_color(channel: ElementTree.Element) -> str | None:
+    for kind, shift in ("Emission", 0), ("Excitation", _STOKES_SHIFT):
+        meters = METERS.get(unit_name(channel.get(f"{kind}WavelengthUnit", "nm")) or "", 0)
+        with contextlib.suppress(ValueError):
+            if color := wavelength_color(float(channel.get(f"{kind}Wavelength", "")) * meters * 1e9 + shift):
+                return color
+    return None
 
 
 def _samples(channel: ElementTree.Element) -> int:
@@ -160,7 +192,7 @@ def _read_description(path: Path) -> str:
         if file.read(2) not in (b"II", b"MM"):
             return path.read_text("utf-8-sig", errors="replace")
     with parsed(path) as file:
-        return str(file.ome_metadata)
+        return xml_of(file.pages.first)
 
 
 def _parse(path: Path, text: str) -> ElementTree.Element:
