@@ -25,17 +25,15 @@ _EXTENTS = {
 }
 
 
-def cropped(
-    metadata: Metadata, region: Region, shape: Shape, stated: Sequence[str | None], names: Names, *, needs_origin: bool
-) -> Metadata:
-    """Along the input's axes, whose own names are `stated`. With `needs_origin`, one of unknown step counts pixels."""
+def cropped(metadata: Metadata, region: Region, shape: Shape, stated: Sequence[str | None], names: Names) -> Metadata:
+    """Along the input's axes, whose own names are `stated`."""
     if region.shape == shape:
         return metadata
-    roles, spacings = list(map(role_of, names)), dict(metadata.spacings)
-    for axis, start in enumerate(region.start):
-        if start and (axis in spacings or (needs_origin and roles[axis] != "c")):
-            spacing = spacings.get(axis, Spacing(1.0))
-            spacings[axis] = spacing._replace(origin=spacing.origin + start * spacing.step)
+    roles = list(map(role_of, names))
+    spacings = {
+        axis: each._replace(origin=each.origin + region.start[axis] * each.step)
+        for axis, each in metadata.spacings.items()
+    }
     row, column = (region.start[roles.index(role)] for role in "yx")
     cut = [axis for axis, length in enumerate(shape) if region.shape[axis] < length]
     spans = {stated[axis]: region.slices[axis] for axis in cut}
@@ -55,6 +53,13 @@ def cropped(
     if len(kept) == count:
         return metadata
     return _of_bands(_of_channels(metadata, kept, count) if channel_count(shape, names) > 1 else metadata, kept, count)
+
+
+def with_pixel_origins(metadata: Metadata, region: Region, names: Names) -> Metadata:
+    """OME-Zarr gives every axis a translation. Where the step is unknown, that counts pixels."""
+    starts = ((axis, start) for axis, start in enumerate(region.start) if start and role_of(names[axis]) != "c")
+    counted = {axis: Spacing(1.0, None, float(start)) for axis, start in starts}
+    return replace(metadata, spacings={**counted, **metadata.spacings})
 
 
 def _shifted(georeference: Georeference, row: int, column: int) -> Georeference:

@@ -61,7 +61,7 @@ def _against_decoding(job: Job, *, is_forced: bool) -> str | None:
 def _against_encoding(job: Job) -> str | None:
     if job.choice.seeks_fill:
         return "the tiles wait for their fill value"
-    if job.choice.tiff_tile and job.missing.masked_type is not None:
+    if job.choice.tiff_tile and job.result[1].masked_type is not None:
         return "only the host writes a TIFF's mask"
     chunk_bytes = 8 * math.prod(job.tiler.chunk(job.source.shape)) if job.options.chunk else _MOST_CHUNK_BYTES
     if not can_encode(job.choice.codec, chunk_bytes) or len(job.source.shape) > MOST_AXES:

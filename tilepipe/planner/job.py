@@ -21,7 +21,7 @@ from tilepipe.formats.masks import with_mask_filled
 from tilepipe.formats.metadata import Metadata
 from tilepipe.formats.out_nodata import OutNodata, make_out_nodata
 from tilepipe.formats.pixel_size import pixel_sizes
-from tilepipe.formats.region_metadata import cropped
+from tilepipe.formats.region_metadata import cropped, with_pixel_origins
 from tilepipe.formats.sinks.choice import sink_for
 from tilepipe.formats.sinks.sink import Sink, check_output_path
 from tilepipe.formats.sinks.tiff.sink import TiffSink
@@ -202,9 +202,10 @@ def _job(
         )
     taken = {key: value for key, value in resolved._asdict().items() if value is not None}
     storage = replace(options, **{key: taken[key] for key in taken.keys() & _STORAGE_DEFAULTS})
-    sink = sink_for(path)
+    sink, metadata = sink_for(path), cropped(metadata, region, source.shape, source.axis_names, names)
     choice = choose_layout(storage, metadata, region.shape, names, is_named_ome=is_named_ome, is_tiff=sink is TiffSink)
-    metadata = cropped(metadata, region, source.shape, source.axis_names, names, needs_origin=choice.name == "ome")
+    if choice.name == "ome":
+        metadata = with_pixel_origins(metadata, region, names)
     records = [step.to_json() for step in steps]
     metadata, outdated = result_metadata.of_result(metadata, records, source.axis_names, choice.arrangement)
     out_nodata = None
