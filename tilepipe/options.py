@@ -4,7 +4,7 @@ A check takes the value as Python has it or as it was typed. Nothing slow may be
 """
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from functools import partial, wraps
 from typing import Any, NamedTuple, ParamSpec, TypeVar
@@ -12,7 +12,7 @@ from typing import Any, NamedTuple, ParamSpec, TypeVar
 from tilepipe import values
 from tilepipe.compression import parse_codec
 from tilepipe.errors import RequestError, require_choice
-from tilepipe.values import PathLike, Sides
+from tilepipe.values import PathLike, Sides, Spans
 
 Check = Callable[[str, Any], Any]
 Progress = Callable[[int, int], None]  # is told the pixels done, and the pixels in all
@@ -83,8 +83,11 @@ class StepOptions(_Checked):
     footprint: Any = option("box", _as_given, "box|disk|FILE.npy", "The window's shape.")
     origin: Sides = option(0, values.integers, _SIDES, "Shift the window, as in SciPy.")
     anchor: str = option("center", values.text, "center|corner", "corner puts a result at its window's first pixel.")
-    mode: str = option(
-        "reflect", values.text, "MODE", "Beyond the edge: reflect, mirror, nearest, wrap, constant or interior."
+    mode: str | Mapping[str, str] = option(
+        "reflect",
+        values.mode,
+        "MODE",
+        "Beyond the edge: reflect, mirror, nearest, wrap, constant or interior; or by axis, as in x=wrap,y=nearest.",
     )
     cval: Any = option(0, _as_given, "VALUE", "The value for constant and interior.")
     even: str = option("upper", values.text, "upper|mean", "The median of an even count.")
@@ -123,10 +126,18 @@ class ClusterOptions(_Checked):
 
 @dataclass(frozen=True, kw_only=True)
 class JobOptions(ClusterOptions, ImageOptions):
+    region: Spans | None = _recorded(
+        None, values.region, "Y0:Y1,X0:X1|AXIS=A:B,...", "Only this part of the result, as in z=0:10,t=5:6."
+    )
+    bbox: str | Sequence[float] | None = _recorded(
+        None, values.bbox, "WEST,SOUTH,EAST,NORTH", "Only the pixels that touch this box, in the input's CRS."
+    )
     nodata: float | str | None = _recorded(
         "auto", values.nodata, "auto|none|VALUE", "Left out of windows, as NaN always is."
     )
     holes: str = _recorded("keep", None, "keep|fill", "Whether missing pixels stay missing.")
+    out_nodata: float | None = _recorded(None, values.as_number, "VALUE", "The output's value for missing pixels.")
+    unscale: bool = _recorded(False, values.switch, None, "Apply the input's scale and offset first, giving floats.")
     layout: str = _storage("auto", None, "auto|array|ome|geo", "A bare array, OME-Zarr, or a georeferenced group.")
     zarr_format: int | None = _storage(None, _zarr_format, "2|3", "2 makes OME-Zarr 0.4.  [default: 3; for geo, 2]")
     codec: str | None = _storage(None, _codec, "NAME[:LEVEL]", "blosc-zstd (default), blosc-lz4, zstd, gzip or none.")

@@ -27,7 +27,7 @@ from tilepipe.expressions.operations import (
     where,
 )
 from tilepipe.expressions.reductions import Elements
-from tilepipe.geometry.edges import parse_mode
+from tilepipe.geometry.edges import axis_modes
 from tilepipe.geometry.pixels import as_pixel, require_pixel
 from tilepipe.geometry.windows import Window, make_window
 from tilepipe.ops.chain import Step
@@ -53,7 +53,8 @@ class WindowOptions(NamedTuple):
 class Neighbourhood:
     """A window over pixels of `dtype`. `given` has the user's axes, and `axes` says which of them are z, y and x.
 
-    `spacing` goes along the user's axes too, and is empty if nothing is known.
+    `spacing` goes along the user's axes too, and is empty if nothing is known. With `widens`, an integer result that
+    has no sentinel of its own gets one in a wider type, as masked pixels do.
     """
 
     given: Window
@@ -61,6 +62,7 @@ class Neighbourhood:
     dtype: DType
     missing: MissingPolicy
     spacing: PixelSizes = ()
+    widens: bool = False
 
     @cached_property
     def window(self) -> Window:
@@ -152,10 +154,10 @@ class Definition(ABC):
     @abstractmethod
     def formula(self, around: Neighbourhood) -> Formula: ...
 
-    def steps(self, around: Neighbourhood, mode: object, cval: object, even: object, dtype: DType | None) -> list[Step]:
-        """`dtype` is the type that the user wants in place of the filter's own."""
+    def steps(self, around: Neighbourhood, mode: str, cval: object, even: object, dtype: DType | None) -> list[Step]:
+        """`mode` has been parsed. `dtype` is the type that the user wants in place of the filter's own."""
         self.check_even(even)
-        return [_program_filter(self, around, parse_mode(mode), as_number("cval", cval), dtype)]
+        return [_program_filter(self, around, mode, as_number("cval", cval), dtype)]
 
     def check_even(self, even: object) -> str:
         if (rule := require_choice("even", even, ("upper", "mean"))) == "mean" and self.name != "median":
@@ -168,7 +170,7 @@ class Definition(ABC):
 def _program_filter(
     definition: Definition, around: Neighbourhood, mode: str, given: Number, dtype: DType | None
 ) -> ProgramFilter:
-    beyond = as_number("cval", require_pixel("cval", given if mode == "constant" else 0, around.dtype))
+    beyond = as_number("cval", require_pixel("cval", given if "constant" in axis_modes(mode) else 0, around.dtype))
     formula = definition.formula(around)
     # A result in the masked input's own type stays widened, and its mask is written with it.
     masked_type = (
@@ -178,7 +180,10 @@ def _program_filter(
         value = where(is_nan(formula.value), around.nodata, cast(saturate(formula.value, masked_type), around.dtype))
         formula = replace(formula, value=value, is_pixel=True)
     results, nodata = _with_sentinel(formula, around, dtype if masked_type is None else None, definition.name)
-    blank = _blank(given, around, results[0].dtype, nodata) if mode == "interior" else 0
+    result_type = formula.value.dtype if dtype is None else dtype
+    if around.widens and masked_type is None and results[0].dtype != result_type:
+        masked_type = result_type
+    blank = _blank(given, around, masked_type or results[0].dtype, nodata) if "interior" in axis_modes(mode) else 0
     seen = around.as_float(around.center) if formula.of_floats else around.center
     program = Program(around.window.shape, around.dtype, seen, results)
     described = formula.parameters, formula.twin, formula.original, masked_type
@@ -210,7 +215,13 @@ def _with_sentinel(
     is_hole = either(is_hole, is_nan(formula.value))
     if is_hole == FALSE:
         return (value,), None
-    if wanted is not None and dtype != BOOL and nodata is not None and as_pixel(nodata, dtype) is not None:
+    if around.widens and dtype.itemsize < 8:
+        wide = np.dtype(f"i{2 * dtype.itemsize}")
+        marker = int(np.iinfo(wide).min)
+        return (where(is_hole, marker, cast(value, wide)),), marker
+    if around.widens:
+        marker = int(np.iinfo(dtype).min or np.iinfo(dtype).max)
+    elif wanted is not None and dtype != BOOL and nodata is not None and as_pixel(nodata, dtype) is not None:
         marker = int(nodata)
     elif dtype == INT64:
         marker = int(np.iinfo(dtype).min)
@@ -221,7 +232,8 @@ def _with_sentinel(
         name = "the filter" if name == "convert" else name  # a step that the user never named
         raise RequestError(
             f"{name} would give {dtype}, which has no value to mark the pixels that are {what}; "
-            "ask for float32 (--dtype, or output= in Python), or filter those pixels too with --nodata none"
+            "ask for float32 (--dtype, or output= in Python), name a value with --out-nodata, "
+            "or filter those pixels too with --nodata none"
         )
     neighbour = marker - 1 if marker == np.iinfo(dtype).max else marker + 1
     return (where(is_hole, marker, where(equal(value, marker), constant(neighbour, dtype), value)),), marker
@@ -229,7 +241,8 @@ def _with_sentinel(
 
 def _blank(cval: Number, around: Neighbourhood, dtype: DType, nodata: Number | None) -> Number:
     means_missing = math.isnan(cval) or (around.nodata is not None and as_pixel(cval, around.dtype) == around.nodata)
-    pixel = as_pixel(nodata if means_missing and nodata is not None else cval, dtype)
-    if pixel is None:
+    if means_missing and nodata is not None:
+        return nodata
+    if (pixel := as_pixel(cval, dtype)) is None:
         raise RequestError(f"cval {cval} does not fit the result's type, {dtype}; give a value that the type holds")
     return as_number("cval", pixel)

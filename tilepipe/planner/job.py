@@ -2,12 +2,13 @@
 
 import contextlib
 import itertools
-import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from tilepipe.checkpoint.manifest import read_manifest
 from tilepipe.checkpoint.record import Record, describes, finished_record, is_whole, job_hash
@@ -18,18 +19,24 @@ from tilepipe.formats.identity import InputIdentity
 from tilepipe.formats.inputs import open_image
 from tilepipe.formats.masks import with_mask_filled
 from tilepipe.formats.metadata import Metadata
+from tilepipe.formats.out_nodata import OutNodata, make_out_nodata
 from tilepipe.formats.pixel_size import pixel_sizes
+from tilepipe.formats.region_metadata import cropped, with_pixel_origins
 from tilepipe.formats.sinks.choice import sink_for
 from tilepipe.formats.sinks.sink import Sink, check_output_path
 from tilepipe.formats.sinks.tiff.sink import TiffSink
 from tilepipe.formats.source import Source
+from tilepipe.formats.unscaling import unscaled
 from tilepipe.geometry.axis_names import Names, name_axes, role_of, window_axes
+from tilepipe.geometry.pixels import json_number
+from tilepipe.geometry.regions import Region
 from tilepipe.ops.chain import Step, halo_of, pixels_after
 from tilepipe.ops.missing import MissingPolicy
 from tilepipe.ops.program import ProgramFilter
 from tilepipe.ops.recipes import Recipe, to_stored
 from tilepipe.options import JobOptions, options_of
 from tilepipe.planner.layout_choice import LayoutChoice, choose_layout, needs_fill
+from tilepipe.planner.region_choice import choose_region
 from tilepipe.planner.resources import Load
 from tilepipe.planner.tiler import Tiler
 from tilepipe.storage.paths import local_path
@@ -42,9 +49,11 @@ _STORAGE_DEFAULTS = ("layout", "zarr_format", "codec", "pyramid")
 @dataclass(frozen=True)
 class Job:
     source: Source
+    region: Region  # of the input, whose result is wanted
     output: Sink
     steps: tuple[Step, ...]
     missing: MissingPolicy
+    out_nodata: OutNodata | None
     axis_names: Names  # the input's
     choice: LayoutChoice
     tiler: Tiler
@@ -55,7 +64,12 @@ class Job:
 
     @property
     def pixels(self) -> int:
-        return math.prod(self.source.shape)
+        return self.region.size
+
+    @property
+    def result(self) -> tuple[np.dtype[Any], MissingPolicy]:
+        """The type in which the layout is given the result, and how its missing pixels are marked."""
+        return _result(self.steps, self.source, self.missing, self.out_nodata)
 
     def load(self, images: float) -> Load:
         """Of so many images like this one."""
@@ -132,6 +146,14 @@ def open_input(input: PathLike, options: JobOptions) -> InputIdentity:
     return InputIdentity(source, is_picked=(options.series, options.level, options.array) != (None, 0, None))
 
 
+def _result(
+    steps: tuple[Step, ...], source: Source, missing: MissingPolicy, out_nodata: OutNodata | None
+) -> tuple[np.dtype[Any], MissingPolicy]:
+    if out_nodata is None:
+        return pixels_after(steps, source.dtype, missing)
+    return out_nodata.dtype, MissingPolicy(out_nodata.value, missing.holes)
+
+
 def _is_of(record: Record, job: Job) -> bool:
     return describes(record, job.output.work)
 
@@ -165,7 +187,12 @@ def _job(
     if len(names) != len(source.shape):
         raise RequestError(f"{source.path} has {len(source.shape)} axes, not {len(names)}")
     metadata, contradicted = result_metadata.named(source.metadata, source.shape, source.axis_names, names)
-    steps = recipe.steps(source.dtype, missing, pixel_sizes(metadata, source.shape, names))
+    region, clipped = choose_region(options, source.shape, names, metadata.georeference)
+    declared, is_unscaled = missing, options.unscale and bool(metadata.scalings)
+    if options.unscale:
+        source, missing, metadata = unscaled(source, missing, metadata, names)
+    spacing = pixel_sizes(metadata, source.shape, names)
+    steps = recipe.steps(source.dtype, missing, spacing, is_marked=options.out_nodata is not None)
     sizes = [whole_numbers("tile", sides) for sides in (options.tile, options.chunk) if sides is not None]
     spatial, z_guess = window_axes(names, any(step.window.shape[0] > 1 for step in steps) or 3 in map(len, sizes))
     if source.gap and spatial.spread(halo_of(steps), 0)[0] and not (options.axes or resolved.axes):
@@ -175,25 +202,31 @@ def _job(
         )
     taken = {key: value for key, value in resolved._asdict().items() if value is not None}
     storage = replace(options, **{key: taken[key] for key in taken.keys() & _STORAGE_DEFAULTS})
-    sink = sink_for(path)
-    choice = choose_layout(storage, metadata, source.shape, names, is_named_ome=is_named_ome, is_tiff=sink is TiffSink)
+    sink, metadata = sink_for(path), cropped(metadata, region, source.shape, source.axis_names, names)
+    choice = choose_layout(storage, metadata, region.shape, names, is_named_ome=is_named_ome, is_tiff=sink is TiffSink)
+    if choice.name == "ome":
+        metadata = with_pixel_origins(metadata, region, names)
     records = [step.to_json() for step in steps]
     metadata, outdated = result_metadata.of_result(metadata, records, source.axis_names, choice.arrangement)
-    dtype, result_missing = pixels_after(steps, source.dtype, missing)
+    out_nodata = None
+    if options.out_nodata is not None:
+        out_nodata = make_out_nodata(options.out_nodata, steps, (source.dtype, missing), source.shape, spatial, names)
+    dtype, result_missing = _result(steps, source, missing, out_nodata)
     seeks_fill = taken.get(
-        "seeks_fill", needs_fill(choice, choice.arrangement.shape(source.shape), metadata, dtype, result_missing)
+        "seeks_fill", needs_fill(choice, choice.arrangement.shape(region.shape), metadata, dtype, result_missing)
     )
     choice = replace(choice, level_count=taken.get("levels", choice.level_count), seeks_fill=seeks_fill)
 
     # Viewers fetch one channel at one time.
     apart = tuple(axis for axis, name in enumerate(names) if role_of(name) in ("t", "c") and choice.name != "array")
     halo = spatial.spread(halo_of(steps), 0)
-    tiler = Tiler(source.shape, source.chunk_shape, halo, spatial, options.chunk, choice.arrangement.inner_axes, apart)
+    spanned = choice.arrangement.inner_axes
+    tiler = Tiler(source.shape, region, source.chunk_shape, halo, spatial, options.chunk, spanned, apart)
     if choice.tiff_tile:
         tiler = replace(tiler, asked_chunk=choice.tiff_tile, samples=choice.arrangement.samples)
-    work = {
+    work: dict[str, Any] = {
         "steps": records,
-        "missing": missing.to_json(),
+        "missing": declared.to_json(),
         "axes": list(names),
         "dtype": result_missing.true_type(dtype).name,
         "layout": choice.name,
@@ -202,17 +235,25 @@ def _job(
             "zarr_format": choice.zarr_format,
             "codec": str(choice.codec),
             "levels": choice.level_count,
-            **({} if options.chunk is None else {"chunk": choice.arrangement.shape(tiler.chunk(source.shape))}),
+            **({} if options.chunk is None else {"chunk": choice.arrangement.shape(tiler.chunk(region.shape))}),
             **({"fill": "unused value"} if seeks_fill else {}),
         },
     }
+    if region.shape != source.shape:
+        work["region"] = [[span.start, span.stop] for span in region.slices]
+    if is_unscaled:
+        work["unscale"] = True
+    if out_nodata is not None:
+        work["out_nodata"] = json_number(out_nodata.value)
     given = {key: to_stored(getattr(options, key)) for key, each in options_of(options).items() if each.is_recorded}
     new_hash = job_hash(identity.fingerprint, source.choice, work)
     output = sink(path, new_hash, identity, work, given, options.overwrite, options.update)
     output, unlabelled = _with_labels(output, source, choice, options.axes is None and tiler.shape == source.shape)
-    notes = *source.notes, *unlabelled, *guesses, *z_guess, *choice.notes, *contradicted, *outdated
+    notes = *source.notes, *unlabelled, *guesses, *z_guess, *choice.notes, *contradicted, *clipped, *outdated
     stored = {"steps": recipe.stored, "options": given}
-    return Job(source, output, steps, missing, names, choice, tiler, metadata, options, stored, notes)
+    return Job(
+        source, region, output, steps, missing, out_nodata, names, choice, tiler, metadata, options, stored, notes
+    )
 
 
 def _with_labels(output: Sink, source: Source, choice: LayoutChoice, is_on_grid: bool) -> tuple[Sink, list[str]]:

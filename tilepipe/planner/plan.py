@@ -16,12 +16,13 @@ from tilepipe.formats.layouts.fill import Draft, Fill, with_fill
 from tilepipe.formats.layouts.layout import Layout
 from tilepipe.formats.layouts.levels import Level
 from tilepipe.formats.layouts.rechunked_copy import Rechunking
+from tilepipe.formats.out_nodata import OutNodata
 from tilepipe.formats.sinks.sink import nearest_folder
 from tilepipe.formats.sinks.tiff.losses import tiff_losses
 from tilepipe.formats.source import Source
 from tilepipe.geometry.axes import WindowAxes
 from tilepipe.geometry.axis_names import Names
-from tilepipe.geometry.regions import format_bytes, format_shape
+from tilepipe.geometry.regions import Region, format_bytes, format_shape
 from tilepipe.ops.chain import Step, pixels_after
 from tilepipe.ops.missing import MissingPolicy
 from tilepipe.planner import tiff_choice
@@ -38,9 +39,11 @@ _LEAST_VALUES_A_SECOND = {"cpu": 2e7, "cuda": 1e9}
 @dataclass(frozen=True)
 class Plan:
     source: Source
+    region: Region  # of the input. The tiles count from its corner.
     output: Path
     steps: tuple[Step, ...]
     missing: MissingPolicy
+    out_nodata: OutNodata | None
     axes: WindowAxes
     axis_names: Names  # the input's
     layout: Layout  # with a draft, its fill value and its type are still open
@@ -57,7 +60,7 @@ class Plan:
 
     @property
     def pixels(self) -> int:
-        return math.prod(self.source.shape)
+        return self.region.size
 
     @property
     def most_tile_seconds(self) -> float:
@@ -98,8 +101,10 @@ class Plan:
         rows = [
             ("input", f"{source.path} ({source.storage})"),
             ("image", f"{format_shape(source.shape)} ({', '.join(self.axis_names)}), {dtype}"),
+            *[("region", f"{self.region}: {format_shape(self.region.shape)}")] * (self.region.shape != source.shape),
             *(("step", f"{step}; by {algorithm}") for step, algorithm in zip(self.steps, self.algorithms, strict=True)),
             ("missing", f"{absent}; holes: {self.missing.holes}" if absent else "none"),
+            *([] if self.out_nodata is None else [("nodata", f"{self.out_nodata.value} in the output")]),
             ("tiles", f"{len(schedule.tiles):,} of {format_shape(schedule.tiles.tile_shape)}{done}"),
             ("halo", format_shape(schedule.halo)),
             ("batches", f"of {format_shape(schedule.batch)} tiles"),
@@ -133,7 +138,7 @@ def _plan_on(job: Job, offered: Resources, codecs: Codecs, earlier: Progress | N
         check_runs_on(resources.backend, resources.reason, step)
     # What each step is given, and then what the last one gives.
     pixels = [pixels_after(steps[:done], source.dtype, job.missing) for done in range(len(steps) + 1)]
-    dtype, result_missing = pixels[-1]
+    dtype, result_missing = job.result
     free, batch = shutil.disk_usage(nearest_folder(output)).free, options.batch
     if earlier is None:
         schedules = tiler.schedules(options.tile, batch, resources, jobs, on_device=codecs.use_device)
@@ -146,7 +151,7 @@ def _plan_on(job: Job, offered: Resources, codecs: Codecs, earlier: Progress | N
         source,
         tiler,
         [(step, pixels[done][0]) for done, step in enumerate(steps)],
-        dtype,
+        pixels[-1][0],
         resources,
         codecs,
         job.choice.codec,
@@ -168,12 +173,14 @@ def _plan_on(job: Job, offered: Resources, codecs: Codecs, earlier: Progress | N
     if draft is not None:
         layout = with_fill(layout, Fill(None, draft.true_type.name, False))
     tiles_done = earlier.tiles_done if earlier else 0
-    storage_notes = _check_storage(source, output, layout, draft, schedule, rechunking, free, tiles_done)
+    storage_notes = _check_storage(job, output, layout, draft, schedule, rechunking, free, tiles_done)
     return Plan(
         source=source,
+        region=job.region,
         output=output,
         steps=steps,
         missing=job.missing,
+        out_nodata=job.out_nodata,
         axes=tiler.axes,
         axis_names=job.axis_names,
         layout=layout,
@@ -197,7 +204,7 @@ def _disk_bytes(layout: Layout, rechunking: Rechunking | None) -> int:
 
 
 def _check_storage(
-    source: Source,
+    job: Job,
     output: Path,
     layout: Layout,
     draft: Draft | None,
@@ -226,7 +233,7 @@ def _check_storage(
         )
     if size > free:
         notes.append(f"the output may not fit: {format_bytes(size)} before compression, {format_bytes(free)} free")
-    repeats, block = decodes_of_a_chunk(source, schedule), format_shape(source.chunk_shape)
+    repeats, block = decodes_of_a_chunk(job.source, job.region, schedule), format_shape(job.source.chunk_shape)
     if rechunking is not None:
         notes.append(
             f"the input's chunks of {block} would be decoded repeatedly, so it is first copied into small chunks"

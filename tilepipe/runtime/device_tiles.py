@@ -13,7 +13,7 @@ from tilepipe.backends.cuda.codecs.tile_encoder import DeviceEncoder
 from tilepipe.backends.timeline import timed
 from tilepipe.geometry.edges import extend_into
 from tilepipe.geometry.regions import Region, Shape
-from tilepipe.ops.chain import plan_passes
+from tilepipe.ops.chain import plan_passes, reading_modes
 from tilepipe.planner.plan import Plan
 from tilepipe.runtime import host_tiles
 from tilepipe.runtime.pieces import Pieces
@@ -32,13 +32,14 @@ def read_block(plan: Plan, folder: Path, region: Region, is_lone: bool) -> Any:
     if source.encoding is not None:
         with contextlib.suppress(MemoryError), memory.runner.working():
             block, cval = memory.empty(region.shape, source.dtype), source.dtype.type(step.cval)
-            extend_into(block, partial(read_into, memory, source), source.shape, region, step.mode, cval, memory)
+            modes = reading_modes(plan.steps, plan.axes)
+            extend_into(block, partial(read_into, memory, source), source.shape, region, modes, cval, memory)
             return DeviceBlock(block)
     return host_tiles.read_block(plan, folder, region, is_lone)
 
 
 def filter_and_write(plan: Plan, folder: Path, index: Shape, block: Any) -> Any:
-    memory, tile, halo = device_memory(), plan.schedule.tiles.region(index), plan.schedule.halo
+    memory, tile, halo = device_memory(), host_tiles.tile_in_input(plan, index), plan.schedule.halo
     with contextlib.suppress(MemoryError), memory.runner.working():
         pixels = _filtered(plan, _on_device(plan, block, memory), tile, memory)
         if plan.codecs.encode == "device":
@@ -71,5 +72,6 @@ def _filtered(plan: Plan, block: Array, tile: Region, memory: DeviceMemory) -> A
     with timed("kernel"):
         planes = memory.contiguous(block.transpose(axes.order)).reshape(-1, *axes.pick(block.shape, 1))
         result = load_backend(plan.resources.backend).run_passes(planes, passes, plan.missing)
+        pixels = host_tiles.marked(plan, axes.from_planes(result, tile.shape), tile)
         memory.runner.wait()
-    return axes.from_planes(result, tile.shape)
+    return pixels

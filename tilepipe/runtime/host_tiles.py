@@ -18,7 +18,7 @@ from tilepipe.formats.source import InPlaceSource
 from tilepipe.geometry.buffers import empty_block
 from tilepipe.geometry.edges import extend_into, read_extended
 from tilepipe.geometry.regions import Region, Shape
-from tilepipe.ops.chain import plan_passes
+from tilepipe.ops.chain import plan_passes, reading_modes
 from tilepipe.planner.plan import Plan
 from tilepipe.runtime.allocator import keep_freed_memory
 from tilepipe.runtime.pieces import Pieces
@@ -28,7 +28,7 @@ def read_block(plan: Plan, folder: Path, region: Region, is_lone: bool) -> Any:
     """A block that `is_lone` goes to this thread's filter next, so it may lie in the thread's buffer."""
     source, step = plan.source, plan.steps[0]
     keep_freed_memory(math.prod(plan.schedule.tiles.tile_shape) * source.dtype.itemsize)
-    edges = source.shape, region, step.mode, source.dtype.type(step.cval)
+    edges = source.shape, region, reading_modes(plan.steps, plan.axes), source.dtype.type(step.cval)
     if plan.rechunking is not None:
         return read_extended(partial(plan.rechunking.read, folder), *edges)
     if not isinstance(source, InPlaceSource):
@@ -38,10 +38,18 @@ def read_block(plan: Plan, folder: Path, region: Region, is_lone: bool) -> Any:
 
 
 def filter_and_write(plan: Plan, folder: Path, index: Shape, block: NDArray[Any] | Pieces) -> Any:
-    pixels = _filtered(plan, joined(plan, block), plan.schedule.tiles.region(index))
+    pixels = _filtered(plan, joined(plan, block), tile_in_input(plan, index))
     encoder = CpuEncoder() if plan.resources.backend == "cpu" else HOST_ENCODER
     with timed("write"):
         return plan.tile_layout.write_tile(folder, index, pixels, encoder)
+
+
+def tile_in_input(plan: Plan, index: Shape) -> Region:
+    return plan.schedule.tiles.region(index).shifted(plan.region.start)
+
+
+def marked(plan: Plan, pixels: Any, region: Region) -> Any:
+    return pixels if plan.out_nodata is None else plan.out_nodata.marked(pixels, region)
 
 
 def joined(plan: Plan, block: NDArray[Any] | Pieces) -> Any:
@@ -68,7 +76,7 @@ def _filtered(plan: Plan, block: NDArray[Any], tile: Region) -> NDArray[Any]:
         planes = axes.to_planes(block[needed.relative_to(held.start).slices])
         passes = plan_passes(plan.steps, axes.pick(plan.source.shape, 1), *map(axes.pick_region, (needed, part)))
         result = load_backend(plan.resources.backend).filter_block(planes, passes, plan.missing)
-        return axes.from_planes(result, part.shape)
+        return marked(plan, axes.from_planes(result, part.shape), part)
 
     def fill(part: Region) -> None:
         pixels[part.relative_to(tile.start).slices] = compute(part)
