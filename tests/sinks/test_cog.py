@@ -210,3 +210,9 @@ def test_planes_along_several_axes_become_bands(tmp_path, filter_to):
     with gdal_open(out) as written:
         np.testing.assert_array_equal(written.read(), ndimage.median_filter(image, (1, 1, 3, 3)).reshape(6, 20, 40))
     assert tilepipe.verify(out)["status"] == "verified"
+
+
+@pytest.mark.parametrize("shape", [(2048, 1024), (1100, 512), (2100, 80), (1, 600)])
+def test_a_tall_or_thin_image_is_valid_too(shape, tmp_path, filter_to):
+    source = write_geotiff(tmp_path / "in.tif", np.ones((1, *shape), "u2"))
+    assert_valid_cog(filter_to(source, chunk=None, tile=None))

@@ -107,8 +107,8 @@ def make_job(
         check_output_path(path, part)
     if records is None:
         records = sink_for(path).records_at(path, overwrite=options.overwrite)
-    is_named_ome = path.name.lower().endswith((".ome.tif", ".ome.tiff")) or (
-        path.name.lower().endswith(".ome.zarr") and all(each.get("layout") == "ome" for each in records)
+    is_named_ome = path.name.lower().endswith((".ome.zarr", ".ome.tif", ".ome.tiff")) and all(
+        each.get("layout") == "ome" for each in records
     )
     build = partial(_job, identity, path, recipe, options, is_named_ome)
     job = build(_Resolved())

@@ -146,7 +146,9 @@ def choose_layout(
     if options.zarr_format is not None:
         raise RequestError("--zarr-format is for a Zarr store, but the output is a TIFF; leave it out")
     arrangement = for_tiff(arrangement, tiff_choice.samples_axis(name, metadata, shape, names))
-    tile = tiff_choice.tile_sides(options.chunk, [arrangement.shape(shape)[axis] for axis in arrangement.yx])
+    tile = tiff_choice.tile_sides(
+        options.chunk, [arrangement.shape(shape)[axis] for axis in arrangement.yx], is_cog=name == "geo"
+    )
     return LayoutChoice(name, arrangement, None, codec, count, tuple(notes), tiff_tile=tile)
 
 

@@ -12,7 +12,7 @@ from tilepipe.formats.layouts.layout import Layout
 from tilepipe.formats.metadata import Metadata
 from tilepipe.formats.ome_xml import PIXEL_TYPES
 from tilepipe.geometry.axis_names import Names, role_of
-from tilepipe.geometry.regions import Grid, Shape, format_shape, round_up
+from tilepipe.geometry.regions import Grid, Shape, ceil_div, format_shape, round_up
 from tilepipe.values import whole_numbers
 
 _TILE_SIDE, _TILE_MULTIPLE = 512, 16
@@ -35,7 +35,13 @@ def samples_axis(layout: str, metadata: Metadata, shape: Shape, names: Names) ->
     return axis if is_together and 1 < shape[axis] <= _MOST_INTERLEAVED else None
 
 
-def tile_sides(asked: object, plane: Sequence[int]) -> Shape:
+def tile_sides(asked: object, plane: Sequence[int], *, is_cog: bool) -> Shape:
+    if asked is None and is_cog:
+        # Validators take a tall level that is just as wide as its tiles for one in strips.
+        height, width = plane
+        tall = {ceil_div(width, 2**level) for level in range(32) if ceil_div(height, 2**level) > _TILE_SIDE}
+        side = next(each for each in (_TILE_SIDE, 256, 384) if each not in tall)
+        return (min(side, round_up(max(plane), _TILE_MULTIPLE)),) * 2
     if asked is None:
         return tuple(min(_TILE_SIDE, round_up(length, _TILE_MULTIPLE)) for length in plane)
     sides = whole_numbers("chunk", asked)
