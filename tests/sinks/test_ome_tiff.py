@@ -126,3 +126,11 @@ def test_what_it_cannot_hold_is_refused(tmp_path, write_tiff, filter_to):
     with pytest.raises(RequestError, match=r"no place for the input's mask.*--out-nodata"):
         filter_to(write_geotiff(tmp_path / "in.tif", noise((1, 20, 20)), mask=noise((20, 20), "?")), "out.ome.tif")
     assert [each.name for each in tmp_path.iterdir()] == ["in.tif"]
+
+
+def test_a_region_keeps_its_own_channels_and_planes(tmp_path, filter_to):
+    acquisition(tmp_path / "in.ome.tif")
+    root = assert_valid_ome_xml(filter_to(tmp_path / "in.ome.tif", series=1, region="z=1:2,c=0:1,x=20:50"))
+    (channel,), (plane,) = root.findall(".//{*}Channel"), root.findall(".//{*}Plane")
+    assert (channel.get("PinholeSize"), plane.get("TheZ"), plane.get("ExposureTime")) == ("2.5", "0", "0.25")
+    assert float(plane.get("PositionX")) == pytest.approx(12.5 + 20 * 0.65e-3)

@@ -8,7 +8,7 @@ from xml.etree.ElementTree import Element, SubElement, fromstring, tostring
 import numpy as np
 
 from tilepipe.formats.display import channel_colors
-from tilepipe.formats.metadata import Channel, Metadata, Spacing
+from tilepipe.formats.metadata import Metadata, Spacing
 from tilepipe.geometry.units import METERS, unit_name, unit_symbol
 from tilepipe.version import __version__
 
@@ -37,9 +37,9 @@ def ome_document(names: Sequence[str], shape: Sequence[int], dtype: np.dtype[Any
     stored = {"DimensionOrder": "XYZCT", "Type": PIXEL_TYPES[dtype.name], "BigEndian": "false"}
     pixels = Element("Pixels", {"ID": old.get("ID", "Pixels:0"), **stored, **sizes, **dict(_steps(spacings))})
     pixels.set("Interleaved", str(lengths["s"] > 1).lower())
-    pixels.extend(_channels(old, metadata, lengths["c"], lengths["s"]))
+    pixels.extend(channels := _channels(old, metadata, lengths["c"], lengths["s"]))
     SubElement(pixels, "TiffData", IFD="0", PlaneCount=str(math.prod(lengths[axis] for axis in "tcz")))
-    planes = old.findall("Plane") if has_same_planes else []
+    planes = old.findall("Plane") if has_same_planes else _planes_in_region(old, lengths, spacings, channels)
     pixels.extend(_moved(planes, spacings) if planes else _planes(lengths, spacings))
     image[list(image).index(old)] = pixels
     return root
@@ -139,24 +139,48 @@ def _steps(spacings: dict[str, Spacing]) -> Iterator[tuple[str, str]]:
             yield from ((key, repr(abs(float(spacing.step)))), (f"{key}Unit", symbol))
 
 
-def _channels(old: Element, metadata: Metadata, count: int, samples: int) -> Iterator[Element]:
-    kept, colors = old.findall("Channel"), channel_colors(metadata, count * samples)
+def _channels(old: Element, metadata: Metadata, count: int, samples: int) -> list[Element]:
+    """The input's own where they can be told: all of them, or those of a region by their names."""
+    given, colors, channels = old.findall("Channel"), channel_colors(metadata, count * samples), list[Element]()
     for number in range(count):
-        described = metadata.channels[number * samples] if metadata.channels else Channel()
-        named = [each for each in kept if described.name and described.name in (each.get("Name"), each.get("Fluor"))]
-        if len(kept) == count:
-            channel = kept[number]
-        elif len(named) == 1:  # among others that a region leaves out
-            kept.remove(channel := named[0])
-            kept += [Element("Channel")]
+        name = metadata.channels[number * samples].name if metadata.channels else None
+        named = [each for each in given if name and name == (each.get("Name") or each.get("Fluor"))]
+        if len(given) == count:
+            channel = given[number]
+        elif len(named) == 1 and named[0] not in channels:
+            channel = named[0]
         else:
-            channel = Element("Channel", ID=f"Channel:{'tilepipe' if kept else 0}:{number}")
+            channel = Element("Channel", ID=f"Channel:{old.get('ID', '0')}:{number}")
         channel.set("SamplesPerPixel", str(samples))
         if samples == 1:
             channel.set("Color", str(int.from_bytes(bytes.fromhex(f"{colors[number]}FF"), signed=True)))
-        if described.name and (samples == 1 or described == metadata.channels[number * samples + 1]):
-            channel.set("Name", _text(described.name))
-        yield channel
+        if name and (samples == 1 or name == metadata.channels[number * samples + 1].name):
+            channel.set("Name", _text(name))
+        channels.append(channel)
+    return channels
+
+
+def _planes_in_region(
+    old: Element, lengths: dict[str, int], spacings: dict[str, Spacing], channels: list[Element]
+) -> list[Element]:
+    """With their new numbers. An OME-TIFF's own origins are 0, so the result's tell where the region starts."""
+    if any(int(old.get(f"Size{axis.upper()}", 0)) < lengths[axis] for axis in "tcz"):
+        return []  # its axes have other roles now
+    numbers = {
+        "c": {place: channels.index(each) for place, each in enumerate(old.findall("Channel")) if each in channels}
+    }
+    for axis in "tz":
+        start = round(spacings[axis].origin / spacings[axis].step) if axis in spacings else 0
+        numbers[axis] = {start + number: number for number in range(lengths[axis])}
+    planes = []
+    for plane in old.iterfind("Plane"):
+        found = {
+            f"The{axis.upper()}": each.get(int(plane.get(f"The{axis.upper()}", 0))) for axis, each in numbers.items()
+        }
+        if None not in found.values():
+            plane.attrib |= {key: str(number) for key, number in found.items()}
+            planes.append(plane)
+    return planes
 
 
 def _moved(planes: list[Element], spacings: dict[str, Spacing]) -> list[Element]:
