@@ -19,6 +19,7 @@ from tilepipe.formats.masks import with_mask_filled
 from tilepipe.formats.result_metadata import keeps_intensities
 from tilepipe.formats.source import Source
 from tilepipe.geometry.axis_names import channel_count
+from tilepipe.geometry.regions import Region
 from tilepipe.inspection import paint, subsample
 from tilepipe.inspection.image import Opened, open_named, record_of
 from tilepipe.inspection.view import View, channels_of, choose_view
@@ -53,7 +54,8 @@ def draw_preview(
     # Under other names for the axes, the input would not match.
     if record is not None and with_input and options.axes is None:
         try:
-            panels.insert(0, _input_panel(record, view, ranges if keeps_intensities(record["steps"]) else None))
+            is_alike = keeps_intensities(record["steps"]) and not record.get("unscale")
+            panels.insert(0, _input_panel(record, view, ranges if is_alike else None))
         except TilepipeError as error:
             _log.warning("note: the input is not shown: %s", error)
     encoded = imagecodecs.png_encode(paint.side_by_side(panels))
@@ -76,14 +78,21 @@ def _input_panel(record: dict[str, Any], view: View, ranges: paint.Ranges | None
     image = open_named(Path(made_from["path"]), options, tuple(record["axes"]))
     if not InputIdentity(image.source).has_same_files(made_from):
         raise InputError(f"{image.source.path} has changed since it was filtered")
-    planes = {}
+    shape, planes = image.source.shape, {}
+    part = Region(*zip(*record["region"], strict=True)) if "region" in record else Region.whole(shape)
     for axis, span in view.planes.items():
         group = record["storage"]["axes"][axis]
         first, last = (
-            np.unravel_index(end, [image.source.shape[each] for each in group]) for end in (span[0], span[-1])
+            np.add(np.unravel_index(end, [part.shape[each] for each in group]), [part.start[each] for each in group])
+            for end in (span[0], span[-1])
         )
         planes.update({each: range(low, high + 1) for each, low, high in zip(group, first, last, strict=True)})
-    shown = view._replace(planes=dict(sorted(planes.items())))
+    yx = image.axis_of("y"), image.axis_of("x")
+    start, stop = (
+        tuple((part.start[axis] + share * part.shape[axis]) / shape[axis] for share, axis in zip(end, yx, strict=True))
+        for end in view[:2]
+    )
+    shown = view._replace(start=start, stop=stop, planes=dict(sorted(planes.items())))
     nodata = record["missing"]["nodata"]
     values = _sampled(image, options, shown, "auto" if record["missing"].get("mask") else nodata)
     if ranges is None or len(ranges) != len(values):
