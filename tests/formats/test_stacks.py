@@ -19,8 +19,8 @@ from tests.formats.gdal_oracle import missing_in_gdal, nodata_element, read_in_p
 from tests.formats.readers import gdal_open, write_geotiff
 from tests.helpers import median, noise
 from tilepipe import InputError, RequestError
+from tilepipe.formats import progress
 from tilepipe.formats.inputs import open_source
-from tilepipe.formats.tiff import stack
 from tilepipe.formats.tiff.file_order import order_of
 from tilepipe.geometry.regions import Region
 
@@ -227,10 +227,10 @@ def test_a_later_files_sidecars_count(tmp_path):
 def test_a_slow_opening_reports_progress(tmp_path, monkeypatch, caplog):
     write_named(tmp_path, "12345")
     with caplog.at_level(logging.INFO, "tilepipe"):
-        monkeypatch.setattr(stack, "monotonic", lambda: 0)
+        monkeypatch.setattr(progress, "monotonic", lambda: 0)
         open_source(tmp_path)
         assert not caplog.messages
-        monkeypatch.setattr(stack, "monotonic", itertools.count().__next__)
+        monkeypatch.setattr(progress, "monotonic", itertools.count().__next__)
         open_source(tmp_path)
     assert caplog.messages[0] == f"opening {tmp_path}: 1 of 5 files"
 

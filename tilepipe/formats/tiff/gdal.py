@@ -1,16 +1,20 @@
 """What GDAL, through rasterio, is asked about a TIFF: its georeference, and pixels that tifffile gets wrong."""
 
 import contextlib
+import hashlib
 import os
 import re
+from collections import Counter
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from numpy.typing import NDArray
 
 from tilepipe.errors import first_line
-from tilepipe.formats.metadata import GEOSPATIAL, Channel, ControlPoint, Georeference, Metadata, make_scalings
+from tilepipe.formats.gdal_metadata import class_tables, dataset_metadata, described_bands
+from tilepipe.formats.metadata import Affine, Metadata
 from tilepipe.formats.tiff import pam
 from tilepipe.formats.tiff.parser import damaged
 from tilepipe.geometry.regions import Region
@@ -25,13 +29,8 @@ _THEMATIC = re.compile(
     r'<CategoryNames>|<GDALRasterAttributeTable(?![^>]*athematic)|"(LAYER_TYPE|RepresentationType)"[^>]*>thematic<',
     re.IGNORECASE,
 )
-# Readers would take these items to be about the new pixels. Those from netCDF have "variable#" in front.
-_OF_THE_PIXELS = re.compile(
-    r"(.*#)?(statistics_.*|histo(gram.*|min|max|numbins|binvalues)|(actual|valid|data)_(range|min|max)"
-    r"|min(imum)?|max(imum)?|mean|median|std(dev)?|_fillvalue|missing_value|nodata(_values)?)",
-    re.IGNORECASE,
-)
 _DESCRIBING = re.compile(rb"<(?:SRS|GeoTransform|GCPList|GCP|NoDataValue|Scale|Offset|Description)\b[^<]*")
+_FEW_FILES = 32
 _OLD_JPEG, _JPEG, _LERC, _YCBCR = 6, 7, 34887, 6
 _YCBCR_IN_CODEC = (_JPEG, 33003, 33005, 33007, 34712, 34892)
 
@@ -84,6 +83,23 @@ def described_beside(path: Path) -> bytes:
     )
 
 
+def described_by_all(paths: Sequence[Path]) -> bytes:
+    lone = without_sidecars(paths) if len(paths) > _FEW_FILES else set()
+    contents = ((place, described_beside(path)) for place, path in enumerate(paths) if path not in lone)
+    return b"".join(b"%d:" % place + hashlib.sha256(each).digest() for place, each in contents if each)
+
+
+def without_sidecars(paths: Sequence[Path]) -> set[Path]:
+    """Those after which no other file is named. One listing spares each of thousands its forty questions."""
+    starts: dict[str, Counter[str]] = {}
+    for folder in {os.path.dirname(path) for path in paths}:  # noqa: PTH120
+        starts[folder] = Counter()
+        with contextlib.suppress(OSError):
+            names = map(str.lower, os.listdir(folder))  # noqa: PTH208
+            starts[folder].update(name[: end.start()] for name in names for end in re.finditer(r"\.|_rpc|$", name))
+    return {path for path in paths if starts[os.path.dirname(path)][path.stem.lower()] == 1}  # noqa: PTH120
+
+
 def items_text(page: Any, sidecars: Sequence[Path] = ()) -> str:
     """The XML of GDAL's metadata in the file, then that beside it, which overrules it."""
     beside = (each.read_text("utf-8", "replace") for each in sidecars if each.name.endswith(pam.SUFFIX))
@@ -125,44 +141,23 @@ def has_geo_tags(page: Any) -> bool:
 
 def geo_metadata(path: Path, page: Any) -> Metadata:
     name = _name(path, page)
-    has_classes = _holds_classes(page, sidecars(path) if name == str(path) else ())
+    beside = sidecars(path) if name == str(path) else []
     with _opened(name) as image:
-        points, points_crs = image.gcps
-        crs, transform = image.crs or points_crs, None if image.transform.is_identity else image.transform[:6]
-        if transform is None and not points and name == str(path):
-            # Without a listing, GDAL misses a world file whose name is in another case.
-            with contextlib.suppress(StopIteration, ValueError):
-                world = next(
-                    each for each in map(Path, _world_files(path)) if each.stem != path.stem and each.is_file()
-                )
-                a, d, b, e, x, y = map(float, world.read_text().split()[:6])
-                transform = a, b, x - (a + b) / 2, d, e, y - (d + e) / 2
-        authority = crs.to_authority(confidence_threshold=100) if crs else None
-        georeference = Georeference(
-            wkt=crs.to_wkt(version="WKT2_2019") if crs else None,
-            code=":".join(authority) if authority else None,
-            transform=transform,
-            control_points=tuple(ControlPoint(each.row, each.col, each.x, each.y, each.z or 0) for each in points),
-            rpcs=image.rpcs.to_dict() if image.rpcs else None,
-        )
-        units = set(image.units)
-        attributes, of_bands = _items(image.tags()), [_items(image.tags(band)) for band in image.indexes]
-        if any(of_bands):
-            attributes["band_metadata"] = of_bands
-        return Metadata(
-            GEOSPATIAL if any(georeference) else None,
-            channels=tuple(map(Channel, image.descriptions)) if any(image.descriptions) else (),
-            scalings=make_scalings(image.scales, image.offsets),
-            georeference=georeference if any(georeference) else None,
-            attributes={**attributes, **({"units": units.pop()} if len(units) == 1 and all(units) else {})},
-            labels={} if has_classes or of_bands[0].get("LAYER_TYPE") == "thematic" else None,
-        )
+        is_unplaced = image.transform.is_identity and not image.gcps[0] and name == str(path)
+        metadata = dataset_metadata(image, _world_transform(path) if is_unplaced else None)
+        has_classes = _holds_classes(page, beside)
+        if has_classes or any(map(is_erdas, beside)) or "<GDALRasterAttributeTable" in items_text(page, beside):
+            metadata = replace(metadata, class_tables=class_tables(described_bands(image)))
+    return replace(metadata, labels={}) if has_classes else metadata
 
 
-def _items(tags: dict[str, str]) -> dict[str, Any]:
-    return {
-        key: text for key, text in tags.items() if not (key.startswith("TIFFTAG_") or _OF_THE_PIXELS.fullmatch(key))
-    }
+def _world_transform(path: Path) -> Affine | None:
+    """Without a listing, GDAL misses a world file whose name is in another case."""
+    with contextlib.suppress(StopIteration, ValueError):
+        world = next(each for each in map(Path, _world_files(path)) if each.stem != path.stem and each.is_file())
+        a, d, b, e, x, y = map(float, world.read_text().split()[:6])
+        return a, b, x - (a + b) / 2, d, e, y - (d + e) / 2
+    return None
 
 
 def needs_gdal(page: Any) -> bool:

@@ -2,20 +2,18 @@
 
 import fnmatch
 import hashlib
-import logging
 import math
-import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import lru_cache
 from pathlib import Path
-from time import monotonic
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from tilepipe.errors import InputError, RequestError
+from tilepipe.formats.packed_names import packed, unpacked
+from tilepipe.formats.progress import with_progress
 from tilepipe.formats.source import InPlaceSource, Source
 from tilepipe.formats.stored_chunks import UNUSUAL, StoredChunks
 from tilepipe.formats.tiff import gdal
@@ -30,7 +28,6 @@ from tilepipe.storage.failures import failing_as, reading_input
 
 _LEAST_FILE_PIXELS = 2**21
 _SUFFIXES = (".tif", ".tiff", ".btf", ".tf8")
-_QUIET_SECONDS = 2
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -56,7 +53,7 @@ class StackSource(InPlaceSource):
         )
 
     def _readers(self, region: Region) -> Iterator[PageReader]:
-        for name in _unpacked(self.packed_names)[region.slices[0]]:
+        for name in unpacked(self.packed_names)[region.slices[0]]:
             with reading_input(self.folder / name):
                 reader = self.first.of_file(self.folder / name).reader()
             if reader.shape != self.shape[1:]:
@@ -72,7 +69,7 @@ class StackSource(InPlaceSource):
         return is_hidden
 
     def _planes(self, which: slice = slice(None)) -> Iterator[tuple[Path, Mask | None]]:
-        for name, kind in zip(_unpacked(self.packed_names)[which], _unpacked(self.packed_masks)[which], strict=True):
+        for name, kind in zip(unpacked(self.packed_names)[which], unpacked(self.packed_masks)[which], strict=True):
             path, mask = self.folder / name, self.masks[int(kind)]
             yield path, mask and mask.of_file(path)
 
@@ -81,8 +78,7 @@ class StackSource(InPlaceSource):
         return list(dict.fromkeys(files))
 
     def sidecar_content(self) -> bytes:
-        contents = (gdal.described_beside(self.folder / name) for name in _unpacked(self.packed_names))
-        return b"".join(b"%d:" % place + hashlib.sha256(each).digest() for place, each in enumerate(contents) if each)
+        return gdal.described_by_all([self.folder / name for name in unpacked(self.packed_names)])
 
     def fingerprint(self) -> str:
         # Listed anew, so that a plane that arrives during a run is noticed.
@@ -101,7 +97,7 @@ def open_stack(path: Path, series: int | None, level: int) -> Source:
     first = first if first.path.name == order.names[0] else open_tiff(folder / order.names[0], series, level)
     masks: dict[Mask | None, int] = {}
     kinds, unread, reading = [], None, 1 if order.is_plain else 2
-    for name in _with_progress(path, order.names):
+    for name in with_progress(path, order.names):
         other = first if name == order.names[0] else open_tiff(folder / name, series, level)
         _check_alike(first, other)
         kinds.append(masks.setdefault(other.mask and other.mask.of_file(first.path), len(masks)))
@@ -135,29 +131,11 @@ def open_stack(path: Path, series: int | None, level: int) -> Source:
     return StackSource(
         **described,
         folder=folder,
-        packed_names=_packed(order.names),
+        packed_names=packed(order.names),
         first=first.pick,
         masks=tuple(masks),
-        packed_masks=_packed(list(map(str, kinds))),
+        packed_masks=packed(map(str, kinds)),
     )
-
-
-def _with_progress(path: Path, names: list[str]) -> Iterator[str]:
-    last = monotonic()
-    for done, name in enumerate(names):
-        if monotonic() - last >= _QUIET_SECONDS:
-            logging.getLogger("tilepipe").info("opening %s: %s of %s files", path, f"{done:,}", f"{len(names):,}")
-            last = monotonic()
-        yield name
-
-
-def _packed(texts: list[str]) -> bytes:
-    return zlib.compress("/".join(texts).encode(errors="surrogateescape"))
-
-
-@lru_cache(maxsize=8)
-def _unpacked(names: bytes) -> list[str]:
-    return zlib.decompress(names).decode(errors="surrogateescape").split("/")
 
 
 def tiff_files(path: Path) -> list[Path]:
