@@ -90,6 +90,7 @@ class Coordinate(NamedTuple):
     dimensions: tuple[str, ...]
     path: Path
     attributes: Mapping[str, Any]
+    values: tuple[float, ...] = ()  # along its one dimension, if `path` is no Zarr array
     factor: float = 1  # turns its values into the unit of the CRS
 
 

@@ -81,9 +81,13 @@ def _attributes_of(coordinate: Coordinate, *skipped: str) -> dict[str, Any]:
     return {key: value for key, value in coordinate.attributes.items() if key not in skipped}
 
 
+def _stored(coordinate: Coordinate) -> Any:
+    return zarr.array(np.array(coordinate.values)) if coordinate.values else zarr_array(open_node(coordinate.path))
+
+
 def _average(coordinate: Coordinate, count: int, create: Any) -> None:
     """Each `count` values become one, in the unit of the CRS."""
-    source = zarr_array(open_node(coordinate.path))
+    source = _stored(coordinate)
     if source.dtype.kind in "iuf":
         starts = np.arange(0, source.shape[0], count)
         means = np.add.reduceat(real_values(coordinate, source[...]), starts) / np.diff(starts, append=source.shape[0])
@@ -93,10 +97,10 @@ def _average(coordinate: Coordinate, count: int, create: Any) -> None:
 
 
 def _copy(coordinate: Coordinate, zarr_format: int, create: Any) -> None:
-    source = zarr_array(node := open_node(coordinate.path))
+    source, node = _stored(coordinate), None if coordinate.values else open_node(coordinate.path)
     values: list[Number] = []
     with contextlib.suppress(ValueError, struct.error):
-        values = missing_values(node, source, is_ome=False) if source.dtype.kind in "iuf" else []
+        values = missing_values(node, source, is_ome=False) if node and source.dtype.kind in "iuf" else []
     nodata = next(iter(sorted(values, key=math.isnan)), None)
     attributes = {**_attributes_of(coordinate), **(missing_in_v3(nodata) if zarr_format == 3 else {})}
     layout = {"shape": source.shape, "chunks": source.chunks, "dtype": source.metadata.dtype, "fill_value": nodata}

@@ -14,7 +14,7 @@ from tilepipe.formats.tiff.ome import ome_metadata, plane_size
 from tilepipe.geometry.regions import Shape
 
 _COLORS = {0: "min-is-white", 2: "rgb", 3: "palette", 6: "rgb"}  # by photometric interpretation
-_NOTES = {
+NOTES = {
     "min-is-white": "a min-is-white image: its stored values are filtered, so the least is the brightest",
     "palette": "a palette image: its indices are filtered, not their colours",
     "tiff_orientation": "rows and columns are taken as they are stored; the attribute tiff_orientation keeps the tag",
@@ -66,14 +66,14 @@ def describe_image(path: Path, file: Any, series: int, shape: Shape) -> Descript
     metadata = replace(
         metadata, colors=colors, palette=tuple(map(tuple, page.colormap.T.tolist())) if has_palette else ()
     )
-    notes += [_NOTES[colors]] if colors in _NOTES else []
+    notes += [NOTES[colors]] if colors in NOTES else []
     # Like GDAL and tifffile, we take rows, columns and values as they are stored. These say how to show them.
     orientation = page.tags.valueof("Orientation", 1)
     carried = {"tiff_orientation": int(orientation) if orientation in range(2, 9) else None}
     for name, value in (carried | {"imagej_calibration": imagej_calibration(file)}).items():
         if value is not None:
             metadata = replace(metadata, attributes={**metadata.attributes, name: value})
-            notes.append(_NOTES[name])
+            notes.append(NOTES[name])
     if shape != base.shape:
         sides = zip(base.shape, shape, strict=True)
         factors = [_factor(whole, part, is_exact=metadata.georeference is not None) for whole, part in sides]
