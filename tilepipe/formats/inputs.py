@@ -6,14 +6,14 @@ import re
 from pathlib import Path
 
 from tilepipe.checkpoint.run_folder import is_unfinished
-from tilepipe.errors import InputError, RequestError, first_line
+from tilepipe.errors import InputError, first_line
+from tilepipe.formats.files import array_refusal, open_file, start_of
+from tilepipe.formats.gdal import drivers
 from tilepipe.formats.source import MOST_PIXELS, Source
 from tilepipe.geometry.regions import format_shape
 from tilepipe.options import ImageOptions
-from tilepipe.storage.paths import ZARR_METADATA, is_zarr, local_path
+from tilepipe.storage.paths import is_zarr, local_path
 from tilepipe.values import PathLike
-
-_TIFF_SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 
 
 def open_image(path: PathLike, options: ImageOptions) -> Source:
@@ -22,8 +22,9 @@ def open_image(path: PathLike, options: ImageOptions) -> Source:
 
 def open_source(path: PathLike, *, series: int | None = None, level: int = 0, array: str | None = None) -> Source:
     """The format is told by content, not by suffix."""
-    location = _input_path(path)
+    location = local_path(path)
     try:
+        location = _input_path(path)
         source = _open(location, series, level, array)
     except FileNotFoundError as error:
         hint = "; only its last part may be a pattern" if re.search(r"[*?]", str(location.parent)) else ""
@@ -50,7 +51,11 @@ def _input_path(path: PathLike) -> Path:
     link = local_path(given.parent) / given.name
     if link == resolved:
         return resolved
-    return link if link.name != resolved.name or sidecars(link) or os.path.lexists(f"{link}.msk") else resolved
+    has_header = drivers.driver_of(link) != drivers.TIFF and (
+        drivers.envi_header(link) or link.with_suffix(".prj").exists()
+    )
+    is_described = has_header or sidecars(link) or os.path.lexists(f"{link}.msk")
+    return link if link.name != resolved.name or is_described else resolved
 
 
 def _open(path: Path, series: int | None, level: int, array: str | None) -> Source:
@@ -62,34 +67,12 @@ def _open(path: Path, series: int | None, level: int, array: str | None) -> Sour
         from tilepipe.formats.zarr.source import open_zarr
 
         return open_zarr(path, series, level, array)
-    if array is not None:
-        raise RequestError(f"--array picks an array of a Zarr group, but {path} is none; for a TIFF use --series")
     if path.is_dir() or (not path.exists() and re.search(r"[*?\[]", path.name)):
+        if array is not None:
+            raise array_refusal(path)
         return open_stack(path, series, level)
-    return _open_file(path, series, level)
+    return open_file(path, series, level, array)
 
 
 def _is_zip(path: Path) -> bool:
-    return _start_of(path)[:2] == b"PK"
-
-
-def _start_of(path: Path) -> bytes:
-    if not path.is_file():  # opening a named pipe would wait for ever
-        return b""
-    with path.open("rb") as file:
-        return file.read(4096)
-
-
-def _open_file(path: Path, series: int | None, level: int) -> Source:
-    from tilepipe.formats.tiff.ome import first_file_of
-    from tilepipe.formats.tiff.source import open_tiff
-
-    path.stat()
-    start = _start_of(path)
-    if start[:4] in _TIFF_SIGNATURES:
-        return open_tiff(path, series, level)
-    if b"<OME" in start:
-        return open_tiff(first_file_of(path), series, level)
-    if path.name in (*ZARR_METADATA, ".zattrs", ".zmetadata"):
-        raise InputError(f"{path} is a file of a Zarr store; give the store's folder, {path.parent}")
-    raise InputError(f"{path} is not a TIFF file; tilepipe reads TIFF files, folders of them and Zarr stores")
+    return start_of(path)[:2] == b"PK" and drivers.driver_of(path) != drivers.ENVI

@@ -1,0 +1,140 @@
+"""The parts of GDAL's C interface that rasterio does not wrap, from the very library that it has loaded."""
+
+import contextlib
+import ctypes
+import itertools
+import os
+from collections.abc import Iterator, Sequence
+from ctypes import POINTER, c_char_p, c_int, c_int64, c_uint64, c_void_p
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+RASTER, VECTOR, ARRAYS = 0x02, 0x04, 0x10
+_REPORTS_ERRORS, _FAILURE = 0x40, 3
+
+# The result's type, then the arguments', with a letter for each.
+_TYPES: dict[str, Any] = {
+    "-": None,
+    "p": c_void_p,
+    "s": c_char_p,
+    "i": c_int,
+    "n": c_int64,
+    "S": POINTER(c_char_p),
+    "P": POINTER(c_void_p),
+    "N": POINTER(c_uint64),
+}
+_PROTOTYPES = {
+    "CPLErrorReset": "-",
+    "CPLGetLastErrorMsg": "s",
+    "CPLGetLastErrorType": "i",
+    "CPLGetThreadLocalConfigOption": "sss",
+    "CPLSetThreadLocalConfigOption": "-ss",
+    "CSLDestroy": "-S",
+    "VSIFree": "-p",
+    "OSRGetPROJEnableNetwork": "i",
+    "OSRSetPROJEnableNetwork": "-i",
+    "GDALClose": "-p",
+    "GDALDatasetRasterIOEx": "ipiiiiipiiiipnnnp",
+    "GDALRasterIOEx": "ipiiiiipiiinnp",
+    "GDALGetRasterBand": "ppi",
+    "GDALGetMaskBand": "pp",
+    "GDALGetRasterDataType": "ip",
+    "GDALFlushCache": "ip",
+    "GDALGetCacheUsed64": "n",
+    "GDALGetDescription": "sp",
+    "GDALGetMetadata": "Sps",
+    "GDALIdentifyDriver": "psS",
+    "GDALOpenEx": "psiSSS",
+    "GDALDatasetGetLayer": "ppi",
+    "GDALDatasetGetLayerCount": "ip",
+    "OGR_L_FindFieldIndex": "ipsi",
+    "OGR_L_GetNextFeature": "pp",
+    "OGR_F_Destroy": "-p",
+    "OGR_F_GetFieldAsString": "spi",
+    "GDALDatasetGetRootGroup": "pp",
+    "GDALGroupGetAttributes": "PpNS",
+    "GDALGroupGetGroupNames": "SpS",
+    "GDALGroupGetMDArrayNames": "SpS",
+    "GDALGroupOpenGroup": "ppsS",
+    "GDALGroupOpenMDArray": "ppsS",
+    "GDALGroupRelease": "-p",
+    "GDALMDArrayGetAttributes": "PpNS",
+    "GDALMDArrayGetBlockSize": "NpN",
+    "GDALMDArrayGetDataType": "pp",
+    "GDALMDArrayGetDimensions": "PpN",
+    "GDALMDArrayRead": "ipNNpppppn",
+    "GDALMDArrayRelease": "-p",
+    "GDALDimensionGetName": "sp",
+    "GDALDimensionGetSize": "np",
+    "GDALReleaseDimensions": "-Pn",
+    "GDALAttributeGetDataType": "pp",
+    "GDALAttributeGetName": "sp",
+    "GDALAttributeReadAsStringArray": "Sp",
+    "GDALReleaseAttributes": "-Pn",
+    "GDALExtendedDataTypeGetNumericDataType": "ip",
+    "GDALExtendedDataTypeRelease": "-p",
+    "GDALGetDataTypeName": "si",
+}
+
+
+class GdalError(Exception):
+    @classmethod
+    def last(cls) -> "GdalError":
+        return cls(text_of(call("CPLGetLastErrorMsg")) or "GDAL gives no reason")
+
+
+def call(name: str, *arguments: Any) -> Any:
+    return _function(name)(*(os.fsencode(each) if isinstance(each, str | Path) else each for each in arguments))
+
+
+def required(name: str, *arguments: Any) -> Any:
+    """Of a function that fails by giving 0."""
+    call("CPLErrorReset")
+    if not (result := call(name, *arguments)):
+        raise GdalError.last()
+    return result
+
+
+@contextlib.contextmanager
+def without_failure() -> Iterator[None]:
+    """GDAL reports some failures and goes on, with zeros for the pixels."""
+    call("CPLErrorReset")
+    yield
+    if call("CPLGetLastErrorType") >= _FAILURE:
+        raise GdalError.last()
+
+
+@contextlib.contextmanager
+def released(handle: Any, release: str, *arguments: Any) -> Iterator[Any]:
+    try:
+        yield handle
+    finally:
+        call(release, handle, *arguments)
+
+
+def open_dataset(name: str | Path, kind: int, drivers: Sequence[str], options: Sequence[str] = ()) -> int:
+    return int(required("GDALOpenEx", name, kind | _REPORTS_ERRORS, text_list(drivers), text_list(options), None))
+
+
+def text_list(texts: Sequence[str]) -> Any:
+    return (c_char_p * (len(texts) + 1))(*map(str.encode, texts))
+
+
+def texts_in(listed: Any) -> list[str]:
+    items = itertools.takewhile(lambda item: item is not None, listed) if listed else ()
+    return [text_of(item) for item in items]
+
+
+def text_of(text: bytes | None) -> str:
+    return (text or b"").decode("utf-8", "replace")
+
+
+@cache
+def _function(name: str) -> Any:
+    import rasterio._base
+
+    # Symbols are also sought in the libraries that a module links to.
+    function = ctypes.CDLL(rasterio._base.__file__)[name]
+    function.restype, *function.argtypes = (_TYPES[letter] for letter in _PROTOTYPES[name])
+    return function
