@@ -49,5 +49,4 @@ def _unknown(path: Path) -> InputError:
         return InputError(f"{path} is a file of a Zarr store; give the store's folder, {path.parent}")
     if start_of(path).startswith(b"ENVI"):
         return InputError(f"{path} is the header of an ENVI image; give the file beside it that has the pixels")
-    others = ", ".join(name for driver, name in drivers.NAMES.items() if driver != drivers.TIFF)
-    return InputError(f"{path} is not a TIFF file, nor in another format that tilepipe reads: Zarr, {others}")
+    return drivers.unknown_format(path)

@@ -114,14 +114,17 @@ def placed(
     """
     roles, georeference, is_flipped = [role_of(name or "") for name in names], stated or Georeference(), False
     y, x = (axes[roles.index(role)] if role in roles else None for role in "yx")
-    if georeference.transform and roles[-2:] == ["y", "x"]:
-        is_flipped = is_bottom_up
-        if y is not None and len(rows := y.real_values) > 1:
-            is_flipped = (float(rows[-1]) - float(rows[0])) * georeference.transform[4] < 0
-    else:
-        down, across = (axis and _line(axis, georeference.wkt) for axis in (y, x))
-        transform = (across[0], 0.0, across[1], 0.0, *down) if down and across else None
-        georeference = georeference._replace(transform=transform)
+    if (transform := georeference.transform) and roles[-2:] == ["y", "x"]:
+        down, across = (axis and _in_units_of(georeference.wkt, axis) for axis in (y, x))
+        is_flipped = is_bottom_up if down is None or len(down) < 2 else bool((down[-1] - down[0]) * transform[4] < 0)
+        down = down[::-1] if is_flipped and down is not None else down
+        # xarray leaves a stated transform as it was when it cuts an array.
+        fits = _lie_on(down, *transform[4:6]) and _lie_on(across, *transform[0:3:2])
+        transform = transform if fits or georeference.is_rotated else None
+    if transform is None or roles[-2:] != ["y", "x"]:
+        rows, columns = (axis and _line(axis, georeference.wkt) for axis in (y, x))
+        transform, is_flipped = (columns[0], 0.0, columns[1], 0.0, *rows) if rows and columns else None, False
+    georeference = georeference._replace(transform=transform)
     coordinates = tuple(
         Coordinate(str(name), (str(name),), path, _carried(axis.attributes), tuple(axis.real_values.tolist()))
         for name, role, axis in zip(names, roles, axes, strict=True)
@@ -144,6 +147,19 @@ def described(metadata: Metadata, array: Array, of_file: Mapping[str, Any]) -> M
     )
 
 
+def _in_units_of(wkt: str | None, axis: Axis) -> NDArray[np.float64]:
+    factor = crs.factor_into(wkt, axis.attributes.get("units")) if wkt else 1
+    return np.asarray(axis.real_values.astype(float) * factor)
+
+
+def _lie_on(values: NDArray[np.float64] | None, step: float, edge: float) -> bool:
+    """Each within its pixel. GDAL moves longitudes beyond 180 by a whole turn."""
+    if values is None:
+        return True
+    errors = values - (edge + step * (np.arange(len(values)) + 0.5))
+    return any(np.abs(errors - turn).max() < abs(step) / 2 for turn in (0, 360))
+
+
 def _line(axis: Axis, wkt: str | None) -> tuple[float, float] | None:
     """The step and the first edge of evenly spaced values, in the unit of the CRS."""
     stored = axis.real_values
@@ -152,8 +168,9 @@ def _line(axis: Axis, wkt: str | None) -> tuple[float, float] | None:
     rounding = 2 * np.spacing(np.abs(stored).max()) if stored.dtype.kind == "f" else 0
     if not np.abs(float(stored[0]) + step * np.arange(len(stored)) - stored).max() <= 1e-3 * abs(step) + rounding:
         return None
-    factor = crs.factor_into(wkt, axis.attributes.get("units")) if wkt else 1
-    return step * factor, (float(stored[0]) - step / 2) * factor
+    first, *_, last = _in_units_of(wkt, axis).tolist()
+    step = (last - first) / (len(stored) - 1)
+    return step, first - step / 2
 
 
 def _number(value: Any) -> Any:

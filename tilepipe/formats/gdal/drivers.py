@@ -3,6 +3,8 @@
 import re
 from pathlib import Path
 
+from tilepipe.errors import InputError
+
 TIFF, VRT, GTI, JPEG_2000, NETCDF, HDF5 = "GTiff", "VRT", "GTI", "JP2OpenJPEG", "netCDF", "HDF5"
 ENVI, ERDAS, ASCII_GRID, PNG, JPEG = "ENVI", "HFA", "AAIGrid", "PNG", "JPEG"
 # For people.
@@ -55,7 +57,7 @@ def driver_of(path: Path) -> str | None:
         return GTI
     if _GRID_KEY.match(text):
         return ASCII_GRID
-    is_sidecar = path.suffix.lower() in (".hdr", ".xml", ".prj", ".sta")
+    is_sidecar = path.suffix.lower() in (".hdr", ".xml", ".prj", ".sta", ".zip", ".tar", ".txt", ".json")
     return ENVI if not is_sidecar and envi_header(path) else None
 
 
@@ -67,3 +69,8 @@ def envi_header(path: Path) -> Path | None:
             with header.open("rb") as file:
                 return header if file.read(4) == b"ENVI" else None
     return None
+
+
+def unknown_format(path: Path) -> InputError:
+    others = ", ".join(name for driver, name in NAMES.items() if driver != TIFF)
+    return InputError(f"{path} is not a TIFF file, nor in another format that tilepipe reads: Zarr, {others}")

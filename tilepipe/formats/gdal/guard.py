@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from tilepipe.errors import InputError, first_line
-from tilepipe.formats.gdal.library import GdalError, call
+from tilepipe.formats.gdal.library import GdalError, call, quiet
 from tilepipe.formats.gdal_metadata import OFFLINE
 from tilepipe.geometry.silence import silenced
 
@@ -20,7 +20,8 @@ _SETTINGS = {
     "GDAL_DISABLE_READDIR_ON_OPEN": "TRUE",
     # Its own threads would not see these settings.
     **dict.fromkeys(("GDAL_NUM_THREADS", "VRT_NUM_THREADS", "GTI_NUM_THREADS"), "1"),
-    "VRT_SHARED_SOURCE": "0",
+    # Shared within one handle. Otherwise a source is taken from whoever has that name open, perhaps an older file.
+    "VRT_SHARED_SOURCE": "1",
     # Block by block, a warped pixel does not depend on the window that it is read in.
     "GDAL_VRT_WARP_USE_DATASET_RASTERIO": "NO",
     "GDAL_ERROR_ON_LIBJPEG_WARNING": "TRUE",
@@ -61,7 +62,7 @@ def guarded(path: Path, *, uses_hdf5: bool = False, **settings: str) -> Iterator
     from rasterio.session import DummySession
 
     lock = hdf5_lock if uses_hdf5 else contextlib.nullcontext()
-    with lock, rasterio.Env(DummySession()), _configured(_SETTINGS | settings), _proj_offline:
+    with lock, rasterio.Env(DummySession()), _configured(_SETTINGS | settings), _proj_offline, quiet():
         try:
             yield
         except (RasterioError, CPLE_BaseError, GdalError, UnicodeError) as error:

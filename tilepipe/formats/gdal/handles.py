@@ -1,7 +1,7 @@
 """Keeps a dataset open between reads, since a large VRT takes longer to open than to read a tile of."""
 
-import collections
 import contextlib
+import threading
 import uuid
 import weakref
 from collections.abc import Iterator
@@ -25,16 +25,21 @@ class Dataset(NamedTuple):
     uses_hdf5: bool = False
 
 
+class _Key(NamedTuple):
+    token: str
+    thread: int
+    uses_hdf5: bool
+
+
+_idle: dict[_Key, int] = {}
+
+
 class Handles:
-    """A handle serves one thread at a time. They are closed along with their source."""
+    """One for each thread, since GDAL shares the files under them by thread. They are closed with their source."""
 
     def __init__(self, dataset: Dataset, token: str | None = None) -> None:
-        self.dataset, self._token, self._idle = dataset, token or uuid.uuid4().hex, collections.deque[int]()
-        weakref.finalize(self, _close, self._idle, dataset.uses_hdf5).atexit = False
-        if dataset.uses_hdf5:
-            close_hdf5_files()
-            with hdf5_lock:
-                _of_hdf5_files.add(self)
+        self.dataset, self._token = dataset, token or uuid.uuid4().hex
+        weakref.finalize(self, close_idle, self._token).atexit = False
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _on_worker, (self.dataset, self._token)
@@ -42,42 +47,37 @@ class Handles:
     @contextlib.contextmanager
     def borrowed(self) -> Iterator[int]:
         """While `guarded`. One that has failed is not used again."""
-        try:
-            handle = self._idle.pop()
-        except IndexError:
-            name, kind, driver, options, _ = self.dataset
-            handle = open_dataset(name, kind, [driver], options)
-        is_kept = False
+        name, kind, driver, options, uses_hdf5 = self.dataset
+        # HDF5 is read by one thread at a time.
+        key, is_kept = _Key(self._token, 0 if uses_hdf5 else threading.get_ident(), uses_hdf5), False
+        handle = _idle.pop(key, None) or open_dataset(name, kind, [driver], options)
         try:
             yield handle
             call("GDALFlushCache", handle)
             # That does not reach the sources of a warped VRT.
             is_kept = call("GDALGetCacheUsed64") <= _MOST_CACHED_BYTES
         finally:
-            self._idle.append(handle) if is_kept else call("GDALClose", handle)
+            if is_kept:
+                _idle[key] = handle
+            else:
+                call("GDALClose", handle)
 
     def close(self) -> None:
         """Until the next read."""
-        _close(self._idle, self.dataset.uses_hdf5)
+        close_idle(self._token)
 
 
-_of_hdf5_files = weakref.WeakSet[Handles]()
-
-
-def close_hdf5_files() -> None:
-    """While a file is open, netCDF and HDF5 answer for any later version of it from the old one."""
-    with hdf5_lock:
-        for handles in list(_of_hdf5_files):
-            handles.close()
+def close_idle(token: str | None = None) -> None:
+    """All must be closed before an image is opened anew: GDAL would answer for a changed file from the open one."""
+    for key in _idle.copy():
+        if token in (None, key.token):
+            with hdf5_lock if key.uses_hdf5 else contextlib.nullcontext():
+                if handle := _idle.pop(key, None):
+                    call("GDALClose", handle)
 
 
 @lru_cache(maxsize=4)
 def _on_worker(dataset: Dataset, token: str) -> Handles:
     """Each task brings a copy of the source."""
+    close_idle()
     return Handles(dataset, token)
-
-
-def _close(idle: collections.deque[int], uses_hdf5: bool) -> None:
-    with hdf5_lock if uses_hdf5 else contextlib.nullcontext(), contextlib.suppress(IndexError):
-        while True:
-            call("GDALClose", idle.pop())

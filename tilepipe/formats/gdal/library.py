@@ -26,6 +26,9 @@ _TYPES: dict[str, Any] = {
 }
 _PROTOTYPES = {
     "CPLErrorReset": "-",
+    "CPLPopErrorHandler": "-",
+    "CPLPushErrorHandler": "-p",
+    "CPLQuietErrorHandler": "-iis",
     "CPLGetLastErrorMsg": "s",
     "CPLGetLastErrorType": "i",
     "CPLGetThreadLocalConfigOption": "sss",
@@ -44,6 +47,10 @@ _PROTOTYPES = {
     "GDALGetCacheUsed64": "n",
     "GDALGetDescription": "sp",
     "GDALGetMetadata": "Sps",
+    "GDALGetGeoTransform": "ipp",
+    "GDALVersionInfo": "ss",
+    "OGR_F_GetGeometryRef": "pp",
+    "OGR_G_GetEnvelope": "-pp",
     "GDALIdentifyDriver": "psS",
     "GDALOpenEx": "psiSSS",
     "GDALDatasetGetLayer": "ppi",
@@ -75,13 +82,21 @@ _PROTOTYPES = {
     "GDALExtendedDataTypeGetNumericDataType": "ip",
     "GDALExtendedDataTypeRelease": "-p",
     "GDALGetDataTypeName": "si",
+    "H5Fopen": "nsin",
+    "H5Fclose": "in",
+    "H5Dopen2": "nnsn",
+    "H5Dclose": "in",
+    "H5Dget_create_plist": "nn",
+    "H5Pclose": "in",
+    "H5Pget_external_count": "in",
+    "H5Pget_layout": "in",
 }
 
 
 class GdalError(Exception):
     @classmethod
     def last(cls) -> "GdalError":
-        return cls(text_of(call("CPLGetLastErrorMsg")) or "GDAL gives no reason")
+        return cls(text_of(call("CPLGetLastErrorMsg")) or "it is damaged, or compressed in a way that GDAL lacks")
 
 
 def call(name: str, *arguments: Any) -> Any:
@@ -106,6 +121,16 @@ def without_failure() -> Iterator[None]:
 
 
 @contextlib.contextmanager
+def quiet() -> Iterator[None]:
+    """Its errors are raised, and its warnings are about our own settings as often as not."""
+    call("CPLPushErrorHandler", ctypes.cast(_function("CPLQuietErrorHandler"), c_void_p))
+    try:
+        yield
+    finally:
+        call("CPLPopErrorHandler")
+
+
+@contextlib.contextmanager
 def released(handle: Any, release: str, *arguments: Any) -> Iterator[Any]:
     try:
         yield handle
@@ -114,7 +139,8 @@ def released(handle: Any, release: str, *arguments: Any) -> Iterator[Any]:
 
 
 def open_dataset(name: str | Path, kind: int, drivers: Sequence[str], options: Sequence[str] = ()) -> int:
-    return int(required("GDALOpenEx", name, kind | _REPORTS_ERRORS, text_list(drivers), text_list(options), None))
+    allowed = text_list(drivers) if drivers else None
+    return int(required("GDALOpenEx", name, kind | _REPORTS_ERRORS, allowed, text_list(options), None))
 
 
 def text_list(texts: Sequence[str]) -> Any:

@@ -13,6 +13,7 @@ from tilepipe.formats.gdal import drivers
 from tilepipe.formats.gdal.guard import guarded, open_raster
 from tilepipe.formats.gdal.handles import Dataset, Handles
 from tilepipe.formats.gdal.library import RASTER, GdalError, call
+from tilepipe.formats.gdal.lost_tiles import inset_window, loses_tiles
 from tilepipe.formats.gdal.source import GdalSource, surveyed
 from tilepipe.formats.gdal.survey import Survey
 from tilepipe.formats.gdal_metadata import class_tables, dataset_metadata, described_bands
@@ -74,33 +75,33 @@ class RasterSource(GdalSource):
         # GDAL would read whole rows of a raw file, however few of their pixels are wanted.
         with self.opened(**{"GDAL_ONE_BIG_READ": "YES"} if self.is_raw else {}) as handle:
             if not self.reads_cells:
-                return _read_window(handle, window, out, is_mask)
+                return self._read_window(handle, window, out, is_mask)
             cells = Grid(self._of_bands(Region.whole(self.shape)).shape, (2**31, _CELL_SIDE, _CELL_SIDE))
             for index in cells.touched_by(window):
                 cell = cells.region(index).along(0, window.start[0], window.stop[0])
-                _read_window(handle, cell, pixels := np.empty(cell.shape, out.dtype), is_mask)
+                self._read_window(handle, cell, pixels := np.empty(cell.shape, out.dtype), is_mask)
                 part = cell.intersect(window)
                 out[part.relative_to(window.start).slices] = pixels[part.relative_to(cell.start).slices]
         return None
 
-
-def _read_window(handle: int, window: Region, out: NDArray[Any], is_mask: bool) -> None:
-    (first, top, left), (count, height, width) = window.start, window.shape
-    numbers, place = range(first + 1, first + count + 1), (0, left, top, width, height)
-    # NumPy may give any stride to an axis of length 1.
-    by_band, by_row, by_pixel = (stride or out.itemsize for stride in out.strides)
-    if is_mask:
-        masks = (call("GDALGetMaskBand", call("GDALGetRasterBand", handle, number)) for number in numbers)
-        failed = any(
-            call("GDALRasterIOEx", mask, *place, plane.ctypes.data, width, height, _BYTE, by_pixel, by_row, None)
-            for mask, plane in zip(masks, out, strict=True)
-        )
-    else:
-        kind = call("GDALGetRasterDataType", call("GDALGetRasterBand", handle, 1))
-        target = out.ctypes.data, width, height, kind, count, (ctypes.c_int * count)(*numbers)
-        failed = call("GDALDatasetRasterIOEx", handle, *place, *target, by_pixel, by_row, by_band, None)
-    if failed:
-        raise GdalError.last()
+    def _read_window(self, handle: int, window: Region, out: NDArray[Any], is_mask: bool) -> None:
+        (first, top, left), (count, height, width) = window.start, window.shape
+        numbers, place = range(first + 1, first + count + 1), (0, left, top, width, height)
+        exact = inset_window(*place[1:]) if self.handles.dataset.driver == drivers.GTI and loses_tiles() else None
+        # NumPy may give any stride to an axis of length 1.
+        by_band, by_row, by_pixel = (stride or out.itemsize for stride in out.strides)
+        if is_mask:
+            masks = (call("GDALGetMaskBand", call("GDALGetRasterBand", handle, number)) for number in numbers)
+            failed = any(
+                call("GDALRasterIOEx", mask, *place, plane.ctypes.data, width, height, _BYTE, by_pixel, by_row, exact)
+                for mask, plane in zip(masks, out, strict=True)
+            )
+        else:
+            kind = call("GDALGetRasterDataType", call("GDALGetRasterBand", handle, 1))
+            target = out.ctypes.data, width, height, kind, count, (ctypes.c_int * count)(*numbers)
+            failed = call("GDALDatasetRasterIOEx", handle, *place, *target, by_pixel, by_row, by_band, exact)
+        if failed:
+            raise GdalError.last()
 
 
 def open_raster_source(path: Path, driver: str, level: int) -> RasterSource:

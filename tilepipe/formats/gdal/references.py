@@ -1,6 +1,7 @@
 """The files that a VRT or a tile index names, found without letting GDAL open any of them."""
 
 import contextlib
+import ctypes
 import os
 import re
 from collections.abc import Iterator
@@ -31,6 +32,7 @@ class Reference(NamedTuple):
     band: int = 1
     shape: tuple[int, int] | None = None  # as the VRT has noted it
     raw_bytes: int | None = None  # if it is read as bare pixels, how many bytes that takes
+    outline: tuple[float, ...] = ()  # in a tile index: its least and greatest x, then y
     is_index: bool = False
 
 
@@ -66,14 +68,14 @@ def of_tile_index(path: Path) -> References:
     is_xml = path.suffix.lower() not in (".gpkg", ".fgb")
     documents = [_parsed(path, path.read_bytes())] if is_xml else []
     indexes = _candidates(path, _value(documents[0], "indexdataset")) if is_xml else [Reference(path)]
-    names: list[str] = []
+    names: list[tuple[str, tuple[float, ...]]] = []
     for index in indexes:
         with released(open_dataset(index.path, VECTOR, _INDEX_DRIVERS), "GDALClose") as dataset:
             for number in range(call("GDALDatasetGetLayerCount", dataset)):
                 names += _names_in_layer(path, call("GDALDatasetGetLayer", dataset, number), documents)
     if not names:
         raise InputError(f"{path} lists no tiles: its index has no rows, or no field 'location'")
-    tiles = [each for name in dict.fromkeys(names) for each in _candidates(path, name)]
+    tiles = [each._replace(outline=outline) for name, outline in names for each in _candidates(path, name)]
     return References([*(each._replace(is_index=True) for each in indexes), *tiles], resamples=True)
 
 
@@ -91,22 +93,24 @@ def overviews_named_in(sidecar: Path) -> list[Reference]:
     return [_reference(sidecar, name.replace(":::BASE:::", f"{sidecar.parent}/"), Path()) for name in names]
 
 
-def _names_in_layer(path: Path, layer: Any, documents: list[Element]) -> Iterator[str]:
-    """Of its tiles and its overviews."""
+def _names_in_layer(path: Path, layer: Any, documents: list[Element]) -> Iterator[tuple[str, tuple[float, ...]]]:
+    """Of its overviews, and of its tiles with their outlines."""
     listed = (item.partition("=") for item in texts_in(call("GDALGetMetadata", layer, None)))
     items = {key.upper(): text for key, _, text in listed}
     embedded = texts_in(call("GDALGetMetadata", layer, "xml:GTI"))
     documents = [*documents, *(_parsed(path, text.encode()) for text in embedded)]
     _refuse_remote(path, items.get("SRS", ""))
-    yield from (text for key, text in items.items() if re.fullmatch(r"OVERVIEW_\d+_DATASET", key))
+    yield from ((text, ()) for key, text in items.items() if re.fullmatch(r"OVERVIEW_\d+_DATASET", key))
     for document in documents:
-        yield from filter(None, (_value(node, "dataset") for node in _checked_nodes(path, document)))
+        yield from ((name, ()) for node in _checked_nodes(path, document) if (name := _value(node, "dataset")))
     stated = items.get("LOCATION_FIELD"), *(_value(each, "locationfield") for each in documents)
     fields = {call("OGR_L_FindFieldIndex", layer, name, 1) for name in list(filter(None, stated)) or ["location"]}
     while feature := call("OGR_L_GetNextFeature", layer):
         with released(feature, "OGR_F_Destroy"):
             names = [os.fsdecode(call("OGR_F_GetFieldAsString", feature, field)) for field in fields - {-1}]
-        yield from filter(None, names)
+            if geometry := call("OGR_F_GetGeometryRef", feature):
+                call("OGR_G_GetEnvelope", geometry, outline := (ctypes.c_double * 4)())
+        yield from ((name, tuple(outline) if geometry else ()) for name in names if name)
 
 
 def _candidates(holder: Path, name: str) -> list[Reference]:

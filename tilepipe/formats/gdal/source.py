@@ -37,6 +37,10 @@ class GdalSource(InPlaceSource):
             with guarded(self.path, uses_hdf5=uses_hdf5, **settings), self.handles.borrowed() as handle:  # noqa: SIM117
                 with without_failure():
                     yield handle
+        except InputError:
+            with reading_input(self.path):
+                self.fingerprint()  # which names a file that is gone, as GDAL may not
+            raise
         finally:
             self.check_unchanged()
 

@@ -5,10 +5,12 @@ from pathlib import Path
 
 from tilepipe.errors import InputError
 from tilepipe.formats.gdal import drivers, references
+from tilepipe.formats.gdal.arrays import arrays_in, require_own_pixels
 from tilepipe.formats.gdal.damage import check_pixels, check_whole, require_bytes
 from tilepipe.formats.gdal.guard import guarded, open_raster
-from tilepipe.formats.gdal.handles import close_hdf5_files
-from tilepipe.formats.gdal.library import call, text_of
+from tilepipe.formats.gdal.handles import close_idle
+from tilepipe.formats.gdal.library import ARRAYS, call, open_dataset, released, text_of
+from tilepipe.formats.gdal.lost_tiles import check_outline, loses_tiles
 from tilepipe.formats.gdal.references import Reference
 from tilepipe.formats.progress import with_progress
 from tilepipe.formats.tiff import pam
@@ -27,7 +29,10 @@ class Survey:
         self.current_folder: Path | None = None  # if a name is relative to it
         self._files: dict[Path, bool] = {}  # whether each is needed only as an overview
         self._sizes: dict[tuple[Path, str | None], tuple[int, int, int]] = {}
+        close_idle()
         with guarded(path):
+            if _is_claimed_otherwise(path, driver):
+                raise drivers.unknown_format(path)
             self._visit(Reference(path), driver, (), is_overview=False)
 
     def files(self, *, with_overviews: bool) -> list[Path]:
@@ -38,6 +43,10 @@ class Survey:
         path, chain = reference.path, (*above, reference.path)
         if len(above) > _MOST_DEPTH or above.count(path) > 1:
             raise InputError(f"{above[0]} is made of itself, or of VRTs more than {_MOST_DEPTH} deep")
+        if driver == drivers.GTI and above and not is_overview and loses_tiles():
+            raise InputError(
+                f"this GDAL would lose tiles of {path} when it is read through {above[-1]}; give it itself"
+            )
         self._add(path, is_overview)
         self.images.update({} if is_overview else {path: None})
         check_whole(path, driver)
@@ -47,17 +56,18 @@ class Survey:
             self.resamples |= resamples and not is_overview
             for each in with_progress(path, named):
                 self._follow(each, chain, is_overview=is_overview)
-        if driver in (drivers.NETCDF, drivers.HDF5):
+        if has_arrays := driver in (drivers.NETCDF, drivers.HDF5):
             self.uses_hdf5 = True
-            close_hdf5_files()
             if not above:
                 return  # it is read as arrays
-            driver = {"NETCDF": drivers.NETCDF, "HDF5": "HDF5Image"}.get(
-                (reference.array or "").split(":")[0].upper(), ""
-            )
+        if driver == drivers.HDF5:
+            _require_own_pixels(reference)
         name = reference.array.replace("{}", str(path), 1) if reference.array else str(path)
         options = {"GEOREF_SOURCES": "NONE"} if driver == drivers.TIFF else {}
-        with guarded(path, uses_hdf5=self.uses_hdf5), open_raster(name, driver or None, **options) as image:
+        with (
+            guarded(path, uses_hdf5=self.uses_hdf5),
+            open_raster(name, None if has_arrays else driver, **options) as image,
+        ):
             self._sizes[path, reference.array] = image.count, image.height, image.width
             if is_virtual or not image.count:
                 return
@@ -99,6 +109,9 @@ class Survey:
         count, *shape = self._sizes[key]
         if reference.band > count:
             raise InputError(f"{holder} takes band {reference.band} of {path}, which has {count}")
+        if reference.outline and not reference.array and loses_tiles():
+            with guarded(path, uses_hdf5=self.uses_hdf5):
+                check_outline(holder, path, reference.outline, *shape)
         if reference.shape not in (None, tuple(shape)):
             raise InputError(f"{path} has another size than when {holder} was made; make that again")
 
@@ -106,14 +119,25 @@ class Survey:
         self._files[path] = self._files.get(path, True) and is_overview
 
 
+def _require_own_pixels(reference: Reference) -> None:
+    path = reference.path
+    with guarded(path, uses_hdf5=True), released(open_dataset(path, ARRAYS, [drivers.HDF5]), "GDALClose") as dataset:
+        for name in arrays_in(dataset):
+            if reference.array is None or reference.array.replace(" ", "_").endswith(name.replace(" ", "_")):
+                require_own_pixels(path, name)
+
+
 def _allowed_driver(holder: Path, reference: Reference) -> str:
     path = reference.path
     driver = drivers.driver_of(path)
-    if driver in (drivers.ENVI, drivers.ASCII_GRID):
-        # They have no signature, and under a VRT any other driver may claim the file.
-        claimed = call("GDALIdentifyDriver", path, None)
-        driver = None if claimed and text_of(call("GDALGetDescription", claimed)) != driver else driver
-    if driver is None or (reference.array and driver not in (drivers.NETCDF, drivers.HDF5)):
+    has_arrays = driver in (drivers.NETCDF, drivers.HDF5)
+    if driver is None or _is_claimed_otherwise(path, driver) or (reference.array and not has_arrays):
         allowed = ", ".join(drivers.NAMES.values())
         raise InputError(f"{holder} is made of {path}, which is in none of the formats that are read: {allowed}")
     return driver
+
+
+def _is_claimed_otherwise(path: Path, driver: str) -> bool:
+    """Two formats have no signature. Any file may lie beside an ENVI header, and under a VRT its own driver gets it."""
+    claimed = driver in (drivers.ENVI, drivers.ASCII_GRID) and call("GDALIdentifyDriver", path, None)
+    return bool(claimed) and text_of(call("GDALGetDescription", claimed)) != driver

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from tilepipe.errors import InputError, RequestError, suggestion
 from tilepipe.formats.gdal import cf, drivers
-from tilepipe.formats.gdal.arrays import Array, arrays_in, read_array, root_attributes
+from tilepipe.formats.gdal.arrays import Array, arrays_in, read_array, require_own_pixels, root_attributes
 from tilepipe.formats.gdal.guard import guarded, open_raster
 from tilepipe.formats.gdal.handles import Dataset, Handles
 from tilepipe.formats.gdal.library import ARRAYS
@@ -56,6 +56,8 @@ def open_variable(path: Path, driver: str, level: int, name: str | None) -> Vari
         with handles.borrowed() as dataset:
             arrays, of_file = arrays_in(dataset), root_attributes(dataset)
             array = _choose(path, arrays, name)
+            if driver == drivers.HDF5:
+                require_own_pixels(path, array.name)
             axes = [cf.axis_of(dataset, arrays, array, axis) for axis in range(len(array.shape))]
         handles.close()
         georeference, default_nodata = _as_raster(path, driver, array, notes)
