@@ -27,17 +27,20 @@ class VerifyRequest(VerifyOptions):
     progress: Progress | None = None
 
 
-def open(path: PathLike, *, series: int | None = None, level: int = 0, array: str | None = None) -> Any:
+def open(
+    path: PathLike, *, series: int | None = None, level: int = 0, array: str | None = None, mosaic: bool = False
+) -> Any:
     """The stored values of any input as a lazy Dask array, in native byte order and chunked along its own chunks.
 
-    `series` (TIFF), `array` (Zarr group) and `level` (pyramid) choose among the images of one file.
+    `series` (TIFF), `array` (Zarr group, netCDF, HDF5) and `level` (pyramid) choose among the images of one file.
+    With `mosaic`, a folder or pattern of map tiles is one image, whose gaps hold its nodata value, or else NaN or 0.
     """
     import dask.array
     import numpy as np
 
     from tilepipe.formats.inputs import open_image
 
-    source = open_image(path, ImageOptions(series=series, level=level, array=array))
+    source = open_image(path, ImageOptions(series=series, level=level, array=array, mosaic=mosaic))
     limit = max(2**25, math.prod(source.chunk_shape) * source.dtype.itemsize)
     chunks = dask.array.core.normalize_chunks(
         "auto", source.shape, limit, source.dtype, previous_chunks=source.chunk_shape

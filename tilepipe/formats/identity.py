@@ -96,7 +96,9 @@ class InputIdentity:
         """In words."""
         path, is_in_place = self.source.path, recorded.get("path") == str(self.source.path)
         if (is_in_place or self.has_same_files(recorded)) and not self.succeeds(recorded):
-            picked = ", ".join(f"--{key} {value}" for key, value in image_options(recorded).items())
+            picked = ", ".join(
+                f"--{key}" + f" {value}" * (value is not True) for key, value in image_options(recorded).items()
+            )
             return f"another input: another image of {path}" + f" ({picked})" * bool(picked)
         if not self.has_same_files(recorded):
             return (

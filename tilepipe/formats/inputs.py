@@ -7,27 +7,42 @@ from pathlib import Path
 
 from tilepipe.checkpoint.run_folder import is_unfinished
 from tilepipe.errors import InputError, first_line
+from tilepipe.formats.file_patterns import FilePattern
 from tilepipe.formats.files import array_refusal, open_file, start_of
 from tilepipe.formats.gdal import drivers
 from tilepipe.formats.source import MOST_PIXELS, Source
 from tilepipe.geometry.regions import format_shape
-from tilepipe.options import ImageOptions
+from tilepipe.options import ImageOptions, JobOptions
 from tilepipe.storage.paths import is_zarr, local_path
-from tilepipe.values import PathLike
+from tilepipe.values import Number, PathLike
 
 
 def open_image(path: PathLike, options: ImageOptions) -> Source:
-    return open_source(path, series=options.series, level=options.level, array=options.array)
+    nodata = options.nodata if isinstance(options, JobOptions) else "auto"
+    return open_source(
+        path, series=options.series, level=options.level, array=options.array, mosaic=options.mosaic, nodata=nodata
+    )
 
 
-def open_source(path: PathLike, *, series: int | None = None, level: int = 0, array: str | None = None) -> Source:
-    """The format is told by content, not by suffix."""
+def open_source(
+    path: PathLike,
+    *,
+    series: int | None = None,
+    level: int = 0,
+    array: str | None = None,
+    mosaic: bool = False,
+    nodata: Number | str | None = "auto",
+) -> Source:
+    """The format is told by content, not by suffix. `nodata` is the option, which a mosaic's overlaps depend on."""
     location = local_path(path)
     try:
         location = _input_path(path)
-        source = _open(location, series, level, array)
+        source = (
+            _open_tiles(location, series, level, array, nodata) if mosaic else _open(location, series, level, array)
+        )
     except FileNotFoundError as error:
         hint = "; only its last part may be a pattern" if re.search(r"[*?]", str(location.parent)) else ""
+        hint = "; in braces, a pattern takes {t}, {c} and {z}" if re.search(r"\{\w+\}", location.name) else hint
         raise InputError(f"{error.filename or location} does not exist; check the path{hint}") from error
     except OSError as error:
         raise InputError(f"cannot read {location}: {first_line(error)}") from error
@@ -63,6 +78,11 @@ def _open(path: Path, series: int | None, level: int, array: str | None) -> Sour
 
     if is_unfinished(path):
         raise InputError(f"{path} is an unfinished output; run the command that was making it again")
+    if (pattern := FilePattern.of(path)).axes:
+        from tilepipe.formats.axis_stack import open_axis_stack
+        from tilepipe.formats.members import Choice
+
+        return open_axis_stack(path, pattern, Choice(series, level, array))
     if _is_zip(path) or (path.is_dir() and (is_zarr(path) or array is not None or not tiff_files(path))):
         from tilepipe.formats.zarr.source import open_zarr
 
@@ -72,6 +92,13 @@ def _open(path: Path, series: int | None, level: int, array: str | None) -> Sour
             raise array_refusal(path)
         return open_stack(path, series, level)
     return open_file(path, series, level, array)
+
+
+def _open_tiles(path: Path, series: int | None, level: int, array: str | None, nodata: Number | str | None) -> Source:
+    from tilepipe.formats.members import Choice
+    from tilepipe.formats.mosaic.assembly import open_mosaic
+
+    return open_mosaic(path, Choice(series, level, array), "none" if nodata is None else nodata)
 
 
 def _is_zip(path: Path) -> bool:

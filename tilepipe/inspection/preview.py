@@ -22,7 +22,7 @@ from tilepipe.geometry.axis_names import channel_count
 from tilepipe.inspection import paint, subsample
 from tilepipe.inspection.image import Opened, open_named, record_of
 from tilepipe.inspection.view import View, channels_of, choose_view
-from tilepipe.options import ImageOptions
+from tilepipe.options import ImageOptions, JobOptions
 from tilepipe.storage.failures import failing_as
 
 # Up to here a picture comes from the level that was asked for. Lower levels are averaged, which hides noise.
@@ -72,7 +72,8 @@ def draw_preview(
 
 def _input_panel(record: dict[str, Any], view: View, ranges: paint.Ranges | None) -> NDArray[np.uint8]:
     made_from = record["input"]
-    options = ImageOptions(**image_options(made_from))
+    nodata = "auto" if record["missing"].get("mask") else record["missing"]["nodata"]
+    options = JobOptions(**image_options(made_from), nodata=nodata)
     image = open_named(Path(made_from["path"]), options, tuple(record["axes"]))
     if not InputIdentity(image.source).has_same_files(made_from):
         raise InputError(f"{image.source.path} has changed since it was filtered")
@@ -84,8 +85,7 @@ def _input_panel(record: dict[str, Any], view: View, ranges: paint.Ranges | None
         )
         planes.update({each: range(low, high + 1) for each, low, high in zip(group, first, last, strict=True)})
     shown = view._replace(planes=dict(sorted(planes.items())))
-    nodata = record["missing"]["nodata"]
-    values = _sampled(image, options, shown, "auto" if record["missing"].get("mask") else nodata)
+    values = _sampled(image, options, shown, nodata)
     if ranges is None or len(ranges) != len(values):
         ranges = paint.ranges_of(values, are_alike=_is_colour(image, shown))
     return _painted(image, shown, values, ranges)

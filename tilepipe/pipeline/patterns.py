@@ -10,27 +10,49 @@ from typing import NamedTuple
 
 from tilepipe.checkpoint.run_folder import CHECKPOINT
 from tilepipe.errors import InputError, first_line
+from tilepipe.formats.file_patterns import FilePattern
 from tilepipe.storage.paths import is_zarr, local_path
 
 _WILDCARD = re.compile(r"[*?\[]")
+# Such as "_ch{c}". At the start of a name, more than two letters are no label.
+_LABELLED_AXIS = re.compile(r"([-_. ]?(?<=[-_. \d}])[A-Za-z]*|^[A-Za-z]{1,2})?[-=]?\{\w+\}")
+_ESCAPED = re.compile(r"\[([*?\[{])\]")
 
 
 class Found(NamedTuple):
     path: Path
     between: Path  # the folders between a pattern's fixed start and the input
     is_match: bool  # or else it was named outright
+    alias: Path | None = None  # for an image of many files, the one file that it is named as
 
 
-def find_inputs(entry: str, folder: Path) -> list[Found]:
-    """Each match is an image of its own. `entry` is relative to `folder`, whose name is no pattern."""
+def find_inputs(entry: str, folder: Path, *, is_mosaic: bool = False) -> list[Found]:
+    """Each match is an image of its own, but for a mosaic. `entry` is relative to `folder`, which is no pattern."""
     start, parts = _split(entry, folder)
-    if not parts:
-        return [Found(start, Path(), is_match=False)]
+    pattern = FilePattern.of(whole := start.joinpath(*parts))
     try:
+        if is_mosaic:
+            tiles = Path(os.path.normpath(pattern.folder.absolute()))
+            is_empty = pattern.text and not pattern.names()
+            return [] if is_empty else [Found(whole, Path(), is_match=False, alias=Path(f"{tiles}.tif"))]
+        if pattern.axes:
+            return [_of_axes(path, pattern.folder) for path in sorted(pattern.images(), key=_natural_order)]
+        if not parts:
+            return [Found(start, Path(), is_match=False)]
         paths = sorted(set(_matches(start, parts)), key=_natural_order)
     except OSError as error:
         raise InputError(f"cannot search {error.filename or start} for {entry}: {first_line(error)}") from error
     return [Found(path, path.parent.relative_to(start), is_match=True) for path in paths]
+
+
+def _of_axes(path: Path, start: Path) -> Found:
+    """It is named as its files are without their axes, or as their folder if that leaves nothing."""
+    *folders, name = (_ESCAPED.sub(r"\1", _LABELLED_AXIS.sub("", part)) for part in path.relative_to(start).parts)
+    between = Path(*(each.strip("-_. ") for each in folders))
+    stem, dot, suffix = name.rpartition(".") if "." in name else (name, "", "")
+    stem = stem.removesuffix(".ome").strip("-_. ")
+    folder = Path(os.path.normpath((start / between).absolute()))
+    return Found(path, between, is_match=False, alias=folder / f"{stem or folder.name}{dot}{suffix}")
 
 
 def placed_under(found: Found, entries: Sequence[str], folder: Path) -> Found:

@@ -11,6 +11,7 @@ from typing import NamedTuple
 from tilepipe.backends.cache import cache_directory, digest
 from tilepipe.checkpoint.run_folder import is_unfinished
 from tilepipe.errors import InputChangedError
+from tilepipe.formats.file_patterns import FilePattern
 from tilepipe.storage.atomic_files import read_json, write_json
 from tilepipe.storage.paths import is_zarr
 
@@ -117,6 +118,8 @@ def _stamps(paths: Sequence[Path]) -> list[_Stamp]:
 def _files_of(path: Path) -> list[str]:
     from tilepipe.formats.tiff.gdal import sidecars
 
+    if (pattern := FilePattern.of(path)).text:
+        return sorted(str((pattern.folder / name).resolve()) for name in pattern.names() if ".json" not in name)
     if not (real := path.resolve()).is_dir():
         return [str(each.resolve()) for each in (real, *sidecars(real), *(() if path == real else sidecars(path)))]
     if not is_zarr(real):

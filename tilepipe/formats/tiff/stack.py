@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tilepipe.errors import InputError, RequestError
+from tilepipe.formats.file_patterns import TIFF_SUFFIXES
 from tilepipe.formats.packed_names import packed, unpacked
 from tilepipe.formats.progress import with_progress
 from tilepipe.formats.source import InPlaceSource, Source
@@ -26,8 +27,7 @@ from tilepipe.formats.tiff.source import TiffSource, open_tiff
 from tilepipe.geometry.regions import Region, format_shape
 from tilepipe.storage.failures import failing_as, reading_input
 
-_LEAST_FILE_PIXELS = 2**21
-_SUFFIXES = (".tif", ".tiff", ".btf", ".tf8")
+LEAST_FILE_PIXELS = 2**21
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -112,7 +112,7 @@ def open_stack(path: Path, series: int | None, level: int) -> Source:
     elif first.metadata.plane_step is not None:
         notes.append("the planes' spacing would misplace those after the jump, so the output will not carry it")
         reading = max(reading, 2)
-    encoding, is_small = first.encoding, math.prod(first.shape) < _LEAST_FILE_PIXELS
+    encoding, is_small = first.encoding, math.prod(first.shape) < LEAST_FILE_PIXELS
     described = first.description(
         path=path,
         shape=(len(paths), *first.shape),
@@ -140,7 +140,9 @@ def open_stack(path: Path, series: int | None, level: int) -> Source:
 
 def tiff_files(path: Path) -> list[Path]:
     folder, pattern = (path, "*") if path.is_dir() else (path.parent, path.name)
-    found = (each for each in folder.iterdir() if each.suffix.lower() in _SUFFIXES and not each.name.startswith("."))
+    found = (
+        each for each in folder.iterdir() if each.suffix.lower() in TIFF_SUFFIXES and not each.name.startswith(".")
+    )
     # The suffix may be in either case, whatever the pattern's.
     spellings = (
         (each, (each.name, each.stem + each.suffix.lower(), each.stem + each.suffix.upper())) for each in found
@@ -169,5 +171,5 @@ def _check_alike(first: TiffSource, other: TiffSource) -> None:
     bands, firsts = ([channel.name or "" for channel in each.metadata.channels] for each in (other, first))
     if bands != firsts and sorted(bands) == sorted(firsts):
         raise InputError(f"{other.path} has the bands of {first.path.name} in another order, so they are no stack")
-    if len({name for name in other.files if Path(name).suffix.lower() in _SUFFIXES}) > 1:
+    if len({name for name in other.files if Path(name).suffix.lower() in TIFF_SUFFIXES}) > 1:
         raise RequestError(f"{other.path} is part of an OME-TIFF of several files; give that file, not the folder")

@@ -1,0 +1,1 @@
+"""Georeferenced tiles on one grid as one image."""
