@@ -49,7 +49,7 @@ def is_whole(record: Record) -> bool:
 
 def choice_in(made_from: Record) -> dict[str, Any]:
     """Which of its file's images a record's input is."""
-    return {key: made_from[key] for key in ("series", "level", "array") if key in made_from}
+    return {key: made_from[key] for key in ("series", "level", "array", "mosaic") if key in made_from}
 
 
 def image_options(made_from: Record) -> dict[str, Any]:

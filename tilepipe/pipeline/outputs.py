@@ -10,6 +10,7 @@ from typing import NamedTuple
 from tilepipe.checkpoint.record import finished_record
 from tilepipe.checkpoint.run_folder import CHECKPOINT
 from tilepipe.errors import RequestError, suggestion
+from tilepipe.formats.file_patterns import check_outputs_are_no_members
 from tilepipe.formats.output import check_output_path
 from tilepipe.formats.tiff.stack import tiff_files
 from tilepipe.pipeline.patterns import Found
@@ -18,7 +19,7 @@ from tilepipe.storage.paths import is_zarr, local_path
 
 _FIELDS = ("stem", "name", "parent", "folders")
 _FIELD = re.compile(r"\{([^{}]*)\}")
-_SUFFIX = re.compile(r"(?<=.)(\.companion)?(\.ome)?\.(tf[28]|[a-z]{2,5})$", re.IGNORECASE)
+_SUFFIX = re.compile(r"(?<=.)(\.companion)?(\.ome)?\.(tf[28]|jp2|j2k|nc4|h[de]?f?5|[a-z]{2,5})$", re.IGNORECASE)
 
 
 class Pair(NamedTuple):
@@ -40,7 +41,7 @@ class Template:
         self._text = os.path.expanduser(text)  # noqa: PTH111  # Path's own raises on odd names
 
     def output_of(self, found: Found, folder: Path) -> Path:
-        path = Path(os.path.normpath(found.path))
+        path = Path(os.path.normpath(found.alias or found.path))
         values = _SUFFIX.sub("", path.name), path.name, path.parent.name, str(found.between)
         fields = dict(zip(_FIELDS, values, strict=True))
         return local_path(folder / _FIELD.sub(lambda field: fields[field[1]], self._text))
@@ -85,6 +86,7 @@ def _refuse_clashes(pairs: list[Pair]) -> None:
                 "tell them apart in the output with {stem}, {name}, {parent} or {folders}"
             )
     inputs = {pair.input for pair in pairs}
+    check_outputs_are_no_members(inputs, writers)
     for input, output in pairs:
         for holder in (path for path in (input, *input.parents) if path in writers):
             raise RequestError(f"the output of {writers[holder]} would take the place of the input {input}")

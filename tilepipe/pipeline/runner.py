@@ -38,7 +38,7 @@ def run_pipeline(
     pipeline = load_pipeline(path)
     options = PipelineOptions(**_merged(pipeline.settings, {**settings, "dry_run": dry_run, "trace": trace}))
     head_start.begin(options)
-    pairs = _pairs(pipeline, inputs, output, allows_empty=options.allow_empty)
+    pairs = _pairs(pipeline, inputs, output, options)
     with open_trace(None if options.dry_run else trace) as timeline:
         jobs = FileJobs(pairs, Recipe(pipeline.steps), options, progress, timeline, pipeline.path)
         if pairs:
@@ -60,7 +60,7 @@ def _merged(in_file: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]:
     return {**{key: value for key, value in in_file.items() if key not in dropped}, **given}
 
 
-def _pairs(pipeline: Pipeline, inputs: Any, output: PathLike | None, *, allows_empty: bool) -> list[Pair]:
+def _pairs(pipeline: Pipeline, inputs: Any, output: PathLike | None, options: PipelineOptions) -> list[Pair]:
     entries, folder = pipeline.inputs, pipeline.folder
     if inputs:
         listed = [inputs] if isinstance(inputs, str | os.PathLike) else inputs
@@ -69,8 +69,8 @@ def _pairs(pipeline: Pipeline, inputs: Any, output: PathLike | None, *, allows_e
     if not entries or template is None:
         key, flag = ("output", "--output") if entries else ("inputs", "--input")
         raise RequestError(f"{pipeline.path} names no {key}; add the key '{key}', or give {flag}")
-    found = {entry: find_inputs(entry, folder) for entry in entries}
-    if not any(found.values()) and not allows_empty:
+    found = {entry: find_inputs(entry, folder, is_mosaic=options.mosaic) for entry in entries}
+    if not any(found.values()) and not options.allow_empty:
         raise InputError(f"nothing in {folder} matches {' or '.join(entries)}; check that, or set 'allow_empty: true'")
     for entry in (entry for entry, matches in found.items() if not matches):
         logging.getLogger("tilepipe").warning("note: nothing matches %s", entry)

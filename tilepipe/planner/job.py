@@ -13,6 +13,7 @@ from tilepipe.checkpoint.manifest import read_manifest
 from tilepipe.checkpoint.record import Record, describes, finished_record, is_whole, job_hash
 from tilepipe.errors import RequestError
 from tilepipe.formats import result_metadata
+from tilepipe.formats.file_patterns import check_outputs_are_no_members
 from tilepipe.formats.identity import InputIdentity
 from tilepipe.formats.inputs import open_image
 from tilepipe.formats.masks import with_mask_filled
@@ -81,6 +82,7 @@ class _Resolved(NamedTuple):
 def make_job(input: PathLike, output: PathLike, recipe: Recipe, options: JobOptions) -> Job:
     """Reads the input's header, and writes nothing. A job that the output holds keeps its hash and its defaults."""
     identity, path = open_input(input, options), local_path(output)
+    check_outputs_are_no_members([identity.source.path], [path])
     for part in identity.source.parts:
         check_output_path(path, part)
     records = records_at(path, overwrite=options.overwrite)
