@@ -149,6 +149,8 @@ def test_which_files_are_tiles(tiles, tmp_path):
     write_tile(tiles / "east/deep/0_60.tif", PIXELS, 0, 60)
     for entry, width in ("", 60), ("*", 60), ("*_[02]*.tif", 40), ("**/*.tif", 120), ("e*/*/*.tif", 60):
         assert open_source(tiles / entry, mosaic=True).shape == (40, width)
+    with pytest.raises(InputError, match="--mosaic takes the tiles"):
+        open_source(tiles)
     convert(tiles / "other.img", "HFA", PIXELS[None])
     for entry, cause in ("", "pick one kind"), ("0_0.tif", "is one file"), ("*.jp2", "no tiles"), ("x", "not exist"):
         with pytest.raises((InputError, RequestError), match=cause):

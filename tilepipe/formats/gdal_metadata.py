@@ -71,7 +71,8 @@ def described_bands(image: Any) -> list[ElementTree.Element]:
         rasterio.shutil.copy(image, copy.name, driver="VRT")
         # GDAL takes any bytes for text.
         text = re.sub("[\0-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]", "", copy.read().decode("utf-8", "replace"))
-    return ElementTree.fromstring(text).findall("VRTRasterBand")
+    # Ahead of the bands may stand other programs' XML, which need not parse.
+    return ElementTree.fromstring(f"<VRTDataset>{text[text.index('<VRTRasterBand') :]}").findall("VRTRasterBand")
 
 
 def class_tables(bands: Iterable[ElementTree.Element]) -> tuple[str, ...]:

@@ -39,7 +39,8 @@ class Handles:
 
     def __init__(self, dataset: Dataset, token: str | None = None) -> None:
         self.dataset, self._token = dataset, token or uuid.uuid4().hex
-        weakref.finalize(self, close_idle, self._token).atexit = False
+        # The garbage collector may run while its thread holds any lock.
+        weakref.finalize(self, close_idle, self._token, waits=False).atexit = False
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _on_worker, (self.dataset, self._token)
@@ -67,13 +68,16 @@ class Handles:
         close_idle(self._token)
 
 
-def close_idle(token: str | None = None) -> None:
+def close_idle(token: str | None = None, *, waits: bool = True) -> None:
     """All must be closed before an image is opened anew: GDAL would answer for a changed file from the open one."""
     for key in _idle.copy():
-        if token in (None, key.token):
-            with hdf5_lock if key.uses_hdf5 else contextlib.nullcontext():
+        if token in (None, key.token) and (not key.uses_hdf5 or hdf5_lock.acquire(waits)):
+            try:
                 if handle := _idle.pop(key, None):
                     call("GDALClose", handle)
+            finally:
+                if key.uses_hdf5:
+                    hdf5_lock.release()
 
 
 @lru_cache(maxsize=4)

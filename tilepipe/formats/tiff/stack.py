@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tilepipe.errors import InputError, RequestError
-from tilepipe.formats.file_patterns import TIFF_SUFFIXES
+from tilepipe.formats.file_patterns import TIFF_SUFFIXES, FilePattern
 from tilepipe.formats.packed_names import packed, unpacked
 from tilepipe.formats.progress import with_progress
 from tilepipe.formats.source import InPlaceSource, Source
@@ -89,10 +89,12 @@ class StackSource(InPlaceSource):
 def open_stack(path: Path, series: int | None, level: int) -> Source:
     paths = sorted(tiff_files(path), key=lambda each: natural_key(each.name))
     if not paths:
-        raise InputError(f"{path} does not exist, and as a pattern matches no TIFF file; check the path")
+        hint = ", or stack other formats with {z} or {t} in the pattern" * bool(FilePattern.of(path).names())
+        raise InputError(f"{path} does not exist, and as a pattern matches no TIFF file; check the path{hint}")
     first, folder = open_tiff(paths[0], series, level), paths[0].parent
     if len(paths) > 1 and set(map(str, paths)) <= set(first.files):
         return first  # an OME-TIFF that is spread over them
+    _refuse_tiles(path, first, paths[-1], series, level)
     order = order_of(path, [each.name for each in paths])
     first = first if first.path.name == order.names[0] else open_tiff(folder / order.names[0], series, level)
     masks: dict[Mask | None, int] = {}
@@ -148,6 +150,17 @@ def tiff_files(path: Path) -> list[Path]:
         (each, (each.name, each.stem + each.suffix.lower(), each.stem + each.suffix.upper())) for each in found
     )
     return [each for each, names in spellings if any(fnmatch.fnmatchcase(name, pattern) for name in names)]
+
+
+def _refuse_tiles(path: Path, first: TiffSource, last: Path, series: int | None, level: int) -> None:
+    """Before their names, which need not count along one axis, are blamed."""
+    if (place := first.metadata.georeference) and place.transform:
+        other = open_tiff(last, series, level).metadata.georeference
+        if other and other.transform not in (None, place.transform):
+            raise InputError(
+                f"{last} and {first.path.name} differ in georeference, so they are no stack; "
+                f"--mosaic takes the tiles of {path} as one image"
+            )
 
 
 def _check_alike(first: TiffSource, other: TiffSource) -> None:
