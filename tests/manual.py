@@ -9,6 +9,7 @@ import numpy as np
 import zarr
 
 import tilepipe
+from tests.formats.gdal_files import write_tile
 from tests.formats.readers import write_geotiff
 from tests.helpers import ROOT, median, noise, write_settled
 
@@ -66,6 +67,9 @@ def furnish(folder):
         write_settled(folder / name, noise((5, 20, 30)), metadata={"axes": "ZYX"})
     for name in "dem.tif", "heights.tif":
         write_geotiff(folder / name, HEIGHTS[None], nodata=-9999)
+    for place in range(2):
+        write_tile(folder / f"tiles/{place}.tif", IMAGE, 0, 70 * place)
+        write_settled(folder / f"plate/A01_z{place}_wDAPI.tif", IMAGE)
     # Large enough for any region that a page shows, and nearly all of it absent.
     shape, names = (2, 50, 3000, 3000), list("czyx")
     stack = zarr.create_array(folder / "stack.zarr", shape=shape, dtype=np.uint16, dimension_names=names)
