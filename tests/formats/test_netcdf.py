@@ -131,6 +131,13 @@ def test_a_classic_file_that_is_cut_short_is_refused(tmp_path, version, names):
             open_source(path, array="t")
 
 
+@pytest.mark.parametrize(("dtype", "fill"), [("i8", -9223372036854775806), ("u8", 18446744073709551614)])
+def test_the_default_fill_value_of_wide_integers_is_exact(tmp_path, dtype, fill):
+    with h5py.File(tmp_path / "a.nc", "w") as file:
+        file.create_group("inner").create_dataset("t", (4, 5), dtype, fillvalue=fill)[:2] = 7
+    assert read_in_pieces(open_source(tmp_path / "a.nc"))[1][:, 0].tolist() == [False, False, True, True]
+
+
 def test_several_variables_are_listed(tmp_path):
     path = write_netcdf(tmp_path / "a.nc", {"rain": CUBE, "wind": CUBE // 2}, on_the_globe(range(20, 0, -1)))
     with pytest.raises(RequestError, match=r"2 images; pick one with --array \(rain: 3 x 2 x 20 x 30 int16; wind"):

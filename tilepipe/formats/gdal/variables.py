@@ -26,6 +26,8 @@ from tilepipe.geometry.pixels import native_type
 from tilepipe.geometry.regions import Region, format_list, format_shape
 
 _WHOLE_ROW_BYTES = 2**17
+# Those of netCDF's default fill values that rasterio rounds.
+_WIDE_FILLS = {"int64": 2 - 2**63, "uint64": 2**64 - 2}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -74,6 +76,8 @@ def open_variable(path: Path, driver: str, level: int, name: str | None) -> Vari
     notes += ["as in GDAL, its rows are turned over, so that north is up"] * is_flipped
     if (others := array.attributes.get("coordinates")) and not (metadata.georeference or Georeference()).transform:
         notes.append(f"the output will not carry the coordinates {others}")
+    if driver == drivers.NETCDF:
+        default_nodata = _WIDE_FILLS.get(dtype.name, default_nodata)
     nodata, hidden = cf.missing_values(array, dtype, default_nodata)
     chunk, is_raw = tuple(map(min, array.chunk_shape, array.shape)), not all(array.chunk_shape)
     if is_raw:
