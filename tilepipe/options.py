@@ -138,18 +138,23 @@ class JobOptions(ClusterOptions, ImageOptions):
     holes: str = _recorded("keep", None, "keep|fill", "Whether missing pixels stay missing.")
     out_nodata: float | None = _recorded(None, values.as_number, "VALUE", "The output's value for missing pixels.")
     unscale: bool = _recorded(False, values.switch, None, "Apply the input's scale and offset first, giving floats.")
-    layout: str = _storage("auto", None, "auto|array|ome|geo", "A bare array, OME-Zarr, or a georeferenced group.")
+    layout: str = _storage("auto", None, "auto|array|ome|geo", "Plain; OME-Zarr or OME-TIFF; GeoZarr or a COG.")
     zarr_format: int | None = _storage(None, _zarr_format, "2|3", "2 makes OME-Zarr 0.4.  [default: 3; for geo, 2]")
-    codec: str | None = _storage(None, _codec, "NAME[:LEVEL]", "blosc-zstd (default), blosc-lz4, zstd, gzip or none.")
+    codec: str | None = _storage(
+        None,
+        _codec,
+        "NAME[:LEVEL]",
+        "Zarr: blosc-zstd (default), blosc-lz4, zstd, gzip, none. TIFF: zstd (default), deflate, lzw, none.",
+    )
     chunk: Sides | None = _storage(None, values.sides, _SIDES, "The output's chunks.  [default: about 512]")
     pyramid: bool | None = _storage(
-        None, values.switch, None, "Add halved levels.  [default: for OME-Zarr past 2048 pixels]"
+        None, values.switch, None, "Add halved levels.  [default: for OME past 2048 pixels, and a COG past 512]"
     )
     tile: Sides | None = _cluster(None, values.sides, _SIDES, "What one task filters.  [default: planned]")
     batch: int | None = _cluster(
         None, values.count, "N", "Tiles along each side of one map_overlap.  [default: planned]"
     )
-    overwrite: bool = _flag_only(False, values.switch, None, "Compute again, and replace any Zarr store that is there.")
+    overwrite: bool = _flag_only(False, values.switch, None, "Compute again, and replace any Zarr or TIFF there.")
     update: bool = option(
         False, values.switch, None, "Replace this input's output if it or the steps have changed.", "storage"
     )

@@ -18,7 +18,7 @@ from tests.helpers import median, noise
 from tilepipe import RequestError
 
 rasterio = pytest.importorskip("rasterio")
-COPY = median(1)
+ColorInterp, COPY = rasterio.enums.ColorInterp, median(1)
 TABLE = (
     "<CategoryNames><Category/><Category>Wald &amp; Hain</Category><Category>\N{SNOWFLAKE}"
     '</Category></CategoryNames><GDALRasterAttributeTable tableType="thematic"><FieldDefn index="0"><Name>value</Name>'
@@ -119,6 +119,12 @@ CARRIED = {
     "a CRS that no key holds": lambda: {"crs": POLE},
     "rgba": lambda: {"photometric": "rgb", "alpha": "yes"},
     "south up": lambda: {"transform": rasterio.Affine(0.3, 0, 5e5, 0, 0.7, 4e6), "crs": "EPSG:32633+5773"},
+    "bgr": lambda: {
+        "described": {"colorinterp": [ColorInterp.blue, ColorInterp.green, ColorInterp.red, ColorInterp.undefined]}
+    },
+    "rgb and more": lambda: {
+        "described": {"colorinterp": [ColorInterp.red, ColorInterp.green, ColorInterp.blue, ColorInterp.cyan]}
+    },
     "rpcs": lambda: {"rpcs": _rpcs()},
     "control points": lambda: {
         "transform": None,
@@ -216,3 +222,9 @@ def test_planes_along_several_axes_become_bands(tmp_path, filter_to):
 def test_a_tall_or_thin_image_is_valid_too(shape, tmp_path, filter_to):
     source = write_geotiff(tmp_path / "in.tif", np.ones((1, *shape), "u2"))
     assert_valid_cog(filter_to(source, chunk=None, tile=None))
+
+
+def test_a_tables_pixel_counts_are_dropped(classes, filter_to):
+    write_sidecar(classes, TABLE.replace("<Usage>0<", "<Usage>1<"))
+    table = ElementTree.fromstring(_as_vrt(filter_to(classes))[1])
+    assert [each.text for each in (*table.iter("Name"), *table.iter("F"))] == ["value", "1"]

@@ -32,7 +32,7 @@ class _ListsFilters(click.Command):
 @click.command()
 @_job_parameters
 def median(**arguments: Any) -> None:
-    """Median-filter a TIFF or Zarr image into a Zarr store."""
+    """Median-filter an image into a Zarr store or a TIFF."""
     _run("median", **given(arguments))
 
 
@@ -43,7 +43,7 @@ def median(**arguments: Any) -> None:
 @click.option("--arg", multiple=True, metavar="NAME=VALUE", help="A parameter: a number, a list, text or FILE.npy.")
 @_job_parameters
 def filter_command(**arguments: Any) -> None:
-    """Apply the filter NAME to a TIFF or Zarr image.
+    """Apply the filter NAME to an image.
 
     NAME is a built-in filter, or your own function of a window, as file.py:function or file.cu:function.
     """

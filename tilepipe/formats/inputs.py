@@ -6,29 +6,45 @@ import re
 from pathlib import Path
 
 from tilepipe.checkpoint.run_folder import is_unfinished
-from tilepipe.errors import InputError, RequestError, first_line
+from tilepipe.errors import InputError, first_line
+from tilepipe.formats.file_patterns import FilePattern
+from tilepipe.formats.files import array_refusal, open_file, start_of
+from tilepipe.formats.gdal import drivers
 from tilepipe.formats.source import MOST_PIXELS, Source
 from tilepipe.geometry.regions import format_shape
-from tilepipe.options import ImageOptions
-from tilepipe.storage.paths import ZARR_METADATA, is_zarr, local_path
-from tilepipe.values import PathLike
-
-_TIFF_SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
+from tilepipe.options import ImageOptions, JobOptions
+from tilepipe.storage.paths import is_zarr, local_path
+from tilepipe.values import Number, PathLike
 
 
 def open_image(path: PathLike, options: ImageOptions) -> Source:
     if isinstance(options.series, str):
         raise RequestError("this needs one image; give --series its number")
-    return open_source(path, series=options.series, level=options.level, array=options.array)
+    nodata = options.nodata if isinstance(options, JobOptions) else "auto"
+    return open_source(
+        path, series=options.series, level=options.level, array=options.array, mosaic=options.mosaic, nodata=nodata
+    )
 
 
-def open_source(path: PathLike, *, series: int | None = None, level: int = 0, array: str | None = None) -> Source:
-    """The format is told by content, not by suffix."""
-    location = _input_path(path)
+def open_source(
+    path: PathLike,
+    *,
+    series: int | None = None,
+    level: int = 0,
+    array: str | None = None,
+    mosaic: bool = False,
+    nodata: Number | str | None = "auto",
+) -> Source:
+    """The format is told by content, not by suffix. `nodata` is the option, which a mosaic's overlaps depend on."""
+    location = local_path(path)
     try:
-        source = _open(location, series, level, array)
+        location = _input_path(path)
+        source = (
+            _open_tiles(location, series, level, array, nodata) if mosaic else _open(location, series, level, array)
+        )
     except FileNotFoundError as error:
         hint = "; only its last part may be a pattern" if re.search(r"[*?]", str(location.parent)) else ""
+        hint = "; in braces, a pattern takes {t}, {c} and {z}" if re.search(r"\{\w+\}", location.name) else hint
         raise InputError(f"{error.filename or location} does not exist; check the path{hint}") from error
     except OSError as error:
         raise InputError(f"cannot read {location}: {first_line(error)}") from error
@@ -52,7 +68,11 @@ def _input_path(path: PathLike) -> Path:
     link = local_path(given.parent) / given.name
     if link == resolved:
         return resolved
-    return link if link.name != resolved.name or sidecars(link) or os.path.lexists(f"{link}.msk") else resolved
+    has_header = drivers.driver_of(link) != drivers.TIFF and (
+        drivers.envi_header(link) or link.with_suffix(".prj").exists()
+    )
+    is_described = has_header or sidecars(link) or os.path.lexists(f"{link}.msk")
+    return link if link.name != resolved.name or is_described else resolved
 
 
 def _open(path: Path, series: int | None, level: int, array: str | None) -> Source:
@@ -60,38 +80,28 @@ def _open(path: Path, series: int | None, level: int, array: str | None) -> Sour
 
     if is_unfinished(path):
         raise InputError(f"{path} is an unfinished output; run the command that was making it again")
+    if (pattern := FilePattern.of(path)).axes:
+        from tilepipe.formats.axis_stack import open_axis_stack
+        from tilepipe.formats.members import Choice
+
+        return open_axis_stack(path, pattern, Choice(series, level, array))
     if _is_zip(path) or (path.is_dir() and (is_zarr(path) or array is not None or not tiff_files(path))):
         from tilepipe.formats.zarr.source import open_zarr
 
         return open_zarr(path, series, level, array)
-    if array is not None:
-        raise RequestError(f"--array picks an array of a Zarr group, but {path} is none; for a TIFF use --series")
     if path.is_dir() or (not path.exists() and re.search(r"[*?\[]", path.name)):
+        if array is not None:
+            raise array_refusal(path)
         return open_stack(path, series, level)
-    return _open_file(path, series, level)
+    return open_file(path, series, level, array)
+
+
+def _open_tiles(path: Path, series: int | None, level: int, array: str | None, nodata: Number | str | None) -> Source:
+    from tilepipe.formats.members import Choice
+    from tilepipe.formats.mosaic.assembly import open_mosaic
+
+    return open_mosaic(path, Choice(series, level, array), "none" if nodata is None else nodata)
 
 
 def _is_zip(path: Path) -> bool:
-    return _start_of(path)[:2] == b"PK"
-
-
-def _start_of(path: Path) -> bytes:
-    if not path.is_file():  # opening a named pipe would wait for ever
-        return b""
-    with path.open("rb") as file:
-        return file.read(4096)
-
-
-def _open_file(path: Path, series: int | None, level: int) -> Source:
-    from tilepipe.formats.tiff.ome import first_file_of
-    from tilepipe.formats.tiff.source import open_tiff
-
-    path.stat()
-    start = _start_of(path)
-    if start[:4] in _TIFF_SIGNATURES:
-        return open_tiff(path, series, level)
-    if b"<OME" in start:
-        return open_tiff(first_file_of(path), series, level)
-    if path.name in (*ZARR_METADATA, ".zattrs", ".zmetadata"):
-        raise InputError(f"{path} is a file of a Zarr store; give the store's folder, {path.parent}")
-    raise InputError(f"{path} is not a TIFF file; tilepipe reads TIFF files, folders of them and Zarr stores")
+    return start_of(path)[:2] == b"PK" and drivers.driver_of(path) != drivers.ENVI

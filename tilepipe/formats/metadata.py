@@ -90,6 +90,7 @@ class Coordinate(NamedTuple):
     dimensions: tuple[str, ...]
     path: Path
     attributes: Mapping[str, Any]
+    values: tuple[float, ...] = ()  # along its one dimension, if `path` is no Zarr array
     factor: float = 1  # turns its values into the unit of the CRS
     part: tuple[slice, ...] = ()  # of the stored array, if not all of it
 
@@ -111,6 +112,7 @@ class Metadata:
     group_attributes: Mapping[str, Any] = field(default_factory=dict)
     labels: Mapping[str, Any] | None = None  # for an image of classes or objects: OME's `image-label`, or empty
     class_tables: tuple[str, ...] = ()  # each band's CategoryNames and GDALRasterAttributeTable, as GDAL's XML
+    band_roles: tuple[str, ...] = ()  # rasterio's names of colours, where `colors` does not imply them
     ome_xml: tuple[str, int] | None = None  # the input's, and the number of this Image in it
     plane_step: Spacing | None = None  # what a lone plane says of the stack that it belongs to
 

@@ -108,7 +108,13 @@ def _of_bands(metadata: Metadata, kept: list[int], count: int) -> Metadata:
     if len(scalings) == count:
         scalings = make_scalings(*zip(*_picked(scalings, kept, count), strict=True))
     tables = _picked(metadata.class_tables, kept, count)
-    return replace(metadata, attributes=attributes, scalings=scalings, class_tables=tables)
+    return replace(
+        metadata,
+        attributes=attributes,
+        scalings=scalings,
+        class_tables=tables,
+        band_roles=_picked(metadata.band_roles, kept, count),
+    )
 
 
 def _picked(items: Sequence[_Item], kept: list[int], count: int) -> tuple[_Item, ...]:

@@ -11,6 +11,7 @@ from tilepipe.checkpoint.collection import finished_collection
 from tilepipe.checkpoint.record import finished_record
 from tilepipe.checkpoint.run_folder import CHECKPOINT
 from tilepipe.errors import RequestError, suggestion
+from tilepipe.formats.file_patterns import check_outputs_are_no_members
 from tilepipe.formats.sinks.sink import check_output_path
 from tilepipe.formats.tiff.ome import file_set
 from tilepipe.formats.tiff.stack import tiff_files
@@ -21,7 +22,7 @@ from tilepipe.storage.paths import is_zarr, local_path
 
 _FIELDS = ("stem", "name", "parent", "folders", "series")
 _FIELD = re.compile(r"\{([^{}]*)\}")
-_SUFFIX = re.compile(r"(?<=.)(\.companion)?(\.ome)?\.(tf[28]|[a-z]{2,5})$", re.IGNORECASE)
+_SUFFIX = re.compile(r"(?<=.)(\.companion)?(\.ome)?\.(tf[28]|jp2|j2k|nc4|h[de]?f?5|[a-z]{2,5})$", re.IGNORECASE)
 
 
 class Pair(NamedTuple):
@@ -44,14 +45,9 @@ class Template:
         self._text = os.path.expanduser(text)  # noqa: PTH111  # Path's own raises on odd names
 
     def output_of(self, found: Found, folder: Path) -> Path:
-        path = Path(os.path.normpath(found.path))
-        values = (
-            _SUFFIX.sub("", path.name),
-            path.name,
-            path.parent.name,
-            str(found.between),
-            SERIES,
-        )  # which waits until the file is open
+        # The series waits until the file is open.
+        path = Path(os.path.normpath(found.alias or found.path))
+        values = _SUFFIX.sub("", path.name), path.name, path.parent.name, str(found.between), SERIES
         fields = dict(zip(_FIELDS, values, strict=True))
         return local_path(folder / _FIELD.sub(lambda field: fields[field[1]], self._text))
 
@@ -106,6 +102,7 @@ def _refuse_clashes(pairs: list[Pair]) -> None:
                 "tell them apart in the output with {stem}, {name}, {parent} or {folders}"
             )
     inputs = {pair.input for pair in pairs}
+    check_outputs_are_no_members(inputs, writers)
     for input, output, *_ in pairs:
         for holder in (path for path in (input, *input.parents) if path in writers):
             raise RequestError(f"the output of {writers[holder]} would take the place of the input {input}")

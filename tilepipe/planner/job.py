@@ -15,6 +15,7 @@ from tilepipe.checkpoint.record import Record, describes, finished_record, is_wh
 from tilepipe.errors import RequestError
 from tilepipe.formats import result_metadata
 from tilepipe.formats.collections import labels_of
+from tilepipe.formats.file_patterns import check_outputs_are_no_members
 from tilepipe.formats.identity import InputIdentity
 from tilepipe.formats.inputs import open_image
 from tilepipe.formats.masks import with_mask_filled
@@ -103,6 +104,7 @@ def make_job(
     `records` stand for the output's own, where that is one image among several.
     """
     identity, path = open_input(input, options), local_path(output)
+    check_outputs_are_no_members([identity.source.path], [path])
     for part in identity.source.parts:
         check_output_path(path, part)
     if records is None:

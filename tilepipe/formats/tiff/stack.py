@@ -2,20 +2,19 @@
 
 import fnmatch
 import hashlib
-import logging
 import math
-import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import lru_cache
 from pathlib import Path
-from time import monotonic
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from tilepipe.errors import InputError, RequestError
+from tilepipe.formats.file_patterns import TIFF_SUFFIXES, FilePattern
+from tilepipe.formats.packed_names import packed, unpacked
+from tilepipe.formats.progress import with_progress
 from tilepipe.formats.source import InPlaceSource, Source
 from tilepipe.formats.stored_chunks import UNUSUAL, StoredChunks
 from tilepipe.formats.tiff import gdal
@@ -28,9 +27,7 @@ from tilepipe.formats.tiff.source import TiffSource, open_tiff
 from tilepipe.geometry.regions import Region, format_shape
 from tilepipe.storage.failures import failing_as, reading_input
 
-_LEAST_FILE_PIXELS = 2**21
-_SUFFIXES = (".tif", ".tiff", ".btf", ".tf8")
-_QUIET_SECONDS = 2
+LEAST_FILE_PIXELS = 2**21
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -56,7 +53,7 @@ class StackSource(InPlaceSource):
         )
 
     def _readers(self, region: Region) -> Iterator[PageReader]:
-        for name in _unpacked(self.packed_names)[region.slices[0]]:
+        for name in unpacked(self.packed_names)[region.slices[0]]:
             with reading_input(self.folder / name):
                 reader = self.first.of_file(self.folder / name).reader()
             if reader.shape != self.shape[1:]:
@@ -72,7 +69,7 @@ class StackSource(InPlaceSource):
         return is_hidden
 
     def _planes(self, which: slice = slice(None)) -> Iterator[tuple[Path, Mask | None]]:
-        for name, kind in zip(_unpacked(self.packed_names)[which], _unpacked(self.packed_masks)[which], strict=True):
+        for name, kind in zip(unpacked(self.packed_names)[which], unpacked(self.packed_masks)[which], strict=True):
             path, mask = self.folder / name, self.masks[int(kind)]
             yield path, mask and mask.of_file(path)
 
@@ -81,8 +78,7 @@ class StackSource(InPlaceSource):
         return list(dict.fromkeys(files))
 
     def sidecar_content(self) -> bytes:
-        contents = (gdal.described_beside(self.folder / name) for name in _unpacked(self.packed_names))
-        return b"".join(b"%d:" % place + hashlib.sha256(each).digest() for place, each in enumerate(contents) if each)
+        return gdal.described_by_all([self.folder / name for name in unpacked(self.packed_names)])
 
     def fingerprint(self) -> str:
         # Listed anew, so that a plane that arrives during a run is noticed.
@@ -93,15 +89,17 @@ class StackSource(InPlaceSource):
 def open_stack(path: Path, series: int | None, level: int) -> Source:
     paths = sorted(tiff_files(path), key=lambda each: natural_key(each.name))
     if not paths:
-        raise InputError(f"{path} does not exist, and as a pattern matches no TIFF file; check the path")
+        hint = ", or stack other formats with {z} or {t} in the pattern" * bool(FilePattern.of(path).names())
+        raise InputError(f"{path} does not exist, and as a pattern matches no TIFF file; check the path{hint}")
     first, folder = open_tiff(paths[0], series, level), paths[0].parent
     if len(paths) > 1 and set(map(str, paths)) <= set(first.files):
         return first  # an OME-TIFF that is spread over them
+    _refuse_tiles(path, first, paths[-1], series, level)
     order = order_of(path, [each.name for each in paths])
     first = first if first.path.name == order.names[0] else open_tiff(folder / order.names[0], series, level)
     masks: dict[Mask | None, int] = {}
     kinds, unread, reading = [], None, 1 if order.is_plain else 2
-    for name in _with_progress(path, order.names):
+    for name in with_progress(path, order.names):
         other = first if name == order.names[0] else open_tiff(folder / name, series, level)
         _check_alike(first, other)
         kinds.append(masks.setdefault(other.mask and other.mask.of_file(first.path), len(masks)))
@@ -116,7 +114,7 @@ def open_stack(path: Path, series: int | None, level: int) -> Source:
     elif first.metadata.plane_step is not None:
         notes.append("the planes' spacing would misplace those after the jump, so the output will not carry it")
         reading = max(reading, 2)
-    encoding, is_small = first.encoding, math.prod(first.shape) < _LEAST_FILE_PIXELS
+    encoding, is_small = first.encoding, math.prod(first.shape) < LEAST_FILE_PIXELS
     described = first.description(
         path=path,
         shape=(len(paths), *first.shape),
@@ -135,39 +133,34 @@ def open_stack(path: Path, series: int | None, level: int) -> Source:
     return StackSource(
         **described,
         folder=folder,
-        packed_names=_packed(order.names),
+        packed_names=packed(order.names),
         first=first.pick,
         masks=tuple(masks),
-        packed_masks=_packed(list(map(str, kinds))),
+        packed_masks=packed(map(str, kinds)),
     )
-
-
-def _with_progress(path: Path, names: list[str]) -> Iterator[str]:
-    last = monotonic()
-    for done, name in enumerate(names):
-        if monotonic() - last >= _QUIET_SECONDS:
-            logging.getLogger("tilepipe").info("opening %s: %s of %s files", path, f"{done:,}", f"{len(names):,}")
-            last = monotonic()
-        yield name
-
-
-def _packed(texts: list[str]) -> bytes:
-    return zlib.compress("/".join(texts).encode(errors="surrogateescape"))
-
-
-@lru_cache(maxsize=8)
-def _unpacked(names: bytes) -> list[str]:
-    return zlib.decompress(names).decode(errors="surrogateescape").split("/")
 
 
 def tiff_files(path: Path) -> list[Path]:
     folder, pattern = (path, "*") if path.is_dir() else (path.parent, path.name)
-    found = (each for each in folder.iterdir() if each.suffix.lower() in _SUFFIXES and not each.name.startswith("."))
+    found = (
+        each for each in folder.iterdir() if each.suffix.lower() in TIFF_SUFFIXES and not each.name.startswith(".")
+    )
     # The suffix may be in either case, whatever the pattern's.
     spellings = (
         (each, (each.name, each.stem + each.suffix.lower(), each.stem + each.suffix.upper())) for each in found
     )
     return [each for each, names in spellings if any(fnmatch.fnmatchcase(name, pattern) for name in names)]
+
+
+def _refuse_tiles(path: Path, first: TiffSource, last: Path, series: int | None, level: int) -> None:
+    """Before their names, which need not count along one axis, are blamed."""
+    if (place := first.metadata.georeference) and place.transform:
+        other = open_tiff(last, series, level).metadata.georeference
+        if other and other.transform not in (None, place.transform):
+            raise InputError(
+                f"{last} and {first.path.name} differ in georeference, so they are no stack; "
+                f"--mosaic takes the tiles of {path} as one image"
+            )
 
 
 def _check_alike(first: TiffSource, other: TiffSource) -> None:
@@ -191,5 +184,5 @@ def _check_alike(first: TiffSource, other: TiffSource) -> None:
     bands, firsts = ([channel.name or "" for channel in each.metadata.channels] for each in (other, first))
     if bands != firsts and sorted(bands) == sorted(firsts):
         raise InputError(f"{other.path} has the bands of {first.path.name} in another order, so they are no stack")
-    if len({name for name in other.files if Path(name).suffix.lower() in _SUFFIXES}) > 1:
+    if len({name for name in other.files if Path(name).suffix.lower() in TIFF_SUFFIXES}) > 1:
         raise RequestError(f"{other.path} is part of an OME-TIFF of several files; give that file, not the folder")

@@ -58,6 +58,8 @@ def geo_tags(layout: Layout, metadata: Metadata) -> GeoTags:
             _describe(image, items)
             for band, name in enumerate(names, 1):
                 image.set_band_description(band, _printable(name or ""))
+            if len(metadata.band_roles) == count and not (metadata.is_rgb or metadata.has_alpha):
+                image.colorinterp = [rasterio.enums.ColorInterp[each] for each in metadata.band_roles]
             if scalings:
                 image.scales, image.offsets = zip(*scalings, strict=True)
         content = memory.read()

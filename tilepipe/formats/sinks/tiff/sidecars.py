@@ -12,6 +12,7 @@ from tilepipe.formats.tiff import pam
 from tilepipe.storage.atomic_files import sync
 
 _DOMAIN = "tilepipe"
+_PIXEL_COUNT = "1"  # among the usages of a table's columns
 # QGIS and gdaladdo make these of the pixels. Beside other pixels they would show the old ones.
 _DERIVED = (".ovr", ".OVR", f".ovr{pam.SUFFIX}")
 _DESCRIBING = (".msk", ".MSK", ".aux", ".AUX", ".vat.dbf")
@@ -29,6 +30,8 @@ def write_sidecar(tiff: Path, layout: Layout, metadata: Metadata, crs: str | Non
     for band, channel in enumerate(channel_of_each_band(layout) or (), 1):
         if channel < len(metadata.class_tables) and (table := metadata.class_tables[channel]):
             SubElement(root, "PAMRasterBand", band=str(band)).extend(fromstring(f"<band>{table}</band>"))
+    for attribute_table in root.iter("GDALRasterAttributeTable"):
+        _drop_counts(attribute_table)
     path.unlink(missing_ok=True)
     if not len(root):
         return False
@@ -61,6 +64,17 @@ def replace_sidecars(new: Path, tiff: Path, *, is_needed: bool) -> None:
         sidecar_of(tiff).unlink(missing_ok=True)
     elif sidecar_of(new).exists():
         sidecar_of(new).replace(sidecar_of(tiff))
+
+
+def _drop_counts(table: Element) -> None:
+    """They are of the input's pixels."""
+    for place, column in reversed(list(enumerate(table.findall("FieldDefn")))):
+        if column.findtext("Usage") == _PIXEL_COUNT:
+            table.remove(column)
+            for row in table.iterfind("Row"):
+                del row[place : place + 1]
+    for place, column in enumerate(table.iterfind("FieldDefn")):
+        column.set("index", str(place))
 
 
 def _parsed(path: Path) -> Element | None:

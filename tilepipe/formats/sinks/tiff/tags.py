@@ -39,7 +39,7 @@ def image_tags(layout: Layout, level: int, metadata: Metadata) -> dict[int, Tag]
     array, samples = layout.levels[level], sample_count(layout)
     are_channels = layout.arrangement.samples or (layout.name == "geo" and len(array.shape) == 3)
     photometric, extra = _MIN_IS_BLACK, [0] * (samples - 1)
-    if metadata.is_rgb and are_channels and samples >= 3:
+    if (metadata.is_rgb or metadata.band_roles[:3] == ("red", "green", "blue")) and are_channels and samples >= 3:
         photometric, extra = _RGB, extra[2:]
     elif metadata.colors == "min-is-white" and layout.name != "ome":
         photometric = _MIN_IS_WHITE
