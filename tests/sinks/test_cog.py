@@ -161,6 +161,7 @@ def test_what_gdal_knows_of_the_input_is_carried(kind, tmp_path, filter_to):
 def classes(tmp_path):
     source = write_geotiff(tmp_path / "in.tif", noise((1, 40, 50), "u1") % 3)
     with gdal_open(source, "r+") as image:
+        image.descriptions = ["cover"]
         image.write_colormap(1, {0: (0, 0, 0), 1: (10, 200, 30), 2: (255, 128, 1)})
     write_sidecar(source, TABLE)
     return source

@@ -18,6 +18,7 @@ from tests.sinks.test_ome_tiff import acquisition
 from tilepipe import InputError, RequestError
 from tilepipe.formats.display import channel_colors
 from tilepipe.formats.metadata import Channel, Metadata
+from tilepipe.formats.tiff.directories import Directories
 
 
 def filtered(image):
@@ -103,6 +104,45 @@ def test_what_a_user_added_to_a_plate_is_never_replaced(plate, run, addition, tm
             run(plate, "out.zarr", 5, overwrite=True, **options)
 
 
+def test_a_repair_leaves_painted_labels_and_an_update_follows_the_inputs(plate, run, tmp_path):
+    run(plate, "out.zarr")
+    cells = zarr.open_array(tmp_path / "results/out.zarr/B/3/0/labels/cells/0")
+    cells[3, 4] = 99
+    assert (
+        "unless you have edited it" in tilepipe.verify(tmp_path / "results/out.zarr", repair=True, samples=0)["summary"]
+    )
+    assert cells[3, 4] == 99
+    cells[3, 4], zarr.open_array(plate / "B/3/0/labels/cells/0")[0, 0] = CELLS[3, 4], 77
+    assert run(plate, "out.zarr", update=True)["status"] == "finished" and cells[0, 0] == 77
+    write_labels(zarr.open_group(plate / "A/1/0"))
+    run(plate, "out.zarr", update=True)
+    np.testing.assert_array_equal(zarr.open_array(tmp_path / "results/out.zarr/A/1/0/labels/cells/0"), CELLS)
+
+
+def test_a_series_never_takes_an_inputs_place(placement, tmp_path):
+    acquisition(tmp_path / "a.tif")
+    tifffile.imwrite(tmp_path / "a_1.tif", CELLS)
+    (file := tmp_path / "batch.yaml").write_text(
+        "version: 1\ninputs: '*.tif'\noutput: '{stem}_{series}.tif'\nsteps: [{filter: median, size: 3}]"
+    )
+    assert (
+        "part of this batch" in tilepipe.run_pipeline(file, settle=0, overwrite=True, **placement)["files"][0]["error"]
+    )
+    np.testing.assert_array_equal(tifffile.imread(tmp_path / "a_1.tif"), CELLS)
+
+
+def test_a_file_is_not_parsed_again_for_each_of_its_images(run, tmp_path, monkeypatch):
+    with tifffile.TiffWriter(source := tmp_path / "in.ome.tif") as writer:
+        for value in range(12):
+            writer.write(np.full((9, 9), value, "u2"))
+    walked, walk = [], Directories.walk
+    monkeypatch.setattr(Directories, "walk", lambda self: (walked.append(self), walk(self)))
+    run(source, "out.tif", series="all")
+    assert tilepipe.verify(tmp_path / "results/out.tif", samples=1)["status"] == "verified"
+    assert len(walked) <= 6 and all(each.file.filehandle.closed for each in walked)
+    assert [tifffile.imread(tmp_path / "results/out.tif", series=each)[4, 4] for each in range(12)] == list(range(12))
+
+
 def test_a_bad_field_fails_the_plate_and_costs_no_other(plate, run, tmp_path):
     chunk = next((plate / "A/1/0/0").glob("0*"))
     chunk.write_bytes(chunk.read_bytes()[:50])
@@ -183,6 +223,8 @@ def test_a_batch_does_each_image_once(plate, placement, tmp_path):
             "</Pixels></Image></OME>"
         )
         tifffile.imwrite(tmp_path / f"z{n}.ome.tif", volume[n], description=xml, metadata=None)
+    with pytest.raises(RequestError, match="is the input itself"):
+        tilepipe.process(tmp_path / "z0.ome.tif", tmp_path / "z1.ome.tif", median(3), series="all", overwrite=True)
     (file := tmp_path / "batch.yaml").write_text(
         "version: 1\ninputs: ['*.tif', plate.zarr]\noutput: '{stem}_{series}.tif'\nsteps: [{filter: median, size: 3}]"
     )

@@ -134,3 +134,12 @@ def test_a_region_keeps_its_own_channels_and_planes(tmp_path, filter_to):
     (channel,), (plane,) = root.findall(".//{*}Channel"), root.findall(".//{*}Plane")
     assert (channel.get("PinholeSize"), plane.get("TheZ"), plane.get("ExposureTime")) == ("2.5", "0", "0.25")
     assert float(plane.get("PositionX")) == pytest.approx(12.5 + 20 * 0.65e-3)
+
+
+def test_a_region_finds_channels_that_have_no_names(write_tiff, filter_to):
+    described = {"axes": "CYX", "Channel": {"PinholeSize": [1, 2]}, "Plane": {"ExposureTime": [0.5, 0.75]}}
+    root = assert_valid_ome_xml(filter_to(write_tiff(noise((2, 20, 30)), ome=True, metadata=described), region="c=1:2"))
+    assert (root.find(".//{*}Channel").get("PinholeSize"), root.find(".//{*}Plane").get("ExposureTime")) == (
+        "2",
+        "0.75",
+    )

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping, Sequence
+from copy import deepcopy
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -44,7 +45,7 @@ def read_manifest(output: Path, record: Record, series: int | None = None) -> Ma
         if path != output:
             content = read_json(path)
         else:
-            content = (read_tag(path) if series is None else read_tag(path)["images"][series])["manifest"]
+            content = deepcopy((read_tag(path) if series is None else read_tag(path)["images"][series])["manifest"])
         refuse_newer(content, output, FORMAT_VERSION)
         grids = [Grid(tuple(level["shape"]), tuple(level["cell"])) for level in content["levels"]]
         names = [*content["files"], *(name for level in content["levels"] for name in level["arrays"])]

@@ -8,6 +8,7 @@ Format 1's checkpoint has only the job's hash, its input and the finest grid.
 import hashlib
 import json
 from collections.abc import Mapping
+from copy import deepcopy
 from pathlib import Path
 from typing import Any
 
@@ -26,7 +27,7 @@ Record = Mapping[str, Any]
 def finished_record(path: Path) -> dict[str, Any] | None:
     """What made the output at `path`, if tilepipe finished one there."""
     record = root_attributes(path).get("tilepipe")
-    return record if isinstance(record, dict) else None
+    return deepcopy(record) if isinstance(record, dict) else None
 
 
 def root_attributes(path: Path) -> dict[str, Any]:

@@ -8,6 +8,7 @@ import json
 import re
 import struct
 from collections.abc import Mapping
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -42,9 +43,9 @@ def sealed(head: bytes, value: bytes, size: int) -> bytes:
 
 
 def read_tag(path: Path) -> dict[str, Any]:
-    """Empty for a file that has none. It needs only the tag's own entry, so that a damaged file can be repaired."""
+    """Not to be changed. Empty for a file that has none. It needs only the tag's entry, whatever else is damaged."""
     try:
-        content = json.loads(retried(lambda: _value_in(path)).rstrip(b"\0")) if is_tiff(path) else None
+        content = _decoded(retried(lambda: _value_in(path))) if is_tiff(path) else None
     except (ValueError, RecursionError, struct.error):
         return {}
     return content if isinstance(content, dict) else {}
@@ -66,6 +67,12 @@ def has_whole_head(path: Path) -> bool:
     with path.open("rb") as file:
         head = file.read(seal.head_size).replace(_START + bytes(seal), _START + _UNSEALED, 1)
     return xxhash.xxh3_64_intdigest(head) == seal.checksum
+
+
+@lru_cache(maxsize=2)
+def _decoded(value: bytes) -> Any:
+    """Each image of a file asks for it."""
+    return json.loads(value.rstrip(b"\0"))
 
 
 def _value_in(path: Path) -> bytes:

@@ -95,6 +95,14 @@ class Coordinate(NamedTuple):
     part: tuple[slice, ...] = ()  # of the stored array, if not all of it
 
 
+class OmeOrigin(NamedTuple):
+    """Where an image is in its input's OME-XML."""
+
+    text: str
+    image: int
+    channels: tuple[int, ...] | None = None  # of a region: the numbers of its Channel elements
+
+
 @dataclass(frozen=True)
 class Metadata:
     """`spacings` is by axis. `channels` counts through the channel axes, and so does `scalings` unless it has one."""
@@ -113,7 +121,7 @@ class Metadata:
     labels: Mapping[str, Any] | None = None  # for an image of classes or objects: OME's `image-label`, or empty
     class_tables: tuple[str, ...] = ()  # each band's CategoryNames and GDALRasterAttributeTable, as GDAL's XML
     band_roles: tuple[str, ...] = ()  # rasterio's names of colours, where `colors` does not imply them
-    ome_xml: tuple[str, int] | None = None  # the input's, and the number of this Image in it
+    ome_xml: OmeOrigin | None = None
     plane_step: Spacing | None = None  # what a lone plane says of the stack that it belongs to
 
     def __reduce__(self) -> tuple[Any, ...]:

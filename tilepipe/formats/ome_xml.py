@@ -2,13 +2,15 @@
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
+from copy import deepcopy
 from typing import Any
-from xml.etree.ElementTree import Element, SubElement, fromstring, tostring
+from xml.etree.ElementTree import Element, SubElement, tostring
 
 import numpy as np
 
 from tilepipe.formats.display import channel_colors
-from tilepipe.formats.metadata import Metadata, Spacing
+from tilepipe.formats.metadata import Metadata, OmeOrigin, Spacing
+from tilepipe.formats.tiff.ome import read_only_tree
 from tilepipe.geometry.units import METERS, unit_name, unit_symbol
 from tilepipe.version import __version__
 
@@ -45,11 +47,11 @@ def ome_document(names: Sequence[str], shape: Sequence[int], dtype: np.dtype[Any
     return root
 
 
-def merged(documents: Sequence[Element], original: str | None) -> Element:
+def merged(documents: Sequence[Element], original: str) -> Element:
     """Of their images in turn. Those of one `original` keep their places in its plates and datasets."""
     images = [document.findall("Image")[0] for document in documents]
-    if original and fromstring(original).tag == f"{{{NAMESPACE}}}OME":
-        root = parsed(original)
+    if _is_current(original):
+        root = _copied(original, None)
         _drop_annotations(root, {_PYRAMID})
         first = next(place for place, each in enumerate(root) if each.tag == "Image")
         root[first:] = [*images, *(each for each in root[first:] if each.tag != "Image")]
@@ -101,10 +103,17 @@ def serialized(root: Element) -> bytes:
     return f'<?xml version="1.0" encoding="UTF-8"?>{tostring(root, "unicode")}'.encode()
 
 
-def parsed(text: str | bytes) -> Element:
-    """With OME's own elements under their bare names."""
-    root = fromstring(text)
-    for node in root.iter():
+def _is_current(text: str) -> bool:
+    return bool(text) and read_only_tree(text).tag == f"{{{NAMESPACE}}}OME"
+
+
+def _copied(text: str, image: int | None) -> Element:
+    """With that image or with all, and with OME's own elements under their bare names."""
+    root, original = Element("OME"), read_only_tree(text)
+    images = original.findall("{*}Image")
+    others = set() if image is None else set(images) - {images[image]}
+    root.extend(deepcopy(each) for each in original if each not in others)
+    for node in (node for each in root for node in each.iter()):
         if not node.tag.startswith("{") and node.tag not in ("OriginalMetadata", "Key", "Value"):
             node.set("xmlns", "")
         node.tag = node.tag.removeprefix(f"{{{NAMESPACE}}}")
@@ -113,11 +122,9 @@ def parsed(text: str | bytes) -> Element:
 
 def _document(metadata: Metadata) -> tuple[Element, Element, Element]:
     """With one image. Gives its root, that image, and its pixels."""
-    text, number = metadata.ome_xml or ("", 0)
-    if text and fromstring(text).tag == f"{{{NAMESPACE}}}OME":
-        root = parsed(text)
-        image = root.findall("Image")[number]
-        root[:] = [each for each in root if each.tag != "Image" or each is image]
+    text, number, _ = metadata.ome_xml or OmeOrigin("", 0)
+    if _is_current(text):
+        (image,) = (root := _copied(text, number)).findall("Image")
         _drop_image_references(root, {image.get("ID")})
         return root, image, image.findall("Pixels")[0]
     root = Element("OME")
@@ -140,17 +147,14 @@ def _steps(spacings: dict[str, Spacing]) -> Iterator[tuple[str, str]]:
 
 
 def _channels(old: Element, metadata: Metadata, count: int, samples: int) -> list[Element]:
-    """The input's own where they can be told: all of them, or those of a region by their names."""
     given, colors, channels = old.findall("Channel"), channel_colors(metadata, count * samples), list[Element]()
+    if metadata.ome_xml is not None and metadata.ome_xml.channels is not None:
+        given = [given[number] for number in metadata.ome_xml.channels if number < len(given)]
     for number in range(count):
         name = metadata.channels[number * samples].name if metadata.channels else None
-        named = [each for each in given if name and name == (each.get("Name") or each.get("Fluor"))]
-        if len(given) == count:
-            channel = given[number]
-        elif len(named) == 1 and named[0] not in channels:
-            channel = named[0]
-        else:
-            channel = Element("Channel", ID=f"Channel:{old.get('ID', '0')}:{number}")
+        channel = (
+            given[number] if len(given) == count else Element("Channel", ID=f"Channel:{old.get('ID', '0')}:{number}")
+        )
         channel.set("SamplesPerPixel", str(samples))
         if samples == 1:
             channel.set("Color", str(int.from_bytes(bytes.fromhex(f"{colors[number]}FF"), signed=True)))

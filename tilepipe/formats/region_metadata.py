@@ -52,6 +52,9 @@ def cropped(metadata: Metadata, region: Region, shape: Shape, stated: Sequence[s
     kept = np.ravel(numbers[tuple(region.slices[axis] for axis in axes)]).tolist()
     if len(kept) == count:
         return metadata
+    if metadata.ome_xml is not None:
+        own = tuple(range(region.start[axes[0]], region.stop[axes[0]])) if names[axes[0]] != "s" else None
+        metadata = replace(metadata, ome_xml=metadata.ome_xml._replace(channels=own))
     return _of_bands(_of_channels(metadata, kept, count) if channel_count(shape, names) > 1 else metadata, kept, count)
 
 

@@ -14,9 +14,10 @@ from tilepipe.formats.layouts.ome import ome_group
 from tilepipe.formats.layouts.stored_array import group_documents
 from tilepipe.formats.sinks.container import Container, Image, container_for
 from tilepipe.formats.sinks.sink import check_output_path, writing
+from tilepipe.formats.tiff.kept_file import keeping_open
 from tilepipe.ops.recipes import Recipe
 from tilepipe.options import SERIES, ClusterOptions, JobOptions, options_of
-from tilepipe.pipeline.outputs import Pair
+from tilepipe.pipeline.outputs import Claims, Pair
 from tilepipe.planner.job import Job, make_job
 from tilepipe.runtime.reports import Report
 from tilepipe.storage.atomic_files import write_json
@@ -28,8 +29,15 @@ RunAll = Callable[[Sequence[Pair], Recipe], list[Report]]
 _COPY = {"filter": "median", "size": 1}
 
 
+@keeping_open()
 def run_collection(
-    pair: Pair, collection: Collection, recipe: Recipe, options: JobOptions, run_all: RunAll, report: Report
+    pair: Pair,
+    collection: Collection,
+    recipe: Recipe,
+    options: JobOptions,
+    run_all: RunAll,
+    report: Report,
+    claims: Claims,
 ) -> None:
     input, output = local_path(pair.input), local_path(pair.output)
     check_output_path(output, input)
@@ -39,6 +47,7 @@ def run_collection(
             Pair(pair.input, Path(str(output).replace(SERIES, each.name)), replace(options, **each.picks), each.name)
             for each in collection.members
         ]
+        claims.add(pairs)
         return _sum_up(run_all(pairs, recipe), report)
     if options.layout not in ("auto", "ome"):
         raise RequestError(f"only --layout ome holds several images; put {SERIES} into the output's name for one each")
@@ -48,11 +57,14 @@ def run_collection(
     pairs = [
         Pair(pair.input, container.place_of(each), replace(own, **each.picks), each.name) for each in collection.members
     ]
-    images = _images(container, pairs, recipe, member_records(output))
-    if is_done := container.is_done(images):
+    jobs = _jobs(container, pairs, recipe, member_records(output))
+    if is_done := container.is_done(images := list(map(_image_of, jobs))):
         report["status"] = "up to date"
+        for member, job in zip(collection.members, jobs, strict=True):
+            in_place = replace(job.output, path=output / member.path)
+            carry_labels(replace(job, output=in_place, options=options), run_all, report)
     elif output.exists():
-        images = _images(container, pairs, recipe, {})
+        images = list(map(_image_of, _jobs(container, pairs, recipe, {})))
     if options.dry_run:
         _sum_up(run_all(pairs, recipe), report)
         report["status"] = "up to date" if is_done else "planned"
@@ -103,16 +115,20 @@ def carry_labels(job: Job, run_all: RunAll, report: Report) -> None:
                     write_json(folder / name, document)
 
 
-def _images(container: Container, pairs: Sequence[Pair], recipe: Recipe, records: dict[str, Any]) -> list[Image]:
-    images = []
+def _jobs(container: Container, pairs: Sequence[Pair], recipe: Recipe, records: dict[str, Any]) -> list[Job]:
+    jobs, parts = [], set[Path]()
     for member, pair in zip(container.collection.members, pairs, strict=True):
         assert pair.options is not None
-        job = make_job(
-            pair.input, pair.output, recipe, pair.options, [each for each in [records.get(member.path)] if each]
-        )
-        arrangement = job.choice.arrangement
-        images.append(Image(job.output, arrangement.names, arrangement.shape(job.tiler.shape), job.metadata))
-    return images
+        record = records.get(member.path)
+        jobs.append(make_job(pair.input, pair.output, recipe, pair.options, [record] if record else []))
+        parts.update(jobs[-1].source.parts)
+    for part in parts:
+        check_output_path(container.path, part)
+    return jobs
+
+
+def _image_of(job: Job) -> Image:
+    return Image(job.output, job.choice.arrangement.names, job.choice.arrangement.shape(job.region.shape), job.metadata)
 
 
 def _sum_up(images: list[Report], report: Report) -> None:

@@ -12,7 +12,7 @@ import threading
 import time
 from collections.abc import Iterator, Sequence
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -21,7 +21,7 @@ from tilepipe.formats.collections import collection_in
 from tilepipe.ops.recipes import Recipe
 from tilepipe.options import SERIES, JobOptions, Progress
 from tilepipe.pipeline.collections import RunAll, carry_labels, run_collection
-from tilepipe.pipeline.outputs import Pair
+from tilepipe.pipeline.outputs import Claims, Pair
 from tilepipe.pipeline.quiescence import Settling
 from tilepipe.planner.job import Job, make_job
 from tilepipe.planner.memory import idle_bytes
@@ -58,6 +58,10 @@ class FileJobs:
         self._running: dict[Future[None], Plan] = {}
         self._checked: list[Any] = []
         self._labelled: list[tuple[Job, _FileAttempt]] = []
+
+    @cached_property
+    def _claims(self) -> Claims:
+        return Claims(self._pairs)
 
     def report(self) -> dict[str, Any]:
         files = [attempt.report for attempt in self._attempts]
@@ -103,7 +107,7 @@ class FileJobs:
             if pair.options is None and (found := collection_in(pair.input, options, wants_each=wants_each)):
                 self._wait_for_all()  # its own images take all the memory that is allowed
                 run_all = runner(options, workers, partial(self._tally.advance, attempt), self._trace)
-                run_collection(pair, found, self._recipe, options, run_all, attempt.report)
+                run_collection(pair, found, self._recipe, options, run_all, attempt.report, self._claims)
                 return None
             job = make_job(pair.input, pair.output, self._recipe, options)
         except InputError:

@@ -3,7 +3,7 @@
 import contextlib
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -52,6 +52,22 @@ class Template:
         return local_path(folder / _FIELD.sub(lambda field: fields[field[1]], self._text))
 
 
+class Claims:
+    """The paths that a batch reads and writes, for outputs whose names are known only once their input is open."""
+
+    def __init__(self, pairs: Sequence[Pair]) -> None:
+        self._inputs = {part for pair in pairs for part in (local_path(pair.input), *file_set(pair.input))}
+        self._outputs = {pair.output for pair in pairs}
+
+    def add(self, pairs: Iterable[Pair]) -> None:
+        for output in (pair.output for pair in pairs):
+            if output in self._outputs or not self._inputs.isdisjoint((output, *output.parents)):
+                raise RequestError(
+                    f"the output {output} is part of this batch already; give the outputs a folder of their own"
+                )
+            self._outputs.add(output)
+
+
 def pair_up(found: Iterable[Found], template: Template, folder: Path) -> list[Pair]:
     """A pattern may also match what earlier runs have written. Those are left out, as is an input's second mention."""
     pairs: dict[Pair, Found] = {}
@@ -79,7 +95,7 @@ def _one_for_each_image(found: Iterable[Found]) -> Iterator[Found]:
     covered = set[Path]()
     for each in found:
         if each.path not in covered:
-            covered |= file_set(each.path) - {each.path} if each.is_match and os.path.isfile(each.path) else set()  # noqa: PTH113
+            covered |= file_set(each.path) - {each.path} if each.is_match else set()
             yield each
 
 

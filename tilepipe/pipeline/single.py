@@ -27,10 +27,18 @@ def run_input(input: PathLike, output: PathLike, steps: Any, options: JobOptions
             return
         from tilepipe.pipeline.collections import carry_labels, run_collection
         from tilepipe.pipeline.file_jobs import runner
-        from tilepipe.pipeline.outputs import Pair
+        from tilepipe.pipeline.outputs import Claims, Pair
 
         if job is not None:
             carry_labels(job, runner(options, workers, None, attempt.trace), attempt.report)
         elif collection is not None:
             run_all = runner(options, workers, attempt.advanced, attempt.trace)
-            run_collection(Pair(Path(input), path), collection, recipe, options, run_all, attempt.report)
+            run_collection(
+                Pair(Path(input), path),
+                collection,
+                recipe,
+                options,
+                run_all,
+                attempt.report,
+                Claims([Pair(Path(input), path)]),
+            )

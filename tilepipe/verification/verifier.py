@@ -18,8 +18,10 @@ from tilepipe.checkpoint.run_folder import building_folder, has_leftovers, is_un
 from tilepipe.errors import InputError, RequestError
 from tilepipe.formats.collections import LABELS
 from tilepipe.formats.layouts.fill import Fill
+from tilepipe.formats.sinks.additions import is_carried_label
 from tilepipe.formats.sinks.sink import held
 from tilepipe.formats.sinks.tiff.sink import repair_folder
+from tilepipe.formats.tiff.kept_file import keeping_open
 from tilepipe.ops.recipes import Function, Recipe, from_stored
 from tilepipe.options import JobOptions, Progress, VerifyOptions
 from tilepipe.planner.job import Job, open_input, recorded_job
@@ -48,7 +50,11 @@ def verify_output(
 ) -> dict[str, Any]:
     started, path = time.perf_counter(), local_path(output)
     listed = [functions] if isinstance(functions, str | os.PathLike) or callable(functions) else list(functions)
-    with reading_input(path), held(path) if options.repair and path.exists() else contextlib.nullcontext():
+    with (
+        reading_input(path),
+        keeping_open(),
+        held(path) if options.repair and path.exists() else contextlib.nullcontext(),
+    ):
         reports = {}
         for name, image, series in _images_in(path):
             reports[name] = verification_report(image)
@@ -99,7 +105,8 @@ class _Verification:
     is_part: bool  # of a larger output
 
     def run(self) -> None:
-        repairs = self.options.repair
+        # What differs there may be a user's painting.
+        repairs = self.options.repair and not is_carried_label(self.path)
         if is_unfinished(self.path):
             earlier = progress_in(building_folder(self.path))
             done = f", with {earlier.tiles_done:,} of {earlier.tiles:,} tiles done" if earlier else ""
@@ -195,6 +202,8 @@ class _Verification:
         report = self.report
         if report["problems"]:
             remedy = "run its command again with --overwrite" if repairs else "--repair computes that again"
+            if is_carried_label(self.path):
+                remedy = "unless you have edited it, delete it and run its command again"
             return self._conclude("damaged", f"is damaged in {len(report['problems']):,} of its parts; {remedy}")
         tiles = f"all {report['tiles']:,} tiles match their checksums"
         if report["windows"]:

@@ -17,6 +17,10 @@ def refuse_additions(store: Path) -> None:
         raise RequestError(f"{store} is not replaced, since {addition}; move that away, or the whole store")
 
 
+def is_carried_label(store: Path) -> bool:
+    return any(each.name == LABELS and LABELS in (finished_record(each.parent) or {}) for each in store.parents)
+
+
 def _addition(store: Path) -> str | None:
     if (collection := finished_collection(store)) is not None:
         images = (store / name for name in collection["images"] if (store / name).exists())
@@ -24,8 +28,7 @@ def _addition(store: Path) -> str | None:
             filter(None, map(_addition, images)), None
         )
     record = finished_record(store)
-    is_label = any(each.name == LABELS and LABELS in (finished_record(each.parent) or {}) for each in store.parents)
-    if is_label and _is_edited(store):
+    if is_carried_label(store) and _is_edited(store):
         return f"{store} has been edited"
     if not (names := (record or {}).get(LABELS)):
         return first_addition(store, record)

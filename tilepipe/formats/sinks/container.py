@@ -4,6 +4,7 @@ Each image is built as an output of its own, in a hidden folder. When all are wh
 """
 
 import contextlib
+import logging
 import shutil
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
@@ -37,6 +38,7 @@ from tilepipe.storage.paths import beside, is_tiff, is_zarr
 from tilepipe.version import __version__
 
 _IMAGES = "images"
+_log = logging.getLogger("tilepipe")
 
 
 class Image(NamedTuple):
@@ -141,7 +143,7 @@ class Container(ABC):
             ome_xml.ome_document(each.names, each.shape, np.dtype(each.sink.work["dtype"]), each.metadata)
             for each in images
         ]
-        root = ome_xml.merged(documents, (images[0].metadata.ome_xml or [None])[0])
+        root = ome_xml.merged(documents, origin.text if (origin := images[0].metadata.ome_xml) else "")
         if self.collection.is_plate:
             ome_xml.add_plate(root, self.collection.groups, [member.path for member in self.collection.members])
         return root
@@ -209,7 +211,13 @@ class TiffContainer(Container):
         joined, files = self._folder / "joined", list(map(self.place_of, self.collection.members))
         merge(files, ome_xml.serialized(self._document(images)), self._described(), joined)
         self.is_done(images)  # for its refusals, since the building may have taken hours
-        sidecars.replace_sidecars(joined, self.path, is_needed=False)
+        if any(sidecars.sidecar_of(each).exists() for each in files[1:]):
+            _log.warning(
+                "note: GDAL has a sidecar only for a file's first image, so the others lack their classes or CRS"
+            )
+        if is_needed := sidecars.sidecar_of(files[0]).exists():
+            shutil.copyfile(sidecars.sidecar_of(files[0]), sidecars.sidecar_of(joined))
+        sidecars.replace_sidecars(joined, self.path, is_needed=is_needed)
         joined.replace(self.path)
 
 

@@ -143,7 +143,9 @@ class Sink(ABC):
         """For an output that is there. Otherwise it may be replaced, unless it has additions."""
         refuse_newer(made_by or {}, self.path)
         if not self.overwrite and made_by is not None and made_by.get("job") == self.job:
-            return True
+            # Format 1 carried no labels.
+            has_other_labels = made_by.get("format") != 1 and tuple(made_by.get("labels", ())) != self.labels
+            return not (self.update and has_other_labels)
         if not self.overwrite and made_by is None:
             raise RequestError(f"{self.path} already holds {kind}; add --overwrite to replace it")
         if not self._may_replace(made_by or {}):

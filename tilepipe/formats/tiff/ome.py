@@ -4,13 +4,14 @@ import contextlib
 import math
 import re
 from collections.abc import Sequence
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
 from xml.etree import ElementTree
 
 from tilepipe.errors import InputError, first_line
 from tilepipe.formats.display import wavelength_color
-from tilepipe.formats.metadata import MICROSCOPY, Channel, Metadata, make_spacing, with_spacings
+from tilepipe.formats.metadata import MICROSCOPY, Channel, Metadata, OmeOrigin, make_spacing, with_spacings
 from tilepipe.formats.source import MOST_PIXELS
 from tilepipe.formats.tiff.directories import Directory, is_extra
 from tilepipe.formats.tiff.images import MOST_PLANES
@@ -66,6 +67,8 @@ def check_companions(path: Path, text: str) -> None:
 def file_set(path: Path) -> set[Path]:
     """The files that hold an OME-TIFF or its description, if `path` is one of several; or else nothing."""
     with contextlib.suppress(InputError, OSError):
+        if not path.is_file():  # opening a named pipe would wait for ever
+            return set()
         with path.open("rb") as file:
             start = file.read(4096)
         if (start[:2] not in (b"II", b"MM") and b"<OME" not in start) or not (text := _read_description(path)):
@@ -79,6 +82,12 @@ def file_set(path: Path) -> set[Path]:
         if path in files or (b"<OME" in start and start[:2] not in (b"II", b"MM")):
             return files | {holder}
     return set()
+
+
+@lru_cache(maxsize=2)
+def read_only_tree(text: str) -> ElementTree.Element:
+    """Each image of a file asks for it."""
+    return ElementTree.fromstring(text)
 
 
 def plane_size(text: str) -> tuple[int, int] | None:
@@ -150,7 +159,7 @@ def first_file_of(companion: Path) -> Path:
 
 def ome_metadata(text: str, series: int, axes: str) -> Metadata:
     """`series` counts the images that have pixels. `axes` has a capital letter for each axis."""
-    images = ElementTree.fromstring(text).findall("{*}Image")
+    images = read_only_tree(text).findall("{*}Image")
     image = ([each for each in images if each.find("{*}Pixels/{*}TiffData") is not None] or images)[series]
     (pixels,) = image.findall("{*}Pixels")
     keys = {**{axis: (f"PhysicalSize{axis}", "um") for axis in "XYZ"}, "T": ("TimeIncrement", "s")}
@@ -163,7 +172,9 @@ def ome_metadata(text: str, series: int, axes: str) -> Metadata:
         name, rgba, samples = channel.get("Name") or channel.get("Fluor"), channel.get("Color"), _samples(channel)
         color = _emitted_color(channel) if rgba is None else f"{int(rgba) >> 8 & 0xFFFFFF:06X}"
         channels += [Channel(name, color)] if samples == 1 else [Channel(name)] * samples
-    metadata = Metadata(MICROSCOPY, image.get("Name"), channels=tuple(channels), ome_xml=(text, images.index(image)))
+    metadata = Metadata(
+        MICROSCOPY, image.get("Name"), channels=tuple(channels), ome_xml=OmeOrigin(text, images.index(image))
+    )
     return with_spacings(metadata, spacings, axes)
 
 

@@ -34,14 +34,27 @@ def damaged(path: Path, cause: str) -> InputError:
 @contextlib.contextmanager
 def parsed(path: Path, **options: Any) -> Iterator[Any]:
     """The open file. The options are tifffile's."""
+    with diagnosed(path) as complaints, bare_file(path, **options) as file:
+        if complaints:
+            raise damaged(path, complaints[0])
+        yield file
+
+
+@contextlib.contextmanager
+def bare_file(path: Path, **options: Any) -> Iterator[Any]:
+    """For use within `diagnosed`."""
+    # Otherwise tifffile looks at a few pages, and takes all the others to be like them, or as far apart.
+    with tifffile.TiffFile(path, is_uniform=False, is_scanimage=False, **options) as file:
+        file.is_scanimage = file.pages.first.is_scanimage  # type: ignore[attr-defined]
+        yield file
+
+
+@contextlib.contextmanager
+def diagnosed(path: Path) -> Iterator[list[str]]:
+    """Gives tifffile's complaints so far."""
     with complaints_about(_DAMAGE) as complaints:
         try:
-            # Otherwise tifffile looks at a few pages, and takes all the others to be like them, or as far apart.
-            with tifffile.TiffFile(path, is_uniform=False, is_scanimage=False, **options) as file:
-                file.is_scanimage = file.pages.first.is_scanimage  # type: ignore[attr-defined]
-                if complaints:
-                    raise damaged(path, complaints[0])
-                yield file
+            yield complaints
         except (TilepipeError, PermissionError, FileNotFoundError):
             raise
         except Exception as error:

@@ -11,10 +11,10 @@ from pathlib import Path
 from typing import Any
 
 from tilepipe.errors import InputError, RequestError
-from tilepipe.formats.tiff import descriptions, ome
+from tilepipe.formats.tiff import descriptions, kept_file, ome
 from tilepipe.formats.tiff.directories import Directories, is_extra
 from tilepipe.formats.tiff.images import Series, plain_series
-from tilepipe.formats.tiff.parser import DoubtError, MisfitError, damaged, parsed
+from tilepipe.formats.tiff.parser import DoubtError, MisfitError, bare_file, damaged, diagnosed
 from tilepipe.formats.tiff.tifffile_series import OTHER_KINDS, format_series
 from tilepipe.geometry.regions import format_list, format_shape
 
@@ -26,7 +26,7 @@ class Tiff:
 
     def __init__(self, path: Path, stack: contextlib.ExitStack, *, is_stack: bool, is_lenient: bool) -> None:
         self._path, self._stack, self._is_lenient = path, stack, is_lenient
-        self._file = stack.enter_context(parsed(path))
+        self._file = stack.enter_context(bare_file(path))
         self.directories = Directories(self._file)
         self.holder: Path | None = None  # of its OME-XML, if that is another file
         self.ome_metadata = ome.xml_of(self._file.pages.first)
@@ -36,6 +36,12 @@ class Tiff:
         if name == "series":  # making them has raised an AttributeError
             raise ValueError("its description makes no sense")
         return getattr(self._file, name)
+
+    @cached_property
+    def stamps(self) -> dict[str, tuple[int, int]]:
+        """Of all the files that it has read."""
+        names = {page.parent.filehandle.path for series in self.series for page in series}
+        return {name: kept_file.stamp_of(name) for name in {*names, str(self._path), str(self.holder or self._path)}}
 
     @cached_property
     def series(self) -> list[Series]:
@@ -110,18 +116,25 @@ class Tiff:
         found = ome.description_of(self._path, self.ome_metadata, self.directories.chain)
         self.ome_metadata, self.holder = found.text, found.holder
         options = {"omexml": found.text, "is_shaped": False, "is_imagej": False}
-        series = format_series(self.directories, self._stack.enter_context(parsed(self._path, **options)))
+        series = format_series(self.directories, self._stack.enter_context(bare_file(self._path, **options)))
         return [each.amend(is_new=found.is_new or not self._file.is_ome) for each in series]
 
 
 @contextlib.contextmanager
 def opened(path: Path, *, as_stack: bool = False, is_lenient: bool = True) -> Iterator[Tiff]:
     """If `is_lenient`, a file that may have been cut short, or else has a wrong description, is taken as its pages."""
-    with contextlib.ExitStack() as stack:
-        file = Tiff(path, stack, is_stack=as_stack, is_lenient=is_lenient)
-        stack.enter_context(_announced(path, file.directories))
-        file.directories.walk()
-        yield file
+    with diagnosed(path) as complaints, contextlib.ExitStack() as stack:
+        if (file := kept_file.take(key := (path, as_stack, is_lenient), stack)) is not None:
+            yield file
+        else:
+            file = Tiff(path, stack, is_stack=as_stack, is_lenient=is_lenient)
+            if complaints:
+                raise damaged(path, complaints[0])
+            with _announced(path, file.directories):
+                file.directories.walk()
+                yield file
+        if not complaints and len(vars(file).get("series", ())) > 1:
+            kept_file.put(key, file, stack)
 
 
 @contextlib.contextmanager

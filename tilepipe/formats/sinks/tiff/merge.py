@@ -23,7 +23,8 @@ def replace_image(merged: Path, series: int, image: Path, path: Path) -> None:
     pages, new, content = _pages(merged), _pages(image), _entry_of(merged)
     levels = (each["manifest"]["levels"][0] for each in content["images"][:series])
     first = sum(int(np.prod(level["shape"][: level["y_axis"]])) for level in levels)
-    description, content["images"][series] = pages[0].tags[DESCRIPTION], _entry_of(image)
+    description, content["images"] = pages[0].tags[DESCRIPTION], list(content["images"])
+    content["images"][series] = _entry_of(image)
     _join([*pages[:first], *new, *pages[first + len(new) :]], description, content, path)
 
 

@@ -1,5 +1,6 @@
 """The files beside a TIFF that GDAL applies to it. Ours has what no tag holds: classes, and the rare CRS."""
 
+import contextlib
 from pathlib import Path
 from xml.etree.ElementTree import Element, ParseError, SubElement, fromstring, tostring
 
@@ -9,7 +10,9 @@ from tilepipe.formats.layouts.layout import Layout
 from tilepipe.formats.metadata import Metadata
 from tilepipe.formats.sinks.tiff.geotiff import channel_of_each_band
 from tilepipe.formats.tiff import pam
+from tilepipe.geometry.silence import silenced
 from tilepipe.storage.atomic_files import sync
+from tilepipe.storage.paths import is_tiff
 
 _DOMAIN = "tilepipe"
 _PIXEL_COUNT = "1"  # among the usages of a table's columns
@@ -50,8 +53,10 @@ def has_our_sidecar(tiff: Path) -> bool:
 def first_addition(tiff: Path) -> Path | None:
     """One that says more than statistics, or than we did."""
     if (path := sidecar_of(tiff)).is_file() and pam.description(path):
-        root = _parsed(path)
-        if root is None or _stated(root) != _checksum(root):
+        if (root := _parsed(path)) is None:
+            return path
+        _drop_repeated_names(root, tiff)
+        if _checksum(root) not in (_stated(root), _checksum(Element("PAMDataset"))):
             return path
     return next((path for suffix in _DESCRIBING if (path := Path(f"{tiff}{suffix}")).exists()), None)
 
@@ -64,6 +69,24 @@ def replace_sidecars(new: Path, tiff: Path, *, is_needed: bool) -> None:
         sidecar_of(tiff).unlink(missing_ok=True)
     elif sidecar_of(new).exists():
         sidecar_of(new).replace(sidecar_of(tiff))
+
+
+def _drop_repeated_names(root: Element, tiff: Path) -> None:
+    """When GDAL saves statistics, it adds the bands' names that it has from the file."""
+    if root.find("PAMRasterBand/Description") is not None and is_tiff(tiff):
+        import rasterio
+
+        with (
+            contextlib.suppress(OSError),
+            silenced(),
+            rasterio.Env(GDAL_PAM_ENABLED="NO"),
+            rasterio.open(tiff, driver="GTiff") as image,
+        ):
+            names = {str(number): name for number, name in enumerate(image.descriptions, 1)}
+            for band in root.iterfind("PAMRasterBand"):
+                band[:] = [
+                    each for each in band if (each.tag, each.text) != ("Description", names.get(band.get("band", "")))
+                ]
 
 
 def _drop_counts(table: Element) -> None:
@@ -94,4 +117,6 @@ def _checksum(root: Element) -> str:
     notes = {node for tag in ("Metadata", "Histograms") for each in root.iter(tag) for node in each.iter()}
     notes -= {item for each in items for item in each if not item.get("key", "").startswith("STATISTICS_")}
     texts = [(node.tag, text) for node in root.iter() if node not in notes and (text := (node.text or "").strip())]
-    return xxhash.xxh3_64_hexdigest(repr(sorted(each for each in texts if each[0] != "SRS")).encode())
+    # It also spells a CRS anew, and control points have only attributes.
+    found = [(tag, "" if tag == "SRS" else text) for tag, text in texts] + [("GCP", "") for _ in root.iter("GCP")]
+    return xxhash.xxh3_64_hexdigest(repr(sorted(found)).encode())
