@@ -19,6 +19,8 @@ from tilepipe import InputError, RequestError
 from tilepipe.formats.display import channel_colors
 from tilepipe.formats.metadata import Channel, Metadata
 from tilepipe.formats.tiff.directories import Directories
+from tilepipe.inspection.info import describe
+from tilepipe.options import ImageOptions
 
 
 def filtered(image):
@@ -75,6 +77,8 @@ def test_several_images_resume_and_are_replaced_as_one(plate, run, name, tmp_pat
     run(plate, name, update=True)
     assert (tilepipe.open(out, **{"series": 1} if out.is_file() else {"array": "A/1/1"}) == 7).all()
     assert list(out.parent.iterdir()) == [out]
+    picked = ImageOptions(series=2) if out.is_file() else ImageOptions(array="B/3/0")
+    assert describe(out, picked)["record"]["input"]["array"] == "B/3/0/0"
 
 
 @pytest.mark.parametrize("name", ["out.zarr", "out.ome.tif"])

@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from tilepipe.checkpoint.collection import member_records
 from tilepipe.checkpoint.record import finished_record, is_whole, refuse_newer
 from tilepipe.errors import InputError
 from tilepipe.formats.inputs import open_image
@@ -34,8 +35,11 @@ def open_named(path: Path, options: ImageOptions, names: Names | None = None) ->
     return Opened(source, names, metadata, (*source.notes, *guesses, *contradicted))
 
 
-def record_of(path: Path) -> dict[str, Any] | None:
+def record_of(path: Path, source: Source) -> dict[str, Any] | None:
     """None too for a record that is damaged."""
-    record = (finished_record(path) if path.exists() else None) or {}
+    record, members = (finished_record(path) if path.exists() else None) or {}, member_records(path)
+    for number, (name, its_record) in enumerate(members.items()):
+        if source.choice.get("series") == number or str(source.choice.get("array")).rpartition("/")[0] == name:
+            record = its_record or {}
     refuse_newer(record, path)
     return record if is_whole(record) else None

@@ -24,7 +24,7 @@ def describe(path: Path, options: ImageOptions) -> dict[str, Any]:
         tiles = {"tiles": earlier and earlier.tiles, "tiles_done": earlier.tiles_done if earlier else 0}
         return {"format": _FORMAT_VERSION, "path": str(path), "state": "unfinished", **tiles}
     source, names, metadata, notes = open_named(path, options)
-    record, georeference = record_of(path), metadata.georeference
+    record, georeference = record_of(path, source), metadata.georeference
     described = {
         "format": _FORMAT_VERSION,
         "path": str(path),

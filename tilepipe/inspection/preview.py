@@ -45,7 +45,8 @@ def draw_preview(
     if picture.suffix.lower() != ".png":
         raise RequestError(f"the picture is a PNG; name it {picture.stem}.png")
     options = options or ImageOptions()
-    image, record = open_named(path, options), record_of(path)
+    image = open_named(path, options)
+    record = record_of(path, image.source)
     view = choose_view(image, region, planes, size)
     values = _sampled(image, options, view, None if image.source.unread_missing else "auto")
     ranges = paint.ranges_of(values, are_alike=_is_colour(image, view))

@@ -34,6 +34,7 @@ from tilepipe.planner.rechunking import MOST_DECODES, decodes_of_a_chunk
 from tilepipe.planner.resources import Resources
 
 _LEAST_VALUES_A_SECOND = {"cpu": 2e7, "cuda": 1e9}
+_OTHER_FORMATS = (".png", ".jpg", ".jpeg", ".jp2", ".nc", ".h5", ".img", ".asc", ".vrt", ".btf")
 
 
 @dataclass(frozen=True)
@@ -217,6 +218,8 @@ def _check_storage(
     array, notes = layout.levels[0], []
     stored = _disk_bytes(layout, None) // (1 + array.is_tiff) * done // len(schedule.tiles)
     size = _disk_bytes(layout, rechunking) - stored
+    if not array.is_tiff and output.suffix.lower() in _OTHER_FORMATS:
+        notes.append("the output is a Zarr store, whatever its name says; end that in .tif for a TIFF")
     if draft is not None:
         size += _disk_bytes(draft.layout, None)
         notes.append(

@@ -27,6 +27,8 @@ from tilepipe.runtime.tasks import TileResult
 from tilepipe.runtime.workers import Workers
 from tilepipe.storage.retries import retried
 
+_LONG_JOIN_PIXELS = 2**28
+
 # By level and number.
 Records = Mapping[int, Mapping[int, TileRecord]]
 
@@ -43,7 +45,7 @@ def run_job(job: Job, plan: Plan, workers: Workers, attempt: Attempt, *, checks_
                 phases = Phases(plan, executor, attempt)
                 _write_tiles(journal, phases, checks_kernels)
                 layout, records, fill = _write_levels(journal, phases)
-            if layout.levels[0].is_tiff:
+            if layout.levels[0].is_tiff and plan.pixels > _LONG_JOIN_PIXELS:
                 attempt.note("joining the tiles")
             phases.run_here("finish", partial(_finish, job, plan, journal, layout, records, fill))
         except OSError as error:

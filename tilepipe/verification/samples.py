@@ -35,8 +35,12 @@ def compare_samples(
     tiles: Grid,
     count: int | None,
     damage: Damage,
+    images: int,
 ) -> Sampled:
-    """Adds the tiles that hold a wrong pixel to `damage`, and passes over those that are there already."""
+    """Adds the tiles that hold a wrong pixel to `damage`, and passes over those that are there already.
+
+    So many `images` share the default count.
+    """
     for step in job.steps:
         if isinstance(step, ProgramFilter) and step.needs_cuda:
             raise RequestError(f"{step.name} is CUDA code, for which there is no independent recomputation")
@@ -45,7 +49,7 @@ def compare_samples(
         seconds = reference.seconds + job.source.decoded_chunk_bytes / _DECODED_BYTES_A_SECOND
         if _FEWEST * seconds > _MOST_SECONDS:
             raise RequestError(f"one window would take about {seconds:.0f} s; --samples N asks for some all the same")
-        count = int(min(DEFAULT_SAMPLES, max(_FEWEST, _SECONDS / seconds)))
+        count = int(max(_FEWEST, min(DEFAULT_SAMPLES, _SECONDS / seconds) / images))
     arrangement = job.choice.arrangement
     nodata = job.result[1].nodata if fill is None else fill.value
     compared = undecided = 0

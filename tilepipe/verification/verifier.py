@@ -7,6 +7,7 @@ import time
 import zlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -55,14 +56,18 @@ def verify_output(
         keeping_open(),
         held(path) if options.repair and path.exists() else contextlib.nullcontext(),
     ):
-        reports = {}
-        for name, image, series in _images_in(path):
-            reports[name] = verification_report(image)
-            _Verification(
-                image, series, reports[name], options, listed, progress or (lambda *_: None), bool(name)
-            ).run()
+        reports, images = {}, list(_images_in(path))
+        for number, (name, image, series) in enumerate(images):
+            reports[name], tell = verification_report(image), partial(_tell, progress, number, len(images))
+            _Verification(image, series, reports[name], options, listed, tell, len(images), bool(name)).run()
     report = reports[""] if reports.keys() == {""} else _summed_up(path, reports)
     return report | {"seconds": time.perf_counter() - started}
+
+
+def _tell(progress: Progress | None, number: int, images: int, done: int, total: int) -> None:
+    """The other images are taken to be like this one."""
+    if progress is not None:
+        progress(number * total + done, images * total)
 
 
 def _images_in(path: Path, name: str = "") -> Iterator[tuple[str, Path, int | None]]:
@@ -102,7 +107,8 @@ class _Verification:
     options: VerifyOptions
     functions: list[Function]
     progress: Progress
-    is_part: bool  # of a larger output
+    images: int  # in the whole output
+    is_part: bool
 
     def run(self) -> None:
         # What differs there may be a user's painting.
@@ -153,7 +159,9 @@ class _Verification:
             stored = open_level(self.path, manifest, 0)
             is_alike = job.output.input.is_read_alike(record["input"])
             found = damage if is_alike else Damage(tiles=dict(damage.tiles))
-            sampled = compare_samples(job, stored, Fill.of(record), manifest.grids[0], self.options.samples, found)
+            sampled = compare_samples(
+                job, stored, Fill.of(record), manifest.grids[0], self.options.samples, found, self.images
+            )
             if found.tiles != damage.tiles:
                 raise _ReadOtherwiseError
         except (InputError, RequestError) as error:

@@ -45,11 +45,10 @@ def image_attributes(layout: Layout, metadata: Metadata, folder: Path, keeps_int
 
 
 def ome_group(described: Mapping[str, Any], zarr_format: int) -> dict[str, Any]:
-    """The attributes of a group above images. In 0.4 a plate and a well have the version, and in 0.5 all of it has."""
+    """The attributes of a group above images."""
     parts = dict(described)
     for key in parts.keys() & {"plate", "well"}:
-        parts[key] = {name: each for name, each in parts[key].items() if name != "version"}
-        parts[key] |= {"version": "0.4"} if zarr_format == 2 else {}
+        parts[key] = {**parts[key], "version": f"0.{zarr_format + 2}"}
     return parts if zarr_format == 2 or not parts else {"ome": {"version": "0.5", **parts}}
 
 
