@@ -21,7 +21,7 @@ from benchmarks.images import write_large_tiff
 from benchmarks.peers import PEERS
 from benchmarks.report import print_head, print_row
 from benchmarks.timing import in_turns
-from tilepipe.ops.recipes import Recipe
+from tilepipe.graph.recipes import Recipe
 from tilepipe.options import JobOptions
 from tilepipe.planner.job import make_job
 from tilepipe.planner.plan import make_plan

@@ -23,7 +23,7 @@ import zarr
 
 import tilepipe
 from benchmarks.commands import temporary_folder, tilepipe_command
-from tilepipe.ops.recipes import Recipe
+from tilepipe.graph.recipes import Recipe
 from tilepipe.options import JobOptions
 from tilepipe.planner.job import make_job
 from tilepipe.planner.plan import make_plan

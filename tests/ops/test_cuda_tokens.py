@@ -3,8 +3,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from tilepipe.graph.steps import parse_steps
 from tilepipe.ops.cuda_tokens import code_hash
-from tilepipe.ops.steps import parse_steps
 
 TOKENS = ["return", "a", "+", "++", "b", "*", "1'000", "-", "1.5e-3f", "'\"'", '"// text"', ";"]
 GAPS = [" ", "\t", "\r\n", " \\\n", "/* it's \n # */", ' // a "note\n']

@@ -3,8 +3,8 @@ import pytest
 
 from tests.helpers import median
 from tilepipe import RequestError
+from tilepipe.graph.steps import parse_steps
 from tilepipe.ops.missing import make_missing_policy
-from tilepipe.ops.steps import parse_steps
 
 
 @pytest.mark.parametrize(

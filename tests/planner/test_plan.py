@@ -14,7 +14,7 @@ from tests.helpers import median
 from tilepipe import RequestError
 from tilepipe.backends.cuda.device import Device
 from tilepipe.checkpoint.run_folder import Progress, TileGrid
-from tilepipe.ops.recipes import Recipe
+from tilepipe.graph.recipes import Recipe
 from tilepipe.options import JobOptions
 from tilepipe.planner.job import make_job
 from tilepipe.planner.plan import make_plan

@@ -12,8 +12,8 @@ from scipy import ndimage
 from tests.formats.readers import write_geotiff
 from tests.helpers import noise, write_settled
 from tilepipe import RequestError, RunError, process, verify, window_filter
+from tilepipe.graph.recipes import Recipe
 from tilepipe.ops.missing import MissingPolicy
-from tilepipe.ops.recipes import Recipe
 
 RING = np.array([[1, 1, 1, 1], [1, 0, 0, 1], [1, 1, 1, 1]], bool)
 IMAGE = noise((9, 11), "u1")

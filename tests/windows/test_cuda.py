@@ -12,9 +12,9 @@ from tilepipe.backends.cuda.scan_variants import box_scan_variant, scan_variant
 from tilepipe.backends.cuda.stencil_variants import stencil_variant
 from tilepipe.backends.programs.lowering import stages_of
 from tilepipe.backends.programs.stages import Scan
+from tilepipe.graph.steps import parse_steps
 from tilepipe.ops.catalogue import BUILT_IN
 from tilepipe.ops.missing import MissingPolicy
-from tilepipe.ops.steps import parse_steps
 
 DARKER = f"{ROOT / 'pipelines' / 'census.cu'}:darker"
 

@@ -20,7 +20,7 @@ from tilepipe.geometry.edges import uses_cval
 from tilepipe.geometry.pixels import as_pixel, native_type
 from tilepipe.geometry.regions import Shape
 from tilepipe.ops.catalogue import BUILT_IN
-from tilepipe.ops.chain import Step, pixels_after
+from tilepipe.ops.passes import Step, pixels_after
 from tilepipe.values import Number, as_number
 
 _NODATA_KEYS = ("_FillValue", "missing_value", "fill_value", "nodata")

@@ -15,9 +15,9 @@ from tilepipe.geometry.edges import joined_mode, one_mode
 from tilepipe.geometry.pixels import native_type, parse_type
 from tilepipe.geometry.regions import Region, Shape
 from tilepipe.ops.catalogue import BUILT_IN, define
-from tilepipe.ops.chain import Pass, Step, is_traced, pixels_after, plan_passes
 from tilepipe.ops.formula import Neighbourhood, PixelSizes, WindowOptions
 from tilepipe.ops.missing import MissingPolicy, make_missing_policy
+from tilepipe.ops.passes import Pass, Step, is_traced, pixels_after, plan_passes
 from tilepipe.tracing.state import state_of
 from tilepipe.values import whole_numbers
 

@@ -14,8 +14,8 @@ from tilepipe.errors import RunError
 from tilepipe.geometry.buffers import empty_block
 from tilepipe.geometry.edges import MODES, Memory, axis_modes, extend_into
 from tilepipe.geometry.regions import Region, Shape
-from tilepipe.ops.chain import Pass, pixels_after
 from tilepipe.ops.missing import MissingPolicy
+from tilepipe.ops.passes import Pass, pixels_after
 from tilepipe.ops.program import ProgramFilter
 
 

@@ -11,8 +11,8 @@ from tilepipe.backends.cuda.device import Device, visible_devices
 from tilepipe.backends.programs.lowering import stages_of
 from tilepipe.backends.programs.stages import Ranking, Separable, Stencil, Sweep
 from tilepipe.errors import RequestError
-from tilepipe.ops.chain import Step
 from tilepipe.ops.missing import MissingPolicy
+from tilepipe.ops.passes import Step
 from tilepipe.ops.program import ProgramFilter
 from tilepipe.options import ClusterOptions, options_of
 

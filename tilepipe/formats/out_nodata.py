@@ -13,8 +13,8 @@ from tilepipe.geometry.axes import WindowAxes
 from tilepipe.geometry.axis_names import Names
 from tilepipe.geometry.pixels import as_pixel
 from tilepipe.geometry.regions import Region, Shape
-from tilepipe.ops.chain import Step, pixels_after, unblanked
 from tilepipe.ops.missing import MissingPolicy
+from tilepipe.ops.passes import Step, pixels_after, unblanked
 from tilepipe.values import Number, as_number
 
 # GDAL takes the floats that are within this share of nodata for it.

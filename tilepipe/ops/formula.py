@@ -30,8 +30,8 @@ from tilepipe.expressions.reductions import Elements
 from tilepipe.geometry.edges import axis_modes
 from tilepipe.geometry.pixels import as_pixel, require_pixel
 from tilepipe.geometry.windows import Window, make_window
-from tilepipe.ops.chain import Step
 from tilepipe.ops.missing import MissingPolicy
+from tilepipe.ops.passes import Step
 from tilepipe.ops.program import Original, Program, ProgramFilter
 from tilepipe.ops.twins import Twin
 from tilepipe.values import Number, as_number

@@ -14,8 +14,8 @@ from tilepipe.geometry.edges import axis_modes, joined_mode
 from tilepipe.geometry.pixels import require_pixel
 from tilepipe.geometry.windows import make_window
 from tilepipe.ops.built_in import BuiltIn, Meaning
-from tilepipe.ops.chain import Step
 from tilepipe.ops.formula import Neighbourhood
+from tilepipe.ops.passes import Step
 from tilepipe.ops.rank import UPPER_MIDDLE, RankFilter
 from tilepipe.ops.twins import Seen, Value, gap, in_order
 from tilepipe.values import Number, as_number

@@ -15,7 +15,7 @@ from tilepipe.formats.layouts.stored_array import group_documents
 from tilepipe.formats.sinks.container import Container, Image, container_for
 from tilepipe.formats.sinks.sink import check_output_path, writing
 from tilepipe.formats.tiff.kept_file import keeping_open
-from tilepipe.ops.recipes import Recipe
+from tilepipe.graph.recipes import Recipe
 from tilepipe.options import SERIES, ClusterOptions, JobOptions, options_of
 from tilepipe.pipeline.outputs import Claims, Pair
 from tilepipe.planner.job import Job, make_job

@@ -12,10 +12,10 @@ import numpy as np
 from tilepipe import values
 from tilepipe.errors import RequestError, suggestion
 from tilepipe.geometry.edges import parse_mode, uses_cval
+from tilepipe.graph.steps import check_wrapping, parse_steps
 from tilepipe.ops.arguments import read_npy
 from tilepipe.ops.catalogue import BUILT_IN
-from tilepipe.ops.chain import Step
-from tilepipe.ops.steps import check_wrapping, parse_steps
+from tilepipe.ops.passes import Step
 from tilepipe.options import Option, PipelineOptions, StepOptions, options_of
 from tilepipe.pipeline.outputs import Template
 from tilepipe.pipeline.yaml_tree import Item, MistakeError, read_tree

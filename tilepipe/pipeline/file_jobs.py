@@ -18,7 +18,7 @@ from typing import Any
 
 from tilepipe.errors import ClusterLostError, InputChangedError, InputError
 from tilepipe.formats.collections import collection_in
-from tilepipe.ops.recipes import Recipe
+from tilepipe.graph.recipes import Recipe
 from tilepipe.options import SERIES, JobOptions, Progress
 from tilepipe.pipeline.collections import RunAll, carry_labels, run_collection
 from tilepipe.pipeline.outputs import Claims, Pair

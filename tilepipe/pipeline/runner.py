@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from tilepipe.errors import InputError, RequestError, suggestion
-from tilepipe.ops.recipes import Recipe
+from tilepipe.graph.recipes import Recipe
 from tilepipe.options import PipelineOptions, Progress, options_of
 from tilepipe.pipeline.file import Pipeline, load_pipeline
 from tilepipe.pipeline.file_jobs import FileJobs

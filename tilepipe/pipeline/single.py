@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from tilepipe.formats.collections import collection_in
-from tilepipe.ops.recipes import Recipe
+from tilepipe.graph.recipes import Recipe
 from tilepipe.options import SERIES, JobOptions
 from tilepipe.planner.job import make_job
 from tilepipe.runtime.attempt import Attempt

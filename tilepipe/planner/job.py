@@ -31,10 +31,10 @@ from tilepipe.formats.unscaling import unscaled
 from tilepipe.geometry.axis_names import Names, name_axes, role_of, window_axes
 from tilepipe.geometry.pixels import json_number
 from tilepipe.geometry.regions import Region
-from tilepipe.ops.chain import Step, halo_of, pixels_after
+from tilepipe.graph.recipes import Recipe, to_stored
 from tilepipe.ops.missing import MissingPolicy
+from tilepipe.ops.passes import Step, halo_of, pixels_after
 from tilepipe.ops.program import ProgramFilter
-from tilepipe.ops.recipes import Recipe, to_stored
 from tilepipe.options import JobOptions, options_of
 from tilepipe.planner.layout_choice import LayoutChoice, choose_layout, needs_fill
 from tilepipe.planner.region_choice import choose_region

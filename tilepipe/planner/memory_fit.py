@@ -14,7 +14,7 @@ from tilepipe.formats.layouts.rechunked_copy import Rechunking
 from tilepipe.formats.source import Source, most_decoded_at_once
 from tilepipe.formats.tiff.tile_rows import MOST_ROW_BYTES
 from tilepipe.geometry.regions import Shape, format_bytes, round_up
-from tilepipe.ops.chain import Step, reading_modes
+from tilepipe.ops.passes import Step, reading_modes
 from tilepipe.planner.codecs import Codecs
 from tilepipe.planner.memory import DEVICE_SHARE, Projection, Schedule, idle_bytes, project, with_device_codecs
 from tilepipe.planner.rechunking import COPIES_OF_A_TILE, MOST_DECODES, decodes_of_a_chunk, rechunking_for, tile_bytes

@@ -23,8 +23,8 @@ from tilepipe.formats.source import Source
 from tilepipe.geometry.axes import WindowAxes
 from tilepipe.geometry.axis_names import Names
 from tilepipe.geometry.regions import Region, format_bytes, format_shape
-from tilepipe.ops.chain import Step, pixels_after
 from tilepipe.ops.missing import MissingPolicy
+from tilepipe.ops.passes import Step, pixels_after
 from tilepipe.planner import tiff_choice
 from tilepipe.planner.codecs import Codecs, codec_choices
 from tilepipe.planner.job import Job

@@ -13,7 +13,7 @@ from tilepipe.backends.cuda.codecs.tile_encoder import DeviceEncoder
 from tilepipe.backends.timeline import timed
 from tilepipe.geometry.edges import extend_into
 from tilepipe.geometry.regions import Region, Shape
-from tilepipe.ops.chain import plan_passes, reading_modes
+from tilepipe.ops.passes import plan_passes, reading_modes
 from tilepipe.planner.plan import Plan
 from tilepipe.runtime import host_tiles
 from tilepipe.runtime.pieces import Pieces

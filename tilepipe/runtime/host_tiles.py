@@ -18,7 +18,7 @@ from tilepipe.formats.source import InPlaceSource
 from tilepipe.geometry.buffers import empty_block
 from tilepipe.geometry.edges import extend_into, read_extended
 from tilepipe.geometry.regions import Region, Shape
-from tilepipe.ops.chain import plan_passes, reading_modes
+from tilepipe.ops.passes import plan_passes, reading_modes
 from tilepipe.planner.plan import Plan
 from tilepipe.runtime.allocator import keep_freed_memory
 from tilepipe.runtime.pieces import Pieces

@@ -13,9 +13,9 @@ from tilepipe.geometry.axes import WindowAxes
 from tilepipe.geometry.edges import Reader, axis_modes, read_extended
 from tilepipe.geometry.pixels import missing_among
 from tilepipe.geometry.regions import Region, Shape
-from tilepipe.ops.chain import Pass, Step, halo_of, is_traced, pixels_after, plan_passes, reading_modes
+from tilepipe.graph.reference import Reference
 from tilepipe.ops.missing import MissingPolicy
-from tilepipe.ops.reference import Reference
+from tilepipe.ops.passes import Pass, Step, halo_of, is_traced, pixels_after, plan_passes, reading_modes
 
 # Where the patches lie, as shares of the region along x and along every other axis.
 _PLACES = ((0.5, 0.5), (0.3, 0.7), (0.75, 0.35), (0.15, 0.2))

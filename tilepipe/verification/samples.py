@@ -11,8 +11,8 @@ from tilepipe.errors import RequestError
 from tilepipe.formats.layouts.fill import Fill
 from tilepipe.geometry.pixels import missing_among
 from tilepipe.geometry.regions import Grid, Region, Shape
+from tilepipe.graph.reference import Reference
 from tilepipe.ops.program import ProgramFilter
-from tilepipe.ops.reference import Reference
 from tilepipe.planner.job import Job
 from tilepipe.verification.stored import Damage, Stored, describe_tile, read_parts
 

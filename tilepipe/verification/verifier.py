@@ -23,7 +23,7 @@ from tilepipe.formats.sinks.additions import is_carried_label
 from tilepipe.formats.sinks.sink import held
 from tilepipe.formats.sinks.tiff.sink import repair_folder
 from tilepipe.formats.tiff.kept_file import keeping_open
-from tilepipe.ops.recipes import Function, Recipe, from_stored
+from tilepipe.graph.recipes import Function, Recipe, from_stored
 from tilepipe.options import JobOptions, Progress, VerifyOptions
 from tilepipe.planner.job import Job, open_input, recorded_job
 from tilepipe.runtime.reports import Report, verification_report

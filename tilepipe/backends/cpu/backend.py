@@ -27,8 +27,8 @@ from tilepipe.backends.timeline import timed
 from tilepipe.geometry.edges import read_extended
 from tilepipe.geometry.pixels import missing_among
 from tilepipe.geometry.regions import Region, Shape, ceil_div
-from tilepipe.ops.chain import Pass
 from tilepipe.ops.missing import MissingPolicy
+from tilepipe.ops.passes import Pass
 from tilepipe.ops.rank import LOWER_MIDDLE, RankFilter, RankRule
 
 _GENERAL_KERNELS = {

@@ -11,7 +11,7 @@ from tilepipe.backends.programs.runner import piece_bytes
 from tilepipe.backends.programs.stages import Ranking, Stages, Stencil
 from tilepipe.geometry.regions import Shape, round_up
 from tilepipe.geometry.windows import Window
-from tilepipe.ops.chain import Step
+from tilepipe.ops.passes import Step
 from tilepipe.ops.rank import RankFilter
 
 STENCIL_TILE = (1, 64, 256)

@@ -9,8 +9,8 @@ import numpy as np
 from tilepipe.backends.cuda.backend import CudaBackend
 from tilepipe.backends.cuda.commands import recording_on
 from tilepipe.geometry.axes import WindowAxes
-from tilepipe.ops.chain import Pass
 from tilepipe.ops.missing import MissingPolicy
+from tilepipe.ops.passes import Pass
 
 _backend = CudaBackend()
 

@@ -23,8 +23,8 @@ from tilepipe.backends.keys import bits_of, bits_type, can_be_missing
 from tilepipe.backends.programs.runner import Reading
 from tilepipe.backends.programs.stages import Scan, Stages, Stencil, Sweep
 from tilepipe.geometry.regions import Shape
-from tilepipe.ops.chain import Pass
 from tilepipe.ops.missing import MissingPolicy
+from tilepipe.ops.passes import Pass
 from tilepipe.ops.rank import LOWER_MIDDLE, RankFilter
 
 # The share of the device's memory that the arrays between a program's kernels may take, on each stream.

@@ -13,12 +13,12 @@ from typing import Any
 import numpy as np
 
 from tilepipe.errors import RequestError
+from tilepipe.graph.steps import StepSpec, load_footprint, parse_steps
 from tilepipe.ops.arguments import read_npy
 from tilepipe.ops.catalogue import BUILT_IN
-from tilepipe.ops.chain import Step
 from tilepipe.ops.formula import PixelSizes
 from tilepipe.ops.missing import MissingPolicy
-from tilepipe.ops.steps import StepSpec, load_footprint, parse_steps
+from tilepipe.ops.passes import Step
 
 Function = str | os.PathLike[str] | Callable[..., Any]
 

@@ -12,9 +12,9 @@ from tilepipe.geometry.edges import axis_modes, parse_mode, uses_cval
 from tilepipe.geometry.pixels import parse_type, require_pixel
 from tilepipe.ops.arguments import read_npy
 from tilepipe.ops.catalogue import BUILT_IN, check_name, define
-from tilepipe.ops.chain import Step, pixels_after, wrapped_axes
 from tilepipe.ops.formula import Neighbourhood, PixelSizes, WindowOptions
 from tilepipe.ops.missing import MissingPolicy
+from tilepipe.ops.passes import Step, pixels_after, wrapped_axes
 from tilepipe.ops.program import ProgramFilter
 from tilepipe.options import StepOptions, options_of
 from tilepipe.values import as_number, whole_numbers

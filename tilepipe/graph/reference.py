@@ -14,8 +14,8 @@ from tilepipe.geometry.edges import Reader, axis_modes
 from tilepipe.geometry.pixels import missing_among
 from tilepipe.geometry.regions import Region, Shape
 from tilepipe.geometry.silence import silenced
-from tilepipe.ops.chain import Step, halo_of, is_traced, pixels_after
 from tilepipe.ops.missing import MissingPolicy
+from tilepipe.ops.passes import Step, halo_of, is_traced, pixels_after
 from tilepipe.ops.twins import Seen, UndecidedError, Value
 
 Indices = Sequence[NDArray[np.int64]]
