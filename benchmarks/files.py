@@ -35,8 +35,8 @@ USUAL_SIDE = 16384
 
 def floor_seconds(source: Path, out: Path, backend: str, codec: str | None) -> float:
     job = make_job(source, out, Recipe({"filter": "median", "size": 3}), JobOptions(codec=codec))
-    plan = make_plan(job, local_resources(JobOptions(backend=backend), job.load(1)))
-    array, level, times = plan.layout.levels[0], plan.layout.level(0), []
+    plan = make_plan([job], local_resources(JobOptions(backend=backend), job.load(1)))
+    array, level, times = plan.targets[0].layout.levels[0], plan.targets[0].layout.level(0), []
     keep_freed_memory(math.prod(array.tile_shape) * array.dtype.itemsize)
     for _ in range(2):
         out.mkdir()

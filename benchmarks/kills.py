@@ -79,7 +79,7 @@ def run_trials(
         assert list(out.parent.iterdir()) == [out], f"{kind}: something is left beside the output"
         job = make_job(source, out, Recipe(STEP), JobOptions(tile=TILE))
         in_flight = make_plan(
-            job, local_resources(JobOptions(backend=backend, workers=options.get("workers")))
+            [job], local_resources(JobOptions(backend=backend, workers=options.get("workers")))
         ).schedule.tiles_in_flight
         if state != "finished":
             assert report["tiles_kept"] + report["tiles_computed"] == (report["tiles"] or 0)

@@ -11,6 +11,11 @@ import pytest
 import tifffile
 import zarr
 
+from tilepipe.graph.ops import Filter, Pixels
+from tilepipe.graph.recipes import Recipe
+from tilepipe.graph.scene import Image, Scene
+from tilepipe.ops.missing import MissingPolicy
+
 ROOT = Path(__file__).parent.parent
 TYPES = ["bool", "u1", "i1", "u2", "i2", "u4", "i4", "u8", "i8", "f2", "f4", "f8"]
 
@@ -87,3 +92,11 @@ def write_settled(path, image, **options):
     path.parent.mkdir(parents=True, exist_ok=True)
     tifffile.imwrite(path, image, **options)
     os.utime(path, (time.time() - 3600,) * 2)
+
+
+def steps_of(specs, dtype, nodata=None, spacing=None):
+    """The window steps that a recipe, or its steps, become for an image of z, y and x."""
+    recipe = specs if isinstance(specs, Recipe) else Recipe(specs)
+    image = Image((9, 40, 40), Pixels(np.dtype(dtype), MissingPolicy(nodata)))
+    graph = recipe.build(Scene(tuple("zyx"), {"input": image}, spacing=dict(enumerate(spacing or (1.0,) * 3)))).graph
+    return [op.step for op in graph.of_kind(Filter).values()]

@@ -9,6 +9,7 @@ from tilepipe.version import __version__
 
 if TYPE_CHECKING:
     from tilepipe.arrays import median_filter, percentile_filter, rank_filter, window_filter
+    from tilepipe.arrays.calculation import calc
     from tilepipe.pipeline.runner import run_pipeline
 
 __all__ = [
@@ -18,6 +19,7 @@ __all__ = [
     "RunError",
     "TilepipeError",
     "__version__",
+    "calc",
     "median_filter",
     "open",
     "percentile_filter",
@@ -33,7 +35,8 @@ def __getattr__(name: str) -> object:
     """These are imported on first use, so that `tilepipe --help` does not wait for NumPy and Dask."""
     if name not in __all__:
         raise AttributeError(f"module 'tilepipe' has no attribute {name!r}")
-    home = import_module("tilepipe.pipeline.runner" if name == "run_pipeline" else "tilepipe.arrays")
+    homes = {"run_pipeline": "pipeline.runner", "calc": "arrays.calculation"}
+    home = import_module(f"tilepipe.{homes.get(name, 'arrays')}")
     return globals().setdefault(name, getattr(home, name))
 
 

@@ -5,15 +5,16 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
+from tilepipe.errors import RequestError
 from tilepipe.options import ImageOptions, JobOptions, Progress, VerifyOptions, takes_fields_of
 from tilepipe.runtime import head_start
-from tilepipe.values import PathLike
+from tilepipe.values import PathLike, named_paths
 
 
 @dataclass(frozen=True)
 class ProcessRequest(JobOptions):
     input: PathLike
-    output: PathLike
+    output: PathLike | Mapping[str, PathLike]
     steps: Mapping[str, Any] | Sequence[Mapping[str, Any]]
     _: KW_ONLY
     progress: Progress | None = None
@@ -54,7 +55,8 @@ def process(request: ProcessRequest) -> dict[str, Any]:
     """Filter the image at `input` into a Zarr store or a TIFF at `output`, and return a report.
 
     `steps` is a mapping such as `{"filter": "median", "size": 15}`, or a list of them to apply in turn. A filter is
-    a built-in's name, a function of a window, or "file.py:function". The keywords are the command line's options.
+    a built-in's name, a function of a window, or "file.py:function". A step may instead be `{"calc": expression}`,
+    and `output` a mapping from steps' names to paths. The keywords are the command line's options.
     `scheduler` is the address or scheduler file of a running Dask cluster, or a `Client`, which is left open.
     `progress` is called with the pixels done and the pixels in all. An unfinished output of the job is resumed.
     """
@@ -63,11 +65,14 @@ def process(request: ProcessRequest) -> dict[str, Any]:
     from tilepipe.runtime.attempt import Attempt
     from tilepipe.runtime.profile import open_trace
 
+    outputs: Mapping[Any, PathLike] = {None: request.output}  # type: ignore[dict-item]
+    if isinstance(request.output, Mapping) and not (outputs := named_paths("output", request.output)):
+        raise RequestError("output is an empty mapping; give a path, or one for each of some steps' names")
     with (
         open_trace(None if request.dry_run else request.trace) as timeline,
-        (attempt := Attempt(request.input, request.output, request.progress, timeline)).recorded(),
+        (attempt := Attempt(request.input, next(iter(outputs.values())), request.progress, timeline)).recorded(),
     ):
-        run_input(request.input, request.output, request.steps, request, attempt)
+        run_input(request.input, outputs, request.steps, request, attempt)
     return attempt.report
 
 

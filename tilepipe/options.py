@@ -41,6 +41,11 @@ def option(
     return field(default=default, metadata={Option: Option(default, check, metavar, help, section, recorded)})
 
 
+def spelling(name: str) -> str:
+    """Of an option's flag and key. Python alone needs the underscore after `with`."""
+    return name.rstrip("_")
+
+
 def options_of(group: Any) -> dict[str, Option]:
     return {each.name: each.metadata[Option] for each in fields(group) if Option in each.metadata}
 
@@ -79,9 +84,12 @@ class _Checked:
 class StepOptions(_Checked):
     """The keys of a step. The filter checks them further, once it knows the image's type."""
 
-    size: Sides | None = option(None, values.integers, "K|Y,X|Z,Y,X", "The window's sides, 1 to 1025.")
+    size: Any = option(None, values.extents, "K|Y,X|Z,Y,X|AXIS=K,...", "The window's sides, as in 15, t=301 or 25um.")
     footprint: Any = option("box", _as_given, "box|disk|FILE.npy", "The window's shape.")
-    origin: Sides = option(0, values.integers, _SIDES, "Shift the window, as in SciPy.")
+    inner: Any = option(None, values.extents, "K|Y,X|Z,Y,X|AXIS=K,...", "Leave this much out of its middle: a ring.")
+    along: Any = option(None, values.words, "AXIS,...", "Reduce these whole axes, in place of a window.")
+    channels: Any = option(None, values.words, "N|NAME,...", "Filter only these, and pass the others through.")
+    origin: Any = option(0, values.extents, _SIDES, "Shift the window, as in SciPy.")
     anchor: str = option("center", values.text, "center|corner", "corner puts a result at its window's first pixel.")
     mode: str | Mapping[str, str] = option(
         "reflect",
@@ -135,7 +143,9 @@ class JobOptions(ClusterOptions, ImageOptions):
     nodata: float | str | None = _recorded(
         "auto", values.nodata, "auto|none|VALUE", "Left out of windows, as NaN always is."
     )
-    holes: str = _recorded("keep", None, "keep|fill", "Whether missing pixels stay missing.")
+    holes: str = _recorded("keep", None, "keep|fill|only", "Missing pixels stay, are filled too, or alone change.")
+    with_: Mapping[str, PathLike] | None = _recorded(None, values.named_paths, "NAME=PATH", "One more image.")
+    spacing: Any = _recorded(None, values.spacing, "AXIS=STEP,...", "The input's pixel size, as in y=0.65um,x=0.65um.")
     out_nodata: float | None = _recorded(None, values.as_number, "VALUE", "The output's value for missing pixels.")
     unscale: bool = _recorded(False, values.switch, None, "Apply the input's scale and offset first, giving floats.")
     layout: str = _storage("auto", None, "auto|array|ome|geo", "Plain; OME-Zarr or OME-TIFF; GeoZarr or a COG.")

@@ -1,5 +1,6 @@
 """Checks of what users give, in Python or as text. Each takes the name to blame, and none needs NumPy."""
 
+import keyword
 import math
 import numbers
 import operator
@@ -17,6 +18,9 @@ Spans = str | Sequence[Any] | Mapping[str, Any]
 
 _SWITCHES = {**dict.fromkeys(("true", "yes", "on", "1"), True), **dict.fromkeys(("false", "no", "off", "0"), False)}
 _SPAN = re.compile(r"\s*(?:([^=]*[^=\s])\s*=)?\s*([0-9]{1,30})?\s*(:)?\s*([0-9]{1,30})?\s*")
+_EXTENT = re.compile(
+    r"\s*(?:([^=]*[^=\s])\s*=)?\s*([-+]?(?:[0-9]{1,30}\.?[0-9]{0,30}|\.[0-9]{1,30})(?:[eE][-+]?[0-9]{1,2})?)\s*([^\W\d_]+)?\s*"
+)
 
 
 class Span(NamedTuple):
@@ -180,3 +184,89 @@ def mode(name: str, value: object) -> str:
     if not isinstance(value, str):
         raise RequestError(f"{name} {value!r} must be one mode, or a mapping of axes to modes, as in x=wrap,y=nearest")
     return text(name, value)
+
+
+class Extent(NamedTuple):
+    """A number of pixels or of some unit. None is for an axis that is known by its place."""
+
+    axis: str | None
+    number: Number
+    unit: str | None
+
+    def __str__(self) -> str:
+        return f"{self.axis}=" * bool(self.axis) + f"{self.number}{self.unit or ''}"
+
+
+def extents_in(name: str, value: Any) -> list[Extent]:
+    """From 25um, from z=3,y=5,x=5, or from a number, a sequence or a mapping."""
+    if isinstance(value, Mapping):
+        parts = [f"{axis}={each}" for axis, each in value.items()]
+    else:
+        is_lone = not isinstance(value, Iterable) or getattr(value, "ndim", 1) == 0
+        parts = value.split(",") if isinstance(value, str) else [str(value)] if is_lone else list(map(str, value))
+    found = [_EXTENT.fullmatch(part) for part in parts]
+    listed = [Extent(each[1], as_number(name, each[2]), each[3]) for each in found if each]
+    axes = {each.axis for each in listed}
+    if not listed or len(listed) < len(parts) or (axes != {None} and (None in axes or len(axes) < len(listed))):
+        raise RequestError(
+            f"{name} {value!r} must be a whole number, or one for each axis; "
+            "it may have a unit, and name each of its axes once, as in 25um or t=301"
+        )
+    return listed
+
+
+def extents(name: str, value: Any) -> tuple[int, ...] | str:
+    """Plain integers as they are, and all else as it is typed."""
+    if isinstance(value, Mapping) or re.search(r"[^-+\d\W_]|=", value if isinstance(value, str) else ""):
+        return ",".join(map(str, extents_in(name, value)))
+    if isinstance(value, list | tuple) and any(isinstance(each, str) for each in value):
+        return extents(name, ",".join(map(str, value)))
+    return integers(name, value)
+
+
+def spacing(name: str, value: Any) -> str:
+    listed = extents_in(name, value)
+    if not all(0 < each.number < math.inf for each in listed) or (len(listed) > 3 and listed[0].axis is None):
+        raise RequestError(f"{name} {value!r} must be above 0 for each axis, as in y=0.65um,x=0.65um")
+    return ",".join(map(str, listed))
+
+
+def words(name: str, value: Any) -> tuple[int | str, ...]:
+    """Numbers or names: one, a list of them, or the command line's 0,GFP."""
+    parts = value.split(",") if isinstance(value, str) else value if isinstance(value, list | tuple) else [value]
+    if not parts or not all(isinstance(part, str | numbers.Integral) and str(part).strip() for part in parts):
+        raise RequestError(f"{name} {value!r} must be names or whole numbers")
+    is_typed = isinstance(value, str)
+    return tuple(
+        int(part)
+        if not isinstance(part, str) or (is_typed and re.fullmatch(r" *-?[0-9]{1,9} *", part))
+        else part.strip()
+        for part in parts
+    )
+
+
+def identifier(name: str, value: object) -> str:
+    """What an expression can call an image."""
+    if not isinstance(value, str) or not value.isidentifier() or not value.isascii() or keyword.iskeyword(value):
+        raise RequestError(f"{name} {value!r} must be one word of letters, digits and _, such as flat")
+    if value in ("input", "pi", "e", "inf", "nan"):
+        raise RequestError(f"{name} {value!r} has a meaning of its own in expressions; choose another")
+    return value
+
+
+def named_paths(name: str, value: Any) -> dict[str, str]:
+    """From a mapping, or from the command line's NAME=PATH."""
+    name, paths = name.rstrip("_"), dict[str, str]()
+    listed = value if isinstance(value, list | tuple) else [value]
+    for key, path in (
+        value.items() if isinstance(value, Mapping) else (str(each).partition("=")[::2] for each in listed)
+    ):
+        if not isinstance(path, str | os.PathLike) or not os.fspath(path) or key in paths:
+            raise RequestError(f"{name} must give each name one path, as in flat=flat.tif, but {key!r} does not")
+        paths[identifier("the name", key)] = os.fspath(path)
+    return paths
+
+
+def asks_for_cval(mode: str) -> bool:
+    """Of a mode as it is typed."""
+    return "constant" in mode or "interior" in mode

@@ -178,7 +178,7 @@ def test_the_kernels_chosen_for_older_cards(device, footprint, dtype):
     image = noise((70, 140) if footprint.ndim == 2 else (10, 18, 70), dtype)
     image.flat[1000] = np.nan if dtype == "f4" else 0
     request = make_request(image.shape, image.dtype, Arguments("median", footprint=footprint))
-    result = CudaBackend(device).filter_block(request.axes.to_planes(image), request.passes, request.missing)
+    result = CudaBackend(device).filter_block(request.axes.to_planes(image), request.whole_pass, request.missing)
     oracle.assert_same_bits(result.reshape(image.shape), oracle.rank_filter(image, footprint=footprint))
 
 

@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tilepipe.graph.steps import parse_steps
+from tests.helpers import steps_of
 from tilepipe.ops.cuda_tokens import code_hash
 
 TOKENS = ["return", "a", "+", "++", "b", "*", "1'000", "-", "1.5e-3f", "'\"'", '"// text"', ";"]
@@ -35,7 +35,7 @@ def test_what_the_compiler_sees_counts(one, other):
 def test_a_cuda_step_records_its_code_apart_from_its_text(tmp_path):
     def record(body):
         (tmp_path / "f.cu").write_text(f"__device__ Pixel f(const Window& window) {{ {body} }}")
-        return parse_steps({"filter": f"{tmp_path / 'f.cu'}:f", "size": 3}, np.dtype("u1"))[0].to_json()
+        return steps_of({"filter": f"{tmp_path / 'f.cu'}:f", "size": 3}, np.dtype("u1"))[0].to_json()
 
     plain, commented, changed = map(record, ["return 1;", "return /* one */ 1 ;", "return 2;"])
     assert plain["trace"] == commented["trace"] != changed["trace"]

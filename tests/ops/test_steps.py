@@ -1,9 +1,8 @@
 import numpy as np
 import pytest
 
-from tests.helpers import median
+from tests.helpers import median, steps_of
 from tilepipe import RequestError
-from tilepipe.graph.steps import parse_steps
 from tilepipe.ops.missing import make_missing_policy
 
 
@@ -25,23 +24,22 @@ from tilepipe.ops.missing import make_missing_policy
         ({"filter": "rank", "size": 3, "rank": 9}, "0 to 8"),
         ({"filter": "percentile", "size": 3, "percentile": "nan"}, "out of range"),
         ({"filter": "percentile", "size": 3, "percentile": 5, "even": "mean"}, "no use for it"),
-        ([median(3), median(3, mode="wrap")], "every step"),
     ],
 )
 def test_refusals(steps, message):
     with pytest.raises(RequestError, match=message):
-        parse_steps(steps, np.dtype("u1"))
+        steps_of(steps, np.dtype("u1"))
 
 
 def test_large_integers_given_as_text_stay_exact():
-    (step,) = parse_steps(median(3, mode="constant", cval=str(2**62 + 12345)), np.dtype("i8"))
+    (step,) = steps_of(median(3, mode="constant", cval=str(2**62 + 12345)), np.dtype("i8"))
     assert step.cval == 2**62 + 12345
 
 
 def test_a_footprint_file_is_never_unpickled(tmp_path):
     np.save(tmp_path / "objects.npy", np.array([[1, None]], object), allow_pickle=True)
     with pytest.raises(RequestError, match=r"readable \.npy"):
-        parse_steps(median(None, footprint=tmp_path / "objects.npy"), np.dtype("u1"))
+        steps_of(median(None, footprint=tmp_path / "objects.npy"), np.dtype("u1"))
 
 
 def test_nodata_that_the_type_cannot_hold():

@@ -22,11 +22,12 @@ from tilepipe.planner.resources import Resources
 from tilepipe.runtime.dispatch import as_graphs, dispatch
 from tilepipe.runtime.executors import Executor, ThreadExecutor
 from tilepipe.runtime.graph import tile_graphs
+from tilepipe.runtime.tasks import Work
 
 
 def plan_for(path, size=15, memory=10**10, earlier=None, **options):
     job = make_job(path, path.with_name("out.zarr"), Recipe(median(size)), JobOptions(**options))
-    return make_plan(job, [Resources("cpu", "", None, 0, 8, memory)], earlier)
+    return make_plan([job], [Resources("cpu", "", None, 0, 8, memory)], [earlier])
 
 
 @pytest.fixture
@@ -49,13 +50,13 @@ def empty_zarr(tmp_path):
 )
 def test_default_tiles_follow_the_input_and_hold_whole_chunks(empty_zarr, shape, chunks):
     plan = plan_for(empty_zarr(shape, chunks))
-    own = plan.layout.levels[0].chunk
+    own = plan.targets[0].layout.levels[0].chunk
     for tile, stored, length, chunk in zip(plan.schedule.tiles.tile_shape, chunks, shape, own, strict=True):
         assert tile % stored == 0 or tile >= length
         assert tile % chunk == 0
     assert 2**20 <= math.prod(plan.schedule.tiles.tile_shape) <= 2**23
     assert 2**15 <= math.prod(own) <= 2**20
-    assert plan.rechunking is None
+    assert not plan.copies
 
 
 def test_a_memory_limit_shrinks_the_plan_or_refuses_it(empty_zarr):
@@ -72,7 +73,7 @@ def test_large_stored_blocks_are_split_no_more_than_memory_demands(empty_zarr):
     assert plan_for(path, (5, 5, 5), memory=10**11).schedule.tiles.tile_shape[1:] == (4096, 4096)
     tight = plan_for(path, (5, 5, 5), memory=2 * 10**9)
     assert min(tight.schedule.tiles.tile_shape[1:]) >= 1024
-    assert tight.rechunking is not None
+    assert tight.copies
 
 
 def test_the_projection_counts_what_a_deep_window_sorts(empty_zarr):
@@ -92,7 +93,7 @@ def test_the_projection_counts_the_chunks_that_a_read_holds(empty_zarr):
 def test_a_smaller_machine_takes_over_large_tiles_a_few_at_a_time(empty_zarr):
     path, earlier = empty_zarr((10**5, 10**5), (256, 256)), Progress(TileGrid((8192, 8192), (512, 512)), 169, 1)
     plan = plan_for(path, memory=25 * 10**8, earlier=earlier, tile=256)
-    assert (plan.grid, plan.schedule.tiles_in_flight) == (earlier.grid, 2)
+    assert (plan.targets[0].grid, plan.schedule.tiles_in_flight) == (earlier.grid, 2)
     with pytest.raises(RequestError, match="begun in tiles of 8192 x 8192"):
         plan_for(path, memory=5 * 10**8, earlier=earlier)
 
@@ -100,7 +101,7 @@ def test_a_smaller_machine_takes_over_large_tiles_a_few_at_a_time(empty_zarr):
 def test_tiles_shrink_to_fit_a_small_gpu(empty_zarr):
     def plan_on(memory_bytes, **options):
         job = make_job(path, path.with_name("out.zarr"), Recipe(median(3)), JobOptions(**options))
-        return make_plan(job, [Resources("cuda", "", Device("small", 75, 2**16, 40, memory_bytes), 1, 16, 10**11)])
+        return make_plan([job], [Resources("cuda", "", Device("small", 75, 2**16, 40, memory_bytes), 1, 16, 10**11)])
 
     path = empty_zarr((10**5, 10**5), (256, 256))
     assert plan_on(10**9).memory.device <= 8 * 10**8 < plan_on(10**11).memory.device
@@ -187,7 +188,7 @@ def test_a_dry_run_writes_nothing(small_tiff, tmp_path):
 def test_lone_tiles_share_graphs_and_none_is_lost(empty_zarr, tmp_path):
     plan = plan_for(empty_zarr((80, 80), (8, 8)), size=3, tile=8, batch=1)
     (tmp_path / "out.zarr").mkdir()
-    graphs = list(tile_graphs(plan, tmp_path / "out.zarr", lambda number: number % 5 > 0))
+    graphs = list(tile_graphs(Work(plan, [tmp_path / "out.zarr"]), lambda _, number: number % 5 > 0))
     assert [len(graph.tasks) for graph in graphs] == [8] * 10
     numbers = [result.record.number for graph in graphs for result in dask.get(graph.tasks, [*graph.results])]
     assert numbers == [number for number in range(100) if number % 5]
@@ -211,7 +212,7 @@ def test_batches_are_overlap_graphs_and_few_are_under_way(empty_zarr, tmp_path):
             pytest.fail("the caller owns the executor")
 
     (tmp_path / "out.zarr").mkdir()
-    graphs = tile_graphs(plan, tmp_path / "out.zarr", lambda number: True)
+    graphs = tile_graphs(Work(plan, [tmp_path / "out.zarr"]), lambda _, number: True)
     dispatch(Watcher(lambda: None), graphs, plan.schedule.tiles_in_flight, tmp_path, finished.append)
     assert sorted(record.number for record in finished) == list(range(400))
 

@@ -25,11 +25,11 @@ SITE = """
 import pathlib, threading
 from tilepipe.runtime import host_tiles, watchdog
 
-def filtered(plan, block, tile, sound=host_tiles._filtered):
+def filtered(plan, folders, block, tile, *rest, sound=host_tiles._filtered):
     if tile.start == (32, 64) and (hang := next(pathlib.Path().glob("hang*"), None)):
         hang.unlink()
         threading.Event().wait()
-    return sound(plan, block, tile)
+    return sound(plan, folders, block, tile, *rest)
 
 host_tiles._filtered, watchdog.LEAST_SECONDS, watchdog._TIMES_THE_SLOWEST = filtered, 4, 1
 """

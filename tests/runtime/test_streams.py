@@ -44,7 +44,7 @@ def test_the_trace_is_whole_at_all_times_and_never_an_earlier_runs(small_tiff, t
 
 
 def test_a_tile_that_does_not_fit_is_filtered_in_pieces(write_tiff, tmp_path, monkeypatch):
-    image, sizes, own = noise((200, 210)), [], CpuBackend.filter_block
+    image, sizes, own = noise((200, 210)), [], CpuBackend.run_pass
 
     def frugal(self, block, *arguments):
         sizes.append(block.size)
@@ -52,12 +52,12 @@ def test_a_tile_that_does_not_fit_is_filtered_in_pieces(write_tiff, tmp_path, mo
             raise MemoryError
         return own(self, block, *arguments)
 
-    monkeypatch.setattr(CpuBackend, "filter_block", frugal)
+    monkeypatch.setattr(CpuBackend, "run_pass", frugal)
     steps, most = [median(3, mode="mirror"), median(4, mode="interior")], 9000
     tilepipe.process(write_tiff(image), tmp_path / "a.zarr", steps, backend="cpu", tile=256)
     expected = oracle.rank_filter(oracle.rank_filter(image, 3, mode="mirror"), 4, mode="interior")
     oracle.assert_same_bits(read_zarr(tmp_path / "a.zarr"), expected)
-    assert sum(size <= most for size in sizes) == 8
+    assert sum(size <= most for size in sizes) == 2 * 8
     most = 0
     with pytest.raises(tilepipe.RunError, match="smaller --tile"):
         tilepipe.process(write_tiff(image), tmp_path / "b.zarr", steps, backend="cpu", tile=256)

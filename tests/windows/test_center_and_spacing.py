@@ -10,10 +10,9 @@ from hypothesis.extra.numpy import arrays
 from scipy import ndimage
 
 from tests.formats.readers import write_geotiff
-from tests.helpers import noise, write_settled
+from tests.helpers import noise, steps_of, write_settled
 from tilepipe import RequestError, RunError, process, verify, window_filter
 from tilepipe.graph.recipes import Recipe
-from tilepipe.ops.missing import MissingPolicy
 
 RING = np.array([[1, 1, 1, 1], [1, 0, 0, 1], [1, 1, 1, 1]], bool)
 IMAGE = noise((9, 11), "u1")
@@ -88,7 +87,7 @@ def test_the_check_before_a_job_looks_at_the_center(small_tiff, tmp_path):
 
 def test_a_recipe_traces_again_only_the_steps_that_take_another_spacing():
     recipe = Recipe([{"filter": function, "size": 3} for function in (above_the_least, steepness, above_the_least)])
-    fine, coarse, again = (recipe.steps(np.dtype("f4"), MissingPolicy(), (None, side, 1.0)) for side in (1.0, 2.0, 1.0))
+    fine, coarse, again = (steps_of(recipe, "f4", spacing=(None, side, 1.0)) for side in (1.0, 2.0, 1.0))
     assert [one is other for one, other in zip(fine, coarse, strict=True)] == [True, False, True]
     assert fine[1] is again[1]
     assert fine[1].to_json()["trace"] != coarse[1].to_json()["trace"]

@@ -5,16 +5,14 @@ import pytest
 
 from tests import oracle
 from tests.backends.devices import DEVICES, H100, T4
-from tests.helpers import ROOT, TYPES, noise
+from tests.helpers import ROOT, TYPES, noise, steps_of
 from tests.windows import functions
 from tilepipe import RequestError, process, window_filter
 from tilepipe.backends.cuda.scan_variants import box_scan_variant, scan_variant
 from tilepipe.backends.cuda.stencil_variants import stencil_variant
 from tilepipe.backends.programs.lowering import stages_of
 from tilepipe.backends.programs.stages import Scan
-from tilepipe.graph.steps import parse_steps
 from tilepipe.ops.catalogue import BUILT_IN
-from tilepipe.ops.missing import MissingPolicy
 
 DARKER = f"{ROOT / 'pipelines' / 'census.cu'}:darker"
 
@@ -34,7 +32,7 @@ def variants_of(step, device):
 
 def assert_compiles(spec, dtype, device, nodata=None):
     compiler = pytest.importorskip("tilepipe.backends.cuda.compiler", reason="NVRTC's bindings are not installed")
-    (step,) = parse_steps(spec, np.dtype(dtype), MissingPolicy(nodata))
+    (step,) = steps_of(spec, np.dtype(dtype), nodata)
     for variant in variants_of(step, device):
         assert variant.shared_bytes <= device.shared_bytes
         assert compiler.cubin_for(variant, device.architecture).startswith(b"\x7fELF")

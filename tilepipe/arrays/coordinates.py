@@ -1,14 +1,16 @@
 """The size of a DataArray's pixels, by its coordinates."""
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from tilepipe.formats.metadata import Georeference, Spacing
-from tilepipe.formats.pixel_size import ground_sizes, in_one_unit, is_geographic
-from tilepipe.geometry.axis_names import cf_role, role_of
+from tilepipe.formats.metadata import Georeference, Metadata, Spacing
+from tilepipe.formats.pixel_size import axis_lengths, ground_sizes, ground_steps, in_one_unit, is_geographic
+from tilepipe.geometry.axis_names import AxisName, Names, cf_role, role_of
 from tilepipe.geometry.units import unit_name
+from tilepipe.graph.scene import Ground
 from tilepipe.ops.formula import PixelSizes
 
 # Of a step: how far a coordinate may lie from an even line.
@@ -40,6 +42,33 @@ def spacing_of(array: Any, dimensions: Sequence[Hashable]) -> PixelSizes:
     order = sorted(dimensions, key=lambda name: (name == on_map.get("x"), name == on_map.get("y")))
     found = dict(zip(order, in_one_unit([steps[name] for name in order]), strict=True))
     return tuple(found[name] for name in dimensions)
+
+
+def placement_of(
+    array: Any, dimensions: Sequence[Hashable]
+) -> tuple[Names, dict[int, tuple[float, str | None]], Callable[[], Ground]]:
+    """The axes' names, lengths and ground, as a `Scene` has them. It may have fewer than these `dimensions`."""
+    roles = [_role(array, name) if name in array.dims else role_of(str(name)) for name in dimensions]
+    if "y" not in roles or "x" not in roles:
+        roles = [*(None if role in ("y", "x") else role for role in roles[:-2]), "y", "x"]
+    names = tuple(
+        AxisName.playing(str(name), role) if role else str(name) for name, role in zip(dimensions, roles, strict=True)
+    )
+    lines = {axis: line for axis, name in enumerate(dimensions) if (line := _line(array, name))}
+    (y, x), mapping, georeference = map(roles.index, "yx"), _grid_mapping(array), None
+    if any(_is_in_degrees(array, dimensions[axis]) for axis in (y, x)):
+        mapping = {"grid_mapping_name": "latitude_longitude", **mapping}
+    if mapping and y in lines and x in lines:
+        (a, _, c), (e, _, f) = lines[x], lines[y]
+        wkt, factor = mapping.get("crs_wkt") or mapping.get("spatial_ref"), 1000 if lines[x].unit == "kilometer" else 1
+        transform = a * factor, 0, (c - a / 2) * factor, 0, e * factor, (f - e / 2) * factor
+        georeference = Georeference(wkt, transform=transform, grid_mapping=mapping)
+    image = (
+        Metadata(spacings=lines, georeference=georeference),
+        tuple(array.sizes.get(name, 1) for name in dimensions),
+        names,
+    )
+    return names, axis_lengths(*image), partial(ground_steps, *image)
 
 
 def _line(array: Any, name: Hashable) -> Spacing | None:

@@ -4,6 +4,7 @@ import math
 import sys
 from collections.abc import Callable
 from functools import cache, partial
+from importlib import import_module
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,9 @@ from tilepipe.backends.halves import whole_or_in_halves
 from tilepipe.errors import RequestError
 from tilepipe.geometry.edges import axis_modes, read_extended
 from tilepipe.geometry.regions import Grid, Region, Shape, ceil_div
+from tilepipe.graph.graph import Graph
+from tilepipe.graph.ops import Filter, Pixels, Read
+from tilepipe.ops.passes import pixels_after
 
 # Bounds a thread's buffers and the CPU's padded copies, whatever the array's size.
 _MOST_PIECE_PIXELS = 2**25
@@ -30,6 +34,32 @@ def is_cupy(array: object) -> bool:
     return "cupy" in sys.modules and isinstance(array, sys.modules["cupy"].ndarray)
 
 
+def is_lazy(array: object) -> bool:
+    return not isinstance(array, np.ndarray) and not is_cupy(array)
+
+
+def is_instance(value: object, module: str, *classes: str) -> bool:
+    """Imports nothing."""
+    return module in sys.modules and isinstance(
+        value, tuple(getattr(sys.modules[module], name, ()) for name in classes)
+    )
+
+
+def as_array(array: Any) -> Any:
+    if isinstance(array, np.ma.MaskedArray):
+        raise RequestError("a masked array's mask would be ignored; pass array.filled(value) and nodata=value")
+    return array if is_cupy(array) or is_instance(array, "dask.array", "Array") else np.asarray(array)
+
+
+def filter_any(array: Any, request: ArrayRequest, backend: str, target: Any) -> Any:
+    if is_lazy(array):
+        # Which loads `dask.array`, and calls this module for each block.
+        return import_module("tilepipe.arrays.lazy").filter_dask(array, request, backend)
+    if request.awaits_check:
+        check_kernel(array, request, backend)
+    return (filter_cupy if is_cupy(array) else filter_numpy)(array, request, backend, target)
+
+
 def check_kernel(array: Any, request: ArrayRequest, backend: str) -> None:
     from tilepipe.runtime.spot_check import compare, take_samples
 
@@ -38,15 +68,19 @@ def check_kernel(array: Any, request: ArrayRequest, backend: str) -> None:
         return np.asarray(part.get() if is_cupy(array) else part, request.dtype)
 
     name, _ = choose_backend("cuda" if is_cupy(array) else backend)
-    image = read, array.shape, Region.whole(array.shape), request.axes
-    compare(take_samples(*image, [request.step], request.missing, name), [request.step])
+    pixels, step = Pixels(request.dtype, request.missing), request.step
+    both: dict[str, Any] = {"shape": array.shape, "record": {}}
+    result = Pixels(*pixels_after(step, *pixels))
+    filtered = Filter(operands=("",), pixels=result, step=step, axes=request.axes, missing=request.missing, **both)
+    graph = Graph({"": Read(pixels=pixels, **both), step.name: filtered})
+    compare(take_samples(graph, {"": read}, Region.whole(array.shape), name), graph)
     request.awaits_check = False
 
 
 def filter_cupy(array: Any, request: ArrayRequest, backend: str, out: Any = None) -> Any:
     if backend == "cpu":
         raise RequestError("a CuPy array is filtered on its device; for backend='cpu' pass array.get()")
-    job = array, request.axes, request.passes, request.missing, request.result_type
+    job = array, request.axes, request.whole_pass, request.missing, request.result_type
     if out is None and array.size and request.axes.is_in_order and array.flags.c_contiguous:
         return _cuda_arrays().filter_repeatedly(*job, request.recordings)
     return _cuda_arrays().filter_on_device(*job, out)
@@ -82,7 +116,7 @@ def filter_numpy(array: NDArray[Any], request: ArrayRequest, backend: str, out: 
     threads = threads or _thread_count()
     pieces = _pieces(source.shape, request.step.window.shape, threads, name)
     if name == "cpu" and pieces.tile_shape == source.shape:
-        load_backend(name).run_passes(source, request.passes, request.missing, result)
+        load_backend(name).run_pass(source, request.whole_pass, request.missing, result)
     else:
         filter_piece = partial(_filter_on_cpu if name == "cpu" else _filter_through_stream, source, result, request)
         _run_all(partial(whole_or_in_halves, filter_piece), list(pieces), threads, name)
@@ -130,8 +164,8 @@ def _run_all(function: Callable[[Region], None], pieces: list[Region], threads: 
 
 def _filter_on_cpu(source: NDArray[Any], result: NDArray[Any], request: ArrayRequest, piece: Region) -> None:
     image, tile = Region.whole(source.shape[1:]), Region(piece.start[1:], piece.stop[1:])
-    passes = request.passes_between(image, tile)
-    load_backend("cpu").run_passes(source[piece.slices[0]], passes, request.missing, result[piece.slices])
+    current = request.pass_between(image, tile)
+    load_backend("cpu").run_pass(source[piece.slices[0]], current, request.missing, result[piece.slices])
 
 
 def _filter_through_stream(source: NDArray[Any], result: NDArray[Any], request: ArrayRequest, piece: Region) -> None:
@@ -149,5 +183,5 @@ def _filter_through_stream(source: NDArray[Any], result: NDArray[Any], request: 
             held = held.along(axis, max(held.start[axis], 0), min(held.stop[axis], length))
     block = read_extended(lambda part: source[part.slices], source.shape, held, modes, source.dtype.type(step.cval))
     spatial = [Region(region.start[1:], region.stop[1:]) for region in (held, piece)]
-    passes = request.passes_between(*spatial)
-    load_backend("cuda").filter_block(block, passes, request.missing, result[piece.slices])
+    current = request.pass_between(*spatial)
+    load_backend("cuda").filter_block(block, current, request.missing, result[piece.slices])

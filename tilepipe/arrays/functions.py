@@ -1,15 +1,16 @@
 """The public functions: they check their arguments and hand the array to the code for its kind."""
 
-import sys
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from tilepipe.arrays.eager import check_kernel, filter_cupy, filter_numpy, is_cupy
+from tilepipe.arrays.eager import as_array, filter_any, is_cupy, is_instance, is_lazy
 from tilepipe.arrays.request import Arguments, ArrayRequest, make_request
 from tilepipe.backends.choice import check_backend
 from tilepipe.errors import RequestError
+from tilepipe.graph.catalogue import FILTERS
+from tilepipe.ops.catalogue import BUILT_IN
 
 # Only a DataArray's dimensions have names.
 Sizes = int | Sequence[int] | Mapping[Any, int]
@@ -147,35 +148,42 @@ def _is_array(output: Any) -> bool:
 def _filter(array: Any, arguments: Arguments, output: Any, backend: object) -> Any:
     backend = check_backend(backend)
     if type(array) is not np.ndarray and not is_cupy(array):
-        if _is_instance(array, "xarray", "DataArray", "Dataset", "DataTree"):
+        if is_instance(array, "xarray", "DataArray", "Dataset", "DataTree"):
             return _filter_labelled(array, arguments, output, backend)
-        array = _as_array(array)
+        array = as_array(array)
+    if _is_graph(arguments):
+        return _given_back(_as_graph(array, arguments, output, backend)[0], output)
     return _filtered(array, make_request(array.shape, array.dtype, arguments), output, backend)
 
 
-def _is_instance(value: object, module: str, *classes: str) -> bool:
-    """Imports nothing."""
-    return module in sys.modules and isinstance(
-        value, tuple(getattr(sys.modules[module], name, ()) for name in classes)
-    )
+def _is_graph(arguments: Arguments) -> bool:
+    name = arguments.function
+    return arguments.holes == "only" or (type(name) is str and name not in BUILT_IN and name in FILTERS)
 
 
-def _as_array(array: Any) -> Any:
-    if isinstance(array, np.ma.MaskedArray):
-        raise RequestError("a masked array's mask would be ignored; pass array.filled(value) and nodata=value")
-    return array if is_cupy(array) or _is_instance(array, "dask.array", "Array") else np.asarray(array)
+def _as_graph(array: Any, arguments: Arguments, output: Any, backend: str) -> Any:
+    from tilepipe.arrays.calculation import filter_as_graph
+
+    _target(array, output)
+    return filter_as_graph(array, arguments, backend)
 
 
 def _filter_labelled(array: Any, arguments: Arguments, output: Any, backend: str) -> Any:
     from tilepipe.arrays import labels
 
-    if not _is_instance(array, "xarray", "DataArray"):
+    if not is_instance(array, "xarray", "DataArray"):
         raise RequestError(f"a {type(array).__name__} holds several arrays; pass one, as in dataset['height']")
-    is_labelled = _is_instance(output, "xarray", "DataArray")
+    is_labelled = is_instance(output, "xarray", "DataArray")
     if is_labelled and (output.dims != array.dims or output.chunks is not None):
         raise RequestError("an output DataArray must be in memory, and have the input's dimensions in their order")
     values, arguments = labels.unlabelled(array, arguments)
-    values, target = _as_array(values), output.load().data if is_labelled else output
+    values, target = as_array(values), output.load().data if is_labelled else output
+    if _is_graph(arguments):
+        filtered, built = _as_graph(values, arguments, target, backend)
+        filtered = _given_back(filtered, target)
+        result = output if is_labelled else array.copy(deep=False, data=filtered)
+        labels.label_with(result, array, built.graph.steps(), built.result.pixels.missing.nodata)
+        return result
     request = make_request(values.shape, values.dtype, arguments)
     nodata = labels.result_nodata(request, None if output is None else _output_type(output))
     filtered = _filtered(values, request, target, backend)
@@ -185,28 +193,28 @@ def _filter_labelled(array: Any, arguments: Arguments, output: Any, backend: str
 
 
 def _filtered(array: Any, request: ArrayRequest, output: Any, backend: str) -> Any:
-    is_lazy = not isinstance(array, np.ndarray) and not is_cupy(array)
-    target = output if _is_array(output) else None
-    if target is not None and (is_lazy or is_cupy(target) != is_cupy(array) or target.shape != array.shape):
-        raise RequestError("output must be a type, or for NumPy and CuPy input an array of the same kind and shape")
-    result = _run(array, request, backend, target if request.conversion is None else None, is_lazy)
+    target = _target(array, output)
+    result = filter_any(array, request, backend, target if request.conversion is None else None)
     if request.conversion is not None:
-        result = _run(result, request.conversion, backend, target, is_lazy)
-    if target is None:
-        return result if output is None else result.astype(_output_type(output), copy=False)
-    if result is not target:
-        target[...] = result
-    return target
+        result = filter_any(result, request.conversion, backend, target)
+    return _given_back(result, output)
 
 
-def _run(array: Any, request: ArrayRequest, backend: str, target: Any, is_lazy: bool) -> Any:
-    if is_lazy:
-        from tilepipe.arrays.lazy import filter_dask
+def _target(array: Any, output: Any) -> Any:
+    if not _is_array(output):
+        return None
+    if is_lazy(array) or is_cupy(output) != is_cupy(array) or output.shape != array.shape:
+        raise RequestError("output must be a type, or for NumPy and CuPy input an array of the same kind and shape")
+    return output
 
-        return filter_dask(array, request, backend)
-    if request.awaits_check:
-        check_kernel(array, request, backend)
-    return (filter_cupy if is_cupy(array) else filter_numpy)(array, request, backend, target)
+
+def _given_back(result: Any, output: Any) -> Any:
+    if output is None or result is output:
+        return result
+    if not _is_array(output):
+        return result.astype(_output_type(output), copy=False)
+    output[...] = result
+    return output
 
 
 def _output_type(output: Any) -> np.dtype[Any]:

@@ -15,7 +15,8 @@ from tilepipe.arrays.request import Arguments, ArrayRequest, checked_axes
 from tilepipe.errors import RequestError
 from tilepipe.formats import result_metadata
 from tilepipe.formats.arrangement import Arrangement
-from tilepipe.formats.metadata import Metadata, Scaling
+from tilepipe.formats.metadata import Metadata, Scaling, make_scalings
+from tilepipe.geometry.axis_names import role_of
 from tilepipe.geometry.edges import uses_cval
 from tilepipe.geometry.pixels import as_pixel, native_type
 from tilepipe.geometry.regions import Shape
@@ -36,23 +37,46 @@ _UNNAMED = {"size": 1, "origin": 0, "mode": "reflect"}
 
 def unlabelled(array: Any, arguments: Arguments) -> tuple[Any, Arguments]:
     """Its values, which stay lazy if they are; and the arguments that say the same of those."""
-    is_unsigned = str(array.attrs.get("_Unsigned")).lower()
-    if (array.dtype.kind, is_unsigned) in (("i", "true"), ("u", "false")):
-        raise RequestError(
-            f"_Unsigned says that these values are not {array.dtype}; open them with mask_and_scale=True"
-        )
     axes = _axes(array.dims, arguments)
     size, origin, mode = (_along(array.dims, axes, option, getattr(arguments, option)) for option in _UNNAMED)
     is_built_in = isinstance(arguments.function, str) and arguments.function in BUILT_IN
     # As for files, stored values that await their scale are not to be mixed with lengths.
     is_scaled = any(abs(scale) != 1 for scale in _numbers(array.attrs, [keys[0] for keys in _SCALING_KEYS]))
     spacing = None if is_built_in or is_scaled else spacing_of(array, [array.dims[axis] for axis in axes])
-    values, nodata = array.data, arguments.nodata
+    values, nodata = _with_one_nodata(array, arguments.nodata)
+    return values, arguments._replace(size=size, origin=origin, mode=mode, axes=axes, nodata=nodata, spacing=spacing)
+
+
+def meaning_of(array: Any) -> tuple[Any, Any, tuple[tuple[float, float], ...], tuple[str | None, ...]]:
+    """Its values, their nodata value and their scalings, and the names of its channels."""
+    scalings: tuple[Scaling, ...] = ()
+    for keys in reversed(_SCALING_KEYS):
+        scalings = (
+            make_scalings(
+                *(each.ravel().tolist() for each in np.broadcast_arrays(*map(array.attrs.get, keys, Scaling())))
+            )
+            or scalings
+        )
+    channels = [array.coords[name] for name in array.dims if role_of(str(name)) == "c" and name in array.coords]
+    names = channels[0].to_numpy().tolist() if len(channels) == 1 else []
+    return (
+        *_with_one_nodata(array, None),
+        scalings,
+        tuple(names if all(isinstance(each, str) for each in names) else ()),
+    )
+
+
+def _with_one_nodata(array: Any, nodata: Any) -> tuple[Any, Any]:
+    is_unsigned, values = str(array.attrs.get("_Unsigned")).lower(), array.data
+    if (array.dtype.kind, is_unsigned) in (("i", "true"), ("u", "false")):
+        raise RequestError(
+            f"_Unsigned says that these values are not {array.dtype}; open them with mask_and_scale=True"
+        )
     if nodata is None or (isinstance(nodata, str) and nodata == "auto"):
         nodata, *others = _declared_nodata(array) or [None]
         for other in others:
             values = np.where(values == other, nodata, values)
-    return values, arguments._replace(size=size, origin=origin, mode=mode, axes=axes, nodata=nodata, spacing=spacing)
+    return values, nodata
 
 
 def _axes(dimensions: tuple[Hashable, ...], arguments: Arguments) -> Shape:
@@ -104,7 +128,7 @@ def _numbers(attributes: Mapping[Any, Any], keys: Iterable[str]) -> list[Number]
 
 def result_nodata(request: ArrayRequest, dtype: np.dtype[Any] | None) -> Any:
     """The sentinel of the result's missing pixels. `dtype` is a type that the result is then cast to."""
-    result_type, missing = pixels_after(_steps(request), request.dtype, request.missing)
+    result_type, missing = pixels_after(_steps(request)[-1], request.dtype, request.missing)
     if missing.nodata is None:
         return None
     if (pixel := as_pixel(missing.nodata, native_type(result_type if dtype is None else dtype))) is None:
@@ -114,15 +138,24 @@ def result_nodata(request: ArrayRequest, dtype: np.dtype[Any] | None) -> Any:
 
 def label(result: Any, array: Any, request: ArrayRequest, nodata: Any) -> None:
     """Gives the DataArray `result` the attributes and the encoding of `array`, as far as they are true of it."""
-    steps = _steps(request)
-    records = [step.to_json() for step in steps]
+    label_with(result, array, [step.to_json() for step in _steps(request)], nodata)
+
+
+def label_with(result: Any, array: Any, records: list[dict[str, Any]], nodata: Any, *, is_real: bool = False) -> None:
+    """Likewise after these steps. A result that `is_real` has had any scale applied."""
     attributes = _true_attributes(array.attrs, records)
+    if is_real:
+        attributes = {key: each for key, each in attributes.items() if not any(key in keys for keys in _SCALING_KEYS)}
     encoding = {key: array.encoding[key] for key in _PLACING if key in array.encoding}
     is_masked = bool(_numbers(array.encoding, _NODATA_KEYS[:2]))
     keys = [key for key in _NODATA_KEYS if key in array.attrs]
     if nodata is not None and (keys or not is_masked or not math.isnan(nodata)):
         attributes |= dict.fromkeys(keys or ["_FillValue"], nodata)
-    elif result_metadata.picks_pixels(records) and result.dtype == array.dtype and not uses_cval(steps[0].mode):
+    elif (
+        result_metadata.picks_pixels(records)
+        and result.dtype == array.dtype
+        and not any(uses_cval(each.get("mode", "")) for each in records)
+    ):
         encoding |= {key: array.encoding[key] for key in _PACKING if key in array.encoding}
     elif is_masked and result.dtype.kind == "f":
         encoding["_FillValue"] = math.nan

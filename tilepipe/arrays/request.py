@@ -17,7 +17,7 @@ from tilepipe.geometry.regions import Region, Shape
 from tilepipe.ops.catalogue import BUILT_IN, define
 from tilepipe.ops.formula import Neighbourhood, PixelSizes, WindowOptions
 from tilepipe.ops.missing import MissingPolicy, make_missing_policy
-from tilepipe.ops.passes import Pass, Step, is_traced, pixels_after, plan_passes
+from tilepipe.ops.passes import Pass, Step, is_traced, pixels_after, plan_pass
 from tilepipe.tracing.state import state_of
 from tilepipe.values import whole_numbers
 
@@ -65,7 +65,7 @@ class ArrayRequest:
 
     @cached_property
     def result_type(self) -> np.dtype[Any]:
-        return pixels_after([self.step], self.dtype, self.missing)[0]
+        return pixels_after(self.step, self.dtype, self.missing)[0]
 
     @cached_property
     def recordings(self) -> dict[Any, Any]:
@@ -73,17 +73,16 @@ class ArrayRequest:
         return {}
 
     @cached_property
-    def passes(self) -> list[Pass]:
-        """Those that filter the whole array at once."""
+    def whole_pass(self) -> Pass:
         whole = Region.whole(self.axes.pick(self.shape, 1))
-        return self.passes_between(whole, whole)
+        return self.pass_between(whole, whole)
 
-    def passes_between(self, block: Region, tile: Region) -> list[Pass]:
-        (planned,) = plan_passes([self.step], self.axes.pick(self.shape, 1), block, tile)
+    def pass_between(self, block: Region, tile: Region) -> Pass:
+        planned = plan_pass(self.step, self.axes.pick(self.shape, 1), block, tile)
         if self.used is None:
-            return [planned]
+            return planned
         unused = (region.relative_to(tile.start) for region in tile.without(self.used))
-        return [replace(planned, blanked=(*planned.blanked, *unused))]
+        return replace(planned, blanked=(*planned.blanked, *unused))
 
 
 _remembered: dict[tuple[Shape, np.dtype[Any], Hashable], ArrayRequest] = {}

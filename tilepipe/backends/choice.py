@@ -11,6 +11,7 @@ from tilepipe.backends.cuda.device import Device, visible_devices
 from tilepipe.backends.programs.lowering import stages_of
 from tilepipe.backends.programs.stages import Ranking, Separable, Stencil, Sweep
 from tilepipe.errors import RequestError
+from tilepipe.graph.ops import Filter, Function, Op
 from tilepipe.ops.missing import MissingPolicy
 from tilepipe.ops.passes import Step
 from tilepipe.ops.program import ProgramFilter
@@ -42,11 +43,14 @@ def load_backend(name: str) -> Backend:
     return CpuBackend()
 
 
-def check_runs_on(backend: str, reason: str, step: Step) -> None:
+def check_runs_on(backend: str, reason: str, op: Op | Step) -> None:
+    step = op.step if isinstance(op, Filter) else op
     if backend == "cpu" and isinstance(step, ProgramFilter) and step.needs_cuda:
         raise RequestError(
             f"{step.name} is CUDA code, which the cpu back end ({reason}) cannot run; use a GPU, or write it in NumPy"
         )
+    if backend == "cpu" and isinstance(op, Function) and op.function.takes_cupy:
+        raise RequestError(f"{op.function.name} takes CuPy's arrays, which the cpu back end ({reason}) does not have")
 
 
 def algorithm_for(step: Step, dtype: np.dtype[Any], missing: MissingPolicy, device: Device | None) -> str:

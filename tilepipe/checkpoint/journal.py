@@ -69,7 +69,7 @@ class Journal:
 
     def _keep(self, record: TileRecord) -> None:
         before = self.levels[record.level].get(record.number)
-        if record.level != RECHUNKED_LEVEL and (before is None or before.checksum != record.checksum):
+        if record.level >= 0 and (before is None or before.checksum != record.checksum):
             # The lower levels were made from other pixels.
             for level in [level for level in self.levels if level > record.level]:
                 if level <= self._levels_at_hand:

@@ -1,7 +1,7 @@
 """An output's `tilepipe` attribute, which says what made it. An unfinished output has the same in its checkpoint.
 
-Format 2 added the input's `reading`, `digest`, `inodes` and `stamp`, and `fill`, `region`, `unscale` and
-`out_nodata`; and the checkpoint's `lower`.
+Format 2 added the input's `reading`, `digest`, `inodes` and `stamp`, and `fill`, `region`, `unscale`,
+`out_nodata`, `spacing`, `with` and `images`; steps that are no chain; and the checkpoint's `lower`.
 Format 1's checkpoint has only the job's hash, its input and the finest grid.
 """
 
@@ -18,8 +18,20 @@ from tilepipe.storage.atomic_files import read_json
 
 # Of the record, the checkpoint and the journal.
 FORMAT_VERSION = 2
-# What is computed, and how it is stored. A job has the last three only if it uses them.
-WORK_KEYS = ("steps", "missing", "axes", "dtype", "layout", "storage", "region", "unscale", "out_nodata")
+# What is computed, and how it is stored. A job has the last five only if it uses them.
+WORK_KEYS = (
+    "steps",
+    "missing",
+    "axes",
+    "dtype",
+    "layout",
+    "storage",
+    "region",
+    "unscale",
+    "out_nodata",
+    "spacing",
+    "with",
+)
 
 Record = Mapping[str, Any]
 
@@ -65,7 +77,7 @@ def image_options(made_from: Record) -> dict[str, Any]:
     return {key: value for key, value in choice_in(made_from).items() if value not in (None, "")}
 
 
-def job_hash(fingerprint: str, choice: Record, work: Record) -> str:
+def job_hash(fingerprint: str | list[str], choice: Record, work: Record) -> str:
     return hashlib.sha256(json.dumps([fingerprint, choice, work], sort_keys=True).encode()).hexdigest()
 
 

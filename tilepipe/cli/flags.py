@@ -6,7 +6,8 @@ from typing import Any, TypeVar
 
 import click
 
-from tilepipe.options import Option, options_of
+from tilepipe.options import Option, options_of, spelling
+from tilepipe.values import named_paths
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 
@@ -16,22 +17,25 @@ def flags(group: type, *only: str) -> Callable[[Command], Command]:
 
     def apply(command: Command) -> Command:
         for name, option in reversed(options_of(group).items()):
-            command = _flag(name.replace("_", "-"), option)(command) if name in only or not only else command
+            command = _flag(name, option)(command) if name in only or not only else command
         return command
 
     return apply
 
 
 def given(arguments: dict[str, Any]) -> dict[str, Any]:
-    return {key: value for key, value in arguments.items() if value is not None}
+    return {key: value for key, value in arguments.items() if value is not None and value != ()}
 
 
-def _flag(name: str, option: Option) -> Callable[[Command], Command]:
+def _flag(keyword: str, option: Option) -> Callable[[Command], Command]:
+    name = spelling(keyword).replace("_", "-")
     if option.metavar is None:
         names = f"--{name}" + f"/--no-{name}" * (option.default is None)
         return click.option(names, is_flag=True, default=None, help=option.help)
     default = f"  [default: {option.default}]" * (option.default is not None)
-    return click.option(f"--{name}", metavar=option.metavar, help=option.help + default)
+    return click.option(
+        f"--{name}", keyword, multiple=option.check is named_paths, metavar=option.metavar, help=option.help + default
+    )
 
 
 def _set_debug(context: click.Context, parameter: click.Parameter, is_on: bool) -> None:

@@ -11,7 +11,7 @@ from typing import NoReturn
 import click
 
 from tilepipe.cli.demo import demo
-from tilepipe.cli.filter import filter_command, median
+from tilepipe.cli.filter import calc, filter_command, median
 from tilepipe.cli.flags import debug_flag
 from tilepipe.cli.info import info
 from tilepipe.cli.preview import preview
@@ -25,7 +25,7 @@ from tilepipe.version import __version__
 
 
 @click.group(
-    commands=[median, filter_command, run, verify, info, preview, demo],
+    commands=[median, filter_command, calc, run, verify, info, preview, demo],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(__version__, prog_name="tilepipe")

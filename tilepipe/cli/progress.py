@@ -8,6 +8,8 @@ import time
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from tilepipe.runtime.reports import outputs_in
+
 _LINE_SECONDS = 10
 
 
@@ -30,8 +32,9 @@ def reporting(quiet: bool) -> Iterator[Callable[[int, int], None] | None]:
 
 def summary(report: dict[str, Any]) -> str:
     if report["status"] == "up to date":
-        return f"{report['output']} already holds this result; --overwrite computes it again"
-    return f"wrote {report['output']}: {_pixels(report['pixels'])} in {report['seconds']:.1f} s"
+        return f"{outputs_in(report)} already holds this result; --overwrite computes it again"
+    left = f"; {report['missing']:,} pixels are still missing" if report["missing"] else ""
+    return f"wrote {outputs_in(report)}: {_pixels(report['pixels'])} in {report['seconds']:.1f} s{left}"
 
 
 class _Handler(logging.Handler):

@@ -8,7 +8,7 @@ from tilepipe.cli.flags import debug_flag, flags, given, quiet_flag, report_flag
 from tilepipe.cli.progress import reporting
 from tilepipe.cli.reports import report_kept
 from tilepipe.options import PipelineOptions
-from tilepipe.runtime.reports import batch_report
+from tilepipe.runtime.reports import batch_report, outputs_in
 
 _EXIT_STATUSES = {"failed": 1, "busy": 75}
 _WORDS = {"finished": "written", "busy": "held by another run", "deferred": "left for the next run"}
@@ -17,7 +17,9 @@ _WORDS = {"finished": "written", "busy": "held by another run", "deferred": "lef
 @click.command()
 @click.argument("pipeline")
 @click.option("--input", "inputs", multiple=True, metavar="PATH|PATTERN", help="In place of the file's; may repeat.")
-@click.option("--output", metavar="TEMPLATE", help="In place of the file's, as in 'clean/{stem}.zarr'.")
+@click.option(
+    "--output", multiple=True, metavar="[NAME=]TEMPLATE", help="In place of the file's, as in 'clean/{stem}.zarr'."
+)
 @flags(PipelineOptions)
 @report_flag
 @quiet_flag
@@ -34,7 +36,7 @@ def run(pipeline: str, report: str | None, quiet: bool, **arguments: Any) -> int
             file.report = result = run_pipeline(pipeline, progress=file.watching(progress), **given(arguments))
     if arguments["dry_run"]:
         for each in result["files"]:
-            click.echo(f"{each['status']:<10} {each['input']} -> {each['output']}")
+            click.echo(f"{each['status']:<10} {each['input']} -> {outputs_in(each)}")
         for plan in [each["plan"] for each in result["files"] if each["status"] == "planned"][:1]:
             click.echo(f"\n{plan}")
     status = _EXIT_STATUSES.get(result["status"], 0)

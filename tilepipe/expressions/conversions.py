@@ -1,5 +1,7 @@
 """From one type to another: NumPy's casts, saturation, and integer keys."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from tilepipe.expressions.graph import DType, Node
@@ -35,6 +37,16 @@ from tilepipe.expressions.operations import (
 
 def working_float(dtype: DType) -> DType:
     return FLOAT32 if dtype == FLOAT32 or dtype.itemsize <= 2 else FLOAT64
+
+
+def real_type(stored: DType, scalings: Sequence[tuple[float, float]]) -> DType:
+    """The working float, unless an offset is so large that neighbouring integers would merge in it."""
+    dtype = working_float(stored)
+    if stored.kind == "f":
+        return dtype
+    most, eps = 256.0**stored.itemsize, float(np.finfo(dtype).eps)
+    is_fine = all(2 * eps * (most * abs(scale) + abs(offset)) <= abs(scale) < 1e30 for scale, offset in scalings)
+    return dtype if is_fine else np.dtype(np.float64)
 
 
 def cast(node: Node, dtype: DType) -> Node:
@@ -125,3 +137,17 @@ def _to_half(double: Node) -> Node:
     finite = apply("right_shift", reinterpret(multiply(rounded, 1 / _BIAS_FACTOR), UINT32), 13)
     unsigned = where(is_nan(double), 0x7E00, where(less_equal(65520.0, magnitude), 0x7C00, convert(finite, UINT16)))
     return reinterpret(either(unsigned, both(convert(apply("right_shift", bits, 48), UINT16), 0x8000)), FLOAT16)
+
+
+# What a cast to an integer type does to a value, in rising order.
+KEPT, FRACTION_LOST, ROUNDED, SATURATED = range(4)
+
+
+def cast_verdict(node: Node, dtype: DType, is_missing: Node) -> Node:
+    """`FRACTION_LOST` is for a value between -1 and 1, and `ROUNDED` for any beyond them that the type holds."""
+    value = cast(node, node.dtype if node.dtype == FLOAT32 else FLOAT64)
+    (low, high), whole = _floats_within(dtype, value.dtype), apply("rint", value)
+    verdict = where(equal(value, whole), constant(KEPT, np.dtype("u1")), FRACTION_LOST)
+    verdict = where(less(1, apply("fabs", value)), ROUNDED, verdict)
+    is_over = less(high, whole) if node.dtype.kind == "f" or dtype.itemsize < 8 else less(2.0**64, whole)
+    return where(is_missing, KEPT, where(either(less(whole, low), is_over), SATURATED, verdict))

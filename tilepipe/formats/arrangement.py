@@ -34,7 +34,14 @@ class Arrangement:
         return tuple(math.prod(shape[axis] for axis in group) for group in self.groups)
 
     def pixels(self, pixels: NDArray[Any]) -> NDArray[Any]:
-        return pixels.transpose([axis for group in self.groups for axis in group]).reshape(self.shape(pixels.shape))
+        order = [axis for group in self.groups for axis in group]
+        dropped = [axis for axis in range(pixels.ndim) if axis not in order]
+        return pixels.transpose([*dropped, *order]).reshape(self.shape(pixels.shape))
+
+    def among(self, axes: Sequence[int]) -> "Arrangement":
+        """For an input whose `axes` are the ones that this knows. The output lacks the others."""
+        *groups, samples = (tuple(axes[axis] for axis in group) for group in (*self.groups, self.samples))
+        return Arrangement(tuple(groups), self.names, samples)
 
     def region(self, region: Region) -> Region:
         start = [region.start[first] * math.prod(region.shape[axis] for axis in inner) for first, *inner in self.groups]

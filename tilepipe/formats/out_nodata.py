@@ -9,12 +9,11 @@ import numpy as np
 
 from tilepipe.errors import RequestError, RunError
 from tilepipe.formats.tiff.nodata import has_tolerance
-from tilepipe.geometry.axes import WindowAxes
 from tilepipe.geometry.axis_names import Names
 from tilepipe.geometry.pixels import as_pixel
 from tilepipe.geometry.regions import Region, Shape
-from tilepipe.ops.missing import MissingPolicy
-from tilepipe.ops.passes import Step, pixels_after, unblanked
+from tilepipe.graph.ops import Filter, Op
+from tilepipe.ops.passes import unblanked
 from tilepipe.values import Number, as_number
 
 # GDAL takes the floats that are within this share of nodata for it.
@@ -64,17 +63,9 @@ class OutNodata:
         )
 
 
-def make_out_nodata(
-    value: Number,
-    steps: Sequence[Step],
-    pixels: tuple[np.dtype[Any], MissingPolicy],
-    shape: Shape,
-    axes: WindowAxes,
-    names: Names,
-) -> OutNodata:
-    """`pixels` and `shape` describe what the first step is given."""
-    held_type, missing = pixels_after(steps, *pixels)
-    dtype = missing.true_type(held_type)
+def make_out_nodata(value: Number, last: Op, names: Names) -> OutNodata:
+    """For the result of `last`."""
+    dtype, missing, shape = last.pixels.true_type, last.pixels.missing, last.shape
     pixel = as_pixel(value, dtype)
     # A decimal may round to the nearest float, but no number may become another.
     slack = 0 if isinstance(value, int) else 1e-6
@@ -83,8 +74,9 @@ def make_out_nodata(
             f"out-nodata {value} does not fit the result's type, {dtype}; give one that it holds, or another --dtype"
         )
     guarded, value = Region.whole(shape), as_number("out-nodata", pixel)
-    if steps[-1].blank == value != missing.nodata:
-        inner = unblanked(steps[-1], axes.pick(shape, 1), axes.pick_region(guarded))
+    if isinstance(last, Filter) and last.step.blank == value != missing.nodata:
+        axes = last.axes
+        inner = unblanked(last.step, axes.pick(shape, 1), axes.pick_region(guarded))
         for axis, start, stop in zip(axes.zyx, inner.start, inner.stop, strict=True):
             guarded = guarded if axis is None else guarded.along(axis, start, stop)
     return OutNodata(value, dtype, missing.nodata, guarded, names)

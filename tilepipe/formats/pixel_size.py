@@ -3,11 +3,16 @@
 import math
 import re
 from collections.abc import Sequence
+from typing import Any
 
+import numpy as np
+
+from tilepipe.errors import RequestError
 from tilepipe.formats.metadata import Affine, Georeference, Metadata
 from tilepipe.geometry.axis_names import role_of
 from tilepipe.geometry.regions import Shape
 from tilepipe.geometry.units import METERS
+from tilepipe.graph.scene import Ground
 
 Sizes = tuple[float | None, ...]
 
@@ -20,6 +25,8 @@ _LIKELY_DEGREES = 0.02
 _NUMBER = r"\s*([\d.eE+-]+)"
 _ELLIPSOID = re.compile(rf'(?:ELLIPSOID|SPHEROID)\["[^"]*",{_NUMBER},{_NUMBER}')
 _ANGLE_UNIT = re.compile(rf'(?:AXIS\[.*?ANGLE|\b)UNIT\["[^"]*",{_NUMBER}', re.DOTALL)
+# The last one before any vertical CRS is that of x and y.
+_LENGTH_UNIT = re.compile(rf'UNIT\["[^"]*",{_NUMBER}')
 
 
 def pixel_sizes(metadata: Metadata, shape: Shape, axis_names: Sequence[str]) -> Sizes:
@@ -83,22 +90,30 @@ def is_geographic(georeference: Georeference) -> bool:
     return str((georeference.grid_mapping or {}).get("grid_mapping_name")).endswith("latitude_longitude")
 
 
+def _meters_a_unit(wkt: str, latitudes: Any) -> tuple[Any, Any]:
+    """Of the CRS's angles, towards the east and the north."""
+    ellipsoid, radians = _ELLIPSOID.search(wkt), _radians(wkt)
+    radius, inverse_flattening = map(float, ellipsoid.groups()) if ellipsoid else _WGS84
+    squared_eccentricity = (2 - 1 / inverse_flattening) / inverse_flattening if inverse_flattening else 0
+    factor = 1 - squared_eccentricity * np.sin(latitudes * radians) ** 2
+    east = radians * radius * np.abs(np.cos(latitudes * radians)) / np.sqrt(factor)
+    return east, radians * radius * (1 - squared_eccentricity) / factor**1.5
+
+
+def _radians(wkt: str) -> float:
+    return float(unit[1]) if (unit := _ANGLE_UNIT.search(wkt)) else math.radians(1)
+
+
 def _in_meters(transform: Affine, latitudes: Sequence[float], wkt: str) -> Sizes:
     """At the middle latitude, if that serves for all of them."""
     a, b, _, d, e, _ = transform
-    ellipsoid, unit = _ELLIPSOID.search(wkt), _ANGLE_UNIT.search(wkt)
-    radius, inverse_flattening = map(float, ellipsoid.groups()) if ellipsoid else _WGS84
-    radians = float(unit[1]) if unit else math.radians(1)
-    squared_eccentricity = (2 - 1 / inverse_flattening) / inverse_flattening if inverse_flattening else 0
 
     def at(latitude: float) -> tuple[float, float]:
-        factor = 1 - squared_eccentricity * math.sin(latitude * radians) ** 2
-        east = radians * radius * math.cos(latitude * radians) / math.sqrt(factor)
-        north = radians * radius * (1 - squared_eccentricity) / factor**1.5
+        east, north = _meters_a_unit(wkt, latitude)
         return math.hypot(b * east, e * north), math.hypot(a * east, d * north)
 
     south, north = min(latitudes), max(latitudes)
-    if max(-south, north) * radians > math.pi / 2:
+    if max(-south, north) * _radians(wkt) > math.pi / 2:
         return None, None
     middle, nearest_equator = at((south + north) / 2), min(max(south, 0), north)
     for latitude in south, north, nearest_equator:
@@ -106,3 +121,39 @@ def _in_meters(transform: Affine, latitudes: Sequence[float], wkt: str) -> Sizes
             return None, None
     # Rounded, since a job's identity must not follow the last place of one machine's cosine.
     return tuple(float(f"{size:.6g}") for size in middle)
+
+
+def axis_lengths(metadata: Metadata, shape: Shape, axis_names: Sequence[str]) -> dict[int, tuple[float, str | None]]:
+    """A pixel's size along each axis that has just one, with its unit."""
+    lengths = {axis: (abs(each.step), each.unit) for axis, each in metadata.spacings.items()}
+    y, x = map(list(map(role_of, axis_names)).index, "yx")
+    if (georeference := metadata.georeference) is None or georeference.transform is None:
+        return lengths
+    says_degrees = not georeference.wkt and _is_latitude(metadata, axis_names[y])
+    units = _LENGTH_UNIT.findall(re.split(r"VERT_?CR?S\[|TARGETCRS\[", (georeference.wkt or "").upper())[0])
+    meters = 1.0 if says_degrees or is_geographic(georeference) else float(units[-1]) if units else None
+    for axis, size in zip(
+        (y, x), ground_sizes(georeference, shape[y], shape[x], says_degrees=says_degrees), strict=True
+    ):
+        lengths.pop(axis, None)
+        lengths |= {axis: (size * meters, "meter")} if size and meters else {}
+    return lengths
+
+
+def ground_steps(metadata: Metadata, shape: Shape, axis_names: Sequence[str]) -> Ground:
+    """In the unit of the CRS, or row by row in metres for a geographic one. Without a map, north is up."""
+    y, x = map(list(map(role_of, axis_names)).index, "yx")
+    if (georeference := metadata.georeference) is None or georeference.transform is None:
+        height, width = in_one_unit([(each := metadata.spacings.get(axis)) and each[:2] for axis in (y, x)])
+        if height is None or width is None or _is_latitude(metadata, axis_names[y]):
+            raise RequestError("the size of a cell is unknown; give it with --spacing, as in --spacing y=30m,x=30m")
+        return width, 0.0, 0.0, -height
+    a, b, _, d, e, f = georeference.transform
+    if not is_geographic(georeference) and not (not georeference.wkt and _is_latitude(metadata, axis_names[y])):
+        if None in ground_sizes(georeference, shape[y], shape[x]) or not a * e - b * d:
+            raise RequestError("the image has no CRS, and its cells may be in degrees or have no size; give it a CRS")
+        return a, b, d, e
+    if d or not a * e:
+        raise RequestError("the rows of this grid in degrees do not follow the parallels; project it first")
+    east, north = _meters_a_unit((georeference.wkt or "").upper(), f + e * (np.arange(shape[y]) + 0.5))
+    return a * east, b * east, 0.0, e * north

@@ -7,13 +7,13 @@ from typing import Any
 
 from tilepipe.formats.arrangement import Arrangement
 from tilepipe.formats.attributes import Kept, array_attributes, group_attributes, label_description
-from tilepipe.formats.metadata import CLASS_ATTRIBUTES, Metadata, Scaling
+from tilepipe.formats.metadata import CLASS_ATTRIBUTES, GEOSPATIAL, Metadata, Scaling
 from tilepipe.geometry.axis_names import Names, channel_count, role_of
 from tilepipe.geometry.edges import uses_cval
 from tilepipe.geometry.regions import Shape
 from tilepipe.geometry.units import LENGTHS, TIMES
 from tilepipe.ops.built_in import Meaning
-from tilepipe.ops.catalogue import meaning_of
+from tilepipe.ops.catalogue import meaning_of, scaling_after
 
 # A step is given as its JSON, which an output's record holds too.
 StepRecord = Mapping[str, Any]
@@ -72,15 +72,15 @@ def named(metadata: Metadata, shape: Shape, stated: Sequence[str | None], names:
 
 
 def of_result(
-    metadata: Metadata, steps: Sequence[StepRecord], stated: Sequence[str | None], arrangement: Arrangement
+    metadata: Metadata,
+    steps: Sequence[StepRecord],
+    stated: Sequence[str | None],
+    arrangement: Arrangement,
+    scalings: tuple[Scaling, ...] | None = None,
 ) -> tuple[Metadata, list[str]]:
-    """Along the output's axes. `stated` are the input's own names for its axes."""
-    scalings, notes = metadata.scalings, []
-    has_units = True
-    for step in steps:
-        has_units &= meaning_of(step) is not Meaning.OTHER
-        after = [_scaling_after(step, scaling) for scaling in scalings]
-        scalings = tuple(filter(None, after)) if all(after) else ()
+    """Along the output's axes. `stated` are the input's own names for its axes. A chain implies its `scalings`."""
+    scalings, notes = _scalings_after(steps, metadata.scalings) if scalings is None else scalings, []
+    has_units = all(meaning_of(step) is not Meaning.OTHER for step in steps)
     if metadata.scalings and not scalings:
         has_units = False
         notes.append("the input's scale and offset do not apply to this result, which is of the stored values")
@@ -128,13 +128,34 @@ def _cancels_origin(steps: Sequence[StepRecord]) -> bool:
     )
 
 
-def _scaling_after(step: StepRecord, scaling: Scaling) -> Scaling | None:
-    meaning, (scale, offset) = meaning_of(step), scaling
-    if meaning in _AS_BRIGHT:
-        return scaling
-    if meaning is Meaning.SPREAD:
-        return Scaling(abs(scale), 0.0)
-    if meaning is Meaning.WEIGHTED_SUM:
-        return Scaling(scale, offset * step["total"])
-    # A sum holds the offset once for each pixel that is present.
-    return scaling if meaning is Meaning.SUM and not offset else None
+def _scalings_after(steps: Sequence[StepRecord], scalings: Sequence[Scaling]) -> tuple[Scaling, ...]:
+    for step in steps:
+        after = [scaling_after(step, *scaling) for scaling in scalings]
+        scalings = [Scaling(*each) for each in after if each] if all(after) else ()
+    return tuple(scalings)
+
+
+def without_axes(metadata: Metadata, axes: Sequence[int], stated: Sequence[str | None], names: Names) -> Metadata:
+    """Of a result that has been reduced along these, or is made of several places along them."""
+    roles, gone = {role_of(names[axis]) for axis in axes}, {stated[axis] for axis in axes}
+    metadata = replace(
+        metadata,
+        spacings={axis: each for axis, each in metadata.spacings.items() if axis not in axes},
+        coordinates=tuple(each for each in metadata.coordinates if gone.isdisjoint(each.dimensions)),
+    )
+    if roles & {"y", "x"}:
+        metadata = replace(
+            metadata, georeference=None, domain=metadata.domain if metadata.domain != GEOSPATIAL else None
+        )
+    if "c" not in roles:
+        return metadata
+    return replace(
+        metadata,
+        channels=(),
+        colors=None,
+        palette=(),
+        class_tables=(),
+        band_roles=(),
+        attributes={key: value for key, value in metadata.attributes.items() if key != "band_metadata"},
+        ome_xml=metadata.ome_xml and metadata.ome_xml._replace(channels=()),
+    )

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tilepipe.errors import RequestError
-from tilepipe.expressions.conversions import working_float
+from tilepipe.expressions.conversions import real_type
 from tilepipe.formats.attributes import Kept, array_attributes
 from tilepipe.formats.derived import DerivedSource
 from tilepipe.formats.metadata import Metadata, Scaling, make_window
@@ -69,27 +69,17 @@ def unscaled(
             f"{source.path} has {len(scalings)} scales for {count} bands, so --unscale cannot tell which is whose; "
             "name the bands' axis c with --axes"
         )
-    dtype = _float_type(missing.true_type(source.dtype), scalings)
+    dtype = real_type(missing.true_type(source.dtype), scalings)
     nodata = None if missing.nodata is None else math.nan
     notes = *source.notes, f"the input's scale and offset are applied first, giving {dtype}"
     described = source.description(
         dtype=dtype, nodata=nodata, encoding=None, has_mask=False, has_near_nodata=False, notes=notes
     )
     real = UnscaledSource(**described, base=source, stored_nodata=missing.nodata, scalings=scalings, band_axes=axes)
-    return real, MissingPolicy(nodata, missing.holes), _of_real_values(metadata, dtype)
+    return real, MissingPolicy(nodata, missing.holes), of_real_values(metadata, dtype)
 
 
-def _float_type(stored: np.dtype[Any], scalings: tuple[Scaling, ...]) -> np.dtype[Any]:
-    """The working float, unless an offset is so large that neighbouring integers would merge in it."""
-    dtype = working_float(stored)
-    if stored.kind == "f":
-        return dtype
-    most, eps = 256.0**stored.itemsize, float(np.finfo(dtype).eps)
-    is_fine = all(2 * eps * (most * abs(scale) + abs(offset)) <= abs(scale) < 1e30 for scale, offset in scalings)
-    return dtype if is_fine else np.dtype(np.float64)
-
-
-def _of_real_values(metadata: Metadata, dtype: np.dtype[Any]) -> Metadata:
+def of_real_values(metadata: Metadata, dtype: np.dtype[Any]) -> Metadata:
     channels = list(metadata.channels)
     for number, channel in enumerate(channels):
         scale, offset = metadata.scalings[number % len(metadata.scalings)]

@@ -82,6 +82,17 @@ def role_of(name: str) -> str | None:
     return name.role if isinstance(name, AxisName) else _ROLES.get(name.lower())
 
 
+def axis_named(name: str, names: Names) -> int | None:
+    """By its own name, or else by its role. A lone axis with no role is z, as it is for a window."""
+    if name in names:
+        return names.index(name)
+    roles, role = list(map(role_of, names)), role_of(name)
+    if role is None:
+        return None
+    role = None if role == "z" and role not in roles else role
+    return roles.index(role) if roles.count(role) == 1 else None
+
+
 def channel_count(shape: Shape, names: Names) -> int:
     return math.prod(length for length, name in zip(shape, names, strict=True) if role_of(name) == "c")
 

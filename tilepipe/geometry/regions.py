@@ -70,6 +70,10 @@ class Region:
         start = tuple(map(max, self.start, other.start))
         return Region(start, tuple(map(max, start, map(min, self.stop, other.stop))))
 
+    def around(self, other: "Region") -> "Region":
+        """The least box that holds both."""
+        return Region(tuple(map(min, self.start, other.start)), tuple(map(max, self.stop, other.stop)))
+
     def relative_to(self, origin: Sequence[int]) -> "Region":
         return Region.at([start - zero for start, zero in zip(self.start, origin, strict=True)], self.shape)
 

@@ -12,6 +12,10 @@ METERS = {
     **{f"{prefix}meter": 10.0**power for prefix, (_, power) in _PREFIXES.items()},
     **{"meter": 1.0, "angstrom": 1e-10, "inch": 0.0254, "foot": 0.3048, "yard": 0.9144, "mile": 1609.344},
 }
+SECONDS = {
+    **{f"{prefix}second": 10.0**power for prefix, (_, power) in _PREFIXES.items()},
+    **{"second": 1.0, "minute": 60.0, "hour": 3600.0, "day": 86400.0},
+}
 _LENGTHS = {
     **{f"{symbol}m": f"{prefix}meter" for symbol, prefix in _SYMBOLS.items()},
     **{"micron": "micrometer", "\\u00B5m": "micrometer", "in": "inch", "ft": "foot", "yd": "yard", "mi": "mile"},

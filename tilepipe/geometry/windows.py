@@ -11,10 +11,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tilepipe.errors import RequestError, require_choice
-from tilepipe.geometry.regions import Shape, format_shape
+from tilepipe.geometry.regions import Region, Shape, format_shape
 from tilepipe.values import whole_numbers
 
-MAX_SIDE = 1025
+MAX_SIDE, MAX_LINE = 1025, 16385  # the latter for a window along one axis alone
 # Keeps ranks exact in the kernels' double arithmetic, and a sorted tile within a few gigabytes.
 MAX_BOX_PIXELS = 2**24
 ANCHORS = ("center", "corner")
@@ -60,6 +60,11 @@ class Window:
         kept = [axis for axis in axes if axis is not None]
         return Window(shape, before, np.packbits(np.moveaxis(self.footprint, kept, range(len(kept)))).tobytes())
 
+    @property
+    def mirrored(self) -> "Window":
+        packed = None if self.is_box else np.packbits(np.flip(self.footprint)).tobytes()
+        return Window(self.shape, self.after, packed)
+
     def to_json(self) -> dict[str, Any]:
         packed = self.packed_footprint
         return {
@@ -90,6 +95,21 @@ def make_window(ndim: int, size: object, footprint: object, origin: object = 0, 
     return Window(shape, _before(shape, whole_numbers("origin", origin, ndim), anchor), packed)
 
 
+def ring(outer: Window, inner: Shape, *, is_disk: bool) -> NDArray[np.bool_]:
+    """The footprint of `outer` without a central disk or box."""
+    for side, hole in zip(outer.shape, inner, strict=True):
+        if not 1 <= hole <= side or (side - hole) % 2:
+            raise RequestError(
+                f"inner {hole} cannot lie in the middle of a side of {side}; make it smaller by an even number"
+            )
+    selected = outer.footprint
+    middle = Region.at([(side - hole) // 2 for side, hole in zip(outer.shape, inner, strict=True)], inner)
+    selected[middle.slices] &= ~disk(inner) if is_disk else False
+    if not selected.any():
+        raise RequestError(f"inner {format_shape(inner)} leaves no pixel of the window; make it smaller than the size")
+    return selected
+
+
 def disk(shape: Shape) -> NDArray[np.bool_]:
     """The ellipse or ellipsoid that fits `shape`, in integers so that pixels on its rim are decided exactly."""
     # Offsets and radii are doubled to keep those of even sides whole.
@@ -101,9 +121,13 @@ def disk(shape: Shape) -> NDArray[np.bool_]:
 
 
 def _checked_shape(shape: Shape) -> Shape:
+    most = MAX_LINE if sum(side > 1 for side in shape) == 1 else MAX_SIDE
     for side in shape:
-        if not 1 <= side <= MAX_SIDE:
-            raise RequestError(f"size {side} is out of range; each side of the window must be from 1 to {MAX_SIDE}")
+        if not 1 <= side <= most:
+            raise RequestError(
+                f"size {side} is out of range; each side of the window must be from 1 to {MAX_SIDE}, "
+                f"or to {MAX_LINE} along one axis alone"
+            )
     if sum(side > 1 for side in shape) > 3:
         raise RequestError(f"a window of {format_shape(shape)} spans over three axes; pick at most three with axes=")
     if math.prod(shape) > MAX_BOX_PIXELS:

@@ -1,8 +1,9 @@
 """How a built-in filter is declared: as one class, from which its name, help, checks, type and metadata follow."""
 
 from abc import abstractmethod
+from collections.abc import Mapping
 from enum import Enum, auto
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 from tilepipe.errors import RequestError
 from tilepipe.expressions.conversions import cast
@@ -24,33 +25,48 @@ class Meaning(Enum):
     OTHER = auto()
 
 
-class BuiltIn(Definition):
+class Declared:
+    """What users see of a filter that has a name."""
+
+    name: str
     help: ClassVar[str]
-    meaning: ClassVar[Meaning]
     parameter: ClassVar[str | None] = None
     example: ClassVar[str] = ""  # of the parameter
+    optional: ClassVar[tuple[str, ...]] = ()  # further parameters
+    takes_lengths: ClassVar[bool] = False  # its parameters may have units and name axes, and give the window
+
+    def __init__(self, argument: Any = None) -> None:
+        self.argument = argument
+
+    @classmethod
+    def parameters(cls) -> tuple[str, ...]:
+        return (*filter(None, [cls.parameter]), *cls.optional)
+
+    @classmethod
+    def of(cls, arguments: Mapping[str, Any]) -> Self:
+        for key in arguments.keys() - set(cls.parameters()):
+            takes = f"; it takes {' and '.join(cls.parameters())}" * bool(cls.parameters())
+            raise RequestError(f"the {cls.name} filter takes no {key!r}{takes}")
+        if cls.parameter is not None and arguments.get(cls.parameter) is None:
+            raise RequestError(f"the {cls.name} filter needs its {cls.parameter}, as in {cls.usage()}")
+        needed = [arguments[cls.parameter]] if cls.parameter else []
+        return cls(*needed, **{key: arguments[key] for key in cls.optional if arguments.get(key) is not None})
+
+    @classmethod
+    def usage(cls) -> str:
+        return f"--arg {cls.parameter}={cls.example}" * bool(cls.parameter)
+
+
+class BuiltIn(Declared, Definition):
+    """One that a single window computes. Without `help`, users cannot name it."""
+
+    meaning: ClassVar[Meaning]
     of_floats: ClassVar[bool] = False  # see Formula for these two
     is_nan_if_empty: ClassVar[bool] = False
 
     def __init_subclass__(cls) -> None:
         if "name" in vars(cls):
             DECLARED[cls.name] = cls
-
-    def __init__(self, argument: Any = None) -> None:
-        self.argument = argument
-
-    @classmethod
-    def of(cls, arguments: dict[str, Any]) -> "BuiltIn":
-        for key in arguments.keys() - {cls.parameter}:
-            takes = f"; it takes {cls.parameter}" * bool(cls.parameter)
-            raise RequestError(f"the {cls.name} filter takes no {key!r}{takes}")
-        if cls.parameter is not None and arguments.get(cls.parameter) is None:
-            raise RequestError(f"the {cls.name} filter needs its {cls.parameter}, as in {cls.usage()}")
-        return cls(*arguments.values())
-
-    @classmethod
-    def usage(cls) -> str:
-        return f"--arg {cls.parameter}={cls.example}" * bool(cls.parameter)
 
     @abstractmethod
     def graph(self, around: Neighbourhood) -> Node:

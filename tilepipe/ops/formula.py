@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from tilepipe.errors import RequestError, require_choice
-from tilepipe.expressions.conversions import cast, computable, saturate, working_float
+from tilepipe.expressions.conversions import cast, cast_verdict, computable, saturate, working_float
 from tilepipe.expressions.graph import DType, Node
 from tilepipe.expressions.operations import (
     BOOL,
@@ -172,6 +172,13 @@ def _program_filter(
 ) -> ProgramFilter:
     beyond = as_number("cval", require_pixel("cval", given if "constant" in axis_modes(mode) else 0, around.dtype))
     formula = definition.formula(around)
+    verdict = None
+    if (
+        dtype is not None
+        and dtype.kind in "iu"
+        and dtype != (around.true_type if formula.is_pixel else formula.value.dtype)
+    ):
+        verdict = cast_verdict(formula.value, dtype, either(_is_hole(formula, around), is_nan(formula.value)))
     # A result in the masked input's own type stays widened, and its mask is written with it.
     masked_type = (
         around.missing.masked_type if (formula.is_pixel if dtype is None else dtype == around.true_type) else None
@@ -186,7 +193,8 @@ def _program_filter(
     blank = _blank(given, around, masked_type or results[0].dtype, nodata) if "interior" in axis_modes(mode) else 0
     seen = around.as_float(around.center) if formula.of_floats else around.center
     program = Program(around.window.shape, around.dtype, seen, results)
-    described = formula.parameters, formula.twin, formula.original, masked_type
+    counting = None if verdict is None else replace(program, results=(*results, verdict))
+    described = formula.parameters, formula.twin, formula.original, masked_type, counting
     return ProgramFilter(definition.name, around.window, program, mode, beyond, blank, nodata, *described)
 
 

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tilepipe.errors import RequestError, first_line
+from tilepipe.errors import RequestError
 from tilepipe.expressions.graph import Node
 from tilepipe.expressions.operations import pixels
 from tilepipe.geometry.windows import Window
@@ -20,7 +20,7 @@ from tilepipe.ops.arguments import described
 from tilepipe.ops.cuda_tokens import code_hash
 from tilepipe.ops.formula import Definition, Formula, Neighbourhood
 from tilepipe.ops.program import Original
-from tilepipe.ops.scripts import Script
+from tilepipe.ops.scripts import Script, read_code
 from tilepipe.ops.twins import Seen, UndecidedError, Value
 from tilepipe.tracing.trace import WindowFunction
 from tilepipe.values import Number, as_number
@@ -89,7 +89,7 @@ class CudaFunction(Definition):
         for name, value in arguments.items():
             if not isinstance(value, numbers.Real) or (isinstance(value, int) and abs(value) >= 2**63):
                 raise RequestError(f"{self.name} can take only numbers that fit 64 bits, but {name} is {value!r}")
-        text = _read(path)
+        text = read_code(path)
         if function.encode() not in re.findall(rb"\w+", text):
             raise RequestError(f"{path} has no function {function!r}")
         constants = tuple(sorted((name, as_number(name, value)) for name, value in arguments.items()))
@@ -114,20 +114,9 @@ def load_function(reference: str | Callable[..., Any], arguments: Mapping[str, A
         raise RequestError(f"filter {reference!r} must name a file and a function in it, as in windows.py:roughness")
     if path.suffix == ".cu":
         return CudaFunction(path, name, arguments)
-    text = _read(path)
+    text = read_code(path)
     script = Script(path, text)
-    names = script.names
-    if not callable(names.get(name)):
-        defined = [key for key, value in names.items() if getattr(value, "__globals__", None) is names]
-        raise RequestError(f"{path} has no function {name!r}" + (f"; it has: {', '.join(defined)}" if defined else ""))
-    return PythonFunction(WindowFunction(names[name], f"{path.name}:{name}", arguments, script.running), text)
-
-
-def _read(path: Path) -> bytes:
-    try:
-        return path.read_bytes()
-    except OSError as error:
-        raise RequestError(f"cannot read {path}: {first_line(error)}") from error
+    return PythonFunction(WindowFunction(script.function(name), f"{path.name}:{name}", arguments, script.running), text)
 
 
 def _parameters(language: str, text: bytes, arguments: Mapping[str, Any]) -> dict[str, Any]:

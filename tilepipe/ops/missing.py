@@ -5,11 +5,12 @@ from typing import Any
 
 import numpy as np
 
+from tilepipe.errors import require_choice
 from tilepipe.geometry.pixels import as_pixel, json_number, require_pixel
-from tilepipe.options import JobOptions, options_of
 from tilepipe.values import Number, as_number
 
-_HOLES = options_of(JobOptions)["holes"]
+# No kernel knows the last: it is a filter that fills, and a choice between its result and its operand.
+HOLES = ("keep", "fill", "only")
 
 
 @dataclass(frozen=True)
@@ -44,4 +45,5 @@ def make_missing_policy(
         pixel = None if declared is None else as_pixel(declared, dtype)
     else:
         pixel = require_pixel("nodata", as_number("nodata", nodata), dtype)
-    return MissingPolicy(None if pixel is None else as_number("nodata", pixel), _HOLES.check("holes", holes))
+    holes = require_choice("holes", holes, HOLES)
+    return MissingPolicy(None if pixel is None else as_number("nodata", pixel), holes)

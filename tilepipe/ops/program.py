@@ -73,6 +73,7 @@ class ProgramFilter:
     twin: Twin | None = field(default=None, compare=False)  # CUDA code has none
     original: Original | None = field(default=None, compare=False)
     masked_type: DType | None = None  # of the result: see MissingPolicy
+    counting: Program | None = None  # for a cast to integers: the same, with `cast_verdict` as a last result
 
     def __getstate__(self) -> dict[str, Any]:
         """Users' functions stay with the client."""

@@ -6,11 +6,11 @@ import hashlib
 import io
 import sys
 import types
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
-from tilepipe.errors import RequestError
+from tilepipe.errors import RequestError, first_line
 from tilepipe.tracing.copies import is_library
 from tilepipe.tracing.trace import explain
 
@@ -23,7 +23,7 @@ class Script:
     def __init__(self, path: Path, text: bytes) -> None:
         module = types.ModuleType(f"tilepipe_functions_{hashlib.sha256(text).hexdigest()[:16]}")
         module.__file__ = str(path)
-        self._folder, self._modules = path.resolve().parent, {module.__name__: module}
+        self._path, self._folder, self._modules = path, path.resolve().parent, {module.__name__: module}
         self.names: dict[str, Any] = vars(module)
         Script.has_run = True
         try:
@@ -33,6 +33,17 @@ class Script:
             raise RequestError(f"{error.filename or path}, line {error.lineno}: {error.msg}") from error
         except (Exception, SystemExit) as error:
             raise RequestError(explain(error, str(path))) from error
+
+    def function(self, name: str) -> Callable[..., Any]:
+        if callable(function := self.names.get(name)):
+            return function  # type: ignore[no-any-return]
+        defined = [key for key, value in self.names.items() if getattr(value, "__globals__", None) is self.names]
+        raise RequestError(f"{self._path} has no function {name!r}" + f"; it has: {', '.join(defined)}" * bool(defined))
+
+    def neighbours(self) -> list[bytes]:
+        """The text of each module beside it that it has imported."""
+        files = {getattr(module, "__file__", None) for module in self._modules.values()} - {None, str(self._path)}
+        return [read_code(Path(file)) for file in sorted(map(str, files))]
 
     @contextlib.contextmanager
     def running(self) -> Iterator[None]:
@@ -56,6 +67,13 @@ class Script:
         if file is None:
             return top.is_dir() and hasattr(sys.modules[name], "__path__")
         return not is_library(file) and (Path(file) == top.with_suffix(".py") or Path(file).is_relative_to(top))
+
+
+def read_code(path: Path) -> bytes:
+    try:
+        return path.read_bytes()
+    except OSError as error:
+        raise RequestError(f"cannot read {path}: {first_line(error)}") from error
 
 
 def flush_their_files() -> None:

@@ -2,9 +2,11 @@
 
 import math
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
+from tilepipe.errors import require_choice
 from tilepipe.expressions.conversions import distance, key_of, value_of
 from tilepipe.expressions.graph import Node
 from tilepipe.expressions.operations import apply, convert, divide, equal, where
@@ -96,17 +98,35 @@ class Stability(BuiltIn):
 
 
 class Majority(BuiltIn):
-    name, help, meaning = "majority", "The commonest value; the least on a tie.", Meaning.PIXEL
+    name, help, meaning = (
+        "majority",
+        "The commonest value; on a tie the least, or with ties=own its own.",
+        Meaning.PIXEL,
+    )
+    optional = ("ties",)
+
+    def __init__(self, ties: object = "least") -> None:
+        self._keeps_own = require_choice("ties", ties, ("least", "own")) == "own"
+
+    def recorded(self, around: Neighbourhood) -> dict[str, Any]:
+        return {"ties": "own"} if self._keeps_own else {}
 
     def graph(self, around: Neighbourhood) -> Node:
-        keys = _keys(around)
-        if around.dtype.kind == "f":
-            keys = replace(keys, values=where(equal(keys.values, -1), 0, keys.values))  # -0 counts as +0
-        return value_of(commonest(keys), around.dtype)
+        keys, own = _keys(around), key_of(around.center)
+        if around.dtype.kind == "f":  # -0 counts as +0
+            keys, own = (
+                replace(keys, values=where(equal(keys.values, -1), 0, keys.values)),
+                where(equal(own, -1), 0, own),
+            )
+        best = commonest(keys)
+        if self._keeps_own:
+            best = where(equal(*(keys.count_where(equal(keys.values, each)) for each in (own, best))), own, best)
+        return value_of(best, around.dtype)
 
     def twin(self, seen: Seen) -> Value:
         values, counts = np.unique(seen.values[seen.present], return_counts=True)
-        value = values[counts.argmax()]
+        is_own = self._keeps_own and seen.center in values[counts == counts.max()]
+        value = seen.center if is_own else values[counts.argmax()]
         return Value(abs(value) if value == 0 else value)
 
 

@@ -13,7 +13,7 @@ from tilepipe.errors import RequestError
 from tilepipe.expressions.graph import Node
 from tilepipe.expressions.operations import FLOAT64, TRUE, convert, divide, multiply, where
 from tilepipe.expressions.reductions import Elements, separable_sum
-from tilepipe.geometry.windows import MAX_SIDE, Window, make_window
+from tilepipe.geometry.windows import MAX_LINE, MAX_SIDE, Window, make_window
 from tilepipe.ops.arguments import described, read_npy
 from tilepipe.ops.built_in import BuiltIn, Meaning
 from tilepipe.ops.formula import Neighbourhood, WindowOptions
@@ -44,7 +44,7 @@ class Convolve(BuiltIn):
         return self._weights.ndim
 
     def window(self, ndim: int, options: WindowOptions) -> Window:
-        _refuse_shape(options, self.name, "weights")
+        refuse_shape(options, self.name, "weights")
         if self.ndim != ndim:
             raise RequestError(f"the weights have {self.ndim} axes, but {ndim} are filtered")
         window = make_window(ndim, None, np.flip(self._weights), options.origin, options.anchor)
@@ -68,25 +68,27 @@ class Convolve(BuiltIn):
 
 
 class Gaussian(BuiltIn):
-    name, help, meaning = "gaussian", "A Gaussian blur; sigma is in pixels.", Meaning.AVERAGE
+    name, help, meaning = "gaussian", "A Gaussian blur.", Meaning.AVERAGE
     parameter, example = "sigma", "2.5"
-    of_floats = is_nan_if_empty = True
+    of_floats = is_nan_if_empty = takes_lengths = True
 
     def __init__(self, sigma: Any) -> None:
         listed = sigma if isinstance(sigma, list | tuple) or np.ndim(sigma) else [sigma]
         self._sigmas = [float(as_number("sigma", each)) for each in listed]
-        most = (MAX_SIDE // 2) / _SIGMAS_TO_THE_CUT
-        if not self._sigmas or not all(0 <= each <= most for each in self._sigmas):
-            raise RequestError(f"sigma {sigma} is out of range; use 0 to {most:g} pixels")
 
     @property
     def ndim(self) -> int | None:
         return len(self._sigmas) if len(self._sigmas) > 1 else None
 
     def window(self, ndim: int, options: WindowOptions) -> Window:
-        _refuse_shape(options, self.name, "sigma")
+        refuse_shape(options, self.name, "sigma")
         if self.ndim not in (None, ndim):
             raise RequestError(f"sigma has {self.ndim} numbers for {ndim} axes; give one, or one an axis")
+        longest = MAX_LINE if np.count_nonzero(np.broadcast_to(self._sigmas or [0], ndim)) == 1 else MAX_SIDE
+        most = (longest // 2) / _SIGMAS_TO_THE_CUT
+        if not self._sigmas or not all(0 <= each <= most for each in self._sigmas):
+            given = ", ".join(f"{each:g}" for each in self._sigmas)
+            raise RequestError(f"sigma {given} is out of range; use 0 to {most:g} pixels")
         sides = [len(_bell(sigma)) for sigma in np.broadcast_to(self._sigmas, ndim)]
         return make_window(ndim, sides, None, options.origin, options.anchor)
 
@@ -125,6 +127,22 @@ def _bell(sigma: float) -> NDArray[np.float64]:
     return np.asarray(weights / weights.sum())
 
 
-def _refuse_shape(options: WindowOptions, name: str, parameter: str) -> None:
+def refuse_shape(options: WindowOptions, name: str, parameter: str) -> None:
     if options.size is not None or not (options.footprint is None or str(options.footprint) == "box"):
         raise RequestError(f"the {name} filter's window follows from its {parameter}; leave size and footprint out")
+
+
+def squared_distances(name: str, radius: Any, ndim: int, options: WindowOptions) -> NDArray[np.float64]:
+    """Of the pixels of a box from its middle, in widths of a pixel; infinite beyond the radius.
+
+    Radii that differ by axis are one length in pixels of unequal sides.
+    """
+    refuse_shape(options, name, "radius")
+    radii = [float(as_number("radius", each)) for each in (radius if np.ndim(radius) else [radius] * ndim)]
+    if len(radii) != ndim or not all(0 < each <= MAX_SIDE // 2 for each in radii) or max(radii) < 1:
+        given = ", ".join(f"{each:g}" for each in dict.fromkeys(radii))
+        raise RequestError(f"radius {given} is out of range; use 1 to {MAX_SIDE // 2} pixels, or one for each axis")
+    make_window(ndim, [2 * int(each) + 1 for each in radii], None)  # which refuses too large a box
+    offsets = np.ix_(*(np.arange(-int(each), int(each) + 1) * (radii[-1] / each) for each in radii))
+    squares = np.asarray(sum(each**2 for each in offsets))
+    return np.where(np.sqrt(squares) > radii[-1] * (1 + 1e-12), np.inf, squares)

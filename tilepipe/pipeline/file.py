@@ -3,57 +3,69 @@
 import contextlib
 import os
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from tilepipe import values
-from tilepipe.errors import RequestError, suggestion
-from tilepipe.geometry.edges import parse_mode, uses_cval
-from tilepipe.graph.steps import check_wrapping, parse_steps
+from tilepipe.errors import RequestError, require_choice, suggestion
+from tilepipe.graph.catalogue import FILTERS
+from tilepipe.graph.graph import INPUT
+from tilepipe.graph.step_work import DEFAULTS
+from tilepipe.graph.steps import KINDS, LINKS, check_step, keys_of
 from tilepipe.ops.arguments import read_npy
-from tilepipe.ops.catalogue import BUILT_IN
-from tilepipe.ops.passes import Step
 from tilepipe.options import Option, PipelineOptions, StepOptions, options_of
 from tilepipe.pipeline.outputs import Template
 from tilepipe.pipeline.yaml_tree import Item, MistakeError, read_tree
 from tilepipe.storage.paths import local_path
-from tilepipe.values import PathLike
+from tilepipe.values import PathLike, asks_for_cval
 
 FORMAT_VERSION = 1
-_MAIN_KEYS = ("version", "inputs", "output", "steps")
+_MAIN_KEYS = ("version", "inputs", "output", "outputs", "with", "steps")
 _STEP_OPTIONS, _SETTINGS = options_of(StepOptions), options_of(PipelineOptions)
 _SECTIONS = {
-    section: [key for key, each in _SETTINGS.items() if each.section == section]
+    section: [key for key, each in _SETTINGS.items() if each.section == section and key != "with_"]
     for section in ("", "storage", "cluster")
 }
+# The checks of options that may be given as lists or mappings.
+_OF_SEVERAL = (
+    values.integers,
+    values.sides,
+    values.region,
+    values.bbox,
+    values.mode,
+    values.extents,
+    values.spacing,
+    values.words,
+)
 
 
 class Pipeline(NamedTuple):
-    """The steps' paths are absolute. `inputs` and `output` are relative to `folder`."""
+    """The steps' paths are absolute. `inputs` are relative to `folder`."""
 
     path: Path
     folder: Path
     inputs: tuple[str, ...]
-    output: Template | None
+    outputs: Mapping[str | None, Template]
+    images: Mapping[str, Template]
     steps: list[dict[str, Any]]
     settings: dict[str, Any]
 
 
-def load_pipeline(path: PathLike) -> Pipeline:
-    """This runs the code of any Python file that a step names."""
+def load_pipeline(path: PathLike, given: Collection[str] = ()) -> Pipeline:
+    """This runs the code of any Python file that a step names. The caller has `given` images of these names."""
     resolved = local_path(path)
     # A link to a shared pipeline serves the folder that it lies in.
     folder = local_path(Path(os.path.expanduser(path)).parent)  # noqa: PTH111  # Path's own raises on odd names
     try:
-        return _pipeline(read_tree(resolved), resolved, folder)
+        return _pipeline(read_tree(resolved), resolved, folder, given)
     except MistakeError as error:
         raise RequestError(f"{os.fspath(path)}, line {error.line}: {error}") from error
 
 
-def _pipeline(tree: Item, path: Path, folder: Path) -> Pipeline:
+def _pipeline(tree: Item, path: Path, folder: Path, given: Collection[str]) -> Pipeline:
     if not isinstance(tree.value, dict):
         raise MistakeError(tree.line, f"a pipeline is a mapping with the keys {', '.join(_MAIN_KEYS)}")
     version = tree.value.get("version")
@@ -72,15 +84,22 @@ def _pipeline(tree: Item, path: Path, folder: Path) -> Pipeline:
                 settings[key] = _checked(key, _SETTINGS[key], items[key])
     if ":" not in settings.get("scheduler", ":"):
         settings["scheduler"] = Path(_beside(folder, settings["scheduler"]))
-    inputs, output = [], None
+    inputs = []
     for item in _listed(top.get("inputs")):
         with _at(item.line):
             inputs.append(_text("an input", item))
+    images = _templates("with", top.get("with"), folder)
+    steps = _steps(top.get("steps", Item([], tree.line)), folder, list({**images, **dict.fromkeys(given)}))
+    outputs: dict[str | None, Template] = {**_templates("outputs", top.get("outputs"), folder)}  # type: ignore[dict-item]
+    for name in outputs:
+        with _at(top["outputs"].value[name].line):
+            require_choice("the output's step", name, [step["name"] for step in steps if "name" in step])
     if "output" in top:
         with _at(top["output"].line):
-            output = Template(_text("output", top["output"]))
-    steps = _steps(top.get("steps", Item([], tree.line)), folder)
-    return Pipeline(path, folder, tuple(inputs), output, steps, settings)
+            if outputs:
+                raise RequestError("give either output, for the last step, or outputs")
+            outputs[None] = Template(_text("output", top["output"]), folder)
+    return Pipeline(path, folder, tuple(inputs), outputs, images, steps, settings)
 
 
 def _text(name: str, item: Item) -> str:
@@ -93,55 +112,66 @@ def _text(name: str, item: Item) -> str:
 
 def _checked(name: str, option: Option, item: Item) -> Any:
     """An option is read as its flag is, but for YAML's lists and its .nan and .inf."""
-    if item.text is None and option.check in (values.integers, values.sides, values.region, values.bbox, values.mode):
+    if item.text is None and option.check in _OF_SEVERAL:
         return option.check(name, item.plain())
     is_special = option.check in (values.nodata, values.as_number) and isinstance(item.value, float)
     return option.check(name, item.value if is_special else _text(name, item))
 
 
-def _steps(listed: Item, folder: Path) -> list[dict[str, Any]]:
+def _templates(key: str, item: Item | None, folder: Path) -> dict[str, Template]:
+    if item is not None and not isinstance(item.value, dict):
+        raise MistakeError(item.line, f"{key} must map names to paths, as in '{key}: {{flat: flat.tif}}'")
+    templates = {}
+    for name, each in item.value.items() if item else ():
+        with _at(each.line):
+            what = "the output" if key == "outputs" else name
+            templates[values.identifier("the name", name)] = Template(_text(name, each), folder, what)
+    return templates
+
+
+def _steps(listed: Item, folder: Path, images: Collection[str]) -> list[dict[str, Any]]:
     if not listed.value:
         raise MistakeError(listed.line, "steps are missing; list at least one, as in '- {filter: median, size: 15}'")
-    steps, chain = [], list[Step]()
+    steps, names = [], [INPUT, *images]
     for item in _listed(listed):
-        step, parsed = _step(item, folder)
-        steps.append(step)
-        chain += parsed
-        with _at(item.line):
-            check_wrapping(chain)
+        steps.append(step := _step(item, folder, names))
+        names += [step["name"]] if "name" in step else []
     return steps
 
 
-def _step(item: Item, folder: Path) -> tuple[dict[str, Any], tuple[Step, ...]]:
-    """As `process` takes it, and as it comes out for an image of floats."""
-    given = item.value.get("filter") if isinstance(item.value, dict) else None
-    name = (given and given.text) or ""
+def _step(item: Item, folder: Path, names: Sequence[str]) -> dict[str, Any]:
+    """As `process` takes it."""
+    given = item.value if isinstance(item.value, dict) else {}
+    name = ("filter" in given and given["filter"].text) or ""
     # Beside a name that is absent or wrong, no parameter is the mistake.
-    named = [BUILT_IN[name]] if name in BUILT_IN else [] if ":" in name else BUILT_IN.values()
-    keys = ("filter", *_STEP_OPTIONS, "args", *(each.parameter for each in named if each.parameter))
-    items = _known(item, f"a {name} step" if name in BUILT_IN else "a step", keys)
-    if "filter" not in items:
-        raise MistakeError(item.line, "the step names no filter; add one, as in 'filter: median'")
+    named = [FILTERS[name]] if name in FILTERS else [] if ":" in name else FILTERS.values()
+    keys, what = ("filter", *DEFAULTS, *LINKS, *(key for each in named for key in each.parameters())), "a step"
+    if "filter" not in given and (kind := next((each for each in KINDS if each in given), None)):
+        keys, what = keys_of({kind: ""}), f"a {kind} step"
+    items = _known(item, f"a {name} step" if name in FILTERS else what, list(dict.fromkeys([*keys, *KINDS])))
     step = {}
     for key, each in items.items():
         with _at(each.line):
-            step[key] = _step_value(key, each, folder)
-    with _at(items.get("mode", item).line):
-        mode = parse_mode(step.get("mode", "reflect"))
-    if "cval" in step and not uses_cval(mode):
+            step[key] = _step_value(key, each, folder, names)
+    if "cval" in step and not asks_for_cval(step.get("mode", "")):
         raise MistakeError(items["cval"].line, "cval needs mode constant or interior")
     try:
-        return step, parse_steps(step, np.dtype(np.float64))  # which holds any cval
+        check_step(step, names)
     except RequestError as error:
         word = re.match(r"(?:the )?(\w*)", str(error))
-        line = items.get(word[1] if word else "", item).line
+        line = items.get("calc" if word and word[1] == "column" else word[1] if word else "", item).line
         raise MistakeError(line, re.sub(r"as in --(?:arg )?(\w+)[ =]", r"as in \1: ", str(error))) from error
+    return step
 
 
-def _step_value(key: str, item: Item, folder: Path) -> Any:
-    if key in ("size", "origin", "dtype", "mode", "anchor", "even"):
+def _step_value(key: str, item: Item, folder: Path, names: Sequence[str]) -> Any:
+    if key in _STEP_OPTIONS.keys() - {"footprint", "cval"}:
         return _checked(key, _STEP_OPTIONS[key], item)
-    if key == "filter":
+    if key == "name" and values.identifier(key, _text(key, item)) in names:
+        raise RequestError(f"the name {item.text!r} is taken")
+    if key in ("calc", "name", "from"):
+        return require_choice(key, _text(key, item), names) if key == "from" else _text(key, item)
+    if key in ("filter", "function"):
         name = _text(key, item)
         return _beside(folder, name) if ":" in name or name.endswith((".py", ".cu")) else name
     if key == "args" and isinstance(item.value, dict):

@@ -12,25 +12,28 @@ import threading
 import time
 from collections.abc import Iterator, Sequence
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
+from dataclasses import replace
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
 from tilepipe.errors import ClusterLostError, InputChangedError, InputError
 from tilepipe.formats.collections import collection_in
+from tilepipe.graph.graph import INPUT
 from tilepipe.graph.recipes import Recipe
+from tilepipe.ops.passes import Step
 from tilepipe.options import SERIES, JobOptions, Progress
-from tilepipe.pipeline.collections import RunAll, carry_labels, run_collection
-from tilepipe.pipeline.outputs import Claims, Pair
+from tilepipe.pipeline.collections import RunAll, carry_labels, run_collections
+from tilepipe.pipeline.outputs import Claims, Task
 from tilepipe.pipeline.quiescence import Settling
-from tilepipe.planner.job import Job, make_job
+from tilepipe.planner.job import Job, make_jobs
 from tilepipe.planner.memory import idle_bytes
 from tilepipe.planner.plan import Plan
-from tilepipe.runtime.attempt import Attempt
+from tilepipe.runtime.attempt import Attempt, Run
 from tilepipe.runtime.profile import Trace
-from tilepipe.runtime.reports import Report, batch_report
-from tilepipe.runtime.run import check_kernels, run_job
-from tilepipe.runtime.spot_check import steps_to_check
+from tilepipe.runtime.reports import Report, batch_report, outputs_in
+from tilepipe.runtime.run import check_kernels, run_jobs
+from tilepipe.runtime.spot_check import traced_in
 from tilepipe.runtime.workers import Workers
 
 # A small job spends much of its time on its metadata, so the threads need more of them than they can run at once.
@@ -44,7 +47,7 @@ _log = logging.getLogger("tilepipe")
 class FileJobs:
     def __init__(
         self,
-        pairs: Sequence[Pair],
+        tasks: Sequence[Task],
         recipe: Recipe,
         options: JobOptions,
         progress: Progress | None,
@@ -52,16 +55,16 @@ class FileJobs:
         pipeline: Path | None = None,
     ) -> None:
         self._pipeline, self._started, self._trace = pipeline, time.perf_counter(), trace
-        self._recipe, self._options, self._pairs = recipe, options, pairs
-        self._tally = _Tally(len(pairs), progress)
-        self._attempts = [_FileAttempt(pair, self._tally, trace) for pair in pairs]
+        self._recipe, self._options, self._tasks = recipe, options, tasks
+        self._tally = _Tally(len(tasks), progress)
+        self._attempts = [_FileAttempt(task, self._tally, trace) for task in tasks]
         self._running: dict[Future[None], Plan] = {}
-        self._checked: list[Any] = []
+        self._checked: dict[int, Step] = {}
         self._labelled: list[tuple[Job, _FileAttempt]] = []
 
     @cached_property
     def _claims(self) -> Claims:
-        return Claims(self._pairs)
+        return Claims(self._tasks)
 
     def report(self) -> dict[str, Any]:
         files = [attempt.report for attempt in self._attempts]
@@ -75,18 +78,18 @@ class FileJobs:
     def run(self, workers: Workers, settling: Settling | None) -> None:
         with ThreadPoolExecutor(_MOST_JOBS, "tilepipe-job") as threads:
             try:
-                for pair, attempt in zip(self._pairs, self._attempts, strict=True):
-                    work = None
+                for task, attempt in zip(self._tasks, self._attempts, strict=True):
+                    runs: list[Run] = []
                     with attempt.contained():
-                        work = self._prepare(pair, attempt, workers, settling)
-                    self._tally.opened(attempt, 0 if work is None else work[1].pixels)
-                    if work is None:
+                        runs = self._prepare(task, attempt, workers, settling)
+                    self._tally.opened(attempt, sum(run.plan.pixels for run in runs))
+                    if not runs:
                         attempt.tell()
                         continue
-                    self._make_room(work[1])
-                    workers.start(work[1].resources)
+                    self._make_room(largest := max((run.plan for run in runs), key=lambda plan: plan.memory.host))
+                    workers.start(largest.resources)
                     attempt.report["status"] = "stopped"  # unless it gets further
-                    self._running[threads.submit(attempt.carry_out, *work, workers)] = work[1]
+                    self._running[threads.submit(attempt.carry_out, runs, workers)] = largest
                 self._wait_for_all()
                 for job, attempt in (each for each in self._labelled if each[1].error is None):
                     with attempt.contained():
@@ -97,32 +100,35 @@ class FileJobs:
                 vars(error)["report"] = self.report()
                 raise
 
-    def _prepare(
-        self, pair: Pair, attempt: "_FileAttempt", workers: Workers, settling: Settling | None
-    ) -> tuple[Job, Plan] | None:
-        check, options = settling.check if settling else lambda *paths: None, pair.options or self._options
-        check(pair.input)
+    def _prepare(self, task: Task, attempt: "_FileAttempt", workers: Workers, settling: Settling | None) -> list[Run]:
+        check, options = settling.check if settling else lambda *paths: None, task.options or self._options
+        options = replace(options, with_=dict(task.images)) if task.images else options
+        check(task.input)
         try:
-            wants_each = SERIES in str(pair.output)
-            if pair.options is None and (found := collection_in(pair.input, options, wants_each=wants_each)):
+            wants_each = any(SERIES in str(path) for path in task.paths)
+            if task.options is None and (found := collection_in(task.input, options, wants_each=wants_each)):
                 self._wait_for_all()  # its own images take all the memory that is allowed
                 run_all = runner(options, workers, partial(self._tally.advance, attempt), self._trace)
-                run_collection(pair, found, self._recipe, options, run_all, attempt.report, self._claims)
-                return None
-            job = make_job(pair.input, pair.output, self._recipe, options)
+                run_collections(task, found, self._recipe, options, run_all, attempt.report, self._claims)
+                return []
+            jobs = make_jobs(task.input, dict(task.outputs), self._recipe, options)
         except InputError:
-            check(pair.input)  # its writer may have gone on since
+            check(task.input)  # its writer may have gone on since
+            for _, path in (each for each in task.images if each[1].exists()):
+                check(path)
             raise
-        if others := [part for part in job.source.parts if not part.is_relative_to(pair.input.resolve())]:
-            check(pair.input, *others)
-        self._labelled += [(job, attempt)] * bool(job.output.labels)
-        if (plan := attempt.prepare(job, workers, len(self._pairs))) is None:
-            return None
-        if steps_to_check(plan.steps) and not any(plan.steps is steps for steps in self._checked):
-            with workers.executor(plan.resources) as executor:
-                check_kernels(plan, executor)
-            self._checked.append(plan.steps)
-        return job, plan
+        if others := [part for part in jobs[0].source.parts if not part.is_relative_to(task.input.resolve())]:
+            check(task.input, *others)
+        for source in {each.path: each for job in jobs for name, each in job.sources.items() if name != INPUT}.values():
+            check(source.path, *source.parts[1:])
+        self._labelled += [(job, attempt) for job in jobs if job.output.labels]
+        for run in (runs := attempt.prepare(jobs, workers, len(self._tasks))):
+            steps = {id(op.step): op.step for job in run.jobs for op in traced_in(job.graph).values()}
+            if steps.keys() - self._checked.keys():
+                with workers.executor(run.plan.resources) as executor:
+                    check_kernels(*run, executor)
+                self._checked |= steps
+        return runs
 
     def _wait_for_all(self) -> None:
         while self._running:
@@ -148,8 +154,8 @@ class FileJobs:
 def runner(options: JobOptions, workers: Workers, progress: Progress | None, trace: Trace | None) -> RunAll:
     """For the images of one input."""
 
-    def run_all(pairs: Sequence[Pair], recipe: Recipe) -> list[Report]:
-        jobs = FileJobs(pairs, recipe, options, progress, trace)
+    def run_all(tasks: Sequence[Task], recipe: Recipe) -> list[Report]:
+        jobs = FileJobs(tasks, recipe, options, progress, trace)
         jobs.run(workers, None)
         for error in filter(None, (attempt.error for attempt in jobs._attempts)):
             raise error
@@ -197,10 +203,10 @@ class _Tally:
 
 
 class _FileAttempt(Attempt):
-    def __init__(self, pair: Pair, tally: _Tally, trace: Trace | None) -> None:
-        super().__init__(pair.input, pair.output, trace=trace)
-        self._name, self._tally = pair.input.name + f", image {pair.name}" * bool(pair.name), tally
-        self._is_member = pair.name is not None
+    def __init__(self, task: Task, tally: _Tally, trace: Trace | None) -> None:
+        super().__init__(task.input, task.output, trace=trace)
+        self._name, self._tally = task.input.name + f", image {task.name}" * bool(task.name), tally
+        self._is_member = task.name is not None
         self.error: Exception | None = None
 
     @contextlib.contextmanager
@@ -220,15 +226,16 @@ class _FileAttempt(Attempt):
             else:
                 _log.debug("%s failed", self._name, exc_info=True)
 
-    def carry_out(self, job: Job, plan: Plan, workers: Workers) -> None:
+    def carry_out(self, runs: Sequence[Run], workers: Workers) -> None:
         with self.contained():
-            run_job(job, plan, workers, self, checks_kernels=False)
+            for run in runs:
+                run_jobs(*run, workers, self, checks_kernels=False)
         self.tell()
 
     def tell(self) -> None:
         report, place = self.report, self._tally.place()
         if report["status"] == "finished":
-            _log.info("%s %s", place, f"filtered {self._name}" if self._is_member else f"wrote {report['output']}")
+            _log.info("%s %s", place, f"filtered {self._name}" if self._is_member else f"wrote {outputs_in(report)}")
         elif report["status"] == "deferred":
             _log.warning("%s left for the next run: %s", place, report["error"])
         elif report["status"] in ("failed", "busy"):
@@ -244,6 +251,10 @@ class _FileAttempt(Attempt):
 
     def note(self, message: str) -> None:
         _log.info("%s: %s", self._name, message)
+
+    def warn(self, note: str) -> None:
+        self.report["notes"].append(note)
+        _log.warning("note, for %s: %s", self._name, note)
 
     def advanced(self, done: int, total: int) -> None:
         self._tally.advance(self, done, total)

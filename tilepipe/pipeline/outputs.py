@@ -1,9 +1,9 @@
-"""Gives each input its output, and refuses a batch in which they would get in each other's way."""
+"""Gives each input its outputs, and refuses a batch in which they would get in each other's way."""
 
 import contextlib
 import os
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -25,42 +25,62 @@ _FIELD = re.compile(r"\{([^{}]*)\}")
 _SUFFIX = re.compile(r"(?<=.)(\.companion)?(\.ome)?\.(tf[28]|jp2|j2k|nc4|h[de]?f?5|[a-z]{2,5})$", re.IGNORECASE)
 
 
-class Pair(NamedTuple):
+class Task(NamedTuple):
+    """An input with its outputs, each with the name of its step or None, and with the images that it may need."""
+
     input: Path
-    output: Path
+    outputs: tuple[tuple[str | None, Path], ...]
+    images: tuple[tuple[str, Path], ...] = ()
     # For one of several images in the input.
     options: JobOptions | None = None
     name: str | None = None
 
+    @classmethod
+    def of(cls, input: Path, output: Path, options: JobOptions | None = None, name: str | None = None) -> "Task":
+        return cls(input, ((None, output),), (), options, name)
+
+    @property
+    def output(self) -> Path:
+        return self.outputs[0][1]
+
+    @property
+    def paths(self) -> list[Path]:
+        """Of all its outputs."""
+        return [path for _, path in self.outputs]
+
 
 class Template:
-    def __init__(self, text: str) -> None:
+    """A path for each input, relative to `folder`. `what` names it in messages."""
+
+    def __init__(self, text: str, folder: Path, what: str = "the output") -> None:
         local_path(text)  # refuses a URL
         for field in _FIELD.findall(text):
             if field not in _FIELDS:
                 known = ", ".join(f"{{{each}}}" for each in _FIELDS)
-                raise RequestError(f"the output has no field {{{field}}}; {suggestion(field, _FIELDS)}use {known}")
+                raise RequestError(f"{what} has no field {{{field}}}; {suggestion(field, _FIELDS)}use {known}")
         if re.search("[{}]", _FIELD.sub("", text)):
-            raise RequestError(f"the output {text!r} has a brace without its partner")
+            raise RequestError(f"{what} {text!r} has a brace without its partner")
+        self._folder = folder
         self._text = os.path.expanduser(text)  # noqa: PTH111  # Path's own raises on odd names
 
-    def output_of(self, found: Found, folder: Path) -> Path:
+    def path_for(self, found: Found) -> Path:
         # The series waits until the file is open.
         path = Path(os.path.normpath(found.alias or found.path))
         values = _SUFFIX.sub("", path.name), path.name, path.parent.name, str(found.between), SERIES
         fields = dict(zip(_FIELDS, values, strict=True))
-        return local_path(folder / _FIELD.sub(lambda field: fields[field[1]], self._text))
+        return local_path(self._folder / _FIELD.sub(lambda field: fields[field[1]], self._text))
 
 
 class Claims:
     """The paths that a batch reads and writes, for outputs whose names are known only once their input is open."""
 
-    def __init__(self, pairs: Sequence[Pair]) -> None:
-        self._inputs = {part for pair in pairs for part in (local_path(pair.input), *file_set(pair.input))}
-        self._outputs = {pair.output for pair in pairs}
+    def __init__(self, tasks: Sequence[Task]) -> None:
+        self._inputs = {part for task in tasks for part in (local_path(task.input), *file_set(task.input))}
+        self._inputs.update(path for task in tasks for _, path in task.images)
+        self._outputs = {path for task in tasks for path in task.paths}
 
-    def add(self, pairs: Iterable[Pair]) -> None:
-        for output in (pair.output for pair in pairs):
+    def add(self, tasks: Iterable[Task]) -> None:
+        for output in (path for task in tasks for path in task.paths):
             if output in self._outputs or not self._inputs.isdisjoint((output, *output.parents)):
                 raise RequestError(
                     f"the output {output} is part of this batch already; give the outputs a folder of their own"
@@ -68,26 +88,38 @@ class Claims:
             self._outputs.add(output)
 
 
-def pair_up(found: Iterable[Found], template: Template, folder: Path) -> list[Pair]:
+def tasks_for(
+    found: Iterable[Found], outputs: Mapping[str | None, Template], images: Mapping[str, Template]
+) -> list[Task]:
     """A pattern may also match what earlier runs have written. Those are left out, as is an input's second mention."""
-    pairs: dict[Pair, Found] = {}
+    tasks: dict[Task, Found] = {}
     for each in _one_for_each_image(found):
-        pairs.setdefault(Pair(local_path(each.path), template.output_of(each, folder)), each)
-    outputs = {pair.output for pair in pairs if pair.output != pair.input}
-    folders = {parent for output in outputs for parent in output.parents}
-    for pair, each in list(pairs.items()):
+        paths = tuple((name, template.path_for(each)) for name, template in outputs.items())
+        others = tuple((name, template.path_for(each)) for name, template in images.items())
+        tasks.setdefault(Task(local_path(each.path), paths, others), each)
+    written = {path for task in tasks for path in task.paths if path != task.input}
+    folders, read = (
+        {parent for path in written for parent in path.parents},
+        {path for task in tasks for _, path in task.images},
+    )
+    for task, each in list(tasks.items()):
         with contextlib.suppress(OSError):
-            origin = _made_from(pair.input) if each.is_match else None
+            origin = _made_from(task.input) if each.is_match else None
             if origin is not None:
-                its_output = str(template.output_of(each._replace(path=origin), folder))
-                pattern = re.escape(its_output).replace(re.escape(SERIES), "[^/]+")
-                is_ours = pair.input in outputs or re.fullmatch(pattern, str(pair.input)) is not None
+                its_outputs = (str(template.path_for(each._replace(path=origin))) for template in outputs.values())
+                pattern = "|".join(re.escape(path).replace(re.escape(SERIES), "[^/]+") for path in its_outputs)
+                is_ours = task.input in written or re.fullmatch(pattern, str(task.input)) is not None
             else:
-                is_ours = each.is_match and pair.input in folders and _holds_no_image(pair.input)
-            if is_ours:
-                del pairs[pair]
-    _refuse_clashes(list(pairs))
-    return [Pair(each.path, pair.output) for pair, each in pairs.items()]
+                is_ours = each.is_match and task.input in folders and _holds_no_image(task.input)
+            # A flat field often lies among the images that it corrects.
+            if is_ours or (each.is_match and task.input in read and len(tasks) > 1 and _serves_others(task, tasks)):
+                del tasks[task]
+    _refuse_clashes(list(tasks))
+    return [task._replace(input=each.path) for task, each in tasks.items()]
+
+
+def _serves_others(task: Task, tasks: Iterable[Task]) -> bool:
+    return any(path == task.input for other in tasks if other != task for _, path in other.images)
 
 
 def _one_for_each_image(found: Iterable[Found]) -> Iterator[Found]:
@@ -108,19 +140,21 @@ def _holds_no_image(folder: Path) -> bool:
     return folder.is_dir() and not is_zarr(folder) and not tiff_files(folder)
 
 
-def _refuse_clashes(pairs: list[Pair]) -> None:
+def _refuse_clashes(tasks: list[Task]) -> None:
     writers: dict[Path, Path] = {}
-    for input, output, *_ in pairs:
+    pairs = [(task.input, output) for task in tasks for output in task.paths]
+    for input, output in pairs:
         check_output_path(output, input)
         if writers.setdefault(output, input) != input:
             raise RequestError(
                 f"{writers[output]} and {input} would both be written to {output}; "
                 "tell them apart in the output with {stem}, {name}, {parent} or {folders}"
             )
-    inputs = {pair.input for pair in pairs}
+    inputs = {path for task in tasks for path in (task.input, *(path for _, path in task.images))}
     check_outputs_are_no_members(inputs, writers)
-    for input, output, *_ in pairs:
+    for input in inputs:
         for holder in (path for path in (input, *input.parents) if path in writers):
             raise RequestError(f"the output of {writers[holder]} would take the place of the input {input}")
+    for _, output in pairs:
         for holder in (path for path in output.parents if path in writers or path in inputs):
             raise RequestError(f"the output {output} would lie inside {holder}, which is part of this batch too")

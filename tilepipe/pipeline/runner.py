@@ -2,7 +2,7 @@
 
 import logging
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,20 +11,20 @@ from tilepipe.graph.recipes import Recipe
 from tilepipe.options import PipelineOptions, Progress, options_of
 from tilepipe.pipeline.file import Pipeline, load_pipeline
 from tilepipe.pipeline.file_jobs import FileJobs
-from tilepipe.pipeline.outputs import Pair, Template, pair_up
+from tilepipe.pipeline.outputs import Task, Template, tasks_for
 from tilepipe.pipeline.patterns import find_inputs, placed_under
 from tilepipe.pipeline.quiescence import Settling
 from tilepipe.runtime import head_start
 from tilepipe.runtime.profile import open_trace
 from tilepipe.runtime.workers import open_workers
-from tilepipe.values import PathLike
+from tilepipe.values import PathLike, named_paths
 
 
 def run_pipeline(
     path: PathLike,
     *,
     inputs: PathLike | Sequence[PathLike] | None = None,
-    output: PathLike | None = None,
+    output: PathLike | Mapping[str, PathLike] | None = None,
     dry_run: bool = False,
     trace: PathLike | None = None,
     progress: Progress | None = None,
@@ -35,15 +35,19 @@ def run_pipeline(
     `inputs`, `output` and `settings` override the file's; the settings are the keywords of `process`, `settle` and
     `allow_empty`. An error with one input does not raise: the report's `status` is then "failed".
     """
-    pipeline = load_pipeline(path)
+    pipeline = load_pipeline(path, named_paths("with", settings.get("with_") or {}))
     options = PipelineOptions(**_merged(pipeline.settings, {**settings, "dry_run": dry_run, "trace": trace}))
     head_start.begin(options)
-    pairs = _pairs(pipeline, inputs, output, options)
+    tasks = _tasks(pipeline, inputs, output, options)
+    recipe = Recipe(pipeline.steps)
+    for task in tasks[:1]:
+        for name, _ in task.outputs:
+            recipe.part(name, [image for image, _ in task.images])  # a mistake here is no one file's
     with open_trace(None if options.dry_run else trace) as timeline:
-        jobs = FileJobs(pairs, Recipe(pipeline.steps), options, progress, timeline, pipeline.path)
-        if pairs:
+        jobs = FileJobs(tasks, recipe, options, progress, timeline, pipeline.path)
+        if tasks:
             with open_workers(options) as workers:
-                jobs.run(workers, Settling(options.settle, [pair.input for pair in pairs]))
+                jobs.run(workers, Settling(options.settle, [task.input for task in tasks]))
     return jobs.report()
 
 
@@ -60,13 +64,14 @@ def _merged(in_file: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]:
     return {**{key: value for key, value in in_file.items() if key not in dropped}, **given}
 
 
-def _pairs(pipeline: Pipeline, inputs: Any, output: PathLike | None, options: PipelineOptions) -> list[Pair]:
+def _tasks(pipeline: Pipeline, inputs: Any, output: Any, options: PipelineOptions) -> list[Task]:
     entries, folder = pipeline.inputs, pipeline.folder
     if inputs:
         listed = [inputs] if isinstance(inputs, str | os.PathLike) else inputs
         entries, folder = tuple(os.fsdecode(each) for each in listed), Path.cwd()
-    template = pipeline.output if output is None else Template(os.fspath(output))
-    if not entries or template is None:
+    outputs = pipeline.outputs if output is None else _overridden(pipeline.outputs, output)
+    images = {name: Template(os.fspath(path), Path.cwd(), name) for name, path in (options.with_ or {}).items()}
+    if not entries or not outputs:
         key, flag = ("output", "--output") if entries else ("inputs", "--input")
         raise RequestError(f"{pipeline.path} names no {key}; add the key '{key}', or give {flag}")
     found = {entry: find_inputs(entry, folder, is_mosaic=options.mosaic) for entry in entries}
@@ -77,4 +82,18 @@ def _pairs(pipeline: Pipeline, inputs: Any, output: PathLike | None, options: Pi
     matches = (each for listed in found.values() for each in listed)
     if inputs and output is None:
         matches = (placed_under(each, pipeline.inputs, pipeline.folder) for each in matches)
-    return pair_up(matches, template, pipeline.folder if output is None else Path.cwd())
+    return tasks_for(matches, outputs, {**pipeline.images, **images})
+
+
+def _overridden(in_file: Mapping[str | None, Template], given: Any) -> dict[str | None, Template]:
+    """By one template, or by one for each name: as a mapping, or as the command line's NAME=TEMPLATE."""
+    listed = given if isinstance(given, list | tuple) else [given]
+    is_named = isinstance(given, Mapping) or None not in (in_file or [None])
+    if is_named and not isinstance(given, Mapping) and not all("=" in os.fspath(each) for each in listed):
+        if len(in_file) > 1 or len(listed) > 1:
+            raise RequestError(
+                f"the pipeline has several outputs; name each, as in --output {next(iter(in_file))}=PATH"
+            )
+        given = {next(iter(in_file)): listed[0]}
+    paths: Mapping[Any, PathLike] = named_paths("output", given) if is_named else {None: listed[-1]}
+    return {name: Template(os.fspath(path), Path.cwd()) for name, path in paths.items()}

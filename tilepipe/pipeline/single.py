@@ -7,38 +7,31 @@ from typing import Any
 from tilepipe.formats.collections import collection_in
 from tilepipe.graph.recipes import Recipe
 from tilepipe.options import SERIES, JobOptions
-from tilepipe.planner.job import make_job
+from tilepipe.planner.job import Outputs, make_jobs
 from tilepipe.runtime.attempt import Attempt
-from tilepipe.runtime.run import run_job
+from tilepipe.runtime.run import run_jobs
 from tilepipe.runtime.workers import open_workers
 from tilepipe.storage.paths import local_path
 from tilepipe.values import PathLike
 
 
-def run_input(input: PathLike, output: PathLike, steps: Any, options: JobOptions, attempt: Attempt) -> None:
+def run_input(input: PathLike, outputs: Outputs, steps: Any, options: JobOptions, attempt: Attempt) -> None:
     """Most are one image, and load nothing that is for several."""
-    recipe, path = Recipe(steps), local_path(output)
-    collection = collection_in(local_path(input), options, wants_each=SERIES in os.fspath(output))
-    job = make_job(input, output, recipe, options) if collection is None else None
+    recipe, wants_each = Recipe(steps), any(SERIES in os.fspath(each) for each in outputs.values())
+    collection = collection_in(local_path(input), options, wants_each=wants_each)
+    jobs = make_jobs(input, outputs, recipe, options) if collection is None else []
     with open_workers(options) as workers:
-        if job is not None and (plan := attempt.prepare(job, workers)) is not None:
-            run_job(job, plan, workers, attempt)
-        if job is not None and not job.output.labels:
+        for run in attempt.prepare(jobs, workers) if jobs else ():
+            run_jobs(*run, workers, attempt)
+        if jobs and not any(job.output.labels for job in jobs):
             return
-        from tilepipe.pipeline.collections import carry_labels, run_collection
+        from tilepipe.pipeline.collections import carry_labels, run_collections
         from tilepipe.pipeline.file_jobs import runner
-        from tilepipe.pipeline.outputs import Claims, Pair
+        from tilepipe.pipeline.outputs import Claims, Task
 
-        if job is not None:
+        for job in jobs:
             carry_labels(job, runner(options, workers, None, attempt.trace), attempt.report)
-        elif collection is not None:
+        if collection is not None:
+            task = Task(Path(input), tuple((name, local_path(each)) for name, each in outputs.items()))
             run_all = runner(options, workers, attempt.advanced, attempt.trace)
-            run_collection(
-                Pair(Path(input), path),
-                collection,
-                recipe,
-                options,
-                run_all,
-                attempt.report,
-                Claims([Pair(Path(input), path)]),
-            )
+            run_collections(task, collection, recipe, options, run_all, attempt.report, Claims([task]))

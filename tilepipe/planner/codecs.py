@@ -7,6 +7,7 @@ from typing import NamedTuple
 from tilepipe.backends.cuda.codecs.encoders import can_encode
 from tilepipe.backends.cuda.codecs.runner import MOST_AXES
 from tilepipe.errors import RequestError, require_choice
+from tilepipe.planner.division import Division
 from tilepipe.planner.job import Job
 
 VARIABLE = "TILEPIPE_CODECS"
@@ -29,25 +30,30 @@ class Codecs(NamedTuple):
         return f"decode on the {self.decode}, encode on the {self.encode}" + f" ({self.reason})" * bool(self.reason)
 
 
-def codec_choices(job: Job, backend: str, cores: int, images: float) -> list[Codecs]:
+def codec_choices(division: Division, backend: str, cores: int, images: float) -> list[Codecs]:
     """The best first. `cores` is what one GPU has to itself."""
     forced = require_choice(VARIABLE, os.environ.get(VARIABLE) or "auto", ("auto", "host", "device"))
-    against = _against_decoding(job, is_forced=forced == "device"), _against_encoding(job)
+    against = (
+        _against_decoding(division, is_forced=forced == "device"),
+        next(filter(None, map(_against_encoding, division.jobs)), None),
+    )
     if forced == "device":
         if reason := "the back end is cpu" * (backend != "cuda") or next(filter(None, against), None):
             raise RequestError(f"{VARIABLE} is device, but {reason}")
         return [Codecs("device", "device", "as asked")]
     if forced == "host" or backend != "cuda":
         return [Codecs(reason="as asked" * (forced == "host"))]
-    if job.pixels * min(images, cores) < _PIXELS_A_CORE * cores:
+    if division.tiler.region.size * min(images, cores) < _PIXELS_A_CORE * cores:
         return [Codecs(reason="the cores are done as soon with so small an image")]
     decode, encode = ("host" if reason else "device" for reason in against)
     best = Codecs(decode, encode, "; ".join(filter(None, against)) or "only compressed bytes cross the bus")
     return [best, Codecs(reason="the device has too little memory")] if best.use_device else [best]
 
 
-def _against_decoding(job: Job, *, is_forced: bool) -> str | None:
-    source, encoding = job.source, job.source.encoding
+def _against_decoding(division: Division, *, is_forced: bool) -> str | None:
+    source, encoding = division.source, division.source.encoding
+    if division.lead is None:
+        return "the tiles have no one image to decode"
     if source.is_raw:
         return None if is_forced else "the input is not compressed"
     if encoding is None or len(source.shape) > MOST_AXES:

@@ -2,80 +2,94 @@
 
 import contextlib
 import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from tilepipe.checkpoint.manifest import read_manifest
 from tilepipe.checkpoint.record import Record, describes, finished_record, is_whole, job_hash
-from tilepipe.errors import RequestError
-from tilepipe.formats import result_metadata
+from tilepipe.errors import InputError, RequestError
 from tilepipe.formats.collections import labels_of
 from tilepipe.formats.file_patterns import check_outputs_are_no_members
 from tilepipe.formats.identity import InputIdentity
 from tilepipe.formats.inputs import open_image
-from tilepipe.formats.masks import with_mask_filled
-from tilepipe.formats.metadata import Metadata
+from tilepipe.formats.metadata import GEOSPATIAL, Metadata
 from tilepipe.formats.out_nodata import OutNodata, make_out_nodata
-from tilepipe.formats.pixel_size import pixel_sizes
-from tilepipe.formats.region_metadata import cropped, with_pixel_origins
 from tilepipe.formats.sinks.choice import sink_for
 from tilepipe.formats.sinks.sink import Sink, check_output_path
 from tilepipe.formats.sinks.tiff.sink import TiffSink
 from tilepipe.formats.source import Source
-from tilepipe.formats.unscaling import unscaled
-from tilepipe.geometry.axis_names import Names, name_axes, role_of, window_axes
+from tilepipe.geometry.axes import WindowAxes
+from tilepipe.geometry.axis_names import Names, axis_named, role_of, window_axes
 from tilepipe.geometry.pixels import json_number
-from tilepipe.geometry.regions import Region
+from tilepipe.geometry.regions import Region, Shape
+from tilepipe.graph.graph import INPUT, Graph
+from tilepipe.graph.ops import Filter, Op, Pixels, Reduction
 from tilepipe.graph.recipes import Recipe, to_stored
 from tilepipe.ops.missing import MissingPolicy
-from tilepipe.ops.passes import Step, halo_of, pixels_after
 from tilepipe.ops.program import ProgramFilter
-from tilepipe.options import JobOptions, options_of
-from tilepipe.planner.layout_choice import LayoutChoice, choose_layout, needs_fill
-from tilepipe.planner.region_choice import choose_region
+from tilepipe.options import ImageOptions, JobOptions, options_of
+from tilepipe.planner.images import gather_images
+from tilepipe.planner.layout_choice import LayoutChoice, needs_fill
 from tilepipe.planner.resources import Load
+from tilepipe.planner.result_view import ResultView
 from tilepipe.planner.tiler import Tiler
 from tilepipe.storage.paths import local_path
 from tilepipe.storage.retries import retried
 from tilepipe.values import PathLike, as_number, whole_numbers
+
+# By the names of their steps; a lone one of the last step has none.
+Outputs = Mapping[str | None, PathLike]
 
 _STORAGE_DEFAULTS = ("layout", "zarr_format", "codec", "pyramid")
 
 
 @dataclass(frozen=True)
 class Job:
-    source: Source
-    region: Region  # of the input, whose result is wanted
+    """For one output. Its regions and tiles are along all of the scene's axes, whichever the output keeps."""
+
+    sources: Mapping[str, Source]
+    input_pixels: Pixels
+    graph: Graph
+    key: str  # of the result
+    region: Region  # of it that is wanted
     output: Sink
-    steps: tuple[Step, ...]
-    missing: MissingPolicy
     out_nodata: OutNodata | None
-    axis_names: Names  # the input's
+    axis_names: Names
     choice: LayoutChoice
     tiler: Tiler
     metadata: Metadata  # the result's
     options: JobOptions
     recipe: dict[str, Any]  # as JSON
     notes: tuple[str, ...]
+    name: str | None = None  # among several outputs
+
+    @property
+    def source(self) -> Source:
+        return self.sources[INPUT]
 
     @property
     def pixels(self) -> int:
         return self.region.size
 
     @property
-    def result(self) -> tuple[np.dtype[Any], MissingPolicy]:
-        """The type in which the layout is given the result, and how its missing pixels are marked."""
-        return _result(self.steps, self.source, self.missing, self.out_nodata)
+    def result(self) -> Pixels:
+        """As the layout is given it."""
+        return _result(self.graph.ops[self.key], self.out_nodata)
 
     def load(self, images: float) -> Load:
         """Of so many images like this one."""
-        values = sum(step.window.count for step in self.steps if isinstance(step, ProgramFilter))
-        return Load(self.pixels, values, images)
+        steps = (op.step for op in self.graph.of_kind(Filter).values())
+        pixels = max(need.size for need in self.graph.needs({self.key: self.region}).values())
+        values = sum(step.window.count for step in steps if isinstance(step, ProgramFilter))
+        return Load(pixels if self.graph.of_kind(Reduction) else self.pixels, values, images)
+
+
+class Inputs(NamedTuple):
+    input: InputIdentity
+    others: Mapping[str, InputIdentity]
 
 
 class _Resolved(NamedTuple):
@@ -96,39 +110,39 @@ class _Resolved(NamedTuple):
         return cls(tuple(record["axes"]), record["layout"], version, codec, levels > 1, levels, "fill" in storage)
 
 
+def make_jobs(input: PathLike, outputs: Outputs, recipe: Recipe, options: JobOptions) -> list[Job]:
+    """A job for each output, from images that are opened once."""
+    parts = {name: recipe.part(name, options.with_ or ()) for name in outputs}
+    inputs = open_inputs(input, options, [image for part in parts.values() for image in part.images])
+    paths = list(map(local_path, outputs.values()))
+    for one, other in itertools.permutations(paths, 2):
+        if one.is_relative_to(other):
+            raise RequestError(f"the outputs {one} and {other} would be in each other's way; give each its own path")
+    for path, each in itertools.product(paths, (inputs.input, *inputs.others.values())):
+        _check_apart(path, each.source)
+    return [
+        replace(_settled(inputs, path, parts[name], options, None), name=name)
+        for name, path in zip(outputs, paths, strict=True)
+    ]
+
+
 def make_job(
     input: PathLike, output: PathLike, recipe: Recipe, options: JobOptions, records: list[dict[str, Any]] | None = None
 ) -> Job:
-    """Reads the input's header, and writes nothing. A job that the output holds keeps its hash and its defaults.
+    """Reads the inputs' headers, and writes nothing. A job that the output holds keeps its hash and its defaults.
 
     `records` stand for the output's own, where that is one image among several.
     """
-    identity, path = open_input(input, options), local_path(output)
-    check_outputs_are_no_members([identity.source.path], [path])
-    for part in identity.source.parts:
-        check_output_path(path, part)
-    if records is None:
-        records = sink_for(path).records_at(path, overwrite=options.overwrite)
-    is_named_ome = path.name.lower().endswith((".ome.zarr", ".ome.tif", ".ome.tiff")) and all(
-        each.get("layout") == "ome" for each in records
-    )
-    build = partial(_job, identity, path, recipe, options, is_named_ome)
-    job = build(_Resolved())
-    for record in records:
-        # What is finished and overwritten is made as it would be today.
-        is_kept = not options.overwrite or record != finished_record(path)
-        variants = itertools.chain([job], _variants(build, record, path, options) if is_kept else ())
-        same = identity.is_same(record["input"]) and next((each for each in variants if _is_of(record, each)), None)
-        if same:
-            return _with_hash(same, record["job"])
-    if any(record["job"] == job.output.job for record in records):
-        # Of an input that has the same fingerprint.
-        return _with_hash(job, job_hash(job.output.job, identity.to_json(), {}))
-    return job
+    part, path = recipe.part(None, options.with_ or ()), local_path(output)
+    inputs = open_inputs(input, options, part.images)
+    for each in inputs.input, *inputs.others.values():
+        _check_apart(path, each.source)
+    return _settled(inputs, path, part, options, records)
 
 
-def recorded_job(identity: InputIdentity, path: Path, recipe: Recipe, options: JobOptions, record: Record) -> Job:
+def recorded_job(inputs: Inputs, path: Path, recipe: Recipe, options: JobOptions, record: Record) -> Job:
     """The job of a finished output, with all as its record has it."""
+    identity = inputs.input
     if not identity.is_read_alike(record["input"]):
         missing = record["missing"]
         source = replace(identity.source, has_mask=identity.source.has_mask and "mask" in missing, unread_missing=None)
@@ -137,23 +151,59 @@ def recorded_job(identity: InputIdentity, path: Path, recipe: Recipe, options: J
         )
     if record.get("format") == 1 and identity.source.has_near_nodata:  # which took only the value itself
         identity = InputIdentity(replace(identity.source, has_near_nodata=False))
-    job = _job(identity, path, recipe, options, False, _Resolved.of(record))
+    job = _job(inputs._replace(input=identity), path, recipe, options, False, _Resolved.of(record))
+    if (difference := job.output.other_difference(record)) is not None:
+        raise InputError(f"there is {difference}")
     if not _is_of(record, job):
         raise RequestError("the steps are not those that made it; a function, or what it reads, has changed since")
     return _with_hash(job, record["job"])
 
 
-def open_input(input: PathLike, options: JobOptions) -> InputIdentity:
+def open_inputs(input: PathLike, options: JobOptions, images: Iterable[str]) -> Inputs:
+    """`images` are those of the options' that are needed."""
     source = retried(partial(open_image, input, options))
-    return InputIdentity(source, is_picked=(options.series, options.level, options.array) != (None, 0, None))
+    identity = InputIdentity(source, is_picked=(options.series, options.level, options.array) != (None, 0, None))
+    return Inputs(identity, open_others(options, images))
 
 
-def _result(
-    steps: tuple[Step, ...], source: Source, missing: MissingPolicy, out_nodata: OutNodata | None
-) -> tuple[np.dtype[Any], MissingPolicy]:
-    if out_nodata is None:
-        return pixels_after(steps, source.dtype, missing)
-    return out_nodata.dtype, MissingPolicy(out_nodata.value, missing.holes)
+def open_others(options: JobOptions, images: Iterable[str]) -> dict[str, InputIdentity]:
+    paths = {name: (options.with_ or {})[name] for name in images}
+    return {name: InputIdentity(retried(partial(open_image, path, ImageOptions()))) for name, path in paths.items()}
+
+
+def _check_apart(output: Path, source: Source) -> None:
+    check_outputs_are_no_members([source.path], [output])
+    for part in source.parts:
+        check_output_path(output, part)
+
+
+def _settled(
+    inputs: Inputs, path: Path, recipe: Recipe, options: JobOptions, records: list[dict[str, Any]] | None
+) -> Job:
+    identity, inputs = inputs.input, inputs._replace(others={name: inputs.others[name] for name in recipe.images})
+    if records is None:
+        records = sink_for(path).records_at(path, overwrite=options.overwrite)
+    is_named_ome = path.name.lower().endswith((".ome.zarr", ".ome.tif", ".ome.tiff")) and all(
+        each.get("layout") == "ome" for each in records
+    )
+    build = partial(_job, inputs, path, recipe, options, is_named_ome)
+    job = build(_Resolved())
+    for record in records:
+        # What is finished and overwritten is made as it would be today.
+        is_kept = not options.overwrite or record != finished_record(path)
+        variants = itertools.chain([job], _variants(build, record, path, options) if is_kept else ())
+        is_alike = identity.is_same(record["input"]) and job.output.other_difference(record) is None
+        if same := is_alike and next((each for each in variants if _is_of(record, each)), None):
+            return _with_hash(same, record["job"])
+    if any(record["job"] == job.output.job for record in records):
+        # Of inputs that have the same fingerprints.
+        others = {name: each.to_json() for name, each in inputs.others.items()}
+        return _with_hash(job, job_hash(job.output.job, identity.to_json(), others))
+    return job
+
+
+def _result(last: Op, out_nodata: OutNodata | None) -> Pixels:
+    return last.pixels if out_nodata is None else Pixels(out_nodata.dtype, MissingPolicy(out_nodata.value))
 
 
 def _is_of(record: Record, job: Job) -> bool:
@@ -182,55 +232,48 @@ def _variants(build: Callable[[_Resolved], Job], record: Record, path: Path, opt
 
 
 def _job(
-    identity: InputIdentity, path: Path, recipe: Recipe, options: JobOptions, is_named_ome: bool, resolved: _Resolved
+    inputs: Inputs, path: Path, recipe: Recipe, options: JobOptions, is_named_ome: bool, resolved: _Resolved
 ) -> Job:
-    source, missing = with_mask_filled(identity.source, options.nodata, options.holes)
-    names, guesses = (resolved.axes, ()) if resolved.axes else name_axes(source.shape, source.axis_names, options.axes)
-    if len(names) != len(source.shape):
-        raise RequestError(f"{source.path} has {len(source.shape)} axes, not {len(names)}")
-    metadata, contradicted = result_metadata.named(source.metadata, source.shape, source.axis_names, names)
-    region, clipped = choose_region(options, source.shape, names, metadata.georeference)
-    declared, is_unscaled = missing, options.unscale and bool(metadata.scalings)
-    if options.unscale:
-        source, missing, metadata = unscaled(source, missing, metadata, names)
-    spacing = pixel_sizes(metadata, source.shape, names)
-    steps = recipe.steps(source.dtype, missing, spacing, is_marked=options.out_nodata is not None)
-    sizes = [whole_numbers("tile", sides) for sides in (options.tile, options.chunk) if sides is not None]
-    spatial, z_guess = window_axes(names, any(step.window.shape[0] > 1 for step in steps) or 3 in map(len, sizes))
-    if source.gap and spatial.spread(halo_of(steps), 0)[0] and not (options.axes or resolved.axes):
+    (identity, others), sink = inputs, sink_for(path)
+    images = gather_images(
+        identity.source, {name: each.source for name, each in others.items()}, options, resolved.axes
+    )
+    source, names = images.sources[INPUT], images.scene.names
+    taken = {key: value for key, value in resolved._asdict().items() if value is not None}
+    storage = replace(options, **{key: taken[key] for key in taken.keys() & _STORAGE_DEFAULTS})
+    is_geo = storage.layout == "geo" or (
+        storage.layout == "auto" and images.metadata.domain == GEOSPATIAL and not is_named_ome
+    )
+    graph, result, built = recipe.build(
+        images.scene, is_marked=options.out_nodata is not None, holds_mask=is_geo or sink is not TiffSink
+    )
+    halo = tuple(map(max, zip(*graph.halos.values(), strict=True)))
+    if source.gap and halo[len(names) - len(identity.source.shape)] and not (options.axes or resolved.axes):
         raise RequestError(
             f"in {source.path} {source.gap}, so a window would join planes that are no neighbours; "
             "add the missing ones, or name the axes with --axes to take the files as they are"
         )
-    taken = {key: value for key, value in resolved._asdict().items() if value is not None}
-    storage = replace(options, **{key: taken[key] for key in taken.keys() & _STORAGE_DEFAULTS})
-    sink, metadata = sink_for(path), cropped(metadata, region, source.shape, source.axis_names, names)
-    choice = choose_layout(storage, metadata, region.shape, names, is_named_ome=is_named_ome, is_tiff=sink is TiffSink)
-    if choice.name == "ome":
-        metadata = with_pixel_origins(metadata, region, names)
-    records = [step.to_json() for step in steps]
-    metadata, outdated = result_metadata.of_result(metadata, records, source.axis_names, choice.arrangement)
-    out_nodata = None
-    if options.out_nodata is not None:
-        out_nodata = make_out_nodata(options.out_nodata, steps, (source.dtype, missing), source.shape, spatial, names)
-    dtype, result_missing = _result(steps, source, missing, out_nodata)
-    seeks_fill = taken.get(
-        "seeks_fill", needs_fill(choice, choice.arrangement.shape(region.shape), metadata, dtype, result_missing)
+    records, view = graph.steps(), ResultView.of(images, result, options)
+    region, is_tiff = view.region, sink is TiffSink
+    choice = view.layout(storage, is_named_ome=is_named_ome, is_tiff=is_tiff)
+    metadata, outdated = view.described(graph, choice)
+    out_nodata = (
+        None if options.out_nodata is None else make_out_nodata(options.out_nodata, graph.ops[result.key], names)
     )
+    pixels = _result(graph.ops[result.key], out_nodata)
+    seeks_fill = taken.get("seeks_fill", needs_fill(choice, choice.arrangement.shape(region.shape), metadata, *pixels))
     choice = replace(choice, level_count=taken.get("levels", choice.level_count), seeks_fill=seeks_fill)
 
     # Viewers fetch one channel at one time.
     apart = tuple(axis for axis, name in enumerate(names) if role_of(name) in ("t", "c") and choice.name != "array")
-    halo = spatial.spread(halo_of(steps), 0)
-    spanned = choice.arrangement.inner_axes
-    tiler = Tiler(source.shape, region, source.chunk_shape, halo, spatial, options.chunk, spanned, apart)
+    (spatial, z_guess), spanned = _tiled_axes(names, halo, options), choice.arrangement.inner_axes
+    tiler = Tiler(result.shape, region, source.chunk_shape, halo, spatial, options.chunk, spanned, apart)
     if choice.tiff_tile:
         tiler = replace(tiler, asked_chunk=choice.tiff_tile, samples=choice.arrangement.samples)
     work: dict[str, Any] = {
         "steps": records,
-        "missing": declared.to_json(),
-        "axes": list(names),
-        "dtype": result_missing.true_type(dtype).name,
+        **images.work,
+        "dtype": pixels.true_type.name,
         "layout": choice.name,
         "storage": {
             "axes": choice.arrangement.groups,
@@ -241,21 +284,34 @@ def _job(
             **({"fill": "unused value"} if seeks_fill else {}),
         },
     }
-    if region.shape != source.shape:
+    if region.shape != result.shape:
         work["region"] = [[span.start, span.stop] for span in region.slices]
-    if is_unscaled:
-        work["unscale"] = True
     if out_nodata is not None:
         work["out_nodata"] = json_number(out_nodata.value)
     given = {key: to_stored(getattr(options, key)) for key, each in options_of(options).items() if each.is_recorded}
-    new_hash = job_hash(identity.fingerprint, source.choice, work)
-    output = sink(path, new_hash, identity, work, given, options.overwrite, options.update)
-    output, unlabelled = _with_labels(output, source, choice, options.axes is None and tiler.shape == source.shape)
-    notes = *source.notes, *unlabelled, *guesses, *z_guess, *choice.notes, *contradicted, *clipped, *outdated
+    given["with_"] = to_stored({name: str(each.source.path) for name, each in others.items()} or None)
+    fingerprints = [identity.fingerprint, *(each.fingerprint for each in others.values())]
+    new_hash = job_hash(fingerprints if others else identity.fingerprint, source.choice, work)
+    output = sink(path, new_hash, identity, work, given, options.overwrite, options.update, others)
+    is_on_grid = options.axes is None and region.shape == identity.source.shape and not result.lacks
+    output, unlabelled = _with_labels(output, identity.source, choice, is_on_grid)
+    notes = *images.notes, *unlabelled, *built, *z_guess, *choice.notes, *view.notes, *outdated
     stored = {"steps": recipe.stored, "options": given}
-    return Job(
-        source, region, output, steps, missing, out_nodata, names, choice, tiler, metadata, options, stored, notes
-    )
+    told = output, out_nodata, names, choice, tiler, metadata, options, stored, tuple(dict.fromkeys(notes))
+    return Job(images.sources, images.scene.images[INPUT].pixels, graph, result.key, region, *told)
+
+
+def _tiled_axes(names: Names, halo: Shape, options: JobOptions) -> tuple[WindowAxes, tuple[str, ...]]:
+    """Those that the sides of --tile and --chunk go along. Without a z, a window's other axis takes its place."""
+    flat, z = window_axes(names, False)[0], axis_named("z", names)
+    deep = [axis for axis, reach in enumerate(halo) if reach and axis not in flat.zyx]
+    if deep and (z is None or z in deep or 3 not in _counts_of_sides(options)):
+        return WindowAxes(len(names), (z if z in deep else deep[0], *flat.zyx[1:])), ()
+    return window_axes(names, 3 in _counts_of_sides(options))
+
+
+def _counts_of_sides(options: JobOptions) -> list[int]:
+    return [len(whole_numbers("tile", sides)) for sides in (options.tile, options.chunk) if sides is not None]
 
 
 def _with_labels(output: Sink, source: Source, choice: LayoutChoice, is_on_grid: bool) -> tuple[Sink, list[str]]:

@@ -54,14 +54,21 @@ class Projection(NamedTuple):
 
 
 def project(
-    schedule: Schedule, resources: Resources, itemsize: int, fixed_bytes: int, *, has_pyramid: bool = False
+    schedule: Schedule,
+    resources: Resources,
+    itemsize: int,
+    fixed_bytes: int,
+    more_bytes: int,
+    *,
+    has_pyramid: bool = False,
 ) -> Projection:
-    """`fixed_bytes` is what a thread needs on the host whatever the tile."""
+    """`fixed_bytes` is what a thread needs on the host whatever the tile. A graph holds `more_bytes` than a chain."""
     tile = math.prod(schedule.tiles.tile_shape) * itemsize
     block = schedule.block_pixels * itemsize
-    levels = tile // 3 * has_pyramid  # a quarter of the tile, a quarter of that, and so on
+    # A pyramid has a quarter of the tile, a quarter of that, and so on.
+    further = more_bytes + tile // 3 * has_pyramid
     # A thread holds its joined block and a staged copy; the result, a reordered copy and its encoded form.
-    thread = 2 * block + 3 * tile + fixed_bytes + levels
+    thread = 2 * block + 3 * tile + fixed_bytes + further
     busy = min(schedule.threads, len(schedule.tiles))
     # A block that has been read waits for its neighbours, unless it is a batch by itself.
     waiting = schedule.tiles_in_flight * block if math.prod(schedule.batch) > 1 else 0
@@ -69,7 +76,7 @@ def project(
     if resources.device is None:
         return Projection(host, 0, 0)
     streams = min(busy, ceil_div(resources.threads, resources.gpus))
-    return Projection(host, ceil_div(busy * block, resources.machines), streams * (_DEVICE_BLOCKS * block + levels))
+    return Projection(host, ceil_div(busy * block, resources.machines), streams * (_DEVICE_BLOCKS * block + further))
 
 
 def with_device_codecs(

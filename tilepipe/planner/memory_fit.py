@@ -1,7 +1,7 @@
 """Finds the fastest way to cut up a job that fits the memory limit."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -9,13 +9,14 @@ from tilepipe.backends.cpu.tile_shape import scratch_bytes
 from tilepipe.backends.cuda.codecs import decoders, encoders
 from tilepipe.compression import Codec
 from tilepipe.errors import RequestError
-from tilepipe.expressions.graph import DType
 from tilepipe.formats.layouts.rechunked_copy import Rechunking
 from tilepipe.formats.source import Source, most_decoded_at_once
 from tilepipe.formats.tiff.tile_rows import MOST_ROW_BYTES
-from tilepipe.geometry.regions import Shape, format_bytes, round_up
-from tilepipe.ops.passes import Step, reading_modes
+from tilepipe.geometry.regions import Region, Shape, format_bytes, round_up
+from tilepipe.graph.graph import Graph
+from tilepipe.graph.ops import Constant, Filter, fitted
 from tilepipe.planner.codecs import Codecs
+from tilepipe.planner.division import Division
 from tilepipe.planner.memory import DEVICE_SHARE, Projection, Schedule, idle_bytes, project, with_device_codecs
 from tilepipe.planner.rechunking import COPIES_OF_A_TILE, MOST_DECODES, decodes_of_a_chunk, rechunking_for, tile_bytes
 from tilepipe.planner.resources import Resources
@@ -33,36 +34,37 @@ class Fit(NamedTuple):
 
 def fit_memory(
     schedules: Iterable[Schedule],
-    source: Source,
-    tiler: Tiler,
-    steps: Sequence[tuple[Step, DType]],
-    result_type: DType,
+    division: Division,
     resources: Resources,
     codecs: Codecs,
-    codec: Codec,
     *,
     may_rechunk: bool,
     remedy: str,
-    has_pyramid: bool,
 ) -> Fit:
-    """Each step comes with the type that it is given. `remedy` is for tiles that were not the planner's choice."""
-    least, least_on_device, idle, axes = math.inf, math.inf, idle_bytes(resources), tiler.axes
+    """`remedy` is for tiles that were not the planner's choice."""
+    source, tiler, graph, jobs = division.source, division.tiler, division.graph, division.jobs
+    least, least_on_device, idle = math.inf, math.inf, idle_bytes(resources)
     device_limit = DEVICE_SHARE * resources.device.memory_bytes if resources.device else math.inf
-    itemsize = max(result_type.itemsize, *(dtype.itemsize for _, dtype in steps))
-    modes = reading_modes([step for step, _ in steps], axes)
+    itemsize = max(op.pixels.dtype.itemsize for op in graph.ops.values() if not isinstance(op, Constant))
+    modes = graph.reading(division.lead)[0] if division.lead else ("nearest",) * len(tiler.shape)
     rechunking = rechunking_for(source, tiler, modes, resources.threads, resources.memory_limit - idle)
+    others = [division.sources[key] for key in graph.ops if key in division.sources and key != division.lead]
+    has_pyramid, codec = any(job.choice.level_count > 1 for job in jobs), jobs[0].choice.codec
     for schedule in schedules:
         is_rechunked = may_rechunk and decodes_of_a_chunk(source, tiler.region, schedule) > MOST_DECODES
         # A thread holds what it reads both before and after decoding.
         fixed = 2 * _decoded_bytes(source, rechunking if is_rechunked else None, schedule, tiler)
-        fixed += (
-            _BYTES_A_CHUNK * math.prod(schedule.tiles.tile_shape) // math.prod(tiler.chunk(schedule.tiles.tile_shape))
-        )
+        fixed += 2 * max((each.decoded_chunk_bytes for each in others), default=0)
+        tile_shape = schedule.tiles.tile_shape
+        fixed += _BYTES_A_CHUNK * math.prod(tile_shape) // math.prod(tiler.chunk(tile_shape))
         if resources.backend == "cpu":
-            spatial = axes.pick(schedule.tiles.tile_shape, 1)
-            shape = (math.prod(schedule.tiles.tile_shape) // math.prod(spatial), *spatial)
-            fixed += max(scratch_bytes(step, dtype, shape) for step, dtype in steps)
-        memory = project(schedule, resources, itemsize, fixed, has_pyramid=has_pyramid)
+            fixed += max((_scratch_bytes(op, graph, tile_shape) for op in graph.of_kind(Filter).values()), default=0)
+        # A chain has two blocks at a time, which `project` counts.
+        tile = schedule.tiles.region([count // 2 for count in schedule.tiles.counts])
+        tile = Region.at(tile.start, tuple(map(min, tile_shape, tiler.shape))).shifted(tiler.region.start)
+        peak = graph.peak_bytes({job.key: fitted(tile, job.tiler.image) for job in jobs})
+        more = max(0, peak - 2 * schedule.block_pixels * itemsize)
+        memory = project(schedule, resources, itemsize, fixed, more, has_pyramid=has_pyramid)
         if codecs.use_device:
             memory = with_device_codecs(
                 memory, schedule, resources, itemsize, *_codecs_bytes(source, tiler, schedule, codecs, codec, itemsize)
@@ -93,6 +95,12 @@ def fit_memory(
         f"filtering {source.path} needs {format_bytes(least)} of memory, but {format_bytes(resources.memory_limit)} "
         f"is allowed; raise --memory-limit, or {remedy}"
     )
+
+
+def _scratch_bytes(op: Filter, graph: Graph, tile_shape: Shape) -> int:
+    spatial = op.axes.pick(tile_shape, 1)
+    shape = math.prod(tile_shape) // math.prod(spatial), *spatial
+    return scratch_bytes(op.step, graph.ops[op.operands[0]].pixels.dtype, shape)
 
 
 def _decoded_bytes(source: Source, rechunking: Rechunking | None, schedule: Schedule, tiler: Tiler) -> int:

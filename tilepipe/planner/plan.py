@@ -3,11 +3,12 @@
 import contextlib
 import math
 import shutil
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 
-from tilepipe.backends.choice import algorithm_for, check_runs_on
+from tilepipe.backends.choice import check_runs_on
 from tilepipe.checkpoint.run_folder import Progress, TileGrid
 from tilepipe.errors import RequestError
 from tilepipe.formats import result_metadata
@@ -21,207 +22,229 @@ from tilepipe.formats.sinks.sink import nearest_folder
 from tilepipe.formats.sinks.tiff.losses import tiff_losses
 from tilepipe.formats.source import Source
 from tilepipe.geometry.axes import WindowAxes
-from tilepipe.geometry.axis_names import Names
-from tilepipe.geometry.regions import Region, format_bytes, format_shape
-from tilepipe.ops.missing import MissingPolicy
-from tilepipe.ops.passes import Step, pixels_after
+from tilepipe.geometry.regions import Grid, Region, Shape, ceil_div, format_bytes, format_shape
+from tilepipe.graph.graph import Graph
+from tilepipe.graph.ops import Filter, Function, Op
 from tilepipe.planner import tiff_choice
 from tilepipe.planner.codecs import Codecs, codec_choices
+from tilepipe.planner.division import Division, divide
 from tilepipe.planner.job import Job
-from tilepipe.planner.memory import Projection, Schedule
+from tilepipe.planner.memory import DEVICE_SHARE, Projection, Schedule, idle_bytes
 from tilepipe.planner.memory_fit import fit_memory
-from tilepipe.planner.rechunking import MOST_DECODES, decodes_of_a_chunk
+from tilepipe.planner.plan_text import plan_text
+from tilepipe.planner.rechunking import plan_copies
+from tilepipe.planner.reduction_passes import ReductionPass, plan_reductions
 from tilepipe.planner.resources import Resources
 
 _LEAST_VALUES_A_SECOND = {"cpu": 2e7, "cuda": 1e9}
+_FUNCTION_VALUES = 10_000
 _OTHER_FORMATS = (".png", ".jpg", ".jpeg", ".jp2", ".nc", ".h5", ".img", ".asc", ".vrt", ".btf")
 
 
 @dataclass(frozen=True)
-class Plan:
-    source: Source
-    region: Region  # of the input. The tiles count from its corner.
-    output: Path
-    steps: tuple[Step, ...]
-    missing: MissingPolicy
+class Target:
+    """An output of a plan. Along the axes that it `follows`, its tiles are the plan's; along any other it has one."""
+
+    path: Path
+    key: str
+    region: Region
+    follows: tuple[bool, ...]
     out_nodata: OutNodata | None
-    axes: WindowAxes
-    axis_names: Names  # the input's
     layout: Layout  # with a draft, its fill value and its type are still open
     draft: Draft | None
     grid: TileGrid
     tiles_done: int  # by earlier runs
-    rechunking: Rechunking | None
-    schedule: Schedule
-    resources: Resources
-    codecs: Codecs
-    algorithms: tuple[str, ...]
-    memory: Projection
-    notes: tuple[str, ...]
-
-    @property
-    def pixels(self) -> int:
-        return self.region.size
-
-    @property
-    def most_tile_seconds(self) -> float:
-        """If every step looped over its whole window, slowly."""
-        values = self.schedule.block_pixels * sum(step.window.count for step in self.steps)
-        return values / _LEAST_VALUES_A_SECOND[self.resources.backend]
+    counts_missing: bool
 
     @property
     def tile_layout(self) -> Layout:
         """Where the filtered tiles go."""
         return self.layout if self.draft is None else self.draft.layout
 
+    def is_written_by(self, index: Shape) -> bool:
+        """Of the plan's tiles, which then has that index among this output's too."""
+        return all(follows or not place for follows, place in zip(self.follows, index, strict=True))
+
+    def part_of(self, tile: Region) -> Region:
+        """What a region of the plan's gives of the result."""
+        for axis in (axis for axis, follows in enumerate(self.follows) if not follows):
+            tile = tile.along(axis, self.region.start[axis], self.region.stop[axis])
+        return tile
+
+
+@dataclass(frozen=True)
+class Plan:
+    """See `Division` for `graph`, `sources` and `lead`."""
+
+    source: Source  # the input
+    graph: Graph
+    sources: Mapping[str, Source]
+    lead: str | None
+    region: Region  # the tiles count from its corner
+    targets: tuple[Target, ...]
+    axes: WindowAxes
+    reductions: tuple[ReductionPass, ...]
+    copies: Mapping[str, Rechunking]  # of images, by the keys that read them
+    schedule: Schedule
+    resources: Resources
+    codecs: Codecs
+    memory: Projection
+    notes: tuple[str, ...]
+    text: str = ""
+
     @property
-    def levels(self) -> list[Level]:
-        """All that the journal tells of."""
-        rechunked = [] if self.rechunking is None else [self.rechunking.level]
-        return [*rechunked, *map(self.tile_layout.level, range(len(self.tile_layout.levels)))]
+    def pixels(self) -> int:
+        return self.region.size
+
+    @cached_property
+    def stores(self) -> Mapping[str, Rechunking]:
+        """Of the reductions' results."""
+        return {key: store for each in self.reductions for key, store in each.stores.items()}
+
+    @property
+    def most_tile_seconds(self) -> float:
+        """If every step looped over its whole window, slowly."""
+        tasks = [
+            (self.graph, self.schedule.block_pixels),
+            *((each.graph, each.pixels // len(each.tiles)) for each in self.reductions),
+        ]
+        values = max(pixels * sum(map(_values_a_pixel, graph.ops.values())) for graph, pixels in tasks)
+        return values / _LEAST_VALUES_A_SECOND[self.resources.backend]
+
+    def levels_of(self, number: int) -> list[Level]:
+        """All that the journal of that output tells of."""
+        layout, staged = self.targets[number].tile_layout, (*self.copies.values(), *self.stores.values())
+        return [*(each.level for each in staged if each.owner == number), *map(layout.level, range(len(layout.levels)))]
 
     def __str__(self) -> str:
-        source, schedule, resources = self.source, self.schedule, self.resources
-        nodata = [] if self.missing.nodata is None or math.isnan(self.missing.nodata) else [str(self.missing.nodata)]
-        absent = " and ".join(["NaN"] * (source.dtype.kind == "f") + nodata)
-        absent = absent if self.missing.masked_type is None else "the masked pixels"
-        array, dtype = self.layout.levels[0], self.missing.true_type(source.dtype)
-        if array.is_tiff:
-            kind = {"array": "a plain TIFF", "ome": "OME-TIFF", "geo": "a cloud-optimized GeoTIFF"}
-            stored = ["TIFF", f"tiles of {format_shape([array.chunk[axis] for axis in self.layout.arrangement.yx])}"]
-        else:
-            ome = f"OME-Zarr 0.{4 if array.zarr_format == 2 else 5}"
-            kind = {"array": "a bare array", "ome": ome, "geo": "a georeferenced group"}
-            shards = ["a shard a tile"] * array.is_sharded
-            stored = [f"Zarr v{array.zarr_format}", *shards, f"chunks of {format_shape(array.chunk)}"]
-        stored.append("uncompressed" if array.codec.name == "none" else str(array.codec))
-        levels = f", {len(self.layout.levels)} levels" * (len(self.layout.levels) > 1)
-        done = f"; {self.tiles_done:,} are done" * bool(self.tiles_done)
-        host, pinned, device = map(format_bytes, self.memory)
-        on_gpus = f", {pinned} of it pinned; {device} on each GPU" * (resources.device is not None)
-        rows = [
-            ("input", f"{source.path} ({source.storage})"),
-            ("image", f"{format_shape(source.shape)} ({', '.join(self.axis_names)}), {dtype}"),
-            *[("region", f"{self.region}: {format_shape(self.region.shape)}")] * (self.region.shape != source.shape),
-            *(("step", f"{step}; by {algorithm}") for step, algorithm in zip(self.steps, self.algorithms, strict=True)),
-            ("missing", f"{absent}; holes: {self.missing.holes}" if absent else "none"),
-            *([] if self.out_nodata is None else [("nodata", f"{self.out_nodata.value} in the output")]),
-            ("tiles", f"{len(schedule.tiles):,} of {format_shape(schedule.tiles.tile_shape)}{done}"),
-            ("halo", format_shape(schedule.halo)),
-            ("batches", f"of {format_shape(schedule.batch)} tiles"),
-            ("back end", f"{resources.backend} ({resources.reason})"),
-            ("workers", str(resources)),
-            *[("codecs", str(self.codecs))] * (resources.device is not None),
-            ("memory", f"up to {host} of {format_bytes(resources.memory_limit)} allowed{on_gpus}"),
-            ("output", f"{self.output} ({', '.join(stored)})"),
-            ("layout", f"{kind[self.layout.name]} ({', '.join(array.axis_names)}), {array.dtype}{levels}"),
-            ("disk", f"{format_bytes(_disk_bytes(self.layout, self.rechunking))} before compression"),
-            *(("note", note) for note in self.notes),
-        ]
-        return "\n".join(f"{label:<9} {text}" for label, text in rows)
+        return self.text
 
 
-def make_plan(job: Job, choices: Sequence[Resources], earlier: Progress | None = None, *, jobs: int = 1) -> Plan:
-    """On the first of `choices` that the job fits. It adopts an `earlier` run's grid. `jobs` share the workers."""
+class ApartError(Exception):
+    """These jobs cannot share their tiles."""
+
+
+def make_plan(
+    jobs: Sequence[Job], choices: Sequence[Resources], earlier: Sequence[Progress | None] = (), *, images: int = 1
+) -> Plan:
+    """On the first of `choices` that the jobs fit. It adopts `earlier` runs' grids. `images` share the workers."""
+    earlier = earlier or [None] * len(jobs)
+    if len({job.axis_names for job in jobs}) > 1:
+        raise ApartError
+    for job, progress in zip(jobs, earlier, strict=True):
+        # What a release has begun or made is not refused afterwards.
+        for op in (op for op in job.graph.ops.values() if op.collapse and progress is None):
+            raise RequestError(op.collapse)
+    division = divide(jobs, earlier)
     *better, last = (
-        (each, codecs) for each in choices for codecs in codec_choices(job, each.backend, each.cores_a_gpu, jobs)
+        (each, codecs) for each in choices for codecs in codec_choices(division, each.backend, each.cores_a_gpu, images)
     )
     for resources, codecs in better:
         with contextlib.suppress(RequestError):
-            return _plan_on(job, resources, codecs, earlier, jobs)
-    return _plan_on(job, *last, earlier, jobs)
+            return _plan_on(division, resources, codecs, earlier, images)
+    return _plan_on(division, *last, earlier, images)
 
 
-def _plan_on(job: Job, offered: Resources, codecs: Codecs, earlier: Progress | None, jobs: int) -> Plan:
+def _plan_on(
+    division: Division, offered: Resources, codecs: Codecs, earlier: Sequence[Progress | None], images: int
+) -> Plan:
     resources = offered.for_device_codecs() if codecs.decode == codecs.encode == "device" else offered
-    source, steps, options, tiler, output = job.source, job.steps, job.options, job.tiler, job.output.path
-    for step in steps:
-        check_runs_on(resources.backend, resources.reason, step)
-    # What each step is given, and then what the last one gives.
-    pixels = [pixels_after(steps[:done], source.dtype, job.missing) for done in range(len(steps) + 1)]
-    dtype, result_missing = job.result
-    free, batch = shutil.disk_usage(nearest_folder(output)).free, options.batch
-    if earlier is None:
-        schedules = tiler.schedules(options.tile, batch, resources, jobs, on_device=codecs.use_device)
-        remedy = "use a smaller --tile or --batch, or another --chunk" if options.tile or options.chunk or batch else ""
+    jobs, tiler, options = division.jobs, division.tiler, division.jobs[0].options
+    for op in division.whole.ops.values():
+        check_runs_on(resources.backend, resources.reason, op)
+    frees = [shutil.disk_usage(nearest_folder(job.output.path)).free for job in jobs]
+    batch, grids = options.batch if division.lead else 1, [each and each.grid for each in earlier]
+    if not any(grids):
+        schedules = tiler.schedules(options.tile, batch, resources, images, on_device=codecs.use_device)
+        is_asked = options.tile or options.chunk or options.batch
+        remedy = "use a smaller --tile or --batch, or another --chunk" if is_asked else ""
+    elif (tile := division.tile_from(grids)) is not None:
+        schedules, begun = (
+            tiler.schedules_on(tile, batch, resources),
+            next(job for job, grid in zip(jobs, grids, strict=True) if grid),
+        )
+        remedy = f"delete {begun.output.path}, which was begun in tiles of {format_shape(tile)}"
     else:
-        schedules = tiler.schedules_on(earlier.grid.tile, batch, resources)
-        remedy = f"delete {output}, which was begun in tiles of {format_shape(earlier.grid.tile)}"
+        raise ApartError
+    size = tiler.region.size * division.source.dtype.itemsize + sum(
+        job.pixels * job.result.dtype.itemsize for job in jobs
+    )
+    may_rechunk = size < min(frees)
     schedule, rechunking, memory = fit_memory(
-        schedules,
-        source,
-        tiler,
-        [(step, pixels[done][0]) for done, step in enumerate(steps)],
-        pixels[-1][0],
-        resources,
-        codecs,
-        job.choice.codec,
-        may_rechunk=job.pixels * (source.dtype.itemsize + dtype.itemsize) < free,
-        remedy=remedy,
-        has_pyramid=job.choice.level_count > 1,
+        schedules, division, resources, codecs, may_rechunk=may_rechunk, remedy=remedy
     )
     if rechunking is not None and codecs.decode == "device":
         on_host = codecs._replace(decode="host", reason="the input is rechunked first")
-        return _plan_on(job, offered, on_host, earlier, jobs)
-    chunk, is_asked = tiler.chunk(schedule.tiles.tile_shape), tiler.asked_chunk is not None
-    grid = earlier.grid if earlier else job.choice.tile_grid(schedule.tiles, chunk, is_chunk_asked=is_asked)
-    is_bool = result_missing.true_type(dtype).kind == "b"
-    is_categorical = is_bool or result_metadata.holds_classes(job.metadata, job.output.work["steps"])
-    layout = job.choice.layout(schedule.tiles, grid, dtype, result_missing, is_categorical)
+        return _plan_on(division, offered, on_host, earlier, images)
+    copies, read_notes = plan_copies(division, schedule, resources, rechunking, may_rechunk=may_rechunk)
+    reductions, memory = _with_reductions(division, resources, memory)
+    staged = [*copies.values(), *(store for each in reductions for store in each.stores.values())]
+    targets, notes, sizes = [], list[str](), []
+    for number, (job, progress, free) in enumerate(zip(jobs, earlier, frees, strict=True)):
+        targets.append(target := _target(division, job, schedule, progress))
+        sizes.append(_disk_bytes(target.layout, [each for each in staged if each.owner == number]))
+        lost = (tiff_losses if job.choice.tiff_tile else losses)(target.layout, job.metadata)
+        notes += *job.notes, *lost, *_check_storage(target, sizes[-1], free)
+    made = tuple(targets), tiler.axes, reductions, copies, schedule, resources, codecs, memory
+    told = tuple(dict.fromkeys([*notes, *read_notes]))
+    plan = Plan(jobs[0].source, division.graph, division.sources, division.lead, tiler.region, *made, told)
+    outputs = [(each.path, each.layout, each.out_nodata, size) for each, size in zip(targets, sizes, strict=True)]
+    done = min(each.tiles_done for each in targets)
+    return replace(plan, text=plan_text(division, reductions, schedule, done, resources, codecs, memory, outputs, told))
+
+
+def _with_reductions(
+    division: Division, resources: Resources, memory: Projection
+) -> tuple[tuple[ReductionPass, ...], Projection]:
+    idle, threads = idle_bytes(resources), ceil_div(resources.threads, resources.machines)
+    room, streams = (resources.memory_limit - idle) // threads, ceil_div(resources.threads, resources.gpus)
+    if resources.device is not None:
+        room = min(room, int(DEVICE_SHARE * resources.device.memory_bytes) // streams)
+    reductions = tuple(plan_reductions(division, room))
+    most = max((each.thread_bytes for each in reductions), default=0)
+    on_device = max(memory.device, most * streams * (resources.device is not None))
+    return reductions, memory._replace(host=max(memory.host, idle + most * threads), device=on_device)
+
+
+def _target(division: Division, job: Job, schedule: Schedule, earlier: Progress | None) -> Target:
+    (tile, chunk), (dtype, missing) = division.grid_of(job, schedule.tiles.tile_shape), job.result
+    tiles, is_asked = Grid(job.region.shape, tile), job.tiler.asked_chunk is not None
+    grid = earlier.grid if earlier else job.choice.tile_grid(tiles, chunk, is_chunk_asked=is_asked)
+    is_categorical = job.result.true_type.kind == "b" or result_metadata.holds_classes(
+        job.metadata, job.output.work["steps"]
+    )
+    layout = job.choice.layout(tiles, grid, dtype, missing, is_categorical)
     if job.choice.tiff_tile:
         tiff_choice.check_fits(layout)
     draft = Draft.of(layout) if job.choice.seeks_fill else None
     if draft is not None:
         layout = with_fill(layout, Fill(None, draft.true_type.name, False))
-    tiles_done = earlier.tiles_done if earlier else 0
-    storage_notes = _check_storage(job, output, layout, draft, schedule, rechunking, free, tiles_done)
-    return Plan(
-        source=source,
-        region=job.region,
-        output=output,
-        steps=steps,
-        missing=job.missing,
-        out_nodata=job.out_nodata,
-        axes=tiler.axes,
-        axis_names=job.axis_names,
-        layout=layout,
-        draft=draft,
-        grid=grid,
-        tiles_done=tiles_done,
-        rechunking=rechunking,
-        schedule=schedule,
-        resources=resources,
-        codecs=codecs,
-        algorithms=tuple(algorithm_for(step, *pixels[done], resources.device) for done, step in enumerate(steps)),
-        memory=memory,
-        notes=(*job.notes, *(tiff_losses if job.choice.tiff_tile else losses)(layout, job.metadata), *storage_notes),
-    )
+    fills = any(op.missing.holes == "fill" for op in job.graph.of_kind(Filter).values())
+    place = job.output.path, job.key, job.region, tuple(division.followed_by(job))
+    return Target(*place, job.out_nodata, layout, draft, grid, earlier.tiles_done if earlier else 0, fills)
 
 
-def _disk_bytes(layout: Layout, rechunking: Rechunking | None) -> int:
+def _values_a_pixel(op: Op) -> int:
+    """A user's function may be a neural network."""
+    return op.step.window.count if isinstance(op, Filter) else _FUNCTION_VALUES if isinstance(op, Function) else 1
+
+
+def _disk_bytes(layout: Layout, staged: Sequence[Rechunking] = ()) -> int:
     size = sum(math.prod(array.shape) * (array.dtype.itemsize + layout.has_mask) for array in layout.levels)
     size *= 1 + layout.levels[0].is_tiff  # its tiles are there twice, during the join
-    return size + (0 if rechunking is None else math.prod(rechunking.array.shape) * rechunking.array.dtype.itemsize)
+    return size + sum(math.prod(each.array.shape) * each.array.dtype.itemsize for each in staged)
 
 
-def _check_storage(
-    job: Job,
-    output: Path,
-    layout: Layout,
-    draft: Draft | None,
-    schedule: Schedule,
-    rechunking: Rechunking | None,
-    free: int,
-    done: int,
-) -> list[str]:
-    """Refuses what cannot be stored, and gives notes on what may be slow or may not fit."""
+def _check_storage(target: Target, size: int, free: int) -> list[str]:
+    """Refuses what cannot be stored, and gives notes on what may not fit."""
+    output, layout, draft = target.path, target.layout, target.draft
     array, notes = layout.levels[0], []
-    stored = _disk_bytes(layout, None) // (1 + array.is_tiff) * done // len(schedule.tiles)
-    size = _disk_bytes(layout, rechunking) - stored
+    stored = _disk_bytes(layout) // (1 + array.is_tiff) * target.tiles_done // len(layout.tiles)
+    size -= stored
     if not array.is_tiff and output.suffix.lower() in _OTHER_FORMATS:
         notes.append("the output is a Zarr store, whatever its name says; end that in .tif for a TIFF")
     if draft is not None:
-        size += _disk_bytes(draft.layout, None)
+        size += _disk_bytes(draft.layout)
         notes.append(
             f"GDAL hides the pixels that have the fill value, so that will be one which the result does not use; "
             f"if it uses all, {array.dtype} is widened"
@@ -230,19 +253,10 @@ def _check_storage(
         raise RequestError(
             f"chunks of {format_shape(array.chunk)} pass the codecs' limit of 2 GB; give a smaller --chunk"
         )
-    if array.codec.name == "none" and (needed := _disk_bytes(layout, None) - stored) > free:
+    if array.codec.name == "none" and (needed := _disk_bytes(layout) - stored) > free:
         raise RequestError(
             f"{output} would take {format_bytes(needed)} uncompressed, but {format_bytes(free)} is free; compress it"
         )
     if size > free:
         notes.append(f"the output may not fit: {format_bytes(size)} before compression, {format_bytes(free)} free")
-    repeats, block = decodes_of_a_chunk(job.source, job.region, schedule), format_shape(job.source.chunk_shape)
-    if rechunking is not None:
-        notes.append(
-            f"the input's chunks of {block} would be decoded repeatedly, so it is first copied into small chunks"
-        )
-    elif repeats > MOST_DECODES:
-        notes.append(
-            f"each chunk of {block} is decoded about {repeats:.0f} times, for want of disk space to rechunk it"
-        )
     return notes

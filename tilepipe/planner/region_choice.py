@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from tilepipe.errors import RequestError
 from tilepipe.formats.metadata import Affine, Georeference
-from tilepipe.geometry.axis_names import Names, role_of
+from tilepipe.geometry.axis_names import Names, axis_named, role_of
 from tilepipe.geometry.regions import Region, Shape, format_shape
 from tilepipe.options import JobOptions
 from tilepipe.values import spans_in
@@ -40,7 +40,7 @@ def _spans_by_axis(text: str, shape: Shape, names: Names) -> dict[int, tuple[int
     spans, found = spans_in(text), {}
     image = f"{format_shape(shape)} ({', '.join(names)})"
     for place, span in enumerate(spans, -len(spans)):
-        if (axis := _axis_named(span.axis or "zyx"[place], names)) is None:
+        if (axis := axis_named(span.axis or "zyx"[place], names)) is None:
             lack = f"has no one axis {span.axis}" if span.axis else "has no z for the first of three spans"
             raise RequestError(f"region {text} does not suit the image of {image}, which {lack}; name its axes")
         if axis in found:
@@ -56,17 +56,6 @@ def _spans_by_axis(text: str, shape: Shape, names: Names) -> dict[int, tuple[int
             )
         found[axis] = start, stop
     return found
-
-
-def _axis_named(name: str, names: Names) -> int | None:
-    """By its own name, or else by its role. A lone axis with no role is z, as it is for a window."""
-    if name in names:
-        return names.index(name)
-    roles, role = list(map(role_of, names)), role_of(name)
-    if role is None:
-        return None
-    role = None if role == "z" and role not in roles else role
-    return roles.index(role) if roles.count(role) == 1 else None
 
 
 def _touched(box: Sequence[float], georeference: Georeference | None, height: int, width: int) -> tuple[Region, bool]:

@@ -105,11 +105,19 @@ class Tiler:
                 room //= sides[axis]
         return tuple(sides)
 
+    def plain_tile(self) -> Shape:
+        """For the axes that the user, or an earlier run, has not settled."""
+        sides = list(self._unit)
+        for axis, halo in enumerate(self.halo):
+            if axis == self.axes.zyx[0] or (halo and axis not in self.axes.zyx):
+                sides[axis] = max(sides[axis], 16, 4 * halo)
+        return tuple(
+            length if axis in self.spanned else side
+            for axis, (side, length) in enumerate(zip(sides, self.shape, strict=True))
+        )
+
     def _asked_tile(self, tile: object) -> Shape:
-        tile_shape, z = list(self._unit), self.axes.zyx[0]
-        if z is not None:
-            tile_shape[z] = max(tile_shape[z], 16, 4 * self.halo[z])
-        return self._sides("tile", tile, tile_shape)
+        return self._sides("tile", tile, list(self.plain_tile()))
 
     def _sides(self, name: str, asked: object, others: list[int]) -> Shape:
         sides = whole_numbers(name, asked)

@@ -3,14 +3,16 @@
 import contextlib
 import logging
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
 from tilepipe.backends.timeline import Span
 from tilepipe.errors import OutputBusyError, message_of
 from tilepipe.options import Progress
 from tilepipe.planner.job import Job
-from tilepipe.planner.plan import Plan, make_plan
+from tilepipe.planner.plan import ApartError, Plan, make_plan
 from tilepipe.runtime import head_start
 from tilepipe.runtime.profile import StageSums, Trace
 from tilepipe.runtime.reports import job_report
@@ -18,6 +20,11 @@ from tilepipe.runtime.tasks import TileResult
 from tilepipe.runtime.workers import Workers
 
 _log = logging.getLogger("tilepipe")
+
+
+class Run(NamedTuple):
+    jobs: Sequence[Job]
+    plan: Plan
 
 
 class Attempt:
@@ -42,28 +49,39 @@ class Attempt:
         finally:
             self.report["seconds"] += time.perf_counter() - started
 
-    def prepare(self, job: Job, workers: Workers, jobs: int = 1) -> Plan | None:
-        """Gives a plan if there is anything to run. Finding a job done needs no right to write."""
-        output, report, dry_run, choices = job.output, self.report, job.options.dry_run, workers.choices(job, jobs)
-        report.update(input=str(job.source.path), output=str(output.path), pixels=job.pixels)
-        report["backend"] = choices[0].backend
-        is_done = (not dry_run and output.has_leftovers() and output.recover()) or output.is_done(asks_lock=not dry_run)
-        if is_done:
+    def prepare(self, jobs: Sequence[Job], workers: Workers, images: int = 1) -> list[Run]:
+        """What there is to run: all that is not done, together if it can be. Finding that needs no right to write."""
+        first, report, dry_run = jobs[0], self.report, jobs[0].options.dry_run
+        choices = workers.choices(max(jobs, key=lambda job: job.load(1)), images)
+        report.update(input=str(first.source.path), output=str(first.output.path), backend=choices[0].backend)
+        report["pixels"] = sum(job.pixels for job in jobs)
+        if first.name is not None:
+            report["outputs"] = {job.name: str(job.output.path) for job in jobs}
+        left = [job for job in jobs if not _is_done(job)]
+        if not left:
             report["status"] = "up to date"
-        if is_done and not dry_run:
-            output.drop_dead_lock()
-            return None
-        plan = make_plan(job, choices, None if is_done else output.progress(), jobs=jobs)
-        report.update(tiles=len(plan.schedule.tiles), plan=str(plan), notes=list(plan.notes))
-        report.update(decode=plan.codecs.decode, encode=plan.codecs.encode)
-        if not is_done:
-            workers.keep_to(plan.resources)
-            workers.watchdog.expect(plan.most_tile_seconds)
-        if dry_run and not is_done:
+        if not left and not dry_run:
+            return []
+        earlier = [job.output.progress() for job in left]
+        try:
+            runs = [Run(left or jobs, make_plan(left or jobs, choices, earlier, images=images))]
+        except ApartError:
+            runs = []
+            for number, job in enumerate(left or jobs):
+                runs.append(Run([job], make_plan([job], choices, earlier[number : number + 1], images=images)))
+                choices = [replace(runs[0].plan.resources, left_open=())]
+        plans = [run.plan for run in runs]
+        report.update(tiles=sum(len(plan.schedule.tiles) for plan in plans), plan="\n\n".join(map(str, plans)))
+        report["notes"] = list(dict.fromkeys(note for plan in plans for note in plan.notes))
+        report.update(decode=plans[0].codecs.decode, encode=plans[0].codecs.encode)
+        if left:
+            workers.keep_to(plans[0].resources)
+            workers.watchdog.expect(max(plan.most_tile_seconds for plan in plans))
+        if dry_run and left:
             report["status"] = "planned"
-        if not dry_run and not plan.resources.workers and max(plan.schedule.batch) > 1:
+        if not dry_run and not plans[0].resources.workers and max(plans[0].schedule.batch) > 1:
             head_start.import_dask_array()
-        return None if dry_run else plan
+        return [] if dry_run else runs
 
     def started(self, plan: Plan) -> None:
         for note in plan.notes:
@@ -73,10 +91,15 @@ class Attempt:
     def note(self, message: str) -> None:
         _log.info("%s", message)
 
+    def warn(self, note: str) -> None:
+        """Of what only the pixels have shown."""
+        self.report["notes"].append(note)
+        _log.warning("note: %s", note)
+
     def timed(self, result: TileResult) -> None:
         self.sums.add(result)
         if self.trace is not None:
-            self.trace.add(result.worker, result.spans, Path(self.report["input"]), result.record.number)
+            self.trace.add(result.worker, result.spans, Path(self.report["input"]), result.number)
 
     def worked(self, worker: str, spans: list[Span]) -> None:
         """On something other than a tile of the result. The progress is told again, as a sign of life."""
@@ -93,3 +116,11 @@ class Attempt:
         self._counts = done, total
         if self._progress is not None:
             self._progress(done, total)
+
+
+def _is_done(job: Job) -> bool:
+    output, may_write = job.output, not job.options.dry_run
+    is_done = (may_write and output.has_leftovers() and output.recover()) or output.is_done(asks_lock=may_write)
+    if is_done and may_write:
+        output.drop_dead_lock()
+    return is_done

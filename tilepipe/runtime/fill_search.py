@@ -8,8 +8,8 @@ from tilepipe.formats.layouts.fill import Draft, Fill, Usage
 from tilepipe.runtime.phases import Phases
 
 
-def find_fill(draft: Draft, folder: Path, phases: Phases) -> Fill:
-    usage, zarr_format = draft.unused, phases.plan.layout.levels[0].zarr_format
+def find_fill(draft: Draft, zarr_format: int | None, folder: Path, phases: Phases) -> Fill:
+    usage = draft.unused
 
     def add(more: Usage) -> None:
         nonlocal usage

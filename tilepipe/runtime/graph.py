@@ -15,13 +15,12 @@ import contextlib
 import itertools
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 from dask.task_spec import Alias, GraphNode, List, Task, TaskRef
 
-from tilepipe.geometry.regions import Grid, Region
+from tilepipe.geometry.regions import Grid, Region, Shape
 from tilepipe.planner.plan import Plan
 from tilepipe.runtime.dispatch import as_graphs
 from tilepipe.runtime.executors import Graph
@@ -29,28 +28,39 @@ from tilepipe.runtime.pieces import Pieces
 from tilepipe.runtime.tasks import BatchTasks, Work
 
 
-def tile_graphs(plan: Plan, folder: Path, is_wanted: Callable[[int], bool]) -> Iterator[Graph]:
-    """They give a `TileResult` for each tile whose number is wanted.
+def tile_graphs(work: Work, is_wanted: Callable[[int, int], bool]) -> Iterator[Graph]:
+    """They give a `TileResult` for each tile that some output wants, by its own number and that of its tile.
 
     A tile that is alone, or whose batch is wanted only in part, is one task that reads its own halo.
     """
-    work = Work(plan, folder)
-    for is_lone, parts in itertools.groupby(_wanted_parts(plan, is_wanted), lambda part: part.size == 1):
+    schedule = work.plan.schedule
+    for is_lone, parts in itertools.groupby(_wanted_parts(work.plan, is_wanted), lambda part: part[0].size == 1):
         if is_lone:
             lone = (
-                partial(BatchTasks.of(work, part).lone_tile, plan.schedule.tiles.region(part.start)) for part in parts
+                partial(BatchTasks.of(work, *part).lone_tile, schedule.tiles.region(part[0].start)) for part in parts
             )
-            yield from as_graphs("tile", lone, plan.schedule.lone_tiles_together)
+            yield from as_graphs("tile", lone, schedule.lone_tiles_together)
         else:
-            yield from (_batch_graph(BatchTasks.of(work, part), part) for part in parts)
+            yield from (_batch_graph(BatchTasks.of(work, *part), part[0]) for part in parts)
 
 
-def _wanted_parts(plan: Plan, is_wanted: Callable[[int], bool]) -> Iterator[Region]:
-    """Whole batches and lone tiles, in the grid of tiles."""
+def outputs_wanting(plan: Plan, index: Shape, is_wanted: Callable[[int, int], bool]) -> Shape:
+    return tuple(
+        number
+        for number, target in enumerate(plan.targets)
+        if target.is_written_by(index) and is_wanted(number, target.layout.tile_number(index))
+    )
+
+
+def _wanted_parts(plan: Plan, is_wanted: Callable[[int, int], bool]) -> Iterator[tuple[Region, dict[Shape, Shape]]]:
+    """Whole batches and lone tiles, in the grid of tiles; with the outputs of each tile."""
     for batch in Grid(plan.schedule.tiles.counts, plan.schedule.batch):
         indices = itertools.product(*map(range, batch.start, batch.stop))
-        wanted = [index for index in indices if is_wanted(plan.layout.tile_number(index))]
-        yield from [batch] if len(wanted) == batch.size else (Region.at(index, [1] * len(index)) for index in wanted)
+        wanted = {index: outputs for index in indices if (outputs := outputs_wanting(plan, index, is_wanted))}
+        if len(wanted) == batch.size:
+            yield batch, wanted
+        else:
+            yield from ((Region.at(index, [1] * len(index)), {index: outputs}) for index, outputs in wanted.items())
 
 
 def _batch_graph(tasks: BatchTasks, batch: Region) -> Graph:
@@ -61,7 +71,7 @@ def _batch_graph(tasks: BatchTasks, batch: Region) -> Graph:
         tasks.read,
         name=f"read-{tasks.token}",
         chunks=tuple(tuple(stop - start for start, stop in itertools.pairwise(axis)) for axis in edges),
-        meta=np.empty((0,) * len(edges), plan.source.dtype),
+        meta=np.empty((0,) * len(edges), plan.graph.ops[str(plan.lead)].pixels.dtype),
     )
     results = dask.array.map_overlap(
         tasks.filter_and_write,

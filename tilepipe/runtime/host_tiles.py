@@ -2,8 +2,8 @@
 
 import contextlib
 import math
+from collections.abc import Sequence
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from tilepipe.backends.choice import load_backend
 from tilepipe.backends.cpu.encoder import CpuEncoder
+from tilepipe.backends.evaluation import Casts
 from tilepipe.backends.halves import in_halves
 from tilepipe.backends.timeline import timed
 from tilepipe.formats.layouts.encoding import HOST_ENCODER
@@ -18,41 +19,39 @@ from tilepipe.formats.source import InPlaceSource
 from tilepipe.geometry.buffers import empty_block
 from tilepipe.geometry.edges import extend_into, read_extended
 from tilepipe.geometry.regions import Region, Shape
-from tilepipe.ops.passes import plan_passes, reading_modes
 from tilepipe.planner.plan import Plan
 from tilepipe.runtime.allocator import keep_freed_memory
 from tilepipe.runtime.pieces import Pieces
+from tilepipe.runtime.tile_work import Folders, Written, computed, marked, reader_of, tile_in_input
 
 
-def read_block(plan: Plan, folder: Path, region: Region, is_lone: bool) -> Any:
+def read_block(plan: Plan, folders: Folders, region: Region, is_lone: bool) -> Any:
     """A block that `is_lone` goes to this thread's filter next, so it may lie in the thread's buffer."""
-    source, step = plan.source, plan.steps[0]
+    if plan.lead is None:
+        return None
+    source, (modes, cval) = plan.sources[plan.lead], plan.graph.reading(plan.lead)
     keep_freed_memory(math.prod(plan.schedule.tiles.tile_shape) * source.dtype.itemsize)
-    edges = source.shape, region, reading_modes(plan.steps, plan.axes), source.dtype.type(step.cval)
-    if plan.rechunking is not None:
-        return read_extended(partial(plan.rechunking.read, folder), *edges)
-    if not isinstance(source, InPlaceSource):
-        return read_extended(source.read, *edges)
+    edges = source.shape, region, modes, source.dtype.type(cval)
+    if plan.lead in plan.copies or not isinstance(source, InPlaceSource):
+        return read_extended(reader_of(plan, folders, plan.lead), *edges)
     allocate = partial(room_for, plan) if is_lone else empty_block
     return extend_into(allocate(region.shape, source.dtype), source.read_into, *edges)
 
 
-def filter_and_write(plan: Plan, folder: Path, index: Shape, block: NDArray[Any] | Pieces) -> Any:
-    pixels = _filtered(plan, joined(plan, block), tile_in_input(plan, index))
+def filter_and_write(plan: Plan, folders: Folders, index: Shape, outputs: Sequence[int], block: Any) -> Written:
+    tile, written = tile_in_input(plan, index), Written()
+    results = _filtered(plan, folders, joined(plan, block), tile, outputs, written.casts)
     encoder = CpuEncoder() if plan.resources.backend == "cpu" else HOST_ENCODER
-    with timed("write"):
-        return plan.tile_layout.write_tile(folder, index, pixels, encoder)
+    for number, pixels in zip(outputs, results, strict=True):
+        with timed("write"):
+            stored = marked(plan, number, pixels, tile, written)
+            written.records[number] = plan.targets[number].tile_layout.write_tile(
+                folders[number], index, stored, encoder
+            )
+    return written
 
 
-def tile_in_input(plan: Plan, index: Shape) -> Region:
-    return plan.schedule.tiles.region(index).shifted(plan.region.start)
-
-
-def marked(plan: Plan, pixels: Any, region: Region) -> Any:
-    return pixels if plan.out_nodata is None else plan.out_nodata.marked(pixels, region)
-
-
-def joined(plan: Plan, block: NDArray[Any] | Pieces) -> Any:
+def joined(plan: Plan, block: NDArray[Any] | Pieces | None) -> Any:
     if not isinstance(block, Pieces):
         return block
     with timed("copy"):
@@ -66,26 +65,37 @@ def room_for(plan: Plan, shape: Shape, dtype: np.dtype[Any]) -> NDArray[Any]:
     return empty_block(shape, dtype)
 
 
-def _filtered(plan: Plan, block: NDArray[Any], tile: Region) -> NDArray[Any]:
-    axes, halo = plan.axes, plan.schedule.halo
+def _filtered(
+    plan: Plan, folders: Folders, block: Any, tile: Region, outputs: Sequence[int], casts: Casts
+) -> list[Any]:
+    axes, halo, backend = plan.axes, plan.schedule.halo, load_backend(plan.resources.backend)
     held = tile.grow(halo, halo)
-    assert block.shape == held.shape, f"Dask handed the tile at {tile.start} a block of {block.shape}, not {held.shape}"
 
-    def compute(part: Region) -> Any:
-        needed = part.grow(halo, halo)
-        planes = axes.to_planes(block[needed.relative_to(held.start).slices])
-        passes = plan_passes(plan.steps, axes.pick(plan.source.shape, 1), *map(axes.pick_region, (needed, part)))
-        result = load_backend(plan.resources.backend).filter_block(planes, passes, plan.missing)
-        return marked(plan, axes.from_planes(result, part.shape), part)
+    def compute(part: Region) -> list[Any]:
+        needed, lead, own = part.grow(halo, halo), None, Casts()
+        with backend.working():
+            if block is not None:
+                planes = axes.to_planes(block[needed.relative_to(held.start).slices])
+                lead = axes.from_planes(backend.upload(planes), needed.shape)
+            *others, last = computed(plan, folders, backend, lead, part, outputs, own)
+            # The last download may overwrite the block, so nothing can fail after it.
+            results = [
+                *map(backend.to_host, others),
+                axes.from_planes(backend.download(backend.planes_of(last, axes)), last.shape),
+            ]
+        casts.add(own)
+        return results
 
     def fill(part: Region) -> None:
-        pixels[part.relative_to(tile.start).slices] = compute(part)
+        for target, whole, result in zip(targets, pixels, compute(part), strict=True):
+            whole[target.part_of(part).relative_to(target.part_of(tile).start).slices] = result
 
     try:
-        return np.asarray(compute(tile))
+        return compute(tile)
     except MemoryError:
         pass
-    block = block.copy()  # out of the thread's buffer, through which the pieces will pass
-    pixels = np.empty(tile.shape, plan.tile_layout.held_type)
+    block = None if block is None else block.copy()  # out of the thread's buffer, through which the pieces will pass
+    targets = [plan.targets[number] for number in outputs]
+    pixels = [np.empty(each.part_of(tile).shape, plan.graph.ops[each.key].pixels.dtype) for each in targets]
     in_halves(fill, tile)
     return pixels

@@ -1,6 +1,7 @@
 """Sorts out what an earlier run left: the tiles that are still whole stay, and everything else goes."""
 
 import os
+from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 
@@ -9,9 +10,9 @@ from tilepipe.formats.layouts.levels import Level
 from tilepipe.runtime.phases import Phases
 
 
-def keep_whole_tiles(journal: Journal, phases: Phases) -> int:
+def keep_whole_tiles(journal: Journal, known: Sequence[Level], phases: Phases) -> int:
     """Gives the number of recorded tiles that turn out to be damaged. Only those whose files have changed are read."""
-    levels, folder, damaged = {level.number: level for level in phases.plan.levels}, journal.folder, 0
+    levels, folder, damaged = {level.number: level for level in known}, journal.folder, 0
     for number in journal.levels.keys() - levels.keys():
         del journal.levels[number]
     checks = []

@@ -19,6 +19,7 @@ def job_report(input: object, output: object) -> Report:
         "status": "not started",
         "input": str(input),
         "output": str(output),
+        "outputs": None,
         "backend": None,
         "decode": None,
         "encode": None,
@@ -26,6 +27,8 @@ def job_report(input: object, output: object) -> Report:
         "tiles": None,
         "tiles_kept": 0,
         "tiles_computed": 0,
+        "saturated": None,
+        "missing": None,
         "seconds": 0.0,
         "startup_seconds": None,
         "steady_seconds": None,
@@ -36,6 +39,10 @@ def job_report(input: object, output: object) -> Report:
         "images": None,
         "error": None,
     }
+
+
+def outputs_in(report: Report) -> str:
+    return ", ".join((report["outputs"] or {"": report["output"]}).values())
 
 
 def batch_report(pipeline: object) -> Report:

@@ -1,76 +1,135 @@
 """Carries out a plan: from taking hold of the output, through whatever tiles it still lacks, to its metadata."""
 
 import contextlib
+import itertools
 import shutil
 from collections import defaultdict
-from collections.abc import Callable, Container, Iterator, Mapping
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from functools import partial
 
-from tilepipe.checkpoint.journal import RECHUNKED_LEVEL, Journal, TileRecord
-from tilepipe.errors import InputChangedError, InputError, RunError, StalledError, TilepipeError, first_line
+from tilepipe.checkpoint.journal import Journal, TileRecord
+from tilepipe.errors import (
+    InputChangedError,
+    InputError,
+    OutputBusyError,
+    RunError,
+    StalledError,
+    TilepipeError,
+    first_line,
+)
 from tilepipe.formats.layouts.fill import Fill, with_fill
 from tilepipe.formats.layouts.layout import Layout
 from tilepipe.formats.layouts.levels import Level
+from tilepipe.formats.layouts.rechunked_copy import RECHUNKED_FOLDER, Rechunking
 from tilepipe.formats.sinks.sink import Result
+from tilepipe.geometry.edges import Reader
 from tilepipe.geometry.regions import Region
+from tilepipe.graph.graph import Graph
+from tilepipe.graph.ops import Function
 from tilepipe.planner.job import Job
-from tilepipe.planner.plan import Plan
+from tilepipe.planner.plan import Plan, Target
 from tilepipe.runtime.attempt import Attempt
+from tilepipe.runtime.counts import Counts
 from tilepipe.runtime.dispatch import as_graphs, dispatch
 from tilepipe.runtime.executors import Executor
 from tilepipe.runtime.fill_search import find_fill
-from tilepipe.runtime.graph import tile_graphs
+from tilepipe.runtime.graph import outputs_wanting, tile_graphs
 from tilepipe.runtime.phases import Phases
 from tilepipe.runtime.recovery import keep_whole_tiles
-from tilepipe.runtime.spot_check import Sample, compare, steps_to_check, take_samples
-from tilepipe.runtime.tasks import TileResult
+from tilepipe.runtime.reduction import Records, run_reduction
+from tilepipe.runtime.seam_check import check_seams
+from tilepipe.runtime.spot_check import Sample, compare, take_samples, traced_in
+from tilepipe.runtime.tasks import TileResult, Work
 from tilepipe.runtime.workers import Workers
-from tilepipe.storage.retries import retried
 
 _LONG_JOIN_PIXELS = 2**28
 
 # By level and number.
-Records = Mapping[int, Mapping[int, TileRecord]]
+ByLevel = Mapping[int, Mapping[int, TileRecord]]
 
 
-def run_job(job: Job, plan: Plan, workers: Workers, attempt: Attempt, *, checks_kernels: bool = True) -> None:
-    with job.output.claim(plan.grid, len(plan.schedule.tiles)) as journal:
-        if journal is None:
+def run_jobs(
+    jobs: Sequence[Job], plan: Plan, workers: Workers, attempt: Attempt, *, checks_kernels: bool = True
+) -> None:
+    """No output is finished until all have their tiles."""
+    with contextlib.ExitStack() as claims:
+        held = [
+            claims.enter_context(job.output.claim(each.grid, len(each.layout.tiles)))
+            for job, each in zip(jobs, plan.targets, strict=True)
+        ]
+        if not (journals := list(filter(None, held))):
             attempt.report["status"] = "up to date"  # another run has done the job in the meantime
             return
-        workers.check_sight(plan.source.path, journal.folder)
+        if len(journals) < len(jobs):
+            raise OutputBusyError("another run finished some of the outputs while this one was planning; run it again")
+        for job, journal in zip(jobs, journals, strict=True):
+            for source in job.sources.values():
+                workers.check_sight(source.path, journal.folder)
         attempt.started(plan)
         try:
-            with _input_watched(job, journal), workers.executor(plan.resources) as executor:
+            with _inputs_watched(jobs, journals), workers.executor(plan.resources) as executor:
                 phases = Phases(plan, executor, attempt)
-                _write_tiles(journal, phases, checks_kernels)
-                layout, records, fill = _write_levels(journal, phases)
-            if layout.levels[0].is_tiff and plan.pixels > _LONG_JOIN_PIXELS:
-                attempt.note("joining the tiles")
-            phases.run_here("finish", partial(_finish, job, plan, journal, layout, records, fill))
+                _write_tiles(jobs, journals, phases, checks_kernels)
+                levels = [_write_levels(*each, phases) for each in zip(plan.targets, journals, strict=True)]
+            for job, target, journal, its in zip(jobs, plan.targets, journals, levels, strict=True):
+                if target.layout.levels[0].is_tiff and job.pixels > _LONG_JOIN_PIXELS:
+                    attempt.note("joining the tiles")
+                phases.run_here("finish", partial(_finish, job, target, journal, *its))
         except OSError as error:
-            raise RunError(f"cannot write {plan.output}: {first_line(error)}; run again to resume") from error
+            paths = " or ".join(str(each.path) for each in plan.targets)
+            raise RunError(f"cannot write {paths}: {first_line(error)}; run again to resume") from error
         finally:
             attempt.report.update(attempt.sums.summary(plan.schedule.threads))
     attempt.report["status"] = "finished"
 
 
-def check_kernels(plan: Plan, executor: Executor) -> None:
+def check_kernels(jobs: Sequence[Job], plan: Plan, executor: Executor) -> None:
     """Raises if a traced function's kernel, run on a worker, gives other results than the function does here."""
-    if steps := steps_to_check(plan.steps):
-        source, samples = plan.source, list[Sample]()
-        image = source.read, source.shape, plan.region, plan.axes
-        task = partial(take_samples, *image, steps, plan.missing, plan.resources.backend)
-        dispatch(executor, as_graphs("take-samples", [partial(retried, task)]), 1, source.path, samples.extend)
-        compare(samples, steps)
+    if traced_in(graph := Graph.joined(job.graph for job in jobs)):
+        samples, task = (
+            list[Sample](),
+            partial(take_samples, graph, _readers(jobs), plan.region, plan.resources.backend),
+        )
+        dispatch(executor, as_graphs("take-samples", [task]), 1, plan.source.path, samples.extend)
+        compare(samples, graph)
+
+
+def prepare_tiles(work: Work, phases: Phases, journals: Sequence[Journal], tell: Callable[[int], None]) -> None:
+    """Stores what the tiles read and any `journals` lack. `tell` is given the pixels that are reduced."""
+    plan = work.plan
+
+    def keep(records: Records) -> None:
+        for owner, record in records if journals else ():
+            journals[owner].add(record)
+
+    def keep_copied(owner: int, record: TileRecord) -> None:
+        keep([(owner, record)])
+
+    def done_of(staged: Rechunking) -> set[int]:
+        return set(journals[staged.owner].levels[staged.number]) if journals else set()
+
+    for number, planned in enumerate(plan.reductions):
+        done = set.intersection(*map(done_of, planned.stores.values()))
+        tell(sum(planned.under(planned.tiles.numbered(each)).size * planned.rounds for each in done))
+        tiles = [tile for each, tile in enumerate(planned.tiles) if each not in done]
+        run_reduction(work, number, tiles, phases, keep, tell)
+    for key, copy in plan.copies.items():
+        tasks = _level_tasks(copy.level, partial(copy.copy, plan.sources[key], work.folders[copy.owner]), done_of(copy))
+        phases.run("rechunk", tasks, partial(keep_copied, copy.owner), copy.at_once)
+
+
+def _readers(jobs: Sequence[Job]) -> dict[str, Reader]:
+    return {name: source.read for job in jobs for name, source in job.sources.items()}
 
 
 @contextlib.contextmanager
-def _input_watched(job: Job, journal: Journal) -> Iterator[None]:
+def _inputs_watched(jobs: Sequence[Job], journals: Sequence[Journal]) -> Iterator[None]:
     def check() -> None:
-        if job.output.input.has_changed():
-            journal.forget()  # there is no telling which version a tile has seen
-            raise InputChangedError(f"{job.source.path} changed while it was read; run again once it is whole")
+        for identity in dict.fromkeys(each for job in jobs for each in job.output.inputs):
+            if identity.has_changed():
+                for journal in journals:
+                    journal.forget()  # there is no telling which version a tile has seen
+                raise InputChangedError(f"{identity.source.path} changed while it was read; run again once it is whole")
 
     try:
         yield
@@ -87,43 +146,58 @@ def _input_watched(job: Job, journal: Journal) -> Iterator[None]:
     check()
 
 
-def _write_tiles(journal: Journal, phases: Phases, checks_kernels: bool) -> None:
-    plan, executor, attempt = phases.plan, phases.executor, phases.attempt
-    folder, tiles = journal.folder, plan.layout.level(0).tiles
-    if damaged := keep_whole_tiles(journal, phases):
+def _write_tiles(jobs: Sequence[Job], journals: Sequence[Journal], phases: Phases, checks_kernels: bool) -> None:
+    plan, executor, attempt, tiles = phases.plan, phases.executor, phases.attempt, phases.plan.schedule.tiles
+    work = Work(plan, [journal.folder for journal in journals])
+    if damaged := sum(keep_whole_tiles(each, plan.levels_of(number), phases) for number, each in enumerate(journals)):
         attempt.note(f"redoing {damaged:,} stored tiles that are damaged")
-    kept = set(journal.levels[0])
-    attempt.report["tiles_kept"] = len(kept)
-    done = sum(tiles.numbered(number).size for number in kept)
+    stored = [set(journal.levels[0]) for journal in journals]
+
+    def is_wanted(output: int, number: int) -> bool:
+        return number not in stored[output]
+
+    indices = itertools.product(*map(range, tiles.counts)) if any(stored) else ()
+    kept = [tiles.region(index).size for index in indices if not outputs_wanting(plan, index, is_wanted)]
+    attempt.report["tiles_kept"] += len(kept)
     if kept:
         attempt.note(f"resuming, with {len(kept):,} of {len(tiles):,} tiles done")
+    reduced = sum(each.pixels for each in plan.reductions) * (len(kept) < len(tiles))
+    done, counts = sum(kept), Counts(plan)
+
+    def advance(pixels: int, most: int = reduced + plan.pixels) -> None:
+        nonlocal done
+        attempt.advanced(done := min(done + pixels, most), reduced + plan.pixels)
 
     def keep(result: TileResult) -> None:
-        journal.add(result.record)
+        for output, record in result.written.records.items():
+            journals[output].add(record)
+        counts.add(result.written)
         attempt.report["tiles_computed"] += 1
 
     def tell(result: TileResult) -> None:
-        nonlocal done
-        done += tiles.numbered(result.record.number).size
         attempt.timed(result)
-        attempt.advanced(done, plan.pixels)
+        advance(tiles.numbered(result.number).size)
 
     if len(kept) < len(tiles) and checks_kernels:
-        check_kernels(plan, executor)
-    attempt.advanced(done, plan.pixels)
-    if len(kept) < len(tiles) and (rechunking := plan.rechunking) is not None:
-        task, rechunked = partial(rechunking.copy, plan.source, folder), set(journal.levels[RECHUNKED_LEVEL])
-        phases.run("rechunk", _level_tasks(rechunking.level, task, rechunked), journal.add, rechunking.at_once)
-    graphs = tile_graphs(plan, folder, lambda number: number not in kept)
-    dispatch(executor, graphs, plan.schedule.tiles_in_flight, plan.source.path, keep, tell)
-    if plan.rechunking is not None and (copy := folder / plan.rechunking.array.path).exists():
-        shutil.rmtree(copy)
+        check_kernels(jobs, plan, executor)
+    advance(0)
+    if len(kept) < len(tiles):
+        if (graph := Graph.joined(job.graph for job in jobs)).of_kind(Function):
+            seams = partial(check_seams, graph, _readers(jobs), plan.region, tiles.tile_shape, plan.resources.backend)
+            phases.run("check-seams", [seams], lambda _: None)
+        # A majority may take more rounds than were planned.
+        prepare_tiles(work, phases, journals, partial(advance, most=sum(kept) + reduced))
+        done = sum(kept) + reduced
+    dispatch(executor, tile_graphs(work, is_wanted), plan.schedule.tiles_in_flight, plan.source.path, keep, tell)
+    counts.tell(attempt, is_whole=not kept)
+    for folder in work.folders if plan.copies or plan.reductions else ():
+        if (folder / RECHUNKED_FOLDER).exists():
+            shutil.rmtree(folder / RECHUNKED_FOLDER)
 
 
-def _write_levels(journal: Journal, phases: Phases) -> tuple[Layout, Records, Fill | None]:
+def _write_levels(target: Target, journal: Journal, phases: Phases) -> tuple[Layout, ByLevel, Fill | None]:
     """All that is made of stored tiles. What follows from a draft is not journalled: it rests on the fill value."""
-    plan, attempt = phases.plan, phases.attempt
-    folder, layout, records, fill = journal.folder, plan.layout, journal.levels, None
+    attempt, folder, layout, records, fill = phases.attempt, journal.folder, target.layout, journal.levels, None
 
     def keep(record: TileRecord) -> None:
         if fill is None:
@@ -134,8 +208,8 @@ def _write_levels(journal: Journal, phases: Phases) -> tuple[Layout, Records, Fi
     def write(level: int, name: str, task: Callable[[Region], TileRecord]) -> None:
         phases.run(name, _level_tasks(layout.level(level), task, set(records[level])), keep)
 
-    if (draft := plan.draft) is not None:
-        fill = find_fill(draft, folder, phases)
+    if (draft := target.draft) is not None:
+        fill = find_fill(draft, layout.levels[0].zarr_format, folder, phases)
         layout, records = with_fill(layout, fill), defaultdict(dict)
         if fill.dtype != draft.true_type.name:
             attempt.note(f"the result has every value of {draft.true_type}, so it is stored as {fill.dtype}")
@@ -156,8 +230,8 @@ def _level_tasks(
     return (partial(task, tile) for number, tile in enumerate(level.tiles) if number not in done)
 
 
-def _finish(job: Job, plan: Plan, journal: Journal, layout: Layout, records: Records, fill: Fill | None) -> None:
+def _finish(job: Job, target: Target, journal: Journal, layout: Layout, records: ByLevel, fill: Fill | None) -> None:
     record = job.output.record | ({} if fill is None else {"fill": fill._asdict()})
     levels = [layout.level(number).manifest_entry(records[number]) for number in range(len(layout.levels))]
-    recipe = {**job.recipe, "tile": plan.grid.tile, "chunk": plan.grid.chunk}
+    recipe = {**job.recipe, "tile": target.grid.tile, "chunk": target.grid.chunk}
     job.output.finish(journal, Result(layout, job.metadata, record, levels, recipe))

@@ -15,7 +15,6 @@ import numpy as np
 from tilepipe.backends.choice import load_backend
 from tilepipe.backends.cuda.device import Device, visible_devices
 from tilepipe.errors import RequestError, first_line
-from tilepipe.ops.missing import MissingPolicy
 from tilepipe.options import ClusterOptions
 from tilepipe.planner.machine import machine_memory, memory_limit
 from tilepipe.planner.resources import Resources
@@ -113,8 +112,9 @@ def _survey(wants_device: bool, dask_worker: Any) -> Survey:
 
 
 def _try_backend(name: str) -> None:
-    """With no pass, this loads the compiler, and on a GPU takes a pixel there and back."""
-    load_backend(name).filter_block(np.zeros((1, 1, 1, 1), np.uint8), [], MissingPolicy())
+    """Loads the compiler, and on a GPU takes a pixel there and back."""
+    with (backend := load_backend(name)).working():
+        backend.download(backend.upload(np.zeros(1, np.uint8)))
 
 
 def _look(input: Path, folder: Path) -> tuple[Any, bool]:

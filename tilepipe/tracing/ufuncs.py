@@ -169,7 +169,7 @@ def _magnitude_test(compare: Callable[..., Node]) -> Callable[[Node], Node]:
     return test
 
 
-_UFUNCS: dict[Any, Callable[..., Node]] = {
+UFUNCS: dict[Any, Callable[..., Node]] = {
     **{function: partial(apply, name) for name, function in MATH_FUNCTIONS.items()},
     **{getattr(np, op): _on_floats(op) for op in ("floor", "ceil", "trunc", "rint")},
     **{getattr(np, op): _numeric(partial(apply, op)) for op in (*COMPARISONS, "add", "subtract", "multiply")},
@@ -202,7 +202,7 @@ _UFUNCS: dict[Any, Callable[..., Node]] = {
     np.isinf: _magnitude_test(equal),
     np.isfinite: _magnitude_test(less),
 }
-HANDLERS.update({ufunc: partial(_call, ufunc, compute) for ufunc, compute in _UFUNCS.items()})
+HANDLERS.update({ufunc: partial(_call, ufunc, compute) for ufunc, compute in UFUNCS.items()})
 
 
 @handles(np.divmod)

@@ -21,9 +21,13 @@ from tilepipe.formats.sinks.tiff.sink import TiffSink, repair_folder
 from tilepipe.geometry.regions import Region
 from tilepipe.planner.job import Job
 from tilepipe.planner.plan import Plan, make_plan
+from tilepipe.runtime.attempt import Attempt
 from tilepipe.runtime.dispatch import as_graphs, dispatch
 from tilepipe.runtime.executors import Graph
 from tilepipe.runtime.graph import tile_graphs
+from tilepipe.runtime.phases import Phases
+from tilepipe.runtime.run import prepare_tiles
+from tilepipe.runtime.tasks import Work
 from tilepipe.runtime.workers import Workers
 from tilepipe.storage.atomic_files import read_json, sync, write_json
 from tilepipe.verification.stored import Damage, Stored, open_level, read_parts
@@ -36,15 +40,13 @@ def repair(job: Job, record: dict[str, Any], manifest: Manifest, damage: Damage,
     output, recipe = job.output.path, manifest.content["recipe"]
     grid, tiles = run_folder.TileGrid(tuple(recipe["tile"]), tuple(recipe["chunk"])), len(manifest.grids[0])
     intact = tiles - sum(not level for level, _ in damage.tiles)
-    plan = replace(
-        make_plan(job, workers.choices(job, 1 - intact / tiles), run_folder.Progress(grid, tiles, intact)),
-        rechunking=None,
-    )
+    plan = make_plan([job], workers.choices(job, 1 - intact / tiles), [run_folder.Progress(grid, tiles, intact)])
     # Each level is repaired on its own, from the one above, and on the grid that it was written on.
     lower = [(each.tile_shape, manifest.chunk_of(level)) for level, each in enumerate(manifest.grids) if level]
-    plan = replace(plan, layout=plan.layout.on_grids(lower))
+    layout = plan.targets[0].layout.on_grids(lower)
     if (fill := Fill.of(record)) is not None:
-        plan = replace(plan, layout=with_fill(plan.layout, fill))
+        layout = with_fill(layout, fill)
+    plan = replace(plan, copies={}, targets=(replace(plan.targets[0], layout=layout),))
     workers.watchdog.expect(plan.most_tile_seconds)
     if isinstance(job.output, TiffSink):
         _repair_tiff(job.output, job, plan, record, manifest, damage, workers)
@@ -55,8 +57,10 @@ def repair(job: Job, record: dict[str, Any], manifest: Manifest, damage: Damage,
             _repair_tiles(plan, job.output, record, manifest, damage.tiles, output, scratch, workers)
         if damage.files:
             # OME-Zarr's root takes its display range from the pixels, so it waits until those have been repaired.
-            root_waits = bool(damage.unread_levels) and plan.layout.name == "ome"
-            documents = describe_output(plan.layout, job.metadata, record, scratch if root_waits else output, scratch)
+            root_waits = bool(damage.unread_levels) and plan.targets[0].layout.name == "ome"
+            documents = describe_output(
+                plan.targets[0].layout, job.metadata, record, scratch if root_waits else output, scratch
+            )
             for name in (name for name in damage.files if "/" in name or not root_waits):
                 expected = manifest.content["files"][name]
                 if isinstance(expected, dict) and (name in documents or (scratch / name).is_file()):
@@ -88,14 +92,18 @@ def _repair_tiff(
                 if level in damage.unread_levels:
                     wanted |= {(level, number) for number in range(len(tiles))}
                     continue
-                copy = partial(_copy_tile, open_level(sink.path, manifest, level), plan.layout.level(level), shards)
+                copy = partial(
+                    _copy_tile, open_level(sink.path, manifest, level), plan.targets[0].layout.level(level), shards
+                )
                 copies += [partial(copy, tile) for number, tile in enumerate(tiles) if (level, number) not in wanted]
             with workers.executor(plan.resources) as executor:
                 dispatch(executor, as_graphs("copy", copies), plan.schedule.threads, sink.path, lambda record: None)
             _repair_tiles(plan, sink, record, manifest, wanted, shards, scratch, workers)
             content = manifest.content
             sink.rewrite(
-                Result(plan.layout, job.metadata, record, content["levels"], content["recipe"]), shards, manifest.series
+                Result(plan.targets[0].layout, job.metadata, record, content["levels"], content["recipe"]),
+                shards,
+                manifest.series,
             )
     finally:
         shutil.rmtree(folder, ignore_errors=True)
@@ -117,13 +125,13 @@ def _repair_tiles(
 ) -> None:
     """In `store`, and in the manifest's checksums."""
     changed: set[int] = set()
-    for level in range(len(plan.layout.levels)):
+    for level in range(len(plan.targets[0].layout.levels)):
         wanted = {number for its_level, number in damaged if its_level == level}
-        wanted |= _made_from(plan.layout, level, changed)
+        wanted |= _made_from(plan.targets[0].layout, level, changed)
         records = _compute(plan, store, scratch, level, wanted, workers) if wanted else []
-        if wanted and not level and sink.input.has_changed():
-            raise InputChangedError(f"{plan.source.path} changed while it was read, so nothing is repaired")
-        checksums, stored = manifest.content["levels"][level]["checksums"], plan.layout.level(level)
+        for changed_input in (each for each in sink.inputs if wanted and not level and each.has_changed()):
+            raise InputChangedError(f"{changed_input.source.path} changed while it was read, so nothing is repaired")
+        checksums, stored = manifest.content["levels"][level]["checksums"], plan.targets[0].layout.level(level)
         changed = {each.number for each in records if each.checksum != checksums[each.number]}
         if changed and not sink.input.is_read_alike(record["input"]):
             raise RequestError(f"{sink.path} cannot be repaired: {READ_OTHERWISE}")
@@ -155,15 +163,19 @@ def _compute(
         return results
 
     def for_each_tile(name: str, task: Callable[[Region], TileRecord]) -> list[TileRecord]:
-        regions = map(plan.layout.levels[level].tiles.numbered, sorted(wanted))
+        regions = map(plan.targets[0].layout.levels[level].tiles.numbered, sorted(wanted))
         return run(as_graphs(name, (partial(task, tile) for tile in regions)), plan.schedule.threads)
 
     if level:
-        return for_each_tile("downsample", partial(plan.layout.write_lower_tile, store, scratch, level))
-    tiles = run(tile_graphs(plan, scratch, wanted.__contains__), plan.schedule.tiles_in_flight)
-    if plan.draft is not None:
-        return for_each_tile("copy", partial(plan.draft.copy, plan.layout, scratch))
-    return [each.record for each in tiles]
+        return for_each_tile("downsample", partial(plan.targets[0].layout.write_lower_tile, store, scratch, level))
+    work = Work(plan, [scratch])
+    if plan.reductions:
+        with workers.executor(plan.resources) as executor:
+            prepare_tiles(work, Phases(plan, executor, Attempt(plan.source.path, store)), (), lambda pixels: None)
+    tiles = run(tile_graphs(work, lambda _, number: number in wanted), plan.schedule.tiles_in_flight)
+    if (draft := plan.targets[0].draft) is not None:
+        return for_each_tile("copy", partial(draft.copy, plan.targets[0].layout, scratch))
+    return [each.written.records[0] for each in tiles]
 
 
 def _made_from(layout: Layout, level: int, above: Iterable[int]) -> set[int]:

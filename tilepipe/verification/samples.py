@@ -10,7 +10,8 @@ import numpy as np
 from tilepipe.errors import RequestError
 from tilepipe.formats.layouts.fill import Fill
 from tilepipe.geometry.pixels import missing_among
-from tilepipe.geometry.regions import Grid, Region, Shape
+from tilepipe.geometry.regions import Grid, Region, Shape, ceil_div
+from tilepipe.graph.ops import Filter
 from tilepipe.graph.reference import Reference
 from tilepipe.ops.program import ProgramFilter
 from tilepipe.planner.job import Job
@@ -20,7 +21,7 @@ DEFAULT_SAMPLES = 200
 # By default, fewer samples are taken where they would take longer than this; or none, if even the fewest would.
 _SECONDS, _FEWEST, _MOST_SECONDS = 15, 4, 120
 # For each sample, the input's blocks around it are decoded.
-_DECODED_BYTES_A_SECOND = 2e8
+_DECODED_BYTES_A_SECOND, _CHUNK_SECONDS = 2e8, 1e-4
 
 
 class Sampled(NamedTuple):
@@ -41,15 +42,21 @@ def compare_samples(
 
     So many `images` share the default count.
     """
-    for step in job.steps:
+    for step in (op.step for op in job.graph.of_kind(Filter).values()):
         if isinstance(step, ProgramFilter) and step.needs_cuda:
             raise RequestError(f"{step.name} is CUDA code, for which there is no independent recomputation")
-    reference = Reference(job.source.read, job.source.shape, job.source.dtype, job.tiler.axes, job.steps, job.missing)
+
+    def reading(image: str, region: Region) -> float:
+        source = job.sources[image]
+        chunks = math.prod(map(ceil_div, region.shape, source.chunk_shape))
+        return chunks * (_CHUNK_SECONDS + source.decoded_chunk_bytes / _DECODED_BYTES_A_SECOND)
+
+    reference = Reference(job.graph, job.key, {name: each.read for name, each in job.sources.items()})
+    first, seconds = reference.seconds(reading)
     if count is None:
-        seconds = reference.seconds + job.source.decoded_chunk_bytes / _DECODED_BYTES_A_SECOND
-        if _FEWEST * seconds > _MOST_SECONDS:
-            raise RequestError(f"one window would take about {seconds:.0f} s; --samples N asks for some all the same")
-        count = int(max(_FEWEST, min(DEFAULT_SAMPLES, _SECONDS / seconds) / images))
+        if first + (_FEWEST - 1) * seconds > _MOST_SECONDS:
+            raise RequestError(f"one window would take about {first:.0f} s; --samples N asks for some all the same")
+        count = int(max(_FEWEST, min(DEFAULT_SAMPLES, _SECONDS / max(seconds, 1e-6)) / images))
     arrangement = job.choice.arrangement
     nodata = job.result[1].nodata if fill is None else fill.value
     compared = undecided = 0

@@ -23,9 +23,10 @@ from tilepipe.formats.sinks.additions import is_carried_label
 from tilepipe.formats.sinks.sink import held
 from tilepipe.formats.sinks.tiff.sink import repair_folder
 from tilepipe.formats.tiff.kept_file import keeping_open
+from tilepipe.graph.composites.composite import COMPOSITES
 from tilepipe.graph.recipes import Function, Recipe, from_stored
 from tilepipe.options import JobOptions, Progress, VerifyOptions
-from tilepipe.planner.job import Job, open_input, recorded_job
+from tilepipe.planner.job import Inputs, Job, open_inputs, open_others, recorded_job
 from tilepipe.runtime.reports import Report, verification_report
 from tilepipe.runtime.workers import open_workers
 from tilepipe.storage.failures import reading_input
@@ -62,6 +63,11 @@ def verify_output(
             _Verification(image, series, reports[name], options, listed, tell, len(images), bool(name)).run()
     report = reports[""] if reports.keys() == {""} else _summed_up(path, reports)
     return report | {"seconds": time.perf_counter() - started}
+
+
+def _as_meant(step: dict[str, Any]) -> dict[str, Any]:
+    is_window = "filter" in step and step["filter"] not in COMPOSITES and step.get("along") is None
+    return _UNSAID | step if is_window else step
 
 
 def _tell(progress: Progress | None, number: int, images: int, done: int, total: int) -> None:
@@ -182,23 +188,24 @@ class _Verification:
         """The job that made the output, if all that went into it is still as it was."""
         try:
             stored, made_from = manifest.content["recipe"], record["input"]
-            recipe = Recipe.restored([_UNSAID | step for step in stored["steps"]], self.functions)
+            recipe = Recipe.restored([_as_meant(step) for step in stored["steps"]], self.functions)
             options = JobOptions(**{key: from_stored(value) for key, value in stored["options"].items()})
         except (KeyError, TypeError, AttributeError, EOFError, zlib.error) as error:
             raise InputError(f"the recipe in {manifest.path} is damaged") from error
         try:
-            identity = open_input(self.options.input or made_from["path"], options)
+            identity = open_inputs(self.options.input or made_from["path"], options, ()).input
         except InputError as error:
             raise InputError(f"{error}{'; --input names its new place' * (self.options.input is None)}") from error
+        inputs = Inputs(identity, open_others(options, options.with_ or ()))
         is_alike = identity.is_read_alike(made_from)
         if not identity.has_same_files(made_from) and (is_alike or self.options.input):
             raise InputError(
                 f"{identity.source.path} is not the input as it was read: its size, time or content differs"
             )
         if is_alike:
-            return recorded_job(identity, self.path, recipe, options, record)
+            return recorded_job(inputs, self.path, recipe, options, record)
         with contextlib.suppress(RequestError):
-            job = recorded_job(identity, self.path, recipe, options, record)
+            job = recorded_job(inputs, self.path, recipe, options, record)
             if (
                 identity.has_same_files(made_from)
                 and job.choice.arrangement.shape(job.region.shape) == manifest.grids[0].shape

@@ -17,6 +17,7 @@ from tilepipe.backends.cpu.launch import (
     run_network,
     run_scan,
     run_stencil,
+    run_tally,
     run_tile_sort,
 )
 from tilepipe.backends.cpu.tile_shape import piece_pixels
@@ -41,14 +42,15 @@ _GENERAL_KERNELS = {
 class CpuBackend(Backend):
     name = "cpu"
 
-    def filter_block(
-        self, block: NDArray[Any], passes: Sequence[Pass], missing: MissingPolicy, out: Any = None
-    ) -> NDArray[Any]:
+    def filter_block(self, block: NDArray[Any], current: Pass, missing: MissingPolicy, out: Any = None) -> NDArray[Any]:
         if block.strides[-1] != block.itemsize:
             block = np.ascontiguousarray(block)
         with timed("kernel"):
-            result: NDArray[Any] = self.run_passes(block, passes, missing, out)
+            result: NDArray[Any] = self.run_pass(block, current, missing, out)
         return result
+
+    def tally(self, keys: Any, present: Any, lows: Any, shift: int, counts: Any) -> None:
+        run_tally(keys, present, lows, shift, counts)
 
     def _empty(self, shape: Shape, dtype: np.dtype[Any]) -> Any:
         return np.empty(shape, dtype)

@@ -127,6 +127,13 @@ def run_scan(scan: Scan, sources: Sequence[Any], inputs: Sequence[Any], outs: Se
     run_kernel(".scan", (scan,), _job(scan.unturned(outs[0].shape), [*sources, *inputs, *outs]))
 
 
+def run_tally(
+    keys: NDArray[Any], present: NDArray[Any] | None, lows: NDArray[Any], shift: int, counts: NDArray[Any]
+) -> None:
+    flags = np.broadcast_to(np.uint8(1), keys.shape) if present is None else present.view(np.uint8)
+    run_kernel(".tally", (), keys[None, None], flags[None, None], lows, np.uint64(shift), counts)
+
+
 def _job(shape: Shape, arrays: Sequence[NDArray[Any]]) -> NDArray[np.int64]:
     """As `Job` in generated.py reads it."""
     numbers = [number for array in arrays for number in (array.ctypes.data, *array.strides[:3])]

@@ -1,6 +1,6 @@
 """Filters CuPy arrays where they are, on the caller's stream."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import cupy
@@ -16,7 +16,7 @@ _backend = CudaBackend()
 
 
 def filter_on_device(
-    array: Any, axes: WindowAxes, passes: Sequence[Pass], missing: MissingPolicy, dtype: np.dtype[Any], out: Any
+    array: Any, axes: WindowAxes, current: Pass, missing: MissingPolicy, dtype: np.dtype[Any], out: Any
 ) -> Any:
     """Returns `out` if the kernels could write straight into it, and otherwise a new array."""
     with array.device:
@@ -33,16 +33,16 @@ def filter_on_device(
             and axes.is_in_order
             and not cupy.may_share_memory(out, array)
         ):
-            _backend.run_passes(source, passes, missing, out.reshape(source.shape))
+            _backend.run_pass(source, current, missing, out.reshape(source.shape))
             return out
-        result = axes.from_planes(_backend.run_passes(source, passes, missing), array.shape)
+        result = axes.from_planes(_backend.run_pass(source, current, missing), array.shape)
         return result if result.flags.c_contiguous else result.copy()
 
 
 def filter_repeatedly(
     array: Any,
     axes: WindowAxes,
-    passes: Sequence[Pass],
+    current: Pass,
     missing: MissingPolicy,
     dtype: np.dtype[Any],
     kept: dict[Any, Any],
@@ -54,7 +54,7 @@ def filter_repeatedly(
             kept[key].replay(array, result)
             return result
         with recording_on(array, result) as recording:
-            _backend.run_passes(axes.to_planes(array), passes, missing, axes.to_planes(result))
+            _backend.run_pass(axes.to_planes(array), current, missing, axes.to_planes(result))
         if recording.is_whole:
             kept[key] = recording
         return result

@@ -1,8 +1,9 @@
 """Hands a block to the right CUDA kernels."""
 
+import contextlib
 import math
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import cupy
@@ -39,16 +40,32 @@ class CudaBackend(Backend):
     def __init__(self, device: Device | None = None) -> None:
         self._pretended = device
 
-    def filter_block(
-        self, block: NDArray[Any], passes: Sequence[Pass], missing: MissingPolicy, out: Any = None
-    ) -> NDArray[Any]:
-        pinned = current_stream()
-        with pinned.stream:
+    def filter_block(self, block: NDArray[Any], current: Pass, missing: MissingPolicy, out: Any = None) -> NDArray[Any]:
+        with self.working():
+            return current_stream().download(self.run_pass(self.upload(block), current, missing), out)
+
+    @contextlib.contextmanager
+    def working(self) -> Iterator[None]:
+        with current_stream().stream as stream:
             try:
-                return pinned.download(self.run_passes(pinned.upload(block), passes, missing), out)
+                yield
             except MemoryError:
-                pinned.stream.synchronize()  # a copy may still be reading the buffer
+                stream.synchronize()  # a copy may still be reading the buffer
                 raise
+
+    def upload(self, block: NDArray[Any]) -> Any:
+        return current_stream().upload(block)
+
+    def download(self, array: Any) -> NDArray[Any]:
+        if not array.flags.c_contiguous:
+            self.memory.copy(array, array := self._empty(array.shape, array.dtype))
+        return current_stream().download(array)
+
+    def from_host(self, array: Any) -> Any:
+        return cupy.asarray(array)
+
+    def to_host(self, array: Any) -> NDArray[Any]:
+        return np.asarray(array.view(bits_type(array.dtype)).get().view(array.dtype))
 
     def host_block(self, shape: Shape, dtype: np.dtype[Any]) -> NDArray[Any]:
         return current_stream().room(shape, dtype)

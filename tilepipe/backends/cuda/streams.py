@@ -57,8 +57,9 @@ class PinnedStream:
         result.data.copy_to_host_async(staged.ctypes.data, staged.nbytes, self.stream)
         self.finished.record(self.stream)
         self.finished.synchronize()
-        if is_recording():
+        if is_recording() and self._begun_at:
             self._add_spans()
+        self._begun_at = 0.0  # a result need not come from an upload
         if out is None or staged is out:
             return staged
         out[...] = staged

@@ -1,10 +1,14 @@
-"""A copy of the input in small chunks, for when its own chunks are so large that many tiles would decode each."""
+"""What a run stores for its own use, in small chunks.
 
-from dataclasses import dataclass
+That is a copy of an image whose own chunks are so large that many tiles would decode each, or a reduction's result.
+"""
+
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
+import xxhash
 from numpy.typing import NDArray
 
 from tilepipe.checkpoint.journal import RECHUNKED_LEVEL, TileRecord
@@ -30,6 +34,8 @@ class Rechunking:
     start: Shape
     image: Shape
     at_once: int
+    number: int = RECHUNKED_LEVEL  # in the journal, where all of these are below 0
+    owner: int = 0  # the output in whose run folder it lies
 
     @property
     def tiles(self) -> Grid:
@@ -37,7 +43,15 @@ class Rechunking:
 
     @property
     def level(self) -> Level:
-        return Level(RECHUNKED_LEVEL, (self.array,))
+        return Level(self.number, (self.array,))
+
+    def renamed(self, key: str, owner: int) -> "Rechunking":
+        """With a place of its own, which no other part or grid of the operation `key` has, in this run or a later."""
+        name = xxhash.xxh3_64_hexdigest(
+            repr((key, self.start, self.array.shape, self.array.tile_shape, self.array.chunk)).encode()
+        )
+        array = replace(self.array, path=f"{RECHUNKED_FOLDER}/{name}")
+        return replace(self, array=array, number=RECHUNKED_LEVEL - 1 - int(name[:14], 16), owner=owner)
 
     def copy(self, source: Source, folder: Path, tile: Region) -> TileRecord:
         read = partial(read_extended, source.read, self.image, tile.shifted(self.start), "wrap", source.dtype.type(0))

@@ -4,7 +4,7 @@ import contextlib
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -46,6 +46,7 @@ class Sink(ABC):
     options: Mapping[str, Any]  # as they were given, in JSON
     overwrite: bool = False
     update: bool = False
+    others: Mapping[str, InputIdentity] = field(default_factory=dict)  # the images beside the input
     labels: tuple[str, ...] = ()  # the input's label images, which follow the result
 
     @classmethod
@@ -62,7 +63,21 @@ class Sink(ABC):
     def record(self) -> dict[str, Any]:
         """The first call reads the input, for its digest."""
         made = {"format": FORMAT_VERSION, "version": __version__, "job": self.job}
-        return {**made, "input": self.input.to_json(), **self.work} | ({"labels": self.labels} if self.labels else {})
+        more = {"images": {name: each.to_json() for name, each in self.others.items()}, "labels": self.labels}
+        return {**made, "input": self.input.to_json(), **self.work} | {key: each for key, each in more.items() if each}
+
+    @property
+    def inputs(self) -> list[InputIdentity]:
+        return [self.input, *self.others.values()]
+
+    def other_difference(self, made_by: Record) -> str | None:
+        """In words, if an image beside the input is not the one that a record names."""
+        recorded = made_by.get("images")
+        for name, identity in self.others.items():
+            its = recorded.get(name) if isinstance(recorded, dict) else None
+            if isinstance(its, dict) and not identity.is_same(its):
+                return f"another {name}: {identity.source.path} is not the image that was read then"
+        return None
 
     @abstractmethod
     def is_done(self, *, asks_lock: bool = False) -> bool:
@@ -160,6 +175,7 @@ class Sink(ABC):
 
     def _refusal(self, state: str, made_by: Record) -> RequestError:
         difference = isinstance(made_by.get("input"), dict) and self.input.difference(made_by["input"])
+        difference = difference or self.other_difference(made_by)
         flags = "--overwrite or --update" if self._is_of_this_image(made_by) else "--overwrite"
         return RequestError(
             f"{self.path} {state} {difference or 'other steps or storage options'}; add {flags} to replace it"
