@@ -120,6 +120,25 @@ def test_missing_pixels_are_gdals(tmp_path, values, attributes, missing):
         np.testing.assert_array_equal(pixels[~is_missing], image.read(1)[~is_missing])
 
 
+@pytest.mark.parametrize("bounds", [(150, 350), (150.25, 349.75)])
+def test_a_range_of_floats_over_packed_integers_is_of_the_real_values(tmp_path, bounds):
+    packing = {"scale_factor": np.float32(0.01), "add_offset": np.float32(400), "valid_range": np.float32(bounds)}
+    stored = CUBE[0, 0] // 100 * 100 + 1
+    path = write_netcdf(tmp_path / "a.nc", {"t": stored}, {"a": 20, "b": 30}, **packing)
+    real = stored * 0.01 + 400
+    np.testing.assert_array_equal(read_in_pieces(open_source(path))[1], (real < bounds[0]) | (real > bounds[1]))
+
+
+def test_a_range_that_xarray_left_behind_hides_nothing_unasked(tmp_path, filtered):
+    real = CUBE[0, 0] / np.float32(100)
+    xarray.DataArray(real, name="t", attrs={"valid_range": np.int16([0, 100])}).to_netcdf(
+        path := tmp_path / "a.nc", engine="scipy"
+    )
+    with pytest.raises(RequestError, match=r"valid_range.*after unpacking"):
+        filtered(path, median(3))
+    np.testing.assert_array_equal(filtered(path, median(3), nodata="none"), ndimage.median_filter(real, 3))
+
+
 @pytest.mark.parametrize("version", [1, 2])
 @pytest.mark.parametrize("names", ["t", "tu"])
 def test_a_classic_file_that_is_cut_short_is_refused(tmp_path, version, names):

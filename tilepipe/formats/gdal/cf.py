@@ -12,8 +12,18 @@ from numpy.typing import NDArray
 
 from tilepipe.formats import crs
 from tilepipe.formats.gdal.arrays import Array, read_array
-from tilepipe.formats.metadata import CLASS_ATTRIBUTES, GEOSPATIAL, Coordinate, Georeference, Metadata, make_scalings
-from tilepipe.formats.zarr.missing import ValueMask
+from tilepipe.formats.metadata import (
+    CLASS_ATTRIBUTES,
+    GEOSPATIAL,
+    RANGE_ATTRIBUTES,
+    Coordinate,
+    Georeference,
+    Metadata,
+    make_scalings,
+)
+from tilepipe.formats.source import Source
+from tilepipe.formats.zarr.missing import MissingPixels, missing_pixels
+from tilepipe.formats.zarr.nodes import Node
 from tilepipe.geometry.axis_names import AxisName, cf_role, role_of
 from tilepipe.geometry.pixels import as_pixel
 from tilepipe.geometry.regions import Region
@@ -24,6 +34,8 @@ _NOT_CARRIED = re.compile(
     r"_.*|missing_value|scale_factor|add_offset|coordinates|grid_mapping|CLASS|NAME|(DIMENSION|REFERENCE)_LIST"
     r"|DIMENSION_LABELS"
 )
+_OF_THE_RANGE = (*RANGE_ATTRIBUTES, "scale_factor", "add_offset")
+_SAMPLE_SIDE = 512
 _UNNAMED = re.compile(r"(phony_dim_|dim)\d+")
 
 Names = tuple[str | None, ...]
@@ -81,28 +93,27 @@ def pixel_type(stored: np.dtype[Any], attributes: Mapping[str, Any]) -> np.dtype
     return np.dtype(f"{kind}{stored.itemsize}") if kind and stored.kind in "iu" else stored
 
 
-def missing_values(array: Array, dtype: np.dtype[Any], default: float | None) -> tuple[np.generic | None, ValueMask]:
-    """The nodata value, and what else is missing. `default` is the fill value of a variable that names none."""
+def missing_values(array: Array, source: Source, default: float | None) -> MissingPixels:
+    """`default` is the fill value of a variable that names none."""
+    dtype, stated = source.dtype, (array.attributes.get(key, []) for key in ("_FillValue", "missing_value"))
+    numbers = [_number(each) for value in stated for each in (value if isinstance(value, list) else [value])]
+    # Under _Unsigned, the attributes are signed too.
+    span = 256**dtype.itemsize if dtype.kind == "u" and "_Unsigned" in array.attributes else 0
+    pixels = [as_pixel(each + span if each < 0 else each, dtype) for each in numbers if each is not None]
+    if all(each is None for each in pixels) and default is not None:
+        pixels = [as_pixel(default, dtype)]
+    attributes = {key: array.attributes[key] for key in _OF_THE_RANGE if key in array.attributes}
+    attributes["missing_value"] = [each.item() for each in pixels if each is not None]
 
-    def pixels(*keys: str) -> list[np.generic | None]:
-        stated = (array.attributes.get(key, []) for key in keys)
-        numbers = [_number(each) for value in stated for each in (value if isinstance(value, list) else [value])]
-        # Under _Unsigned, the attributes are signed too.
-        span = 256**dtype.itemsize if dtype.kind == "u" and "_Unsigned" in array.attributes else 0
-        return [None if each is None else as_pixel(each + span if each < 0 else each, dtype) for each in numbers]
+    def sample() -> NDArray[Any]:
+        sides = [*(1 for _ in source.shape[2:]), *(min(length, _SAMPLE_SIDE) for length in source.shape[-2:])]
+        start = [(length - side) // 2 for length, side in zip(source.shape, sides, strict=True)]
+        region = Region(tuple(start), tuple(map(sum, zip(start, sides, strict=True))))
+        return source.read(region) if all(source.shape) else np.empty(0, dtype)
 
-    values = [each for each in pixels("_FillValue", "missing_value") if each is not None]
-    if not values and default is not None and (pixel := as_pixel(default, dtype)) is not None:
-        values = [pixel]
-    bounds = pixels("valid_range")
-    low, high = bounds if len(bounds) == 2 else (next(iter(pixels(key)), None) for key in ("valid_min", "valid_max"))
-    # Bounds that the type cannot hold are in other units than the stored values.
-    if (len(bounds) == 2 and None in bounds) or (low is not None and high is not None and low.item() > high.item()):
-        low = high = None
-    if dtype.kind in "iu":
-        low, high = None if low == np.iinfo(dtype).min else low, None if high == np.iinfo(dtype).max else high
-    others = tuple(each for each in values[1:] if each != values[0] and each == each)
-    return next(iter(values), None), ValueMask(others, low, high)
+    # xarray writes the same attributes to both formats, and leaves the same ranges stale.
+    as_zarr = Node(source.path, {"zarr_format": 2}, attributes)
+    return missing_pixels(as_zarr, source, sample, is_ome=False, has_range=True)
 
 
 def placed(

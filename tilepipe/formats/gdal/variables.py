@@ -1,6 +1,6 @@
 """One array of a netCDF or HDF5 file as an image, with all its axes."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -16,13 +16,13 @@ from tilepipe.formats.gdal.library import ARRAYS
 from tilepipe.formats.gdal.source import GdalSource, surveyed
 from tilepipe.formats.gdal.survey import Survey
 from tilepipe.formats.gdal_metadata import georeference_of
-from tilepipe.formats.metadata import Georeference, Metadata
+from tilepipe.formats.metadata import RANGE_ATTRIBUTES, Georeference, Metadata
 from tilepipe.formats.source import noting_failure, require_level
 from tilepipe.formats.tiff.nodata import has_tolerance, near_nodata
 from tilepipe.formats.tiff.picks import stamp_of
 from tilepipe.formats.zarr.missing import ValueMask
 from tilepipe.geometry.axis_names import role_of
-from tilepipe.geometry.pixels import native_type
+from tilepipe.geometry.pixels import as_pixel, native_type
 from tilepipe.geometry.regions import Region, format_list, format_shape
 
 _WHOLE_ROW_BYTES = 2**17
@@ -78,32 +78,42 @@ def open_variable(path: Path, driver: str, level: int, name: str | None) -> Vari
         notes.append(f"the output will not carry the coordinates {others}")
     if driver == drivers.NETCDF:
         default_nodata = _WIDE_FILLS.get(dtype.name, default_nodata)
-    nodata, hidden = cf.missing_values(array, dtype, default_nodata)
     chunk, is_raw = tuple(map(min, array.chunk_shape, array.shape)), not all(array.chunk_shape)
     if is_raw:
         is_short = array.shape[-1] * dtype.itemsize <= _WHOLE_ROW_BYTES
         chunk = (*(1 for _ in array.shape[1:]), array.shape[-1] if is_short else 1)
-    return VariableSource(
+    source = VariableSource(
         path=path,
         shape=array.shape,
         dtype=dtype,
         axis_names=names,
         chunk_shape=chunk,
         storage=f"{drivers.NAMES[driver]}, {'contiguous' if is_raw else f'chunks of {format_shape(chunk)}'}",
-        nodata=None if nodata is None else nodata.item(),
+        nodata=None,
         choice={"array": array.name, "level": 0},
         levels=(array.shape,),
         is_raw=is_raw,
-        has_mask=bool(hidden),
-        has_near_nodata=nodata is not None and has_tolerance(nodata),
         metadata=metadata,
         notes=tuple(notes),
         handles=handles,
         stamp=stamp,
         name=array.name,
         is_flipped=is_flipped,
-        hidden=hidden,
+        hidden=ValueMask(),
         **surveyed(survey, 0),
+    )
+    missing = cf.missing_values(array, source, default_nodata)
+    handles.close()
+    nodata = None if missing.nodata is None else as_pixel(missing.nodata, dtype)
+    attributes = {key: value for key, value in metadata.attributes.items() if key not in RANGE_ATTRIBUTES}
+    return replace(
+        source,
+        nodata=missing.nodata,
+        has_mask=bool(missing.mask),
+        has_near_nodata=nodata is not None and has_tolerance(nodata),
+        unread_missing=missing.unread,
+        hidden=missing.mask,
+        metadata=replace(metadata, attributes={**attributes, **missing.range_attributes}),
     )
 
 
