@@ -21,8 +21,9 @@ from tests.helpers import median, noise
 from tilepipe.errors import InputChangedError, InputError, RequestError
 from tilepipe.formats.gdal.raster import RasterSource
 from tilepipe.formats.identity import InputIdentity
-from tilepipe.formats.inputs import open_source
+from tilepipe.formats.inputs import open_image, open_source
 from tilepipe.geometry.regions import Grid
+from tilepipe.options import ImageOptions
 
 # Name, driver, bands, type and options.
 FORMATS = [
@@ -225,3 +226,8 @@ def test_what_is_not_read_is_named(tmp_path):
     for option in {"series": 0}, {"array": "x"}:
         with pytest.raises(RequestError, match=f"--{next(iter(option))} picks"):
             open_source(tmp_path / "a.bil", **option)
+
+
+def test_all_series_are_not_one_image(tmp_path):
+    with pytest.raises(RequestError, match="needs one image"):
+        open_image(convert(tmp_path / "a.png", "PNG", noise((1, 4, 4))), ImageOptions(series="all"))

@@ -6,7 +6,7 @@ import re
 from pathlib import Path
 
 from tilepipe.checkpoint.run_folder import is_unfinished
-from tilepipe.errors import InputError, first_line
+from tilepipe.errors import InputError, RequestError, first_line
 from tilepipe.formats.file_patterns import FilePattern
 from tilepipe.formats.files import array_refusal, open_file, start_of
 from tilepipe.formats.gdal import drivers
