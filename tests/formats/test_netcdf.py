@@ -15,7 +15,7 @@ import tilepipe
 from tests.formats.gdal_files import convert, read_whole, source_element, write_vrt
 from tests.formats.gdal_oracle import assert_read_like_gdal, missing_in_gdal, read_in_pieces
 from tests.formats.readers import gdal_open, xarray_data
-from tests.helpers import median, noise
+from tests.helpers import median, noise, run_cli
 from tilepipe.errors import InputError, RequestError
 from tilepipe.formats.inputs import open_source
 
@@ -217,3 +217,29 @@ def test_hdf5_gives_no_pixels_that_it_does_not_hold(tmp_path):
     os.truncate(path, path.stat().st_size - 1)
     with pytest.raises(InputError):
         open_source(path, array="gzip")
+
+
+def test_attributes_that_gdal_misreads_are_left_out(tmp_path):
+    with h5py.File(path := tmp_path / "a.h5", "w") as file:
+        for holder in file, file.create_dataset("scan/a", data=CUBE):
+            holder.attrs.update(affine=np.eye(3), scale_factor=h5py.Empty("f8"), column=[[1], [2]], one=3)
+    source = open_source(path)
+    assert source.metadata.attributes == source.metadata.group_attributes == {"column": [1, 2], "one": 3}
+    assert not source.metadata.scalings
+    assert "attribute affine" in source.notes[0]
+
+
+@pytest.mark.parametrize("empty", [h5py.Empty(h5py.string_dtype()), np.array([], h5py.string_dtype())])
+def test_an_attribute_that_crashes_gdal_is_named(tmp_path, empty):
+    with h5py.File(tmp_path / "a.h5", "w") as file:
+        file["a"], file.create_group("table").attrs["columns"] = CUBE[0, 0], empty
+    for path in tmp_path / "a.h5", write_vrt(tmp_path / "a.vrt", (20, 30), source_element('HDF5:"a.h5"://a')):
+        with pytest.raises(InputError, match="'columns' of /table"):
+            open_source(path)
+
+
+def test_hdf5_prints_nothing_about_an_error(tmp_path):
+    with h5py.File(tmp_path / "a.h5", "w") as file:
+        file.create_dataset("lzf", data=np.ones((40, 50), "u1"), compression="lzf")
+    result = run_cli("median", tmp_path / "a.h5", tmp_path / "out.zarr", "--size", "3", "--backend", "cpu", "-q")
+    assert (result.returncode, len(result.stderr.splitlines())) == (2, 1)

@@ -3,19 +3,16 @@
 import contextlib
 import ctypes
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from tilepipe.errors import InputError
 from tilepipe.formats.gdal.library import call, released, required, text_list, text_of, texts_in
 from tilepipe.geometry.regions import Region, Shape
 
 # HDF5's links may form a circle.
 _DEEPEST_GROUP = 12
-_VIRTUAL = 3  # among HDF5's layouts
 
 
 class Array(NamedTuple):
@@ -47,20 +44,6 @@ def read_array(dataset: int, name: str, region: Region, out: NDArray[Any]) -> No
         _type_of("GDALMDArrayGetDataType", array) as kind,
     ):
         required("GDALMDArrayRead", array, start, count, None, None, kind, out.ctypes.data, None, 0)
-
-
-def require_own_pixels(path: Path, name: str) -> None:
-    """Of an HDF5 file, whose library gives the fill value for any part that lies in a file that is gone."""
-    with (
-        released(call("H5Fopen", path, 0, 0), "H5Fclose") as file,
-        released(call("H5Dopen2", file, name, 0), "H5Dclose") as array,
-        released(call("H5Dget_create_plist", array), "H5Pclose") as storage,
-    ):
-        if call("H5Pget_layout", storage) == _VIRTUAL or call("H5Pget_external_count", storage) > 0:
-            raise InputError(
-                f"the pixels of {name} in {path} lie in other files, which cannot be checked; "
-                "copy the array into a file of its own"
-            )
 
 
 def _arrays_under(group: int, prefix: str) -> Iterator[Array]:

@@ -64,6 +64,9 @@ def guarded(path: Path, *, uses_hdf5: bool = False, **settings: str) -> Iterator
     lock = hdf5_lock if uses_hdf5 else contextlib.nullcontext()
     with lock, rasterio.Env(DummySession()), _configured(_SETTINGS | settings), _proj_offline, quiet():
         try:
+            if uses_hdf5:
+                with contextlib.suppress(GdalError):
+                    call("H5Eset_auto2", 0, None, None)  # or each thread prints pages about an error
             yield
         except (RasterioError, CPLE_BaseError, GdalError, UnicodeError) as error:
             raise InputError(f"cannot read {path}: {first_line(error.__cause__ or error)}") from error

@@ -82,6 +82,18 @@ _PROTOTYPES = {
     "GDALExtendedDataTypeGetNumericDataType": "ip",
     "GDALExtendedDataTypeRelease": "-p",
     "GDALGetDataTypeName": "si",
+    "H5Aclose": "in",
+    "H5Aget_space": "nn",
+    "H5Aget_type": "nn",
+    "H5Aiterate_by_name": "insiipppn",
+    "H5Aopen": "nnsn",
+    "H5Eset_auto2": "inpp",
+    "H5Ovisit3": "iniippi",
+    "H5Sclose": "in",
+    "H5Sget_simple_extent_dims": "inpp",
+    "H5Sget_simple_extent_npoints": "nn",
+    "H5Tclose": "in",
+    "H5Tis_variable_str": "in",
     "H5Fopen": "nsin",
     "H5Fclose": "in",
     "H5Dopen2": "nnsn",
@@ -161,6 +173,9 @@ def _function(name: str) -> Any:
     import rasterio._base
 
     # Symbols are also sought in the libraries that a module links to.
-    function = ctypes.CDLL(rasterio._base.__file__)[name]
+    try:
+        function = ctypes.CDLL(rasterio._base.__file__)[name]
+    except AttributeError as error:  # as where HDF5 is a plugin of GDAL's
+        raise GdalError(f"this build of rasterio does not link to {name}; install its wheel with pip") from error
     function.restype, *function.argtypes = (_TYPES[letter] for letter in _PROTOTYPES[name])
     return function

@@ -5,10 +5,11 @@ from pathlib import Path
 
 from tilepipe.errors import InputError
 from tilepipe.formats.gdal import drivers, references
-from tilepipe.formats.gdal.arrays import arrays_in, require_own_pixels
+from tilepipe.formats.gdal.arrays import arrays_in
 from tilepipe.formats.gdal.damage import check_pixels, check_whole, require_bytes
 from tilepipe.formats.gdal.guard import guarded, open_raster
 from tilepipe.formats.gdal.handles import close_idle
+from tilepipe.formats.gdal.hdf5 import misread_attributes, require_own_pixels
 from tilepipe.formats.gdal.library import ARRAYS, call, open_dataset, released, text_of
 from tilepipe.formats.gdal.lost_tiles import check_outline, loses_tiles
 from tilepipe.formats.gdal.references import Reference
@@ -27,6 +28,7 @@ class Survey:
         self.block = 1, 1  # the sides of the largest blocks that are decoded
         self.resamples = self.uses_hdf5 = False
         self.current_folder: Path | None = None  # if a name is relative to it
+        self.misread_attributes: set[tuple[str, str]] = set()  # of the last HDF5 file
         self._files: dict[Path, bool] = {}  # whether each is needed only as an overview
         self._sizes: dict[tuple[Path, str | None], tuple[int, int, int]] = {}
         close_idle()
@@ -58,6 +60,9 @@ class Survey:
                 self._follow(each, chain, is_overview=is_overview)
         if has_arrays := driver in (drivers.NETCDF, drivers.HDF5):
             self.uses_hdf5 = True
+            if driver == drivers.HDF5:
+                with guarded(path, uses_hdf5=True):
+                    self.misread_attributes = misread_attributes(path)
             if not above:
                 return  # it is read as arrays
         if driver == drivers.HDF5:

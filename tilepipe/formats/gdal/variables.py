@@ -9,9 +9,10 @@ from numpy.typing import NDArray
 
 from tilepipe.errors import InputError, RequestError, suggestion
 from tilepipe.formats.gdal import cf, drivers
-from tilepipe.formats.gdal.arrays import Array, arrays_in, read_array, require_own_pixels, root_attributes
+from tilepipe.formats.gdal.arrays import Array, arrays_in, read_array, root_attributes
 from tilepipe.formats.gdal.guard import guarded, open_raster
 from tilepipe.formats.gdal.handles import Dataset, Handles
+from tilepipe.formats.gdal.hdf5 import require_own_pixels
 from tilepipe.formats.gdal.library import ARRAYS
 from tilepipe.formats.gdal.source import GdalSource, surveyed
 from tilepipe.formats.gdal.survey import Survey
@@ -57,7 +58,12 @@ def open_variable(path: Path, driver: str, level: int, name: str | None) -> Vari
     with guarded(path, uses_hdf5=True):
         with handles.borrowed() as dataset:
             arrays, of_file = arrays_in(dataset), root_attributes(dataset)
+            attributes_of = {".": of_file} | {key: each.attributes for key, each in arrays.items()}
             array = _choose(path, arrays, name)
+            for holder, key in sorted(survey.misread_attributes):
+                value = attributes_of.get(holder, {}).pop(key, None)
+                if isinstance(value, list) and holder in (".", array.name):
+                    notes.append(f"GDAL misreads the table in the attribute {key}, so the output will not carry it")
             if driver == drivers.HDF5:
                 require_own_pixels(path, array.name)
             axes = [cf.axis_of(dataset, arrays, array, axis) for axis in range(len(array.shape))]
