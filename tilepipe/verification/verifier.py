@@ -7,6 +7,7 @@ import time
 import zlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -18,8 +19,10 @@ from tilepipe.checkpoint.run_folder import building_folder, has_leftovers, is_un
 from tilepipe.errors import InputError, RequestError
 from tilepipe.formats.collections import LABELS
 from tilepipe.formats.layouts.fill import Fill
+from tilepipe.formats.sinks.additions import is_carried_label
 from tilepipe.formats.sinks.sink import held
 from tilepipe.formats.sinks.tiff.sink import repair_folder
+from tilepipe.formats.tiff.kept_file import keeping_open
 from tilepipe.ops.recipes import Function, Recipe, from_stored
 from tilepipe.options import JobOptions, Progress, VerifyOptions
 from tilepipe.planner.job import Job, open_input, recorded_job
@@ -48,15 +51,23 @@ def verify_output(
 ) -> dict[str, Any]:
     started, path = time.perf_counter(), local_path(output)
     listed = [functions] if isinstance(functions, str | os.PathLike) or callable(functions) else list(functions)
-    with reading_input(path), held(path) if options.repair and path.exists() else contextlib.nullcontext():
-        reports = {}
-        for name, image, series in _images_in(path):
-            reports[name] = verification_report(image)
-            _Verification(
-                image, series, reports[name], options, listed, progress or (lambda *_: None), bool(name)
-            ).run()
+    with (
+        reading_input(path),
+        keeping_open(),
+        held(path) if options.repair and path.exists() else contextlib.nullcontext(),
+    ):
+        reports, images = {}, list(_images_in(path))
+        for number, (name, image, series) in enumerate(images):
+            reports[name], tell = verification_report(image), partial(_tell, progress, number, len(images))
+            _Verification(image, series, reports[name], options, listed, tell, len(images), bool(name)).run()
     report = reports[""] if reports.keys() == {""} else _summed_up(path, reports)
     return report | {"seconds": time.perf_counter() - started}
+
+
+def _tell(progress: Progress | None, number: int, images: int, done: int, total: int) -> None:
+    """The other images are taken to be like this one."""
+    if progress is not None:
+        progress(number * total + done, images * total)
 
 
 def _images_in(path: Path, name: str = "") -> Iterator[tuple[str, Path, int | None]]:
@@ -96,10 +107,12 @@ class _Verification:
     options: VerifyOptions
     functions: list[Function]
     progress: Progress
-    is_part: bool  # of a larger output
+    images: int  # in the whole output
+    is_part: bool
 
     def run(self) -> None:
-        repairs = self.options.repair
+        # What differs there may be a user's painting.
+        repairs = self.options.repair and not is_carried_label(self.path)
         if is_unfinished(self.path):
             earlier = progress_in(building_folder(self.path))
             done = f", with {earlier.tiles_done:,} of {earlier.tiles:,} tiles done" if earlier else ""
@@ -146,7 +159,9 @@ class _Verification:
             stored = open_level(self.path, manifest, 0)
             is_alike = job.output.input.is_read_alike(record["input"])
             found = damage if is_alike else Damage(tiles=dict(damage.tiles))
-            sampled = compare_samples(job, stored, Fill.of(record), manifest.grids[0], self.options.samples, found)
+            sampled = compare_samples(
+                job, stored, Fill.of(record), manifest.grids[0], self.options.samples, found, self.images
+            )
             if found.tiles != damage.tiles:
                 raise _ReadOtherwiseError
         except (InputError, RequestError) as error:
@@ -195,6 +210,8 @@ class _Verification:
         report = self.report
         if report["problems"]:
             remedy = "run its command again with --overwrite" if repairs else "--repair computes that again"
+            if is_carried_label(self.path):
+                remedy = "unless you have edited it, delete it and run its command again"
             return self._conclude("damaged", f"is damaged in {len(report['problems']):,} of its parts; {remedy}")
         tiles = f"all {report['tiles']:,} tiles match their checksums"
         if report["windows"]:
