@@ -11,6 +11,7 @@ from benchmarks.commands import add_folder_arguments, command_seconds, temporary
 from benchmarks.images import write_large_tiff
 from benchmarks.report import print_head, print_row
 from benchmarks.timing import in_turns, processor_name
+from tilepipe.geometry.silence import silenced
 
 # GDAL's options for the same tiles and levels.
 CODECS = {"zstd": ["LEVEL=1"], "deflate": ["LEVEL=1"], "lzw": []}
@@ -35,7 +36,7 @@ def run(arguments: argparse.Namespace) -> None:
     with temporary_folder(arguments.disk) as folder:
         source, ours, theirs = (folder / name for name in ("in.tif", "ours.tif", "theirs.tif"))
         write_large_tiff(source, arguments.micrograph, (arguments.side,) * 2)
-        with rasterio.open(source, "r+") as image:
+        with silenced(), rasterio.open(source, "r+") as image:  # that it has no georeference yet
             image.crs, image.transform = "EPSG:32633", rasterio.Affine(1, 0, 5e5, 0, -1, 4e6)
         for codec in arguments.codecs:
             options = [word for each in (f"COMPRESS={codec}", *CODECS[codec], *_ALIKE) for word in ("-co", each)]
