@@ -125,6 +125,7 @@ CARRIED = {
     "rgb and more": lambda: {
         "described": {"colorinterp": [ColorInterp.red, ColorInterp.green, ColorInterp.blue, ColorInterp.cyan]}
     },
+    "units by band": lambda: {"described": {"units": ("K", "m/s", "", "K")}},
     "rpcs": lambda: {"rpcs": _rpcs()},
     "control points": lambda: {
         "transform": None,

@@ -143,6 +143,19 @@ class Metadata:
         return self.colors in ("rgba", "gray-alpha")
 
     @property
+    def band_items(self) -> list[dict[str, Any]]:
+        """The attribute `band_metadata`, unless another program has used that name for something else."""
+        bands = self.attributes.get("band_metadata")
+        return bands if isinstance(bands, list) and all(isinstance(band, dict) for band in bands) else []
+
+    @property
+    def units(self) -> tuple[str, ...]:
+        """Of the values: one for all channels, or one for each. "" is for none."""
+        stated = [band.get("units", self.attributes.get("units")) for band in self.band_items or [{}]]
+        units = tuple(unit if isinstance(unit, str) else "" for unit in stated)
+        return units if len(set(units)) > 1 else units[:1]
+
+    @property
     def eight_bit_palette(self) -> list[tuple[int, ...]]:
         # Some writers fill the 16-bit entries with 8-bit colours.
         shift = 8 if max(map(max, self.palette), default=0) > 255 else 0

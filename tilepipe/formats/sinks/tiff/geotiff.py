@@ -45,7 +45,12 @@ def geo_tags(layout: Layout, metadata: Metadata) -> GeoTags:
     scalings = list(metadata.scalings * count)
     if len(metadata.scalings) > 1:
         scalings = [metadata.scalings[each] for each in channels or ()]
-    if not (any(place) or items or any(names) or scalings):
+    units = list(metadata.units * count if len(metadata.units) == 1 else metadata.units)
+    if len(units) != count:  # a channel is several bands, as at several times, or GDAL sees only the first
+        units = [units[each] for each in channels] if channels and len(units) == max(channels) + 1 else []
+    if any(units) and isinstance(items.get("units"), str):
+        del items["units"]
+    if not (any(place) or items or any(names) or scalings or any(units)):
         return GeoTags({})  # and GDAL, which is slow to load, is spared
 
     import rasterio
@@ -60,6 +65,8 @@ def geo_tags(layout: Layout, metadata: Metadata) -> GeoTags:
                 image.set_band_description(band, _printable(name or ""))
             if len(metadata.band_roles) == count and not (metadata.is_rgb or metadata.has_alpha):
                 image.colorinterp = [rasterio.enums.ColorInterp[each] for each in metadata.band_roles]
+            if any(units):
+                image.units = list(map(_printable, units))
             if scalings:
                 image.scales, image.offsets = zip(*scalings, strict=True)
         content = memory.read()
@@ -93,8 +100,6 @@ def _describe(image: Any, attributes: Mapping[str, Any]) -> None:
     if isinstance(of_bands, list) and len(of_bands) == image.count and all(isinstance(each, dict) for each in of_bands):
         for band, its_items in enumerate(items.pop("band_metadata"), 1):
             image.update_tags(band, **_as_text(its_items))
-    if isinstance(items.get("units"), str):
-        image.units = [_printable(items.pop("units"))] * image.count
     image.update_tags(**_as_text(items))
 
 
