@@ -16,7 +16,7 @@ from scipy import ndimage
 import tilepipe
 from tests.formats.gdal_files import LOSSLESS, convert, read_whole
 from tests.formats.gdal_oracle import assert_read_like_gdal, write_sidecar
-from tests.formats.readers import write_geotiff
+from tests.formats.readers import gdal_open, write_geotiff
 from tests.helpers import median, noise
 from tilepipe.errors import InputChangedError, InputError, RequestError
 from tilepipe.formats.gdal.raster import RasterSource
@@ -92,6 +92,9 @@ def test_erdas_needs_all_of_its_spill_file(tmp_path):
         ("nan 2.5 3 4\r\n-9 6e1\r\n", None),
         ("1 2 3 4 5 6 7", "7 values"),
         ("1 2 3 4 n/a 6", "'n/a'"),
+        ("1.5 2 - 4 5 6", "'-' among"),
+        ("1.5 2 3 4-5 6 7", "'4-5' among"),
+        ("1.5 2 3 null 5 6", "take 'null'"),
     ],
 )
 def test_an_ascii_grid_has_a_number_for_each_pixel(tmp_path, values, cause):
@@ -101,6 +104,19 @@ def test_an_ascii_grid_has_a_number_for_each_pixel(tmp_path, values, cause):
         assert assert_read_like_gdal(path).nodata == -9
     else:
         with pytest.raises(InputError, match=cause):
+            open_source(path)
+
+
+@pytest.mark.parametrize("first", ["1", "1.5"])
+@pytest.mark.parametrize("word", ["nan", "NaN", "NAN", "-nan", "3000000000", "-2147483648", "+2", "-.5E+1", "5."])
+def test_an_ascii_grid_is_read_as_python_reads_it_or_refused(tmp_path, first, word):
+    (path := tmp_path / "a.asc").write_text(f"ncols 2\nnrows 1\nxllcorner 5\nyllcorner 7\ncellsize 2\n{first} {word}\n")
+    with gdal_open(path) as image:
+        is_right = np.array_equal(image.read(1), expected := [[float(first), float(word)]], equal_nan=True)
+    if is_right and word not in ("NAN", "-nan"):  # which only some versions of GDAL know
+        np.testing.assert_array_equal(read_whole(open_source(path)), expected)
+    else:
+        with pytest.raises(InputError, match=f"GDAL .*'{word}'"):
             open_source(path)
 
 

@@ -15,8 +15,12 @@ from tilepipe.formats.gdal import drivers
 
 _NETCDF_TYPE_BYTES = dict(enumerate((1, 1, 2, 4, 4, 8, 1, 2, 4, 8, 8), 1))
 _GRID_HEADER = re.compile(rb"(\s*(?!nan|inf|null)[a-z_]+[ \t]+\S+)*", re.IGNORECASE)
-_GRID_WORDS = re.compile(rb"nan|inf(inity)?|null", re.IGNORECASE)
-_GRID_CHARACTERS = b"0123456789+-.,eE \t\r\n\x1a"
+# Words are checked by their form, with 0 for each digit, since a grid has only a few of those.
+_AS_FORM = bytes.maketrans(b"123456789\x1a", b"000000000 ")
+_INTEGER_FORM = re.compile(rb"[-+]?0+,?")
+_FLOAT_FORM = re.compile(rb"([-+]?(0+[.,]?0*|[.,]0+)([eE][-+]?0+)?|nan|NaN|[-+]?(?i:inf(inity)?)),?")
+_NO_VALUE = re.compile(rb"[-+]?nan|null", re.IGNORECASE)
+_LONG_INTEGER = re.compile(rb"-?\d{10,}")
 
 
 def check_whole(path: Path, driver: str) -> None:
@@ -41,7 +45,7 @@ def check_pixels(path: Path, driver: str, image: Any) -> None:
     """Against what its header claims. `image` is rasterio's."""
     if driver == drivers.ASCII_GRID:
         with path.open("rb") as file:
-            found = _count_numbers(path, file)
+            found = _count_numbers(path, file, np.dtype(image.dtypes[0]), image.nodata)
         if found != image.height * image.width:
             raise InputError(
                 f"{path} has {found:,} values for {image.height:,} rows of {image.width:,}; it is damaged or cut short"
@@ -147,18 +151,35 @@ def _holds_all_variables(content: Any) -> bool:
     return max(ends) <= len(content)
 
 
-def _count_numbers(path: Path, file: BinaryIO) -> int:
-    """GDAL takes any other word for 0."""
+def _count_numbers(path: Path, file: BinaryIO, dtype: np.dtype[Any], nodata: float | None) -> int:
+    """GDAL takes any other word for 0, and so a NaN among integers. It wraps those beyond 32 bits around."""
     header = _GRID_HEADER.match(file.read(1024))
     file.seek(header.end() if header else 0)
+    number = _FLOAT_FORM if dtype.kind == "f" else _INTEGER_FORM
+    # GDAL takes "null" for the least float.
+    allowed = {b"null"} if dtype.kind == "f" and nodata == np.finfo(dtype).min else set()
     count, rest = 0, b""
-    while text := rest + (piece := file.read(2**22)):
+    while text := rest + (piece := file.read(2**18)):
         # A word that the piece cuts goes with the next.
         cut = max(map(text.rfind, (b" ", b"\t", b"\r", b"\n"))) + 1 if piece else 0
         text, rest = (text[:cut], text[cut:]) if cut else (text, b"")
-        if text.translate(None, _GRID_CHARACTERS) and _GRID_WORDS.sub(b"", text).translate(None, _GRID_CHARACTERS):
-            word = next(each for each in text.split() if _GRID_WORDS.sub(b"", each).translate(None, _GRID_CHARACTERS))
-            raise InputError(f"{path} is damaged: {word[:20].decode('latin-1')!r} among its values is no number")
-        is_filled = np.frombuffer(b" " + text, np.uint8) > ord(" ")
-        count += int(np.count_nonzero(is_filled[1:] > is_filled[:-1]))
+        forms = text.translate(_AS_FORM).split()
+        if odd := [form for form in set(forms) - allowed if not number.fullmatch(form)]:
+            raise _misread(path, text.replace(b"\x1a", b" ").split()[min(map(forms.index, odd))], dtype)
+        for word in _LONG_INTEGER.findall(text) if dtype.kind != "f" and max(map(len, forms), default=0) > 9 else ():
+            if not -(2**31) <= float(word) < 2**31:
+                raise _misread(path, word, dtype)
+        count += len(forms)
     return count
+
+
+def _misread(path: Path, word: bytes, dtype: np.dtype[Any]) -> InputError:
+    shown = repr(word[:20].decode("latin-1"))
+    if _NO_VALUE.fullmatch(word):
+        return InputError(f"GDAL would take {shown} in {path} for a number; put the grid's NODATA_value in its place")
+    if _FLOAT_FORM.fullmatch(word.translate(_AS_FORM)):
+        return InputError(
+            f"GDAL reads {path} as {dtype}, which cannot hold its value {shown}; "
+            "convert it with gdal_translate -oo DATATYPE=Float64"
+        )
+    return InputError(f"{path} is damaged: {shown} among its values is no number")
