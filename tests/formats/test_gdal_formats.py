@@ -247,3 +247,11 @@ def test_what_is_not_read_is_named(tmp_path):
 def test_all_series_are_not_one_image(tmp_path):
     with pytest.raises(RequestError, match="needs one image"):
         open_image(convert(tmp_path / "a.png", "PNG", noise((1, 4, 4))), ImageOptions(series="all"))
+
+
+def test_an_animated_png_says_that_frames_are_left_out(tmp_path):
+    first, second = map(Image.fromarray, frames := noise((2, 8, 9), "u1"))
+    first.save(tmp_path / "a.png", save_all=True, append_images=[second])
+    first.save(tmp_path / "still.png")
+    np.testing.assert_array_equal(read_whole(source := open_source(tmp_path / "a.png")), frames[0])
+    assert ("animated" in source.notes[0], open_source(tmp_path / "still.png").notes) == (True, ())

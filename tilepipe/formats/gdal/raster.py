@@ -121,6 +121,8 @@ def open_raster_source(path: Path, driver: str, level: int) -> RasterSource:
         block = finest.block_shapes[0]
         is_apart = finest.tags(ns="IMAGE_STRUCTURE").get("INTERLEAVE") == "BAND" or driver == drivers.ERDAS
         count = finest.count
+    if driver == drivers.PNG and _is_animated(path):
+        notes.append("it is an animated PNG, of which only the first picture is read")
     if level:
         metadata = metadata.coarser(np.divide(sizes[0], sizes[level]).tolist(), 0, 1)
     # Pictures have their colours last, as everywhere else.
@@ -158,6 +160,14 @@ def _type_of(path: Path, image: Any) -> np.dtype[Any]:
     if types[0].startswith("complex"):
         raise RequestError(f"pixels of type {types[0]}, as in {path}, cannot be filtered; take their amplitude first")
     return native_type(np.dtype(types[0]), str(path))
+
+
+def _is_animated(png: Path) -> bool:
+    with png.open("rb") as file:
+        file.seek(8)
+        while (head := file.read(8))[4:] not in (b"acTL", b"IDAT", b""):
+            file.seek(int.from_bytes(head[:4]) + 4, 1)
+    return head[4:] == b"acTL"
 
 
 def _chunk(driver: str, survey: Survey, block: Shape, size: Shape, pixel_bytes: int) -> Shape:
