@@ -53,6 +53,11 @@ def test_a_job_along_z_with_named_channels(tmp_path, placement):
     ("name", "pattern", "values"),
     [
         ("z{}.tif", "z{z}.tif", [[-2, -1, 0, 1]]),
+        ("z_{}.tif", "*{z}.tif", [[-7, -6, -5]]),
+        ("slice-{:03}.tif", "*{z}.tif", [[5, 6, 7]]),
+        ("frame-{}.tif", "frame{t}.tif", [[1, 2, 3]]),
+        ("sst_{}.tif", "*{t}.tif", [["2020-01-02", "2020-01-03", "2020-02-01"]]),
+        ("sst_{}_v2.tif", "sst_{t}_*.tif", [["2020_12_31T23-00", "2021_01_01T01-00", "2021_01_01T02-00"]]),
         ("at {} um.TIF", "at {z} um.tif", [["0.5", "1.25", "10"]]),
         ("t{0}/img_t{0}_{1}.tif", "t{t}/img_t{t}_{z}.tif", [[9, 10], ["a", "b"]]),
         ("scan_{}_{}.tif", "scan_{time}_{band}.tif", [["2020-12-30", "2021-01-02", "2021-02-01"], [405, 488, 1040]]),

@@ -123,9 +123,11 @@ def _arranged(path: Path, pattern: FilePattern) -> tuple[list[list[str]], list[s
             )
     if not found:
         raise InputError(f"{path} does not exist, and as a pattern matches no file; check the path")
-    values = [
-        _ordered(path, axis, set(each)) for axis, each in zip(pattern.axes, zip(*found, strict=True), strict=True)
-    ]
+    values = []
+    for axis, texts in zip(pattern.axes, zip(*found, strict=True), strict=True):
+        # If all names have it, it is no minus sign, which would turn the stack over.
+        hyphen = "-" * all(pattern.is_hyphenated(name, axis) for name in found.values())
+        values.append([hyphen + each for each in _ordered(path, axis, {text.removeprefix(hyphen) for text in texts})])
     if lacking := math.prod(map(len, values)) - len(found):
         first = next(each for each in itertools.product(*values) if each not in found)
         others = f", and so are {lacking - 1:,} more of {path}" if lacking > 1 else ""

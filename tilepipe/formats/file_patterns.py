@@ -35,8 +35,10 @@ _IMAGE_SUFFIXES = (*TIFF_SUFFIXES, *_OTHER_SUFFIXES, *_VIEW_SUFFIXES)
 _FIELD = re.compile(r"\{(\w+)\}")
 _TOKEN = re.compile(r"((?<![^/])\*\*/|\*+|\?|\[!?[^/][^\]/]*\]|\{\w+\})")
 _SUFFIX = re.compile(r"\.[A-Za-z0-9]+$")
+# A wildcard beside {t} would otherwise leave it only the day, or the year.
+_DATE = r"(?:19|20)\d\d[-_.][01]\d[-_.][0-3]\d(?:[T_ -][0-2]\d(?:[-_.:]?[0-5]\d){1,2})?(?!\d)"
 # What a field is first taken for, by its role. Failing that, it is any text.
-_LIKELY = {"c": r"[^/_. -]+", "z": r"[-+]?\d+(?:\.\d+)?", "t": r"\d+(?:\.\d+)?"}
+_LIKELY = {"c": r"[^/_. -]+", "z": r"[-+]?\d+(?:\.\d+)?", "t": rf"{_DATE}|\d+(?:\.\d+)?"}
 
 
 @dataclass(frozen=True)
@@ -91,6 +93,12 @@ class FilePattern:
         found = self._match(name)
         assert found is not None
         return tuple(found[axis] for axis in self.axes)
+
+    def is_hyphenated(self, name: str, axis: str) -> bool:
+        """Whether its value begins with a hyphen that is joined to a word, as in slice-001."""
+        found = self._match(name)
+        assert found is not None
+        return found[axis].startswith("-") and name[: found.start(axis)][-1:].isalnum()
 
     def with_values(self, values: Sequence[str]) -> Path:
         return self.folder / _FIELD.sub(lambda field: values[self.axes.index(field[1])], self.text)
