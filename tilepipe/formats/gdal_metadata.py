@@ -32,6 +32,7 @@ def dataset_metadata(image: Any, transform: Affine | None = None) -> Metadata:
     attributes, of_bands = _items(image.tags()), [_items(image.tags(band)) for band in image.indexes]
     roles = tuple("undefined" if each.name == "alpha" else each.name for each in image.colorinterp)
     if len(units) > 1:
+        attributes.pop("units", None)
         of_bands = [its | ({"units": unit} if unit else {}) for its, unit in zip(of_bands, image.units, strict=True)]
     if any(of_bands):
         attributes["band_metadata"] = of_bands

@@ -151,7 +151,7 @@ class Metadata:
     @property
     def units(self) -> tuple[str, ...]:
         """Of the values: one for all channels, or one for each. "" is for none."""
-        stated = [band.get("units", self.attributes.get("units")) for band in self.band_items or [{}]]
+        stated = [self.attributes.get("units", band.get("units")) for band in self.band_items or [{}]]
         units = tuple(unit if isinstance(unit, str) else "" for unit in stated)
         return units if len(set(units)) > 1 else units[:1]
 

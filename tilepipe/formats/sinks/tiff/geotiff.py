@@ -48,8 +48,11 @@ def geo_tags(layout: Layout, metadata: Metadata) -> GeoTags:
     units = list(metadata.units * count if len(metadata.units) == 1 else metadata.units)
     if len(units) != count:  # a channel is several bands, as at several times, or GDAL sees only the first
         units = [units[each] for each in channels] if channels and len(units) == max(channels) + 1 else []
+    # Units have a place of their own.
     if any(units) and isinstance(items.get("units"), str):
         del items["units"]
+    if len(set(units)) > 1:
+        items["band_metadata"] = [{key: its[key] for key in its if key != "units"} for its in metadata.band_items]
     if not (any(place) or items or any(names) or scalings or any(units)):
         return GeoTags({})  # and GDAL, which is slow to load, is spared
 
