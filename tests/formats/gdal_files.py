@@ -5,13 +5,16 @@ import sqlite3
 import struct
 from xml.sax.saxutils import escape
 
+import numpy as np
 import rasterio
 import rasterio.shutil
+from scipy.io import netcdf_file
 
 from tests.formats.readers import gdal_open, write_geotiff
 from tilepipe.geometry.regions import Region
 
 LOSSLESS = {"reversible": "YES", "quality": 100}
+UNITS = {"time": "days since 2000-01-01", "level": "hPa", "lat": "degrees_north", "lon": "degrees_east"}
 
 
 def convert(path, driver, pixels, options=None, **profile):
@@ -76,6 +79,21 @@ def write_tile_index(path, tiles):
             ring = west, south, east, south, east, north, west, north, west, south
             polygon = struct.pack("<2sBBiBIII10d", b"GP", 0, 1, 32633, 1, 3, 1, 5, *ring)
             database.execute("INSERT INTO tiles (geom, location) VALUES (?, ?)", [polygon, location])
+    return path
+
+
+def write_netcdf(path, variables, coordinates, /, version=1, **attributes):
+    """A classic file, by SciPy. `coordinates` has the values along each dimension, or its length."""
+    with netcdf_file(path, "w", version=version) as file:
+        for name, values in coordinates.items():
+            file.createDimension(name, None if name == "time" else values if np.isscalar(values) else len(values))
+            if not np.isscalar(values):
+                file.createVariable(name, "d", [name])[:] = values
+                file.variables[name].units = UNITS.get(name, "m")
+        for name, pixels in variables.items():
+            file.createVariable(name, pixels.dtype, list(coordinates))[:] = pixels
+            for key, value in attributes.items():
+                setattr(file.variables[name], key, value)
     return path
 
 

@@ -1,5 +1,6 @@
 """Files that are stacked along the axes that a pattern names."""
 
+import itertools
 import pickle
 
 import numpy as np
@@ -9,9 +10,9 @@ from PIL import Image
 from scipy import ndimage
 
 import tilepipe
-from tests.formats.gdal_files import read_whole
+from tests.formats.gdal_files import read_whole, write_netcdf
 from tests.formats.gdal_oracle import read_in_pieces
-from tests.formats.readers import assert_valid_ome, main_array, write_geotiff
+from tests.formats.readers import assert_valid_ome, gdal_open, main_array, write_geotiff
 from tests.helpers import median, noise, write_settled
 from tilepipe.errors import InputError, RequestError
 from tilepipe.formats.inputs import open_source
@@ -121,6 +122,36 @@ def test_each_band_keeps_its_mask_and_scale(tmp_path):
     source = open_source(tmp_path / "B{c}.tif")
     np.testing.assert_array_equal(read_in_pieces(source, 16), (pixels, ~masks))
     assert (source.metadata.scalings, source.metadata.georeference.code) == (((0.5, 0), (2, 0)), "EPSG:32633")
+
+
+def test_each_band_keeps_its_unit_and_what_its_files_share(tmp_path, placement):
+    for day, (band, unit) in itertools.product("12", {"a": "K", "b": "m"}.items()):
+        path = write_geotiff(tmp_path / f"{day}{band}.tif", noise((1, 8, 9)), described={"units": [unit]})
+        with gdal_open(path, "r+") as image:
+            image.update_tags(day=day, sensor="s")
+            image.update_tags(1, day=day, filter=band)
+    attributes = open_source(pattern := tmp_path / "{t}{c}.tif").metadata.attributes
+    assert (attributes["sensor"], "day" in attributes) == ("s", False)
+    assert attributes["band_metadata"] == [{"units": "K", "filter": "a"}, {"units": "m", "filter": "b"}]
+    tilepipe.process(pattern, out := tmp_path / "out/out.tif", median(1), **placement)
+    with gdal_open(out) as image:
+        assert image.units == ("K", "m", "K", "m")
+    with pytest.raises(InputError, match=r"1b.tif has the unit m, but .*1a.tif has K"):
+        open_source(tmp_path / "1{z}.tif")
+
+
+@pytest.mark.parametrize(
+    ("other", "cause"),
+    [
+        ({"lon": [0, 1, 2], "lat": [0, 1, 5]}, "axes x, y, but"),
+        ({"lat": [5, 1, 0], "lon": [0, 1, 2]}, "coordinate lat"),
+    ],
+)
+def test_arrays_on_other_axes_are_no_stack(tmp_path, other, cause):
+    for number, coordinates in enumerate([{"lat": [0, 1, 5], "lon": [0, 1, 2]}, other]):
+        write_netcdf(tmp_path / f"{number}.nc", {"a": noise((3, 3), "i2")}, coordinates)
+    with pytest.raises(InputError, match=cause):
+        open_source(tmp_path / "{t}.nc")
 
 
 def test_pictures_are_stacked_too(tmp_path):

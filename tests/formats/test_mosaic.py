@@ -132,6 +132,29 @@ def test_a_tile_that_does_not_fit_is_named(tiles, change, cause):
         open_source(tiles, mosaic=True)
 
 
+def test_the_bands_of_tiles_have_one_order_and_keep_their_units(tmp_path):
+    colors = [rasterio.enums.ColorInterp[each] for each in ("red", "green", "blue")]
+
+    def write(number, **changed):
+        described = {"units": ("K", "m", "s"), "colorinterp": colors} | changed
+        path = write_tile(tmp_path / f"{number}.tif", noise((3, 4, 4)), 0, 4 * number, described=described)
+        with gdal_open(path, "r+") as image:
+            image.update_tags(1, tile=number)
+
+    write(0)
+    write(1)
+    assert open_source(tmp_path, mosaic=True).metadata.attributes["band_metadata"] == [
+        {"units": each} for each in "Kms"
+    ]
+    for cause, change in {
+        "unit K, ft": {"units": ("K", "ft", "s")},
+        "bands blue": {"colorinterp": colors[::-1]},
+    }.items():
+        write(2, **change)
+        with pytest.raises(InputError, match=f"2.tif has the {cause}"):
+            open_source(tmp_path, mosaic=True)
+
+
 def test_a_tile_that_looks_like_its_neighbours_is_still_checked(tiles):
     (sidecar := tiles / "20_40.tif.aux.xml").write_text("<PAMDataset><SRS>EPSG:32634</SRS></PAMDataset>")
     with pytest.raises(InputError, match=r"20_40.tif has the CRS"):

@@ -9,33 +9,16 @@ import pytest
 import rasterio
 import xarray
 from scipy import ndimage
-from scipy.io import netcdf_file
 
 import tilepipe
-from tests.formats.gdal_files import convert, read_whole, source_element, write_vrt
+from tests.formats.gdal_files import convert, read_whole, source_element, write_netcdf, write_vrt
 from tests.formats.gdal_oracle import assert_read_like_gdal, missing_in_gdal, read_in_pieces
 from tests.formats.readers import gdal_open, xarray_data
 from tests.helpers import median, noise, run_cli
 from tilepipe.errors import InputError, RequestError
 from tilepipe.formats.inputs import open_source
 
-UNITS = {"time": "days since 2000-01-01", "level": "hPa", "lat": "degrees_north", "lon": "degrees_east"}
 CUBE = noise((3, 2, 20, 30), "i2")
-
-
-def write_netcdf(path, variables, coordinates, /, version=1, **attributes):
-    """A classic file, by SciPy. `coordinates` has the values along each dimension, or its length."""
-    with netcdf_file(path, "w", version=version) as file:
-        for name, values in coordinates.items():
-            file.createDimension(name, None if name == "time" else values if np.isscalar(values) else len(values))
-            if not np.isscalar(values):
-                file.createVariable(name, "d", [name])[:] = values
-                file.variables[name].units = UNITS.get(name, "m")
-        for name, pixels in variables.items():
-            file.createVariable(name, pixels.dtype, list(coordinates))[:] = pixels
-            for key, value in attributes.items():
-                setattr(file.variables[name], key, value)
-    return path
 
 
 def on_the_globe(rows):

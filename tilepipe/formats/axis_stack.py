@@ -1,5 +1,6 @@
 """The files of a pattern such as 'A01_z{z}_w{c}.tif', stacked along the axes that it names."""
 
+import functools
 import itertools
 import math
 import re
@@ -13,7 +14,17 @@ from numpy.typing import NDArray
 
 from tilepipe.errors import InputError, RequestError
 from tilepipe.formats.file_patterns import FilePattern
-from tilepipe.formats.members import Choice, JoinedSource, Opening, require_alike, scales_of
+from tilepipe.formats.members import (
+    Choice,
+    JoinedSource,
+    Opening,
+    require_alike,
+    require_same_bands,
+    require_same_coordinates,
+    require_same_units,
+    scales_of,
+    shared_items,
+)
 from tilepipe.formats.metadata import Channel, Georeference, Metadata, Scaling, make_scalings
 from tilepipe.formats.source import InPlaceSource
 from tilepipe.formats.stored_chunks import UNUSUAL, Encoding, StoredChunks
@@ -74,10 +85,15 @@ def open_axis_stack(path: Path, pattern: FilePattern, choice: Choice) -> AxisSta
     roles = list(map(role_of, axes))
     c = roles.index("c") if "c" in roles else None
     firsts: dict[int, InPlaceSource] = {}  # of each channel
+    with_units: dict[int, InPlaceSource] = {}  # likewise, of the files that state any
+    common: dict[int, Metadata] = {}  # with the attributes that each channel's files share
     has_mask, unread = False, None
     for place, file in zip(np.ndindex(counts), opening, strict=True):
-        of_channel = firsts.setdefault(0 if c is None else place[c], file)
+        of_channel = firsts.setdefault(channel := 0 if c is None else place[c], file)
         _check_alike(firsts[0], of_channel, file)
+        if any(file.metadata.units):
+            require_same_units(with_units.setdefault(channel, file), file, _WHOLE)
+        common[channel] = _with_shared(common.get(channel, file.metadata), file.metadata)
         has_mask, unread = (
             has_mask or file.has_mask,
             unread or (file.unread_missing and f"{file.unread_missing} in {file.path.name}"),
@@ -91,8 +107,8 @@ def open_axis_stack(path: Path, pattern: FilePattern, choice: Choice) -> AxisSta
     spacings = {axis + len(axes): spacing for axis, spacing in first.metadata.spacings.items()}
     if "z" in roles and first.metadata.plane_step is not None:
         spacings[roles.index("z")] = first.metadata.plane_step
-    metadata = replace(first.metadata, spacings=spacings, name=None)
-    metadata = metadata if c is None else _with_channels(metadata, values[c], list(firsts.values()))
+    metadata = replace(functools.reduce(_with_shared, common.values()), spacings=spacings, name=None)
+    metadata = metadata if c is None else _with_channels(metadata, values[c], first, list(common.values()))
     encoding, ones = first.encoding, (1,) * len(axes)
     is_small = math.prod(first.shape) < LEAST_FILE_PIXELS
     listed = "; ".join(f"{axis} = {_shown(each)}" for axis, each in zip(axes, values, strict=True))
@@ -163,6 +179,7 @@ def _check_alike(first: InPlaceSource, of_channel: InPlaceSource, other: InPlace
     """Each channel may have its own scale."""
     for what, (wanted, found) in {
         "shape": (format_shape(each.shape) for each in (first, other)),
+        "axes": (", ".join(role_of(name or "") or name or "?" for name in each.axis_names) for each in (first, other)),
         "type": (first.dtype, other.dtype),
         "nodata value": (str(each.nodata).lower() for each in (first, other)),
         "transform": ((each.metadata.georeference or Georeference()).transform for each in (first, other)),
@@ -174,9 +191,8 @@ def _check_alike(first: InPlaceSource, of_channel: InPlaceSource, other: InPlace
         of_channel.metadata.palette,
     ):
         raise InputError(f"{other.path} and {first.path} differ in georeference or colour map; {_WHOLE} must be alike")
-    bands, firsts = ([channel.name or "" for channel in each.metadata.channels] for each in (other, first))
-    if sorted(bands) == sorted(firsts):
-        require_alike(first, other, "bands", (", ".join(firsts), ", ".join(bands)), _WHOLE)
+    require_same_bands(first, other, _WHOLE)
+    require_same_coordinates(first, other, _WHOLE)
     for axis, size in first.metadata.spacings.items():
         its = other.metadata.spacings.get(axis, size)
         if first.axis_names[axis] != "t" and (its.unit != size.unit or abs(its.step / size.step - 1) > 0.01):
@@ -184,28 +200,30 @@ def _check_alike(first: InPlaceSource, of_channel: InPlaceSource, other: InPlace
             require_alike(first, other, "pixel size", (next(shown), next(shown)), _WHOLE)
 
 
-def _with_channels(metadata: Metadata, values: list[str], files: list[InPlaceSource]) -> Metadata:
-    """`files` has one of each channel. Its own samples, as of an RGB picture, count as channels too."""
-    first = files[0]
+def _with_shared(metadata: Metadata, other: Metadata) -> Metadata:
+    attributes = shared_items(metadata.attributes, other.attributes)
+    of_group = shared_items(metadata.group_attributes, other.group_attributes)
+    return replace(metadata, attributes=attributes, group_attributes=of_group)
+
+
+def _with_channels(metadata: Metadata, values: list[str], first: InPlaceSource, files: list[Metadata]) -> Metadata:
+    """`files` has that of each channel. A file's own samples, as of an RGB picture, count as channels too."""
     samples = first.shape[first.axis_names.index("s")] if "s" in first.axis_names else 1
     has_names = not all(map(_NUMBER.fullmatch, values))
     channels: list[Channel] = []
     scalings: list[Scaling] = []
-    for value, its in zip(values, (each.metadata for each in files), strict=True):
+    bands: list[dict[str, Any]] = []
+    for value, its in zip(values, files, strict=True):
+        unit = {"units": its.attributes["units"]} if "units" in its.attributes.keys() - metadata.attributes else {}
+        bands += [items | unit for items in (its.band_items if len(its.band_items) == samples else [{}] * samples)]
         for number, channel in enumerate(its.channels if len(its.channels) == samples else [Channel()] * samples):
             name = value if samples == 1 else f"{value} {channel.name or number + 1}"
             channels.append(channel._replace(name=name) if has_names else channel)
         scalings += its.scalings if len(its.scalings) > 1 else (its.scalings or (Scaling(),)) * samples
     # Microscopes give each channel's files the colour map that shows it.
-    is_alike = len(files) == 1 or (
-        samples == 1 and len({(each.metadata.colors, each.metadata.palette) for each in files}) == 1
-    )
-    shared = {
-        key: value
-        for key, value in metadata.attributes.items()
-        if key != "band_metadata" and all(each.metadata.attributes.get(key) == value for each in files)
-    }
-    tables = tuple(table for each in files for table in each.metadata.class_tables or [""] * samples)
+    is_alike = len(files) == 1 or (samples == 1 and len({(each.colors, each.palette) for each in files}) == 1)
+    shared = {key: value for key, value in metadata.attributes.items() if key != "band_metadata"}
+    tables = tuple(table for each in files for table in each.class_tables or [""] * samples)
     return replace(
         metadata,
         channels=tuple(channels) if any(map(any, channels)) else (),
@@ -213,7 +231,7 @@ def _with_channels(metadata: Metadata, values: list[str], files: list[InPlaceSou
         colors=metadata.colors if is_alike else None,
         palette=metadata.palette if is_alike else (),
         class_tables=tables if any(tables) else (),
-        attributes=shared,
+        attributes=shared | ({"band_metadata": bands} if any(bands) else {}),
     )
 
 

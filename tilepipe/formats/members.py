@@ -4,11 +4,13 @@ import contextlib
 import hashlib
 import os
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from tilepipe.errors import InputChangedError, InputError, RequestError
 from tilepipe.formats.file_patterns import TIFF_SUFFIXES, FilePattern
@@ -141,6 +143,45 @@ def require_alike(
         raise InputError(
             f"{other.path} has the {what} {values[1]}, but {first.path} has {values[0]}; {whole} must be alike"
         )
+
+
+def require_same_bands(first: InPlaceSource, other: InPlaceSource, whole: str) -> None:
+    """Names may differ, as where each has its file's in it, but not their order."""
+    both = first.metadata, other.metadata
+    names = [[channel.name or "" for channel in each.channels] for each in both]
+    for wanted, found in names, [list(each.band_roles) for each in both]:
+        if sorted(wanted) == sorted(found):
+            require_alike(first, other, "bands", (", ".join(wanted), ", ".join(found)), whole)
+
+
+def require_same_units(first: InPlaceSource, other: InPlaceSource, whole: str) -> None:
+    """Unless one of them states none."""
+    wanted, found = first.metadata.units, other.metadata.units
+    if any(wanted) and any(found):
+        require_alike(first, other, "unit", (", ".join(wanted), ", ".join(found)), whole)
+
+
+def require_same_coordinates(first: InPlaceSource, other: InPlaceSource, whole: str) -> None:
+    wanted, found = (
+        {
+            each.name: (each.attributes.get("units"), np.array(each.values).tobytes())
+            for each in file.metadata.coordinates
+        }
+        for file in (first, other)
+    )
+    for name in wanted | found:
+        if wanted.get(name) != found.get(name):
+            raise InputError(f"{other.path} and {first.path} differ in the coordinate {name}; {whole} must be alike")
+
+
+def shared_items(some: Mapping[str, Any], others: Mapping[str, Any]) -> Mapping[str, Any]:
+    """The attributes that are true of both files."""
+    if some == others:
+        return some
+    shared = {key: value for key, value in some.items() if others.get(key) == value}
+    bands = [Metadata(attributes=each).band_items for each in (some, others)]
+    of_bands = list(map(shared_items, *bands)) if len(bands[0]) == len(bands[1]) else []
+    return shared | ({"band_metadata": of_bands} if any(of_bands) else {})
 
 
 def scales_of(source: InPlaceSource) -> str:

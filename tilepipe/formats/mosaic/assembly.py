@@ -4,13 +4,21 @@ import math
 from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from tilepipe.errors import InputError, RequestError
 from tilepipe.formats.file_patterns import FilePattern
-from tilepipe.formats.members import Choice, Opening, require_alike, scales_of
+from tilepipe.formats.members import (
+    Choice,
+    Opening,
+    require_alike,
+    require_same_bands,
+    require_same_coordinates,
+    require_same_units,
+    scales_of,
+    shared_items,
+)
 from tilepipe.formats.metadata import Affine, Georeference, Metadata
 from tilepipe.formats.mosaic.index import has_gaps, packed_boxes
 from tilepipe.formats.mosaic.source import MosaicSource, nodata_of, yx_of
@@ -93,6 +101,7 @@ class _Assembly:
         self._first, self._common = first, first.metadata
         self._transform, self._traits = _transform_of(first), _traits(first)
         self._left = self._top = (0, self._transform)
+        self._with_units = first  # or the first tile that states any
         self.boxes: list[tuple[int, int, int, int]] = []
         self.nodata_values: set[str] = set()
         self.chunk: Shape = (1, 1)
@@ -107,6 +116,7 @@ class _Assembly:
         for what, value in _traits(tile).items():
             require_alike(self._first, tile, what, (self._traits[what], value), _WHOLE)
         self._check_bands(tile)
+        require_same_coordinates(self._first, tile, _WHOLE)
         height, width = (tile.shape[axis] for axis in yx)
         top, left = self._place_of(tile, transform, height, width)
         self.boxes.append((top, left, top + height, left + width))
@@ -122,8 +132,8 @@ class _Assembly:
             common,
             channels=common.channels if common.channels == its.channels else (),
             class_tables=common.class_tables if common.class_tables == its.class_tables else (),
-            attributes=_shared(common.attributes, its.attributes),
-            group_attributes=_shared(common.group_attributes, its.group_attributes),
+            attributes=shared_items(common.attributes, its.attributes),
+            group_attributes=shared_items(common.group_attributes, its.group_attributes),
         )
 
     @property
@@ -146,15 +156,12 @@ class _Assembly:
             require_alike(self._first, tile, "CRS", shown, _WHOLE)
 
     def _check_bands(self, tile: InPlaceSource) -> None:
-        """Names may differ, as where each has its file's in it, but not their order."""
-        wanted, found = ([channel.name or "" for channel in each.metadata.channels] for each in (self._first, tile))
-        if sorted(wanted) == sorted(found):
-            require_alike(self._first, tile, "bands", (", ".join(wanted), ", ".join(found)), _WHOLE)
+        require_same_bands(self._first, tile, _WHOLE)
         if tile.metadata.palette != self._first.metadata.palette:
             raise InputError(f"{tile.path} has another colour map than {self._first.path}; {_WHOLE} must be alike")
-        units = self._first.metadata.attributes.get("units"), tile.metadata.attributes.get("units")
-        if all(units):
-            require_alike(self._first, tile, "unit", units, _WHOLE)
+        if not any(self._with_units.metadata.units):
+            self._with_units = tile
+        require_same_units(self._with_units, tile, _WHOLE)
 
     def _place_of(self, tile: InPlaceSource, transform: Affine, height: int, width: int) -> tuple[int, int]:
         """The row and column of its first pixel."""
@@ -197,19 +204,14 @@ def _sizes(transform: Affine) -> str:
 
 def _traits(tile: InPlaceSource) -> dict[str, object]:
     """In which all tiles must agree, as it is to be shown."""
-    yx, coordinates = yx_of(tile), tile.metadata.coordinates
+    yx = yx_of(tile)
     return {
         "type": tile.dtype.name,
         "band count": format_shape([length for axis, length in enumerate(tile.shape) if axis not in yx]) or "1",
         "number of axes": len(tile.shape),
         "scale and offset": scales_of(tile),
         "array": tile.choice.get("array"),
-        "coordinates": [(each.name, each.attributes.get("units"), each.values) for each in coordinates],
     }
-
-
-def _shared(some: Any, others: Any) -> Any:
-    return some if some == others else {key: value for key, value in some.items() if others.get(key) == value}
 
 
 @lru_cache(maxsize=64)
