@@ -266,3 +266,41 @@ assert read_whole(open_source(sys.argv[1])).any() and call("OSRGetPROJEnableNetw
     online = {"PROJ_NETWORK": "ON", "PROJ_NETWORK_ENDPOINT": server.url, "PROJ_USER_WRITABLE_DIRECTORY": str(tmp_path)}
     subprocess.run([sys.executable, "-c", code, tmp_path / "a.vrt"], env=os.environ | online, cwd=ROOT, check=True)
     assert not server.asked
+
+
+SOURCE = '<SourceFilename relativeToVRT="1">a.tif</SourceFilename>'
+SUM = "<NoDataValue>9</NoDataValue><PixelFunctionType>sum</PixelFunctionType>" + 2 * source_element("a.tif")
+DERIVED = 'subClass="VRTDerivedRasterBand"'
+
+
+@pytest.mark.parametrize(
+    ("band", "expected"),
+    [
+        (
+            f"<KernelFilteredSource>{SOURCE}<Kernel><Size>3</Size><Coefs>{'1 ' * 9}</Coefs></Kernel>"
+            "<Function>max</Function></KernelFilteredSource>",
+            [9, 9, 9],
+        ),
+        (
+            f"<ComplexSource>{SOURCE}<Exponent>2</Exponent><SrcMin>0</SrcMin><SrcMax>1</SrcMax><DstMin>0</DstMin>"
+            "<DstMax>1</DstMax><Clip>false</Clip></ComplexSource>",
+            [1, 81, 4],
+        ),
+        (f'{SUM}<PixelFunctionArguments propagateNoData="true"/>', [2, 9, 4]),
+        (f"{SUM}<SkipNonContributingSources>true</SkipNonContributingSources>", [2, 0, 4]),
+    ],
+    ids=["kernel", "clip", "propagate", "skip"],
+)
+def test_what_a_later_gdal_writes_is_read_as_meant_or_refused(tmp_path, band, expected):
+    write_geotiff(tmp_path / "a.tif", np.uint16([[[1, 9, 2]]]))
+    path = write_vrt(tmp_path / "a.vrt", (1, 3), band, attributes=DERIVED * (SUM in band))
+    try:
+        assert read_whole(open_source(path)).tolist() == [expected]
+    except InputError as error:
+        assert "too old" in str(error)
+
+
+def test_arithmetic_on_nodata_is_noted(tmp_path):
+    write_geotiff(tmp_path / "a.tif", np.uint16([[[1, 9, 2]]]))
+    source = open_source(write_vrt(tmp_path / "a.vrt", (1, 3), SUM, attributes=DERIVED))
+    assert any("nodata as a number" in note for note in source.notes) == (read_whole(source)[0, 1] == 18)

@@ -155,6 +155,11 @@ def open_dataset(name: str | Path, kind: int, drivers: Sequence[str], options: S
     return int(required("GDALOpenEx", name, kind | _REPORTS_ERRORS, allowed, text_list(options), None))
 
 
+def gdal_version() -> tuple[int, int, int]:
+    number = int(call("GDALVersionInfo", "VERSION_NUM"))
+    return number // 10**6, number // 10**4 % 100, number // 100 % 100
+
+
 def text_list(texts: Sequence[str]) -> Any:
     return (c_char_p * (len(texts) + 1))(*map(str.encode, texts))
 

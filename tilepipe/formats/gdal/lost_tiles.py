@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from tilepipe.errors import InputError
-from tilepipe.formats.gdal.library import RASTER, call, open_dataset, released
+from tilepipe.formats.gdal.library import RASTER, call, gdal_version, open_dataset, released
 
 # In pixels: more than coordinates are rounded by, and less than GDAL rounds windows by.
 _INSET = 1e-4
@@ -27,7 +27,7 @@ class _ExactWindow(ctypes.Structure):
 
 
 def loses_tiles() -> bool:
-    return int(call("GDALVersionInfo", "VERSION_NUM")) < 3110400
+    return gdal_version() < (3, 11, 4)
 
 
 def inset_window(left: int, top: int, width: int, height: int) -> Any:

@@ -12,6 +12,7 @@ from xml.etree.ElementTree import Element
 
 from tilepipe.errors import InputError, first_line
 from tilepipe.formats.gdal.library import VECTOR, call, open_dataset, released, texts_in
+from tilepipe.formats.gdal.newer_vrts import nodata_note, require_understood
 
 _INDEX_DRIVERS = "GPKG", "FlatGeobuf", "ESRI Shapefile"
 # The one kind of connection string that is allowed: an array of a local file.
@@ -39,11 +40,13 @@ class Reference(NamedTuple):
 class References(NamedTuple):
     named: list[Reference]
     resamples: bool
+    notes: tuple[str, ...] = ()
 
 
 def of_vrt(path: Path) -> References:
     root, named, resamples = _parsed(path, path.read_bytes()), [], False
     folder, size = path.resolve().parent, [int(_number(root, f"raster{axis}size")) for axis in "yx"]
+    notes: list[str | None] = []
     for node in _checked_nodes(path, root):
         kind = _value(node, "subclass").lower()
         if kind not in (*_PLAIN_KINDS, *_RESAMPLING_KINDS) or node.tag in _REFUSED:
@@ -51,6 +54,8 @@ def of_vrt(path: Path) -> References:
             raise InputError(f"{path} is a VRT with {what}, which is not read; convert it with gdal_translate")
         if _value(node, "pixelfunctionlanguage").lower() not in ("", "c") or _value(node, "pixelfunctioncode"):
             raise InputError(f"{path} has a pixel function in Python, and a VRT may run no code")
+        require_understood(path, node)
+        notes.append(nodata_note(path, node))
         resamples |= kind in _RESAMPLING_KINDS or _resamples(node)
         for child in node:
             is_geolocation = child.tag == "mdi" and _value(child, "key").lower() in ("x_dataset", "y_dataset")
@@ -60,7 +65,7 @@ def of_vrt(path: Path) -> References:
             is_beside = child.tag.startswith("source") and _is_beside(path, child, default=is_raw)
             reference = _reference(path, (child.text or "").lstrip(), folder if is_beside else Path())
             named.append(reference._replace(raw_bytes=_raw_bytes(node, *size)) if is_raw else _noted(reference, node))
-    return References(named, resamples)
+    return References(named, resamples, tuple(filter(None, notes)))
 
 
 def of_tile_index(path: Path) -> References:
