@@ -1,5 +1,6 @@
 """netCDF and HDF5, against what was written and against rasterio."""
 
+import gc
 import os
 import pickle
 
@@ -172,7 +173,9 @@ def test_hdf5(tmp_path, shape, dtype, options):
     assert source.metadata.attributes == {"exposure": 0.25}
 
 
-def test_a_job_on_hdf5_sees_a_new_version_and_lets_go_of_the_file(tmp_path, filtered):
+def test_a_job_on_hdf5_sees_a_new_version_and_lets_go_of_the_file(tmp_path, filtered, request):
+    gc.disable()  # which would close it sooner or later
+    request.addfinalizer(gc.enable)
     path, kept = tmp_path / "a.h5", []
     for seed in range(3):
         with h5py.File(tmp_path / "new.h5" if seed == 2 else path, "w") as file:

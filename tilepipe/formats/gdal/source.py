@@ -60,6 +60,9 @@ class GdalSource(InPlaceSource):
         return described_by_all(list(map(Path, unpacked(self.packed_images))))
 
     def fingerprint(self) -> str:
+        # A job ends with this. HDF5 locks an open file against writers, and Dask's cycles keep the source alive.
+        if self.handles.dataset.uses_hdf5:
+            self.handles.close()
         with self.path.open("rb") as file:
             header = file.read(65536)
         return hashlib.sha256(repr(list(map(stamp_of, self.pixel_files()))).encode() + header).hexdigest()
