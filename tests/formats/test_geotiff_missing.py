@@ -16,8 +16,8 @@ from tests import oracle
 from tests.formats.gdal_oracle import assert_read_like_gdal, nodata_element, read_in_pieces, write_sidecar
 from tests.formats.readers import gdal_open, write_geotiff
 from tests.helpers import median, noise
-from tilepipe.formats import output
 from tilepipe.formats.inputs import open_source
+from tilepipe.formats.sinks import sink
 from tilepipe.formats.tiff import missing_pixels
 
 LIMIT_32, LIMIT_64 = float(np.finfo("f4").max), float(np.finfo("f8").max)
@@ -245,7 +245,7 @@ def test_a_record_of_format_1_verifies_without_the_floats_near_nodata(tmp_path, 
     pixels[0, 2:5, 2:5] = near
     path, step = write_geotiff(tmp_path / "in.tif", pixels, nodata=nodata), {"filter": "min", "size": 3}
     with monkeypatch.context() as then:
-        then.setattr(output, "FORMAT_VERSION", 1)
+        then.setattr(sink, "FORMAT_VERSION", 1)
         then.setattr(missing_pixels, "has_tolerance", lambda _: False)
         then.setattr(missing_pixels, "may_be_rounded", lambda _: False)
         out = filter_to(path, step)
