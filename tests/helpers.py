@@ -1,5 +1,6 @@
 """Test images, and running the product as a user does."""
 
+import json
 import os
 import subprocess
 import sys
@@ -50,6 +51,11 @@ def awkward_values(dtype):
 
 def read_zarr(path):
     return zarr.open_array(path, mode="r")[...]
+
+
+def workers_in(trace):
+    """How many processes wrote tiles. The client has a row too, on which it finishes the output."""
+    return len({each["pid"] for each in json.loads(trace.read_text())["traceEvents"] if each["name"] == "write"})
 
 
 def command(*arguments):

@@ -1,4 +1,3 @@
-import json
 import os
 import re
 import shutil
@@ -14,7 +13,7 @@ import pytest
 import tilepipe
 from tests import oracle
 from tests.backends.devices import H100
-from tests.helpers import ROOT, InterruptionError, command, files_in, median, noise, read_zarr, stop_after
+from tests.helpers import ROOT, InterruptionError, command, files_in, median, noise, read_zarr, stop_after, workers_in
 from tilepipe.options import ClusterOptions
 from tilepipe.planner.resources import local_resources, workers_sharing
 from tilepipe.runtime import cluster
@@ -136,7 +135,7 @@ def test_local_workers_share_a_gpu(small_tiff, tmp_path, batch):
     report = tilepipe.process(small_tiff, tmp_path / "out.zarr", median(3), **options)
     oracle.assert_same_bits(read_zarr(tmp_path / "out.zarr"), EXPECTED)
     assert "6 streams in 3 dask-cuda workers" in report["plan"]
-    assert len({each["pid"] for each in json.loads((tmp_path / "trace.json").read_text())["traceEvents"]}) == 3
+    assert workers_in(tmp_path / "trace.json") == 3
 
 
 @pytest.mark.gpu

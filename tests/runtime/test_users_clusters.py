@@ -14,7 +14,7 @@ from distributed import Client
 
 import tilepipe
 from tests import oracle
-from tests.helpers import command, median, noise, read_zarr, run_cli
+from tests.helpers import command, median, noise, read_zarr, run_cli, workers_in
 from tilepipe import RequestError
 from tilepipe.planner.resources import choose_devices
 
@@ -57,7 +57,7 @@ def test_separate_workers_give_the_same_bits_and_keep_running(cluster, write_tif
     arguments = "--size", 5, "--tile", 32, "--scheduler", cluster.scheduler_file, "--trace", "trace.json"
     result = run_cli("median", write_tiff(IMAGE).name, "a.zarr", *arguments, cwd=tmp_path)
     assert (result.returncode, "in 2 workers" in result.stderr) == (0, True), result.stderr
-    assert len({each["pid"] for each in json.loads((tmp_path / "trace.json").read_text())["traceEvents"]}) == 2
+    assert workers_in(tmp_path / "trace.json") == 2
     tilepipe.process(tmp_path / "in.tif", tmp_path / "b.zarr", median(5), tile=64, scheduler=cluster.scheduler.address)
     for name in "a.zarr", "b.zarr":
         oracle.assert_same_bits(read_zarr(tmp_path / name), EXPECTED)
@@ -201,8 +201,7 @@ def test_one_two_and_four_workers_on_one_gpu(write_tiff, tmp_path):
                 options = {"tile": 16, "backend": "cuda", "scheduler": file, "trace": tmp_path / "trace.json"}
                 tilepipe.process(source, tmp_path / f"{count}.zarr", median(5), **options)
                 oracle.assert_same_bits(read_zarr(tmp_path / f"{count}.zarr"), EXPECTED)
-                events = json.loads((tmp_path / "trace.json").read_text())["traceEvents"]
-                assert len({each["pid"] for each in events}) == count
+                assert workers_in(tmp_path / "trace.json") == count
 
 
 def test_choosing_devices():
