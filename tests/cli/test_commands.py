@@ -52,7 +52,7 @@ def test_dry_run_prints_the_plan(backend, small_tiff, tmp_path):
         ("in.zarr in.zarr/out.zarr --size 3", "inside the input"),
         ("in.tif notes.tif/out.zarr --size 3", "is a file"),
         ("in.tif out.zarr --size 3 --backend cuda", "cuda back end cannot run"),
-        ("in.tif out.tif --size 3", "name it out.zarr"),
+        ("in.tif in.tif --size 3", "is the input itself"),
         ("in.tif out.zarr --size 3 --cval 7", "needs --mode constant"),
         ("in.tif out.zarr --size 3 --tile 0", "tile 0"),
         ("in.tif out.zarr --size 3,3,3", "needs a z axis"),
