@@ -3,8 +3,9 @@
 import gc
 import os
 import pickle
+import sys
+from importlib import import_module
 
-import h5py
 import numpy as np
 import pytest
 import rasterio
@@ -20,6 +21,13 @@ from tilepipe.errors import InputError, RequestError
 from tilepipe.formats.inputs import open_source
 
 CUBE = noise((3, 2, 20, 30), "i2")
+
+
+@pytest.fixture
+def h5py():
+    if sys.version_info >= (3, 15):  # as in pyproject.toml
+        return pytest.importorskip("h5py")
+    return import_module("h5py")
 
 
 def on_the_globe(rows):
@@ -135,7 +143,7 @@ def test_a_classic_file_that_is_cut_short_is_refused(tmp_path, version, names):
 
 
 @pytest.mark.parametrize(("dtype", "fill"), [("i8", -9223372036854775806), ("u8", 18446744073709551614)])
-def test_the_default_fill_value_of_wide_integers_is_exact(tmp_path, dtype, fill):
+def test_the_default_fill_value_of_wide_integers_is_exact(h5py, tmp_path, dtype, fill):
     with h5py.File(tmp_path / "a.nc", "w") as file:
         file.create_group("inner").create_dataset("t", (4, 5), dtype, fillvalue=fill)[:2] = 7
     assert read_in_pieces(open_source(tmp_path / "a.nc"))[1][:, 0].tolist() == [False, False, True, True]
@@ -161,7 +169,7 @@ def test_several_variables_are_listed(tmp_path):
         ((2, 2, 3, 20, 30), "f4", {"chunks": (1, 2, 1, 20, 30)}),
     ],
 )
-def test_hdf5(tmp_path, shape, dtype, options):
+def test_hdf5(h5py, tmp_path, shape, dtype, options):
     pixels = noise(shape, dtype)
     with h5py.File(tmp_path / "a.h5", "w", userblock_size=512) as file:
         file.create_dataset("scan 1/raw data", data=pixels, **options).attrs["exposure"] = 0.25
@@ -173,7 +181,7 @@ def test_hdf5(tmp_path, shape, dtype, options):
     assert source.metadata.attributes == {"exposure": 0.25}
 
 
-def test_a_job_on_hdf5_sees_a_new_version_and_lets_go_of_the_file(tmp_path, filtered, request):
+def test_a_job_on_hdf5_sees_a_new_version_and_lets_go_of_the_file(h5py, tmp_path, filtered, request):
     gc.disable()  # which would close it sooner or later
     request.addfinalizer(gc.enable)
     path, kept = tmp_path / "a.h5", []
@@ -186,7 +194,7 @@ def test_a_job_on_hdf5_sees_a_new_version_and_lets_go_of_the_file(tmp_path, filt
         np.testing.assert_array_equal(filtered(path, median([3, 3, 3]), tile=16), ndimage.median_filter(pixels, 3))
 
 
-def test_hdf5_gives_no_pixels_that_it_does_not_hold(tmp_path):
+def test_hdf5_gives_no_pixels_that_it_does_not_hold(h5py, tmp_path):
     with h5py.File(path := tmp_path / "a.h5", "w") as file:
         layout = h5py.VirtualLayout((4, 5), "u2")
         layout[:] = h5py.VirtualSource("gone.h5", "a", (4, 5))
@@ -205,7 +213,7 @@ def test_hdf5_gives_no_pixels_that_it_does_not_hold(tmp_path):
         open_source(path, array="gzip")
 
 
-def test_attributes_that_gdal_misreads_are_left_out(tmp_path):
+def test_attributes_that_gdal_misreads_are_left_out(h5py, tmp_path):
     with h5py.File(path := tmp_path / "a.h5", "w") as file:
         for holder in file, file.create_dataset("scan/a", data=CUBE):
             holder.attrs.update(affine=np.eye(3), scale_factor=h5py.Empty("f8"), column=[[1], [2]], one=3)
@@ -215,8 +223,9 @@ def test_attributes_that_gdal_misreads_are_left_out(tmp_path):
     assert "attribute affine" in source.notes[0]
 
 
-@pytest.mark.parametrize("empty", [h5py.Empty(h5py.string_dtype()), np.array([], h5py.string_dtype())])
-def test_an_attribute_that_crashes_gdal_is_named(tmp_path, empty):
+@pytest.mark.parametrize("has_shape", [False, True])
+def test_an_attribute_that_crashes_gdal_is_named(h5py, tmp_path, has_shape):
+    empty = np.array([], h5py.string_dtype()) if has_shape else h5py.Empty(h5py.string_dtype())
     with h5py.File(tmp_path / "a.h5", "w") as file:
         file["a"], file.create_group("table").attrs["columns"] = CUBE[0, 0], empty
     for path in tmp_path / "a.h5", write_vrt(tmp_path / "a.vrt", (20, 30), source_element('HDF5:"a.h5"://a')):
@@ -224,7 +233,7 @@ def test_an_attribute_that_crashes_gdal_is_named(tmp_path, empty):
             open_source(path)
 
 
-def test_hdf5_prints_nothing_about_an_error(tmp_path):
+def test_hdf5_prints_nothing_about_an_error(h5py, tmp_path):
     with h5py.File(tmp_path / "a.h5", "w") as file:
         file.create_dataset("lzf", data=np.ones((40, 50), "u1"), compression="lzf")
     result = run_cli("median", tmp_path / "a.h5", tmp_path / "out.zarr", "--size", "3", "--backend", "cpu", "-q")
