@@ -1,5 +1,6 @@
 """Files that are stacked along the axes that a pattern names."""
 
+import itertools
 import pickle
 
 import numpy as np
@@ -9,9 +10,9 @@ from PIL import Image
 from scipy import ndimage
 
 import tilepipe
-from tests.formats.gdal_files import read_whole
+from tests.formats.gdal_files import read_whole, write_netcdf
 from tests.formats.gdal_oracle import read_in_pieces
-from tests.formats.readers import assert_valid_ome, main_array, write_geotiff
+from tests.formats.readers import assert_valid_ome, gdal_open, main_array, write_geotiff
 from tests.helpers import median, noise, write_settled
 from tilepipe.errors import InputError, RequestError
 from tilepipe.formats.inputs import open_source
@@ -53,6 +54,11 @@ def test_a_job_along_z_with_named_channels(tmp_path, placement):
     ("name", "pattern", "values"),
     [
         ("z{}.tif", "z{z}.tif", [[-2, -1, 0, 1]]),
+        ("z_{}.tif", "*{z}.tif", [[-7, -6, -5]]),
+        ("slice-{:03}.tif", "*{z}.tif", [[5, 6, 7]]),
+        ("frame-{}.tif", "frame{t}.tif", [[1, 2, 3]]),
+        ("sst_{}.tif", "*{t}.tif", [["2020-01-02", "2020-01-03", "2020-02-01"]]),
+        ("sst_{}_v2.tif", "sst_{t}_*.tif", [["2020_12_31T23-00", "2021_01_01T01-00", "2021_01_01T02-00"]]),
         ("at {} um.TIF", "at {z} um.tif", [["0.5", "1.25", "10"]]),
         ("t{0}/img_t{0}_{1}.tif", "t{t}/img_t{t}_{z}.tif", [[9, 10], ["a", "b"]]),
         ("scan_{}_{}.tif", "scan_{time}_{band}.tif", [["2020-12-30", "2021-01-02", "2021-02-01"], [405, 488, 1040]]),
@@ -116,6 +122,36 @@ def test_each_band_keeps_its_mask_and_scale(tmp_path):
     source = open_source(tmp_path / "B{c}.tif")
     np.testing.assert_array_equal(read_in_pieces(source, 16), (pixels, ~masks))
     assert (source.metadata.scalings, source.metadata.georeference.code) == (((0.5, 0), (2, 0)), "EPSG:32633")
+
+
+def test_each_band_keeps_its_unit_and_what_its_files_share(tmp_path, placement):
+    for day, (band, unit) in itertools.product("12", {"a": "K", "b": "m"}.items()):
+        path = write_geotiff(tmp_path / f"{day}{band}.tif", noise((1, 8, 9)), described={"units": [unit]})
+        with gdal_open(path, "r+") as image:
+            image.update_tags(day=day, sensor="s")
+            image.update_tags(1, day=day, filter=band)
+    attributes = open_source(pattern := tmp_path / "{t}{c}.tif").metadata.attributes
+    assert (attributes["sensor"], "day" in attributes) == ("s", False)
+    assert attributes["band_metadata"] == [{"units": "K", "filter": "a"}, {"units": "m", "filter": "b"}]
+    tilepipe.process(pattern, out := tmp_path / "out/out.tif", median(1), **placement)
+    with gdal_open(out) as image:
+        assert image.units == ("K", "m", "K", "m")
+    with pytest.raises(InputError, match=r"1b.tif has the unit m, but .*1a.tif has K"):
+        open_source(tmp_path / "1{z}.tif")
+
+
+@pytest.mark.parametrize(
+    ("other", "cause"),
+    [
+        ({"lon": [0, 1, 2], "lat": [0, 1, 5]}, "axes x, y, but"),
+        ({"lat": [5, 1, 0], "lon": [0, 1, 2]}, "coordinate lat"),
+    ],
+)
+def test_arrays_on_other_axes_are_no_stack(tmp_path, other, cause):
+    for number, coordinates in enumerate([{"lat": [0, 1, 5], "lon": [0, 1, 2]}, other]):
+        write_netcdf(tmp_path / f"{number}.nc", {"a": noise((3, 3), "i2")}, coordinates)
+    with pytest.raises(InputError, match=cause):
+        open_source(tmp_path / "{t}.nc")
 
 
 def test_pictures_are_stacked_too(tmp_path):

@@ -16,13 +16,14 @@ from scipy import ndimage
 import tilepipe
 from tests.formats.gdal_files import LOSSLESS, convert, read_whole
 from tests.formats.gdal_oracle import assert_read_like_gdal, write_sidecar
-from tests.formats.readers import write_geotiff
+from tests.formats.readers import gdal_open, write_geotiff
 from tests.helpers import median, noise
 from tilepipe.errors import InputChangedError, InputError, RequestError
 from tilepipe.formats.gdal.raster import RasterSource
 from tilepipe.formats.identity import InputIdentity
-from tilepipe.formats.inputs import open_source
+from tilepipe.formats.inputs import open_image, open_source
 from tilepipe.geometry.regions import Grid
+from tilepipe.options import ImageOptions
 
 # Name, driver, bands, type and options.
 FORMATS = [
@@ -91,6 +92,9 @@ def test_erdas_needs_all_of_its_spill_file(tmp_path):
         ("nan 2.5 3 4\r\n-9 6e1\r\n", None),
         ("1 2 3 4 5 6 7", "7 values"),
         ("1 2 3 4 n/a 6", "'n/a'"),
+        ("1.5 2 - 4 5 6", "'-' among"),
+        ("1.5 2 3 4-5 6 7", "'4-5' among"),
+        ("1.5 2 3 null 5 6", "take 'null'"),
     ],
 )
 def test_an_ascii_grid_has_a_number_for_each_pixel(tmp_path, values, cause):
@@ -100,6 +104,19 @@ def test_an_ascii_grid_has_a_number_for_each_pixel(tmp_path, values, cause):
         assert assert_read_like_gdal(path).nodata == -9
     else:
         with pytest.raises(InputError, match=cause):
+            open_source(path)
+
+
+@pytest.mark.parametrize("first", ["1", "1.5"])
+@pytest.mark.parametrize("word", ["nan", "NaN", "NAN", "-nan", "3000000000", "-2147483648", "+2", "-.5E+1", "5."])
+def test_an_ascii_grid_is_read_as_python_reads_it_or_refused(tmp_path, first, word):
+    (path := tmp_path / "a.asc").write_text(f"ncols 2\nnrows 1\nxllcorner 5\nyllcorner 7\ncellsize 2\n{first} {word}\n")
+    with gdal_open(path) as image:
+        is_right = np.array_equal(image.read(1), expected := [[float(first), float(word)]], equal_nan=True)
+    if is_right and word not in ("NAN", "-nan"):  # which only some versions of GDAL know
+        np.testing.assert_array_equal(read_whole(open_source(path)), expected)
+    else:
+        with pytest.raises(InputError, match=f"GDAL .*'{word}'"):
             open_source(path)
 
 
@@ -225,3 +242,16 @@ def test_what_is_not_read_is_named(tmp_path):
     for option in {"series": 0}, {"array": "x"}:
         with pytest.raises(RequestError, match=f"--{next(iter(option))} picks"):
             open_source(tmp_path / "a.bil", **option)
+
+
+def test_all_series_are_not_one_image(tmp_path):
+    with pytest.raises(RequestError, match="needs one image"):
+        open_image(convert(tmp_path / "a.png", "PNG", noise((1, 4, 4))), ImageOptions(series="all"))
+
+
+def test_an_animated_png_says_that_frames_are_left_out(tmp_path):
+    first, second = map(Image.fromarray, frames := noise((2, 8, 9), "u1"))
+    first.save(tmp_path / "a.png", save_all=True, append_images=[second])
+    first.save(tmp_path / "still.png")
+    np.testing.assert_array_equal(read_whole(source := open_source(tmp_path / "a.png")), frames[0])
+    assert ("animated" in source.notes[0], open_source(tmp_path / "still.png").notes) == (True, ())

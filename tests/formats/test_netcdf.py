@@ -1,41 +1,33 @@
 """netCDF and HDF5, against what was written and against rasterio."""
 
+import gc
 import os
 import pickle
+import sys
+from importlib import import_module
 
-import h5py
 import numpy as np
 import pytest
 import rasterio
 import xarray
 from scipy import ndimage
-from scipy.io import netcdf_file
 
 import tilepipe
-from tests.formats.gdal_files import convert, read_whole, source_element, write_vrt
+from tests.formats.gdal_files import convert, read_whole, source_element, write_netcdf, write_vrt
 from tests.formats.gdal_oracle import assert_read_like_gdal, missing_in_gdal, read_in_pieces
 from tests.formats.readers import gdal_open, xarray_data
-from tests.helpers import median, noise
+from tests.helpers import median, noise, run_cli
 from tilepipe.errors import InputError, RequestError
 from tilepipe.formats.inputs import open_source
 
-UNITS = {"time": "days since 2000-01-01", "level": "hPa", "lat": "degrees_north", "lon": "degrees_east"}
 CUBE = noise((3, 2, 20, 30), "i2")
 
 
-def write_netcdf(path, variables, coordinates, /, version=1, **attributes):
-    """A classic file, by SciPy. `coordinates` has the values along each dimension, or its length."""
-    with netcdf_file(path, "w", version=version) as file:
-        for name, values in coordinates.items():
-            file.createDimension(name, None if name == "time" else values if np.isscalar(values) else len(values))
-            if not np.isscalar(values):
-                file.createVariable(name, "d", [name])[:] = values
-                file.variables[name].units = UNITS.get(name, "m")
-        for name, pixels in variables.items():
-            file.createVariable(name, pixels.dtype, list(coordinates))[:] = pixels
-            for key, value in attributes.items():
-                setattr(file.variables[name], key, value)
-    return path
+@pytest.fixture
+def h5py():
+    if sys.version_info >= (3, 15):  # as in pyproject.toml
+        return pytest.importorskip("h5py")
+    return import_module("h5py")
 
 
 def on_the_globe(rows):
@@ -120,6 +112,25 @@ def test_missing_pixels_are_gdals(tmp_path, values, attributes, missing):
         np.testing.assert_array_equal(pixels[~is_missing], image.read(1)[~is_missing])
 
 
+@pytest.mark.parametrize("bounds", [(150, 350), (150.25, 349.75)])
+def test_a_range_of_floats_over_packed_integers_is_of_the_real_values(tmp_path, bounds):
+    packing = {"scale_factor": np.float32(0.01), "add_offset": np.float32(400), "valid_range": np.float32(bounds)}
+    stored = CUBE[0, 0] // 100 * 100 + 1
+    path = write_netcdf(tmp_path / "a.nc", {"t": stored}, {"a": 20, "b": 30}, **packing)
+    real = stored * 0.01 + 400
+    np.testing.assert_array_equal(read_in_pieces(open_source(path))[1], (real < bounds[0]) | (real > bounds[1]))
+
+
+def test_a_range_that_xarray_left_behind_hides_nothing_unasked(tmp_path, filtered):
+    real = CUBE[0, 0] / np.float32(100)
+    xarray.DataArray(real, name="t", attrs={"valid_range": np.int16([0, 100])}).to_netcdf(
+        path := tmp_path / "a.nc", engine="scipy"
+    )
+    with pytest.raises(RequestError, match=r"valid_range.*after unpacking"):
+        filtered(path, median(3))
+    np.testing.assert_array_equal(filtered(path, median(3), nodata="none"), ndimage.median_filter(real, 3))
+
+
 @pytest.mark.parametrize("version", [1, 2])
 @pytest.mark.parametrize("names", ["t", "tu"])
 def test_a_classic_file_that_is_cut_short_is_refused(tmp_path, version, names):
@@ -132,7 +143,7 @@ def test_a_classic_file_that_is_cut_short_is_refused(tmp_path, version, names):
 
 
 @pytest.mark.parametrize(("dtype", "fill"), [("i8", -9223372036854775806), ("u8", 18446744073709551614)])
-def test_the_default_fill_value_of_wide_integers_is_exact(tmp_path, dtype, fill):
+def test_the_default_fill_value_of_wide_integers_is_exact(h5py, tmp_path, dtype, fill):
     with h5py.File(tmp_path / "a.nc", "w") as file:
         file.create_group("inner").create_dataset("t", (4, 5), dtype, fillvalue=fill)[:2] = 7
     assert read_in_pieces(open_source(tmp_path / "a.nc"))[1][:, 0].tolist() == [False, False, True, True]
@@ -158,7 +169,7 @@ def test_several_variables_are_listed(tmp_path):
         ((2, 2, 3, 20, 30), "f4", {"chunks": (1, 2, 1, 20, 30)}),
     ],
 )
-def test_hdf5(tmp_path, shape, dtype, options):
+def test_hdf5(h5py, tmp_path, shape, dtype, options):
     pixels = noise(shape, dtype)
     with h5py.File(tmp_path / "a.h5", "w", userblock_size=512) as file:
         file.create_dataset("scan 1/raw data", data=pixels, **options).attrs["exposure"] = 0.25
@@ -170,7 +181,9 @@ def test_hdf5(tmp_path, shape, dtype, options):
     assert source.metadata.attributes == {"exposure": 0.25}
 
 
-def test_a_job_on_hdf5_sees_a_new_version_and_lets_go_of_the_file(tmp_path, filtered):
+def test_a_job_on_hdf5_sees_a_new_version_and_lets_go_of_the_file(h5py, tmp_path, filtered, request):
+    gc.disable()  # which would close it sooner or later
+    request.addfinalizer(gc.enable)
     path, kept = tmp_path / "a.h5", []
     for seed in range(3):
         with h5py.File(tmp_path / "new.h5" if seed == 2 else path, "w") as file:
@@ -181,7 +194,7 @@ def test_a_job_on_hdf5_sees_a_new_version_and_lets_go_of_the_file(tmp_path, filt
         np.testing.assert_array_equal(filtered(path, median([3, 3, 3]), tile=16), ndimage.median_filter(pixels, 3))
 
 
-def test_hdf5_gives_no_pixels_that_it_does_not_hold(tmp_path):
+def test_hdf5_gives_no_pixels_that_it_does_not_hold(h5py, tmp_path):
     with h5py.File(path := tmp_path / "a.h5", "w") as file:
         layout = h5py.VirtualLayout((4, 5), "u2")
         layout[:] = h5py.VirtualSource("gone.h5", "a", (4, 5))
@@ -198,3 +211,30 @@ def test_hdf5_gives_no_pixels_that_it_does_not_hold(tmp_path):
     os.truncate(path, path.stat().st_size - 1)
     with pytest.raises(InputError):
         open_source(path, array="gzip")
+
+
+def test_attributes_that_gdal_misreads_are_left_out(h5py, tmp_path):
+    with h5py.File(path := tmp_path / "a.h5", "w") as file:
+        for holder in file, file.create_dataset("scan/a", data=CUBE):
+            holder.attrs.update(affine=np.eye(3), scale_factor=h5py.Empty("f8"), column=[[1], [2]], one=3)
+    source = open_source(path)
+    assert source.metadata.attributes == source.metadata.group_attributes == {"column": [1, 2], "one": 3}
+    assert not source.metadata.scalings
+    assert "attribute affine" in source.notes[0]
+
+
+@pytest.mark.parametrize("has_shape", [False, True])
+def test_an_attribute_that_crashes_gdal_is_named(h5py, tmp_path, has_shape):
+    empty = np.array([], h5py.string_dtype()) if has_shape else h5py.Empty(h5py.string_dtype())
+    with h5py.File(tmp_path / "a.h5", "w") as file:
+        file["a"], file.create_group("table").attrs["columns"] = CUBE[0, 0], empty
+    for path in tmp_path / "a.h5", write_vrt(tmp_path / "a.vrt", (20, 30), source_element('HDF5:"a.h5"://a')):
+        with pytest.raises(InputError, match="'columns' of /table"):
+            open_source(path)
+
+
+def test_hdf5_prints_nothing_about_an_error(h5py, tmp_path):
+    with h5py.File(tmp_path / "a.h5", "w") as file:
+        file.create_dataset("lzf", data=np.ones((40, 50), "u1"), compression="lzf")
+    result = run_cli("median", tmp_path / "a.h5", tmp_path / "out.zarr", "--size", "3", "--backend", "cpu", "-q")
+    assert (result.returncode, len(result.stderr.splitlines())) == (2, 1)

@@ -30,6 +30,7 @@ from tilepipe.values import Number
 # Where a VRT resamples, a pixel may depend on the window that it is read in. So the windows are always these.
 _CELL_SIDE = 512
 _WHOLE_ROW_BYTES = 2**17
+_MOST_NOTES = 3  # of the files under a VRT, which may be thousands
 _BYTE = 1  # among GDAL's types
 
 
@@ -107,7 +108,7 @@ class RasterSource(GdalSource):
 def open_raster_source(path: Path, driver: str, level: int) -> RasterSource:
     stamp, survey = stamp_of(path), Survey(path, driver)
     with guarded(path, uses_hdf5=survey.uses_hdf5), open_raster(str(path), driver) as finest:
-        dtype, notes = _type_of(path, finest), list[str]()
+        dtype, notes = _type_of(path, finest), list(survey.notes)[:_MOST_NOTES]
         sizes, options = [finest.shape], {"OVERVIEW_LEVEL": str(level - 1)} if level else {}
         # The others' overviews are made up as they are read, or lie in an .ovr.
         for number in range(len(finest.overviews(1)) if driver in (drivers.JPEG_2000, drivers.ERDAS) else 0):
@@ -121,6 +122,8 @@ def open_raster_source(path: Path, driver: str, level: int) -> RasterSource:
         block = finest.block_shapes[0]
         is_apart = finest.tags(ns="IMAGE_STRUCTURE").get("INTERLEAVE") == "BAND" or driver == drivers.ERDAS
         count = finest.count
+    if driver == drivers.PNG and _is_animated(path):
+        notes.append("it is an animated PNG, of which only the first picture is read")
     if level:
         metadata = metadata.coarser(np.divide(sizes[0], sizes[level]).tolist(), 0, 1)
     # Pictures have their colours last, as everywhere else.
@@ -158,6 +161,14 @@ def _type_of(path: Path, image: Any) -> np.dtype[Any]:
     if types[0].startswith("complex"):
         raise RequestError(f"pixels of type {types[0]}, as in {path}, cannot be filtered; take their amplitude first")
     return native_type(np.dtype(types[0]), str(path))
+
+
+def _is_animated(png: Path) -> bool:
+    with png.open("rb") as file:
+        file.seek(8)
+        while (head := file.read(8))[4:] not in (b"acTL", b"IDAT", b""):
+            file.seek(int.from_bytes(head[:4]) + 4, 1)
+    return head[4:] == b"acTL"
 
 
 def _chunk(driver: str, survey: Survey, block: Shape, size: Shape, pixel_bytes: int) -> Shape:
