@@ -58,10 +58,10 @@ def require_choice(name: str, value: object, choices: Collection[str]) -> str:
 
 def suggestion(word: object, choices: Collection[str]) -> str:
     """Names the nearest of `choices`, ahead of the rest of a message; or is empty."""
-    typed = str(word).lower()
-    swapped = [choice for choice in choices if sorted(choice) == sorted(typed)]
-    nearest = swapped or difflib.get_close_matches(typed, list(choices), n=1)
-    return f"did you mean {nearest[0]!r}? Otherwise " if nearest else ""
+    typed, lowered = str(word).lower(), {choice.lower(): choice for choice in choices}
+    swapped = [choice for choice in lowered if sorted(choice) == sorted(typed)]
+    nearest = swapped or difflib.get_close_matches(typed, list(lowered), n=1)
+    return f"did you mean {lowered[nearest[0]]!r}? Otherwise " if nearest else ""
 
 
 def message_of(error: BaseException) -> str:

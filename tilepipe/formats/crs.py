@@ -77,3 +77,23 @@ def factor_into(wkt: str, units: object) -> float:
     size = radians if crs.is_geographic else meters
     factor: float = size / crs.axis_info[0].unit_conversion_factor if size else 1
     return 1 if math.isclose(factor, 1) else factor
+
+
+@lru_cache(maxsize=64)
+def is_same_crs(one: str | None, other: str | None) -> bool:
+    """A .prj spells a CRS in other words than a GeoTIFF, and with its axes in the other order."""
+    from rasterio.crs import CRS
+
+    if not (one and other):
+        return False
+    return bool(CRS.from_wkt(one) == CRS.from_wkt(other) or _in_esris_words(one) == _in_esris_words(other) != "")
+
+
+def _in_esris_words(wkt: str) -> str:
+    from rasterio.crs import CRS
+    from rasterio.errors import CRSError
+
+    try:
+        return str(CRS.from_wkt(wkt).to_wkt(version="WKT1_ESRI"))
+    except CRSError:
+        return ""

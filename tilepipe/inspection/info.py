@@ -87,8 +87,9 @@ def rows_of(described: dict[str, Any]) -> Iterator[tuple[str, str]]:
     if (record := described["record"]) is not None:
         yield "state", f"finished by tilepipe {record['version']}"
         yield "input", record["input"]["path"]
+        yield from (("with", f"{name}: {each['path']}") for name, each in record.get("images", {}).items())
         if "region" in record:
-            spans = zip(record["axes"], record["region"], strict=True)
+            spans = zip(record["axes"], record["region"][-len(record["axes"]) :], strict=True)
             yield "region", ",".join(f"{name}={start}:{stop}" for name, (start, stop) in spans)
         if record.get("unscale"):
             yield "values", "real: the input's scale and offset were applied"

@@ -55,7 +55,11 @@ def draw_preview(
     # Under other names for the axes, the input would not match.
     if record is not None and with_input and options.axes is None:
         try:
-            is_alike = keeps_intensities(record["steps"]) and not record.get("unscale")
+            is_alike = (
+                keeps_intensities(record["steps"])
+                and not record.get("unscale")
+                and "unscale" not in (each["filter"] for each in record["steps"])
+            )
             panels.insert(0, _input_panel(record, view, ranges if is_alike else None))
         except TilepipeError as error:
             _log.warning("note: the input is not shown: %s", error)
@@ -80,10 +84,22 @@ def _input_panel(record: dict[str, Any], view: View, ranges: paint.Ranges | None
     image = open_named(Path(made_from["path"]), options, tuple(record["axes"]))
     if not InputIdentity(image.source).has_same_files(made_from):
         raise InputError(f"{image.source.path} has changed since it was filtered")
-    shape, planes = image.source.shape, {}
+    if any(axis >= len(image.names) for group in record["storage"]["axes"] for axis in group):
+        raise InputError("the result has axes that it lacks")
+    # Along an axis that the result lacks, it shows the channel that was picked, or what it would show alone.
+    shape, planes = image.source.shape, choose_view(image, None, (), 1).planes
+    picks = {
+        (step["axis"], step["index"]) for step in record["steps"] if step["filter"] == "channel" and "args" not in step
+    }
+    for name, index in picks if len(picks) == 1 else ():
+        planes |= {
+            axis: range(index, index + 1) for axis in planes if image.names[axis] == name and index < shape[axis]
+        }
     part = Region(*zip(*record["region"], strict=True)) if "region" in record else Region.whole(shape)
     for axis, span in view.planes.items():
         group = record["storage"]["axes"][axis]
+        if span[-1] >= np.prod([part.shape[each] for each in group]):
+            continue  # it was repeated
         first, last = (
             np.add(np.unravel_index(end, [part.shape[each] for each in group]), [part.start[each] for each in group])
             for end in (span[0], span[-1])

@@ -12,6 +12,7 @@ from tilepipe import values
 from tilepipe.errors import RequestError
 from tilepipe.formats import result_metadata
 from tilepipe.formats.aligned import aligned
+from tilepipe.formats.crs import is_same_crs
 from tilepipe.formats.masks import with_mask_filled
 from tilepipe.formats.metadata import Metadata, Spacing
 from tilepipe.formats.pixel_size import axis_lengths, ground_steps, pixel_sizes
@@ -150,7 +151,7 @@ def _check_grid(name: str, named: Mapping[str, _Named], sources: Mapping[str, So
         ours, theirs = named[name].metadata.georeference, named[other].metadata.georeference
         if ours is None or theirs is None or other == name:
             continue
-        if ours.wkt and theirs.wkt and ours.wkt != theirs.wkt and not _is_same_crs(ours.wkt, theirs.wkt):
+        if ours.wkt and theirs.wkt and ours.wkt != theirs.wkt and not is_same_crs(ours.wkt, theirs.wkt):
             one, two = (each.code or (each.wkt or "").split('"')[1] for each in (ours, theirs))
             raise RequestError(
                 f"{name} ({source.path}) has the CRS {one}, but {other} has {two}; warp it to that first"
@@ -167,13 +168,6 @@ def _check_grid(name: str, named: Mapping[str, _Named], sources: Mapping[str, So
                 raise RequestError(
                     f"{name} ({source.path}) lies on the grid ({one}), but {other} on ({two}); warp it to that first"
                 )
-
-
-def _is_same_crs(one: str, other: str) -> bool:
-    """But for the order of its axes, which no raster follows, and for its heights."""
-    from pyproj import CRS
-
-    return CRS(one).to_2d().equals(CRS(other).to_2d(), ignore_axis_order=True)
 
 
 def _respaced(metadata: Metadata, given: str, names: Names) -> Metadata:

@@ -1,5 +1,6 @@
 """Finds out whether a function of whole tiles gives other pixels where the tiles are cut otherwise."""
 
+import itertools
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
@@ -10,9 +11,9 @@ from numpy.typing import NDArray
 
 from tilepipe.errors import RunError
 from tilepipe.geometry.edges import Reader
-from tilepipe.geometry.regions import Region, Shape, round_up
+from tilepipe.geometry.regions import Region, Shape
 from tilepipe.graph.graph import Graph
-from tilepipe.graph.ops import Function, fitted
+from tilepipe.graph.ops import Function, Reduction, fitted
 from tilepipe.runtime.spot_check import PLACES, tried
 
 # Of the tiles that are tried. A network that pools needs its tiles to start at multiples of its stride.
@@ -25,21 +26,18 @@ _TOLERANCE = 1e-5
 def check_seams(graph: Graph, readers: Mapping[str, Reader], region: Region, tile: Shape, backend: str) -> None:
     """At a few seams of the real tiles, and where `region` ends inside the image. Runs where the tiles do."""
     graph = graph.for_trials()
+    reduced, run = graph.under(graph.of_kind(Reduction)).ops, partial(tried, readers=readers, backend=backend)
     for key, op in graph.of_kind(Function).items():
-        inside = fitted(region, op.shape)
-        for axis, shares in ((axis, shares) for axis in op.taken if axis not in op.entire for shares in PLACES):
-            sides = [_side(op, each) for each in range(len(op.shape))]
-            start = [
-                first + int(shares[each % 2] * max(0, length - side))
-                for each, (first, length, side) in enumerate(zip(inside.start, inside.shape, sides, strict=True))
-            ]
-            # Reductions cut the image in their own way.
-            step = tile[axis] if tile[axis] < inside.shape[axis] else _side(op, axis)
-            seam = inside.start[axis] + round_up(max(1, int(shares[0] * (inside.shape[axis] - step))), step)
-            start[axis] = seam - sides[axis] // 2
-            patch = Region.at(start, sides).intersect(Region.whole(op.shape))
-            if patch.start[axis] < seam < patch.stop[axis]:
-                _check(key, op, axis, seam, patch, graph, partial(tried, readers=readers, backend=backend))
+        inside, sides = fitted(region, op.shape), [_side(op, axis) for axis in range(len(op.shape))]
+        for axis, shares in itertools.product(set(op.taken) - set(op.entire), PLACES):
+            # A reduction cuts the image in its own way.
+            step = sides[axis] // 2 if key in reduced and tile[axis] >= inside.shape[axis] else tile[axis]
+            ends = [*range(inside.start[axis], inside.stop[axis], step), inside.stop[axis]]
+            if seams := [each for each in ends if 0 < each < op.shape[axis]]:
+                room = (max(0, length - side) for length, side in zip(inside.shape, sides, strict=True))
+                start = [inside.start[each] + int(shares[1] * free) for each, free in enumerate(room)]
+                start[axis] = (seam := seams[int(shares[0] * len(seams))]) - sides[axis] // 2
+                _check(key, op, axis, seam, Region.at(start, sides).intersect(Region.whole(op.shape)), graph, run)
 
 
 def _side(op: Function, axis: int) -> int:

@@ -2,12 +2,12 @@
 
 import math
 from dataclasses import replace
-from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
 
 from tilepipe.errors import InputError, RequestError
+from tilepipe.formats.crs import is_same_crs
 from tilepipe.formats.file_patterns import FilePattern
 from tilepipe.formats.members import (
     Choice,
@@ -150,7 +150,7 @@ class _Assembly:
 
     def _check_crs(self, tile: InPlaceSource) -> None:
         wanted, found = (each.metadata.georeference or Georeference() for each in (self._first, tile))
-        if wanted.wkt != found.wkt and not _is_same_crs(wanted.wkt, found.wkt):
+        if wanted.wkt != found.wkt and not is_same_crs(wanted.wkt, found.wkt):
             names = [each.code or (each.wkt.split('"')[1] if each.wkt else "none") for each in (wanted, found)]
             shown = (wanted.wkt, found.wkt) if names[0] == names[1] else (names[0], names[1])
             require_alike(self._first, tile, "CRS", shown, _WHOLE)
@@ -212,23 +212,3 @@ def _traits(tile: InPlaceSource) -> dict[str, object]:
         "scale and offset": scales_of(tile),
         "array": tile.choice.get("array"),
     }
-
-
-@lru_cache(maxsize=64)
-def _is_same_crs(one: str | None, other: str | None) -> bool:
-    """A .prj spells a CRS in other words than a GeoTIFF, and with its axes in the other order."""
-    from rasterio.crs import CRS
-
-    if not (one and other):
-        return False
-    return bool(CRS.from_wkt(one) == CRS.from_wkt(other) or _in_esris_words(one) == _in_esris_words(other) != "")
-
-
-def _in_esris_words(wkt: str) -> str:
-    from rasterio.crs import CRS
-    from rasterio.errors import CRSError
-
-    try:
-        return str(CRS.from_wkt(wkt).to_wkt(version="WKT1_ESRI"))
-    except CRSError:
-        return ""
