@@ -6,7 +6,18 @@ from importlib import import_module
 
 NAMES = (
     *("median", "windows", "launch", "streams"),  # arrays in memory
-    *("files", "codecs", "cog", "batch", "startup", "memory", "planning", "kills", "timeline"),  # whole commands
+    *(
+        "files",
+        "codecs",
+        "cog",
+        "graphs",
+        "batch",
+        "startup",
+        "memory",
+        "planning",
+        "kills",
+        "timeline",
+    ),  # whole commands
 )
 
 

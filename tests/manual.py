@@ -72,6 +72,15 @@ def furnish(folder):
     with tifffile.TiffWriter(folder / "positions.ome.tif") as writer:
         for image in IMAGE, IMAGE[::-1]:
             writer.write(image)
+    sizes = {"PhysicalSizeY": 5, "PhysicalSizeX": 5}
+    write_settled(folder / "cells.ome.tif", np.stack([IMAGE, IMAGE[::-1]]), metadata={"axes": "CYX", **sizes})
+    write_settled(folder / "recording.ome.tif", noise((40, 8, 40)), metadata={"axes": "TYX"})
+    write_settled(folder / "flat.tif", IMAGE.T.reshape(IMAGE.shape) | 1)
+    write_geotiff(folder / "scene.tif", noise((8, 20, 30)))
+    (folder / "scenes").mkdir()
+    for day in range(4):
+        write_geotiff(folder / f"scenes/2026060{day + 1}_bands.tif", noise((2, 20, 30), seed=day))
+    zarr.create_array(folder / "classes.zarr", data=noise((4, 20, 30), "u1") % 8, dimension_names=list("tyx"))
     write_plate(folder / "plate.ome.zarr")
     for place in range(2):
         write_tile(folder / f"tiles/{place}.tif", IMAGE, 0, 70 * place)

@@ -61,7 +61,7 @@ def run_tilepipe(name, *arguments):
     given = parse(name, *arguments)
     if any(map(PLACEHOLDER.fullmatch, arguments)) or needs_gpu(["tilepipe", *arguments]):
         return
-    writes = name in ("median", "filter")
+    writes = name in ("median", "filter", "calc")
     if writes and not (given["overwrite"] or given["update"]):
         shutil.rmtree(given["output"], ignore_errors=True)  # a page may show several ways to one output
         Path(given["output"]).unlink(missing_ok=True)

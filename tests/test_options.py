@@ -9,7 +9,7 @@ import tilepipe
 from tests.manual import first_table_of
 from tilepipe import RequestError, values
 from tilepipe.cli.main import cli
-from tilepipe.options import JobOptions, PipelineOptions, StepOptions, VerifyOptions, options_of
+from tilepipe.options import JobOptions, PipelineOptions, StepOptions, VerifyOptions, options_of, spelling
 from tilepipe.pipeline.file import load_pipeline
 
 ROWS = [{head: cell.replace("`", "") for head, cell in row.items()} for row in first_table_of("docs/commands.md")]
@@ -20,6 +20,10 @@ DECLARED = OF_STEPS | OF_PIPELINES | options_of(VerifyOptions)
 # A value as it is typed and as Python has it, by the check that takes it, or else by the option's name.
 EXAMPLES = {
     values.integers: [("5,9", [5, 9]), ("1", 1)],
+    values.extents: [("5,9", [5, 9]), ("1", 1), ("t=301,x=2.5um", "t=301,x=2.5um")],
+    values.spacing: [("y=0.65um,x=0.65um", "y=0.65um,x=0.65um")],
+    values.words: [("0,GFP", [0, "GFP"]), ("t", "t")],
+    values.named_paths: [("flat=a.tif", {"flat": "a.tif"})],
     values.sides: [("64,32", (64, 32)), ("64", 64)],
     values.index: [("0", 0), ("2", 2)],
     values.count: [("2", 2)],
@@ -86,8 +90,8 @@ def load(tmp_path):
 def test_the_manual_has_each_options_flag_key_and_default(name):
     option, row = DECLARED[name], BY_KEYWORD[name]
     section = "steps" if name in OF_STEPS else option.section
-    assert row["flag"].split(", ")[0] == f"--{name.replace('_', '-')}"
-    assert row["pipeline key"] == ("" if section is None else f"{section}.{name}".removeprefix("."))
+    assert row["flag"].split(", ")[0] == f"--{spelling(name).replace('_', '-')}"
+    assert row["pipeline key"] == ("" if section is None else f"{section}.{spelling(name)}".removeprefix("."))
     if option.default is not None:  # otherwise the plan decides, and the manual says how
         assert row["default"] == ("Off" if option.default is False else str(option.default))
 
@@ -102,6 +106,7 @@ def test_the_commands_have_the_manuals_flags():
     """Those of steps are not for `run`, and the last four only for that."""
     assert flags_of("filter") == flags_in(ROWS[:-4])
     assert flags_of("median") == flags_of("filter") - {"--percentile", "--rank", "--arg"}
+    assert flags_of("calc") == flags_of("run") - flags_in(ROWS[-4:]) | {"--dtype", "--channels"}
     assert flags_of("run") == flags_in(row for row in ROWS if not row["pipeline key"].startswith("steps."))
 
 
@@ -128,10 +133,13 @@ def test_a_pipeline_file_takes_just_the_manuals_keys(load):
     keys = {*offered(text="zzz: 1"), *(f"steps.{key}" for key in offered(step="zzz: 1"))}
     keys |= {f"{section}.{key}" for section in ("storage", "cluster") for key in offered(text=f"{section}: {{zzz: 1}}")}
     listed = {row["pipeline key"] for row in ROWS} - {"", "steps.percentile", "steps.rank"}  # a median has neither
-    assert keys == {"version", "steps", "steps.filter", "storage", "cluster", *listed}
+    of_graphs = {"outputs", *(f"steps.{key}" for key in ("calc", "function", "name", "from", "holes"))}
+    assert keys == {"version", "steps", "steps.filter", "storage", "cluster", *of_graphs, *listed}
 
 
-@pytest.mark.parametrize("name", [name for name, each in OF_PIPELINES.items() if each.section is not None])
+@pytest.mark.parametrize(
+    "name", [name for name, each in OF_PIPELINES.items() if each.section is not None and name != "with_"]
+)
 def test_a_key_means_what_its_keyword_does(name, load):
     section, _, key = BY_KEYWORD[name]["pipeline key"].rpartition(".")
     for text, value in examples_of(name):

@@ -86,6 +86,20 @@ def test_missing_pixels(backend, dtype, nodata, holes, family):
     )
 
 
+@pytest.mark.parametrize("size", [(41, 1, 1), (1, 38, 1), (4, 1, 1)], ids=str)
+@pytest.mark.parametrize(("dtype", "nodata"), [("i1", 0), ("u2", None), ("u2", 65535), ("f4", None), ("f8", 0.0)])
+def test_lines_across_the_rows(backend, size, dtype, nodata, monkeypatch):
+    monkeypatch.setattr("tilepipe.backends.cpu.launch.SORTED_LINE_STRETCH", 23)
+    for image in images((50 * 45, 70), dtype):
+        image = image.reshape(50, 45, 70)[:, : 45 if size[1] > 1 else 2]
+        if nodata is not None or dtype == "f4":
+            image[3:48, :, 5:9] = image[::7, 1] = np.nan if nodata is None else nodata
+        for holes in "keep", "fill":
+            options = {"percentile": 35, "size": size, "nodata": nodata, "holes": holes}
+            result = tilepipe.percentile_filter(image, backend=backend, **options)
+            oracle.assert_same_bits(result, oracle.rank_filter(image, **options))
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("size", [(170, 160), (30, 29, 31)], ids=str)
 @pytest.mark.parametrize(("dtype", "nodata"), [("i1", 0), ("u2", None), ("f4", None), ("u8", 1), ("f8", 0.0)])

@@ -285,3 +285,21 @@ def test_a_tiff_output(jobs, write_tiff, codec, dtype, shape):
     assert jobs.report["encode"] == "device"
     expected = ndimage.median_filter(image, 3, axes=(0, 1) if shape[-1] == 3 else (-2, -1))
     np.testing.assert_array_equal(tifffile.imread(jobs.out), expected)
+
+
+def test_a_graph_of_two_images_a_reduction_and_two_outputs(jobs, write_tiff, tmp_path):
+    image, flat = noise((3, 70, 90)), noise((70, 90), seed=1)
+    source = write_tiff(image, tile=(32, 32), compression="zlib", photometric="minisblack", metadata={"axes": "ZYX"})
+    steps = [
+        {"name": "even", "calc": "median(input, size=3) - flat + max(flat, along=('y', 'x'))"},
+        {"name": "top", "filter": "max", "along": "z"},
+    ]
+    outputs, others = (
+        {name: tmp_path / f"{name}.zarr" for name in ("even", "top")},
+        {"flat": write_tiff(flat, "flat.tif")},
+    )
+    report = tilepipe.process(source, outputs, steps, with_=others, tile=32, layout="array", backend=jobs.backend)
+    expected = ndimage.median_filter(image, (1, 3, 3)).astype(float) - flat + flat.max()
+    assert (report["decode"], report["encode"], jobs.declined) == ("device", "device", 0)
+    np.testing.assert_array_equal(read_zarr(outputs["even"]), expected)
+    np.testing.assert_array_equal(read_zarr(outputs["top"]), expected.max(0))

@@ -136,7 +136,7 @@ def test_names_stand_for_real_values(tmp_path, placement):
     ids=str,
 )
 def test_a_cast_that_would_ruin_the_result_is_refused(step, store, tmp_path):
-    with pytest.raises(RequestError, match="almost nothing|saturate"):
+    with pytest.raises(RequestError, match=r"almost nothing|saturate"):
         tilepipe.process(store(A), tmp_path / "out.zarr", {**step, "dtype": "uint8"}, backend="cpu")
 
 

@@ -92,7 +92,7 @@ def test_every_image_is_part_of_the_job(job, tmp_path):
     job()
     write_settled(tmp_path / "flat.tif", FLAT[::-1])
     before = files_in(tmp_path / "top.zarr")
-    with pytest.raises(RequestError, match="another flat.*--update"):
+    with pytest.raises(RequestError, match=r"another flat.*--update"):
         job()
     assert "another flat" in tilepipe.verify(tmp_path / "top.zarr")["unchecked"]
     assert files_in(tmp_path / "top.zarr") == before

@@ -37,8 +37,12 @@ def test_origin_mode_and_sigma_by_name(calculated, store):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", ["median", "min", "mean"])
-def test_the_longest_window(name, calculated, store):
+def test_the_longest_window(name, calculated, store, backend):
     image = noise((17000, 2, 3))
+    for axis in range(1, 3):
+        sides, turned = np.where(np.arange(3) == axis, 16385, 1), image.astype("u1").swapaxes(0, axis)
+        found = tilepipe.window_filter(turned, name, sides.tolist(), backend=backend).swapaxes(0, axis)
+        np.testing.assert_allclose(found[8200], getattr(np, name)(image[8 : 8 + 16385].astype("u1"), 0), 1e-6)
     found = calculated({"filter": name, "size": "t=16385"}, store(image, "tyx", chunks=(1000, 2, 3)), samples=2)
     padded = np.pad(image, [(8192, 8192), (0, 0), (0, 0)], "symmetric")
     for frame in range(0, 17000, 997):

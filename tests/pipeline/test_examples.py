@@ -11,6 +11,8 @@ import time
 
 import numpy as np
 import pytest
+import tifffile
+import zarr
 from scipy import ndimage
 
 import tilepipe
@@ -53,6 +55,50 @@ def test_elevation(tmp_path):
         np.testing.assert_allclose(
             result.read(1), oracle.window_by_window(clean, lambda w: np.mean(w == w.max()), (4, 7))
         )
+
+
+@pytest.fixture
+def run_example(tmp_path, placement):
+    def run(name, **settings):
+        report = tilepipe.run_pipeline(shutil.copy(EXAMPLES / name, tmp_path), settle=0, **placement, **settings)
+        assert report["counts"] == {"finished": 1}, report["files"][0]["error"]
+
+    return run
+
+
+def test_slide(run_example, tmp_path):
+    cells, flat = noise((2, 30, 40)) // 16, noise((30, 40), seed=1) // 64 + 2000
+    write_settled(
+        tmp_path / "slides/a.ome.tif", cells, metadata={"axes": "CYX", "PhysicalSizeY": 5, "PhysicalSizeX": 5}
+    )
+    write_settled(tmp_path / "flat.tif", flat)
+    run_example("slide.yaml")
+    even = cells / flat * flat.mean()
+    expected = np.maximum(even - ndimage.median_filter(even, (1, 5, 5)), 0)
+    np.testing.assert_allclose(tifffile.imread(tmp_path / "clean/a.ome.tif"), expected, atol=0.501)
+
+
+def test_calcium(run_example, tmp_path):
+    frames = noise((50, 6, 40)) | 1
+    write_settled(tmp_path / "recordings/a.ome.tif", frames, metadata={"axes": "TYX", "TimeIncrement": 1.5})
+    run_example("calcium.yaml")
+    baseline = ndimage.percentile_filter(frames, 8, (41, 1, 1)).astype(float)
+    np.testing.assert_allclose(main_array(tmp_path / "dff/a.ome.zarr")[...], frames / baseline - 1, 1e-6, 1e-7)
+    np.testing.assert_allclose(tifffile.imread(tmp_path / "peaks/a.ome.tif"), (frames / baseline - 1).max(0), 1e-6)
+
+
+def test_composite(run_example, tmp_path):
+    scenes, classes = noise((6, 2, 20, 30)), noise((6, 20, 30), "u1") % 8
+    classes[0] = 5
+    (tmp_path / "scenes").mkdir()
+    for day, bands in enumerate(scenes, 1):
+        write_geotiff(tmp_path / f"scenes/2026060{day}_bands.tif", bands)
+    zarr.create_array(tmp_path / "classes.zarr", data=classes, dimension_names=["time", "y", "x"])
+    run_example("composite.yaml")
+    with gdal_open(tmp_path / "composite.tif") as result:
+        assert result.crs.to_epsg() == 32633
+        clear = np.where(np.isin(classes, [4, 5, 6])[:, None], scenes, np.nan)
+        np.testing.assert_array_equal(result.read(), np.nanmedian(clear, 0))
 
 
 @pytest.fixture

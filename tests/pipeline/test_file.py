@@ -61,7 +61,6 @@ BOMB = "a0: &a0 [x, x, x, x, x, x, x, x, x]\n" + "".join(
         ("size: 3", "size: 3.5", 8, "whole number"),
         ("mode: mirror", "size: 5", 9, "given twice, here and on line 8"),
         ("mode: mirror", "cval: 5", 9, "needs mode constant"),
-        ("mode: mirror", "mode: wrap", 10, "every step of a chain or to none"),
         ("percentile: 20", "percentile: 120", 11, "out of range"),
         ("    percentile: 20\n", "", 10, "as in percentile: 10"),
         ("filter: median", "filter: absent.py:f", 7, "cannot read"),

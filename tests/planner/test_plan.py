@@ -190,7 +190,7 @@ def test_lone_tiles_share_graphs_and_none_is_lost(empty_zarr, tmp_path):
     (tmp_path / "out.zarr").mkdir()
     graphs = list(tile_graphs(Work(plan, [tmp_path / "out.zarr"]), lambda _, number: number % 5 > 0))
     assert [len(graph.tasks) for graph in graphs] == [8] * 10
-    numbers = [result.record.number for graph in graphs for result in dask.get(graph.tasks, [*graph.results])]
+    numbers = [result.number for graph in graphs for result in dask.get(graph.tasks, [*graph.results])]
     assert numbers == [number for number in range(100) if number % 5]
 
 

@@ -78,12 +78,11 @@ def test_equal_modes_are_the_plain_mode(small_tiff, tmp_path, placement):
 @pytest.mark.parametrize(
     ("modes", "message"),
     [
-        (["t=wrap"], "each of z, y and x at most once"),
+        (["t=wrap"], "names the axis 't'"),
         (["x=wrap,lon=wrap"], "at most once"),
         (["x=wrap,nearest"], "at most once"),
         ([{"x": "warp"}], "mode 'warp' is unknown"),
         ([["wrap", "nearest"]], "a mapping of axes to modes"),
-        (["x=wrap", "y=wrap,x=wrap"], "every step of a chain or to none, but differs along y"),
     ],
 )
 def test_bad_modes_are_refused(filtered, small_tiff, modes, message):

@@ -9,7 +9,7 @@ import numpy as np
 
 from tilepipe.backends.networks import build_network
 from tilepipe.geometry.regions import Shape
-from tilepipe.geometry.windows import Window
+from tilepipe.geometry.windows import MAX_SIDE, Window
 from tilepipe.ops.rank import RankFilter
 
 NETWORK = "selection network"
@@ -17,6 +17,7 @@ TILE_SORT = "tile sort"
 WIDE_TILE_SORT = "tile sort in global memory"
 HISTOGRAM = "column histograms"
 BISECTION = "bisection"
+SORTED_LINE = "sorted lines"
 PIVOT = "sliding pivot"
 SCANS = "prefix and suffix scans"
 SEPARABLE = "one pass an axis"
@@ -38,6 +39,8 @@ _NETWORK_MAX_SIDE = 33
 _NETWORK_MAX_BOX = 400
 # Compiling takes about a second for each 2,500 comparisons, or 1,000 of eight bytes.
 _NETWORK_MAX_COMPARISONS = {1: 12_000, 2: 12_000, 4: 11_000, 8: 5_000}
+# Of a line across the rows, up to which keeping it sorted beats a tile sort.
+_MOST_LINE_BYTES = 1500
 # Sorting pays while a footprint's box holds at most this many times its pixels to the power 1.5.
 _SPARSE_FROM = {"cpu": 0.4, "cuda": 3.0}
 
@@ -76,6 +79,8 @@ def cpu_network_rows(window: Window, rank: int, dtype: np.dtype[Any], budget_sha
 
 def cpu_general_algorithm(window: Window, dtype: np.dtype[Any]) -> str:
     """The choice among those that can leave out missing pixels, which a network cannot."""
-    if dtype.itemsize == 1 and window.is_box and window.shape[0] == 1:
+    if dtype.itemsize == 1 and window.is_box and window.shape[0] == 1 and max(window.shape) <= MAX_SIDE:
         return HISTOGRAM
+    if window.is_box and window.count in window.shape[:2] and window.count * dtype.itemsize <= _MOST_LINE_BYTES:
+        return SORTED_LINE
     return BISECTION if is_sparse("cpu", window) else TILE_SORT

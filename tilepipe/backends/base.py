@@ -95,7 +95,9 @@ class Backend(ProgramRunner):
     def run_arithmetic(self, op: Arithmetic, inputs: Sequence[Any], verdicts: Any = None) -> Any:
         """The inputs have one shape, though they may be repeated along any axis but x."""
         outs = self._results(op.program, self._empty(inputs[0].shape, op.pixels.dtype), verdicts)
-        stencil = _pointwise(op.program if verdicts is None else op.counting, tuple(each.dtype for each in inputs))
+        stencil = pointwise_stencil(
+            op.program if verdicts is None else op.counting, tuple(each.dtype for each in inputs)
+        )
         self._stencil(stencil, Reading.of_temporaries(inputs[:1]), inputs, outs)
         _require_no_missing("the expression", op.program, outs)
         return outs[0]
@@ -164,5 +166,5 @@ def _require_no_missing(name: str, program: Program, outs: Sequence[Any]) -> Non
 
 
 @lru_cache(maxsize=256)
-def _pointwise(program: Program, inputs: tuple[np.dtype[Any], ...]) -> Stencil:
+def pointwise_stencil(program: Program, inputs: tuple[np.dtype[Any], ...]) -> Stencil:
     return Stencil(inputs[0], (), program.shape, Region.whole(program.shape), inputs, program.results)

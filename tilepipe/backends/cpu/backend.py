@@ -16,6 +16,7 @@ from tilepipe.backends.cpu.launch import (
     run_histogram,
     run_network,
     run_scan,
+    run_sorted_line,
     run_stencil,
     run_tally,
     run_tile_sort,
@@ -35,6 +36,7 @@ from tilepipe.ops.rank import LOWER_MIDDLE, RankFilter, RankRule
 _GENERAL_KERNELS = {
     algorithms.BISECTION: run_bisection,
     algorithms.HISTOGRAM: run_histogram,
+    algorithms.SORTED_LINE: run_sorted_line,
     algorithms.TILE_SORT: run_tile_sort,
 }
 

@@ -32,6 +32,8 @@ WORD = 64  # sorted pixels that are tested at once
 MOVE_LANES = 32  # entering or leaving pixels that are compared at once
 MAX_DIGIT_BITS = 12
 SCAN_LANES = 16  # results are finished, and turned, in squares of this side
+SORTED_LINE_STRETCH = 8192  # results after which a window is sorted anew
+_LEAST_LANES_SHARE = 1 / 4
 
 
 class Selection(NamedTuple):
@@ -94,6 +96,20 @@ def run_histogram(source: NDArray[Any], out: NDArray[Any], window: Window, selec
     columns = _aligned(((STRIPE + window.shape[2]) * BINS,), np.uint8 if window.shape[1] < 2**8 else np.uint16)
     window_bits = 16 if window.count < 2**16 else 32
     run_kernel(".histogram", (window_bits, bool(selection.nodata_mask)), source, out, selection, columns)
+
+
+def run_sorted_line(source: NDArray[Any], out: NDArray[Any], window: Window, selection: Selection) -> None:
+    side, lanes = window.count, VECTOR_BYTES // source.itemsize
+    if _LEAST_LANES_SHARE * lanes > out.shape[3]:
+        run_tile_sort(source, out, window, selection)
+        return
+    if window.shape[0] == 1:
+        source, out = source.swapaxes(1, 2), out.swapaxes(1, 2)
+        selection = selection._replace(shape=(side, 1, 1), before=(window.before[1], 0, 0))
+    rows = min(out.shape[1], SORTED_LINE_STRETCH) + side - 1
+    raw, keys, order = (_aligned((count, lanes), source.dtype) for count in (rows, rows + 1, side + 1))
+    raw.fill(0)
+    run_kernel(".sorted_line", (source.dtype,), source, out, selection, raw, keys, order)
 
 
 def run_tile_sort(source: NDArray[Any], out: NDArray[Any], window: Window, selection: Selection) -> None:

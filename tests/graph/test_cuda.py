@@ -1,0 +1,46 @@
+"""NVRTC needs no GPU, so the kernels of graphs are compiled wherever the tests run."""
+
+import numpy as np
+import pytest
+
+from tests.backends.devices import H100, T4
+from tests.windows.test_cuda import variants_of
+from tilepipe.backends.base import pointwise_stencil
+from tilepipe.backends.cuda import variants
+from tilepipe.backends.cuda.stencil_variants import stencil_variant
+from tilepipe.graph.fusion import fused
+from tilepipe.graph.ops import Arithmetic, Filter, Pixels
+from tilepipe.graph.recipes import Recipe
+from tilepipe.graph.scene import Image, Scene
+from tilepipe.ops.missing import MissingPolicy
+from tilepipe.ops.program import ProgramFilter
+
+compiler = pytest.importorskip("tilepipe.backends.cuda.compiler", reason="NVRTC's bindings are not installed")
+
+TEXTS = [
+    "hillshade(fill(input, 4)) + aspect(input) + tri(input) + tpi(input, size=9)",
+    "where((input & 8) != 0, input - rolling_ball(input, 50), majority(input, size=3, ties='own'))",
+    "abs(input - mean(input, size='t=16385')) / 3",
+    "median(input, size='t=16385') - median(input, size='x=16385') + max(input, size='y=16385')",
+]
+
+
+@pytest.mark.parametrize("device", [H100, T4], ids=lambda device: device.name)
+@pytest.mark.parametrize("text", TEXTS)
+def test_they_compile(text, device):
+    images = {"input": Image((99, 99, 99), Pixels(np.dtype("u2"), MissingPolicy(0)))}
+    scene = Scene(tuple("tyx"), images, ground=lambda: (1.0, 0.0, 0.0, -1.0))
+    graph, result, _ = Recipe({"calc": text, "dtype": "uint8"}).build(scene)
+    graph, found = fused(graph, [result.key]), []
+    for op in graph.ops.values():
+        dtypes = tuple(graph.ops[each].pixels.dtype for each in op.operands)
+        if isinstance(op, Arithmetic):
+            found.append(stencil_variant(pointwise_stencil(op.counting or op.program, dtypes), device))
+        elif isinstance(op, Filter) and isinstance(op.step, ProgramFilter):
+            found += variants_of(op.step, device)
+        elif isinstance(op, Filter):
+            found.append(variants.choose_variant(op.step.window, 0, variants.Pixels(dtypes[0], True), device))
+    assert found
+    for variant in found:
+        assert variant.shared_bytes <= device.shared_bytes and variant.scratch_bytes < 2**28
+        assert compiler.cubin_for(variant, device.architecture).startswith(b"\x7fELF")
