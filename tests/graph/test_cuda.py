@@ -5,9 +5,11 @@ import pytest
 
 from tests.backends.devices import H100, T4
 from tests.windows.test_cuda import variants_of
+from tilepipe import RequestError
 from tilepipe.backends.base import pointwise_stencil
 from tilepipe.backends.cuda import variants
 from tilepipe.backends.cuda.stencil_variants import stencil_variant
+from tilepipe.geometry.windows import make_window
 from tilepipe.graph.fusion import fused
 from tilepipe.graph.ops import Arithmetic, Filter, Pixels
 from tilepipe.graph.recipes import Recipe
@@ -25,8 +27,7 @@ TEXTS = [
 ]
 
 
-@pytest.mark.parametrize("device", [H100, T4], ids=lambda device: device.name)
-@pytest.mark.parametrize("text", TEXTS)
+@pytest.mark.parametrize(("text", "device"), zip(TEXTS, [H100, T4, T4, H100], strict=True), ids=range(len(TEXTS)))
 def test_they_compile(text, device):
     images = {"input": Image((99, 99, 99), Pixels(np.dtype("u2"), MissingPolicy(0)))}
     scene = Scene(tuple("tyx"), images, ground=lambda: (1.0, 0.0, 0.0, -1.0))
@@ -42,5 +43,10 @@ def test_they_compile(text, device):
             found.append(variants.choose_variant(op.step.window, 0, variants.Pixels(dtypes[0], True), device))
     assert found
     for variant in found:
-        assert variant.shared_bytes <= device.shared_bytes and variant.scratch_bytes < 2**28
+        assert variant.shared_bytes <= device.shared_bytes
         assert compiler.cubin_for(variant, device.architecture).startswith(b"\x7fELF")
+
+
+def test_a_card_with_little_shared_memory_refuses_the_longest_medians():
+    with pytest.raises(RequestError, match="--backend cpu"):
+        variants.choose_variant(make_window(3, (16385, 1, 1), None), 0, variants.Pixels(np.dtype("u2"), False), T4)

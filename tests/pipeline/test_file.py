@@ -57,7 +57,7 @@ BOMB = "a0: &a0 [x, x, x, x, x, x, x, x, x]\n" + "".join(
         ("size: 3", "size: 0", 8, "size 0 is out of range"),
         ("size: 3", "size: true", 8, "whole number"),
         ("size: 3", "size: []", 8, "empty list"),
-        ("size: 3", "size: {y: 3}", 8, "whole number"),
+        ("size: 3", "size: {y: 3.5}", 8, "whole number"),
         ("size: 3", "size: 3.5", 8, "whole number"),
         ("mode: mirror", "size: 5", 9, "given twice, here and on line 8"),
         ("mode: mirror", "cval: 5", 9, "needs mode constant"),

@@ -32,7 +32,7 @@ class RollingBall(BuiltIn):
         # How far the ball's top lies above its surface.
         self._drops = radius - np.sqrt(np.maximum(radius**2 - squares[is_under], 0))
         numbers = np.cumsum(is_under).reshape(is_under.shape) - 1
-        quarter = (..., *(slice(side // 2 + 1) for side in is_under.shape[-2:]))
+        quarter: Any = (..., *(slice(side // 2 + 1) for side in is_under.shape[-2:]))
         flips = [(), (-1,), (-2,), (-1, -2)][: 2 * min(ndim, 2)]
         self._mirrored = [np.flip(numbers, axes)[quarter][is_under[quarter]] for axes in flips]
         return make_window(ndim, None, is_under, options.origin, options.anchor)

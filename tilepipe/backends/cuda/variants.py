@@ -13,6 +13,7 @@ from tilepipe.backends.cuda.device import Device
 from tilepipe.backends.keys import key_format
 from tilepipe.backends.moves import changed_pixels
 from tilepipe.backends.networks import Network, build_network
+from tilepipe.errors import RequestError
 from tilepipe.geometry.regions import Shape, ceil_div, round_up
 from tilepipe.geometry.windows import Window
 
@@ -73,7 +74,12 @@ def choose_general_variant(window: Window, pixels: Pixels, device: Device) -> Va
         return next(filter(None, candidates))
     in_shared = (tile_sort_variant(window, pixels, device, *shape) for shape in _tile_sort_shapes(window, pixels))
     in_scratch = (wide_tile_sort_variant(window, pixels, device, *shape) for shape in _wide_tile_sort_shapes(window))
-    return next(filter(None, itertools.chain(in_shared, in_scratch)))
+    if (variant := next(filter(None, itertools.chain(in_shared, in_scratch)), None)) is None:
+        raise RequestError(
+            f"a rank filter's window of {window.count:,} needs more shared memory than the {device.name} has; "
+            "shorten it to 3,000, or use --backend cpu"
+        )
+    return variant
 
 
 # The shapes below are the fastest of a sweep on an H200.
