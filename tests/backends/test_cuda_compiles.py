@@ -3,13 +3,14 @@
 import numpy as np
 import pytest
 
-from tests.backends.devices import DEVICES
+from tests.backends.devices import DEVICES, H100
+from tests.backends.hasty import optimising
 from tilepipe.backends.cuda.codecs.encoders import encoder_kernel
 from tilepipe.backends.cuda.codecs.runner import codec_sources
 from tilepipe.backends.cuda.variants import Pixels, average_variant, choose_general_variant, choose_variant
 from tilepipe.geometry.windows import make_window
 
-compiler = pytest.importorskip("tilepipe.backends.cuda.compiler", reason="NVRTC's bindings are not installed")
+pytest.importorskip("tilepipe.backends.cuda.compiler", reason="NVRTC's bindings are not installed")
 
 WINDOWS = [
     ((1, 3, 3), "box"),
@@ -20,10 +21,12 @@ WINDOWS = [
     ((1, 31, 31), "disk"),
     (None, np.eye(35)[np.newaxis]),
 ]
+# Every card compiles each of these, and optimises the one that has its place in DEVICES.
+PIXELS = [("u1", True), ("i8", False), ("u2", False), ("f4", False)]
 
 
 @pytest.mark.parametrize("device", DEVICES, ids=lambda device: device.name)
-@pytest.mark.parametrize(("dtype", "has_nodata"), [("u1", True), ("u2", False), ("f4", False), ("i8", False)])
+@pytest.mark.parametrize(("dtype", "has_nodata"), PIXELS)
 def test_every_family_compiles(device, dtype, has_nodata):
     pixels = Pixels(np.dtype(dtype), has_nodata)
     windows = [make_window(3, *arguments) for arguments in WINDOWS]
@@ -37,15 +40,17 @@ def test_every_family_compiles(device, dtype, has_nodata):
         "bisection",
         "average",
     }
-    for variant in variants:
-        assert compiler.cubin_for(variant, device.architecture).startswith(b"\x7fELF")
+    with optimising(PIXELS.index((dtype, has_nodata)) == DEVICES.index(device)) as compiler:
+        for variant in variants:
+            assert compiler.cubin_for(variant, device.architecture).startswith(b"\x7fELF")
 
 
 @pytest.mark.parametrize("device", DEVICES, ids=lambda device: device.name)
 def test_the_deflate_encoder_compiles(device):
     """NVRTC refuses more static shared memory than every card has."""
     kernel = encoder_kernel("compress", False, is_deflate=True)
-    cubin = compiler.cached_cubin(kernel.file, codec_sources(), device.architecture, kernel.definitions)
+    with optimising(device == H100) as compiler:
+        cubin = compiler.cached_cubin(kernel.file, codec_sources(), device.architecture, kernel.definitions)
     assert all(f".text.{name}".encode() in cubin for name in ("shuffle", "compress", "pack"))
 
 

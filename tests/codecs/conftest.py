@@ -1,5 +1,6 @@
 import pytest
 
+from tests.backends.hasty import optimising
 from tests.codecs.host_build import HostRunner
 from tilepipe.backends.cuda.codecs.runner import codec_sources
 
@@ -16,11 +17,11 @@ def runner(request):
 @pytest.fixture
 def assert_compiles():
     """For the oldest card and a new one."""
-    pytest.importorskip("cuda.bindings.nvrtc")
-    from tilepipe.backends.cuda.compiler import cached_cubin
 
     def check(kernel):
         for architecture in 75, 90:
-            assert kernel.name.encode() in cached_cubin(kernel.file, codec_sources(), architecture, kernel.definitions)
+            with optimising(architecture == 90) as compiler:
+                cubin = compiler.cached_cubin(kernel.file, codec_sources(), architecture, kernel.definitions)
+            assert kernel.name.encode() in cubin
 
     return check

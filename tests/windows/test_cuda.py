@@ -5,6 +5,7 @@ import pytest
 
 from tests import oracle
 from tests.backends.devices import DEVICES, H100, T4
+from tests.backends.hasty import optimising
 from tests.helpers import ROOT, TYPES, noise
 from tests.windows import functions
 from tilepipe import RequestError, process, window_filter
@@ -33,11 +34,11 @@ def variants_of(step, device):
 
 
 def assert_compiles(spec, dtype, device, nodata=None):
-    compiler = pytest.importorskip("tilepipe.backends.cuda.compiler", reason="NVRTC's bindings are not installed")
     (step,) = parse_steps(spec, np.dtype(dtype), MissingPolicy(nodata))
-    for variant in variants_of(step, device):
-        assert variant.shared_bytes <= device.shared_bytes
-        assert compiler.cubin_for(variant, device.architecture).startswith(b"\x7fELF")
+    with optimising(device == H100) as compiler:
+        for variant in variants_of(step, device):
+            assert variant.shared_bytes <= device.shared_bytes
+            assert compiler.cubin_for(variant, device.architecture).startswith(b"\x7fELF")
 
 
 @pytest.mark.parametrize("function", functions.ALL)
