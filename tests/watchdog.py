@@ -1,6 +1,7 @@
 """Runs kernels in another process, so that one that hangs or crashes fails only its own test."""
 
 import contextlib
+import gc
 import multiprocessing
 import os
 import signal
@@ -9,6 +10,8 @@ from concurrent.futures.process import BrokenProcessPool
 
 import cloudpickle
 import pytest
+
+from tests.collector import OBJECTS
 
 
 class KernelFailure(BaseException):
@@ -21,7 +24,7 @@ class Watchdog:
 
     def __call__(self, function, *arguments, **options):
         if self._pool is None:
-            self._pool = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
+            self._pool = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), gc.set_threshold, (OBJECTS,))
             self._child = self._pool.submit(os.getpid).result()
         future = self._pool.submit(_run, cloudpickle.dumps((function, arguments, options)))
         try:
