@@ -82,17 +82,26 @@ def _select(values, own, *, rank=None, percentile=None, nodata=None, holes="keep
         wanted = present // 2
     has_negative_zero = values.dtype.kind == "f" and (np.signbit(values) & (values == 0)).any()
     if missing.any() or has_negative_zero:
-        ordered = np.take_along_axis(values, np.lexsort((~np.signbit(values), values, missing)), axis=1)
+        ordered = _sorted(values, missing)
     else:
         ordered = np.partition(values, [(full - 1) // 2, wanted[0]] if even == "mean" else wanted[0], axis=1)
     rows = np.arange(len(values))
     result = ordered[rows, wanted]
     if even == "mean":
-        for row in rows[present > 0]:
+        for row in rows[(present > 0) & (present % 2 == 0)]:
             result[row] = _mean(ordered[row, (present[row] - 1) // 2], result[row], nodata)
     if (present == 0).any():
         result[present == 0] = np.nan if nodata is None else nodata
     return np.where(_missing(own, nodata) & ((holes == "keep") | (present == 0)), own, result)
+
+
+def _sorted(values, missing):
+    """Each row's present values come first, and -0 before 0."""
+    if values.dtype.kind != "f":
+        return np.sort(np.where(missing, values.max(), values), axis=1)
+    negatives = (np.signbit(values) & ~missing).sum(axis=1, keepdims=True)
+    sizes = np.abs(np.sort(np.where(missing, np.nan, values), axis=1))
+    return np.where(np.arange(values.shape[1]) < negatives, -sizes, sizes)
 
 
 def _missing(values, nodata):
