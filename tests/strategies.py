@@ -48,7 +48,9 @@ def chains(draw, sizes, **options):
     """The keywords of one to three medians. `wrap` must apply to all of them or to none."""
     modes, steps = draw(st.sampled_from([[mode for mode in MODES if mode != "wrap"]] * 3 + [["wrap"]])), []
     for size in draw(st.lists(st.sampled_from(sizes), min_size=1, max_size=3)):
-        origin = st.tuples(*(st.integers(-(side // 2), (side - 1) // 2) for side in size))
+        # Each origin compiles a network, so there are few: the halo on both sides, and all of it on either.
+        (top, bottom), (left, right) = ((-(side // 2), (side - 1) // 2) for side in size)
+        origin = st.sampled_from([(0, 0), (top, right), (bottom, left)])
         drawn = draw(st.fixed_dictionaries({"mode": st.sampled_from(modes), "origin": origin, **options}))
         steps.append({"size": size, **drawn})
     return steps

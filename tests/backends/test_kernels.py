@@ -39,11 +39,27 @@ def test_every_type(backend, dtype, family):
         oracle.assert_same_bits(result, oracle.rank_filter(image, footprint=FAMILIES[family]))
 
 
-@pytest.mark.parametrize("size", [1, 2, 3, 4, 5, 7, 9, 11, 13, 15, 31, 51, 101, (1, 9), (40, 1), (2, 300)], ids=str)
-@pytest.mark.parametrize("dtype", ["u1", "u2", "f4"])
-def test_every_size(backend, dtype, size):
+def assert_median_is_right(backend, dtype, size):
     image = noise((150, 400) if np.max(size) < 20 else (70, 140), dtype)
     oracle.assert_same_bits(tilepipe.median_filter(image, size, backend=backend), oracle.rank_filter(image, size))
+
+
+@pytest.mark.parametrize("size", [1, 2, 3, 4, 5, 7, 15, 31, 51, 101, (1, 9), (40, 1), (2, 300)], ids=str)
+@pytest.mark.parametrize("dtype", ["u1", "u2", "f4"])
+def test_every_size(backend, dtype, size):
+    assert_median_is_right(backend, dtype, size)
+
+
+@pytest.mark.parametrize(
+    ("backend", "dtype", "size"),
+    [("cpu", "u1", 9), ("cpu", "u2", 11), ("cpu", "f4", 13)]
+    + [
+        pytest.param("cuda", dtype, size, marks=pytest.mark.gpu) for dtype in ("u1", "u2", "f4") for size in (9, 11, 13)
+    ],
+)
+def test_large_networks(backend, dtype, size):
+    """Each takes seconds to compile. With the side of 15 above, the CPU meets every side and each type's largest."""
+    assert_median_is_right(backend, dtype, size)
 
 
 @pytest.mark.parametrize("size", [150, 255, 300, 1025])
