@@ -52,7 +52,7 @@ def test_holes_take_a_free_value_and_the_type_widens_only_without_one(tmp_path, 
     whole = files_in(out)
     assert not any("draft" in name or "mask" in name for name in whole)
     (out / "data/0/1").unlink()
-    assert (tilepipe.verify(out, repair=True, **placement)["status"], files_in(out)) == ("repaired", whole)
+    assert (tilepipe.verify(out, repair=True, samples=20, **placement)["status"], files_in(out)) == ("repaired", whole)
 
 
 def test_a_result_without_holes_needs_no_value(tmp_path):

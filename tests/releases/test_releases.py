@@ -3,6 +3,7 @@
 import json
 import shutil
 import tarfile
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -20,8 +21,10 @@ from tilepipe.options import ImageOptions
 from tilepipe.planner import layout_choice
 
 ARCHIVES = sorted(Path(__file__).parent.glob("*.tar.xz"))
+STATES = "finished", "half done", "half replaced", "misread"
 
 
+@cache
 def jobs_in(archive):
     with tarfile.open(archive) as pinned:
         return json.load(pinned.extractfile("./jobs.json"))
@@ -35,11 +38,13 @@ def each(state):
     )
 
 
-def unpack(archive, folder):
-    """As if the release had run in `folder`."""
+def unpack(archive, folder, only=None):
+    """As if the release had run in `folder`; with `only`, as if it had written just that output."""
+    jobs = jobs_in(archive)
+    others = {name for state in STATES for name in jobs[state] if only and name != only}
     with tarfile.open(archive) as pinned:
-        pinned.extractall(folder, filter="data")
-    jobs = json.loads((folder / "jobs.json").read_text())
+        wanted = (member for member in pinned if others.isdisjoint(member.name.split("/")))
+        pinned.extractall(folder, wanted, filter="data")
     for path in folder.rglob("*"):
         if path.name.endswith((".json", ".zattrs", ".zmetadata")) and jobs["place"] in (text := path.read_text()):
             path.write_text(text.replace(jobs["place"], str(folder)))
@@ -53,8 +58,9 @@ class Stored:
     def run(self, **more):
         return tilepipe.process(self.source, self.path, self.steps, **{"backend": "cpu"} | self.options | more)
 
-    def verify(self, **options):
-        return tilepipe.verify(self.path, functions="own.py", **options)
+    def verify(self, samples=10, **options):
+        """Checksums find the damage that these tests do, so only a first look needs many windows."""
+        return tilepipe.verify(self.path, functions="own.py", samples=samples, **options)
 
     def made_today(self):
         path = self.path.with_name("today.zarr")
@@ -66,7 +72,7 @@ class Stored:
 def stored(request, tmp_path, monkeypatch):
     archive, state, name = request.param
     monkeypatch.chdir(tmp_path)
-    return Stored(tmp_path / name, *unpack(archive, tmp_path)[state][name])
+    return Stored(tmp_path / name, *unpack(archive, tmp_path, name)[state][name])
 
 
 @pytest.fixture(params=ARCHIVES, ids=lambda archive: archive.name[:7])
@@ -96,7 +102,7 @@ def test_a_finished_output_opens_verifies_is_up_to_date_and_can_be_repaired(stor
     np.testing.assert_array_equal(tilepipe.open(stored.path).compute(), main_array(stored.path)[...])
     assert describe(stored.path, ImageOptions())["state"] == "finished"
     assert draw_preview(stored.path, stored.path.with_name("view.png")).startswith("before (left) and after")
-    assert stored.verify()["status"] == "verified"
+    assert stored.verify(samples=200)["status"] == "verified"
     assert [stored.run(update=update)["status"] for update in (False, True)] == ["up to date"] * 2
     assert files_in(stored.path) == whole
     first_chunk(stored.path).write_bytes(b"torn")
@@ -143,7 +149,7 @@ def test_a_half_done_replacement_resumes(stored):
 @each("misread")
 def test_the_output_of_a_misread_input_verifies_as_it_was_and_is_out_of_date(stored):
     whole = files_in(stored.path)
-    assert stored.verify()["status"] in ("verified", "intact")
+    assert stored.verify(samples=200)["status"] in ("verified", "intact")
     with pytest.raises(RequestError, match=r"as another version of tilepipe read it; add --overwrite or --update"):
         stored.run()
     first_chunk(stored.path).write_bytes(b"torn")

@@ -106,7 +106,7 @@ def test_seams_are_among_the_samples(make, write_tiff, out, monkeypatch):
     make(write_tiff(noise((1000, 1000))), median(3), tile=250)
     assert len(tilepipe.verify(out, samples=50)["problems"]) > 4
     monkeypatch.undo()
-    assert tilepipe.verify(out, samples=3000, repair=True)["status"] == "repaired"
+    assert tilepipe.verify(out, samples=1000, repair=True)["status"] == "repaired"
     oracle.assert_same_bits(read_zarr(out), oracle.rank_filter(noise((1000, 1000)), 3))
 
 
