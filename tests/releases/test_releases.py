@@ -59,7 +59,7 @@ class Stored:
         return tilepipe.process(self.source, self.path, self.steps, **{"backend": "cpu"} | self.options | more)
 
     def verify(self, samples=10, **options):
-        """Checksums find the damage that these tests do, so only a first look needs many windows."""
+        """Checksums find the damage that these tests do, so most looks need few windows. None is the default count."""
         return tilepipe.verify(self.path, functions="own.py", samples=samples, **options)
 
     def made_today(self):
@@ -102,7 +102,7 @@ def test_a_finished_output_opens_verifies_is_up_to_date_and_can_be_repaired(stor
     np.testing.assert_array_equal(tilepipe.open(stored.path).compute(), main_array(stored.path)[...])
     assert describe(stored.path, ImageOptions())["state"] == "finished"
     assert draw_preview(stored.path, stored.path.with_name("view.png")).startswith("before (left) and after")
-    assert stored.verify(samples=200)["status"] == "verified"
+    assert stored.verify(samples=None)["status"] == "verified"
     assert [stored.run(update=update)["status"] for update in (False, True)] == ["up to date"] * 2
     assert files_in(stored.path) == whole
     first_chunk(stored.path).write_bytes(b"torn")
@@ -149,12 +149,12 @@ def test_a_half_done_replacement_resumes(stored):
 @each("misread")
 def test_the_output_of_a_misread_input_verifies_as_it_was_and_is_out_of_date(stored):
     whole = files_in(stored.path)
-    assert stored.verify(samples=200)["status"] in ("verified", "intact")
+    assert stored.verify(samples=None)["status"] in ("verified", "intact")
     with pytest.raises(RequestError, match=r"as another version of tilepipe read it; add --overwrite or --update"):
         stored.run()
     first_chunk(stored.path).write_bytes(b"torn")
     try:
-        stored.verify(repair=True, backend="cpu")
+        stored.verify(samples=None, repair=True, backend="cpu")
     except RequestError as error:
         assert "--update" in str(error)
     else:
