@@ -53,6 +53,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("elevation", type=Path, nargs="?", help="a 2-D float32 TIFF of heights, likewise")
     parser.add_argument("--cases", nargs="+", choices=[*_CASES, "memory"], default=[*_CASES, "memory"])
     parser.add_argument("--backend", choices=["cpu", "cuda"], default="cpu")
+    parser.add_argument("--skip", nargs="+", default=[], metavar="PEER", help="SciPy takes ten minutes along time")
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--frames", type=int, nargs="+", default=[20_000, 200_000], help="of 256 x 256, for memory")
     add_folder_arguments(parser, on_disk="the files")
@@ -91,7 +92,11 @@ def _ours(arguments: argparse.Namespace, *words: object) -> list[str]:
 def _scripts(case: str, source: Path, out: Path, arguments: argparse.Namespace) -> Iterator[tuple[str, list[str]]]:
     for name, (module, call) in _PEERS[case].items():
         is_cuda = name in ("CuPy", "cuCIM")
-        if is_cuda == (arguments.backend == "cuda") and find_spec(module.partition(".")[0]):
+        if (
+            is_cuda == (arguments.backend == "cuda")
+            and name not in arguments.skip
+            and find_spec(module.partition(".")[0])
+        ):
             moves = {"upload": "__import__('cupy').asarray" * is_cuda, "download": ".get()" * is_cuda}
             text = _SCRIPT.format(module=module, call=call, **moves)
             yield name, [sys.executable, "-c", text, str(source), str(out / "theirs.zarr")]

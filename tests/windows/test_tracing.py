@@ -16,98 +16,23 @@ IMAGE = noise((6, 7), "u1")
 GAIN = 1.0
 
 
-def branches(window):
-    return 1 if window[0, 0] > 3 else 0
-
-
-def hides_the_error(window):
-    try:
-        return 1 if window[0, 0] > 3 else 0
-    except Exception:
-        return 2
-
-
-def hides_every_error(window):
-    try:
-        return 1 if window[0, 0] > 3 else 0
-    except:  # noqa: E722
-        return 2
-
-
-def hides_a_gap(window):
-    try:
-        return np.gradient(window, edge_order=2)[0].mean()
-    except TypeError:
-        return 2
-
-
-def edits_a_constant_in_place(window):
-    np.ones(9).put(4, 0)
-
-
-def adds_to_a_constant_in_place(window):
-    np.add.at(np.zeros(3), [0, 0], 1)
-
-
-def loops_on_a_pixel(window):
-    return sum(range(window[0, 0].astype(int)))
-
-
-def indexes_a_selection(window):
-    return window[window > 3][0]
-
-
-def uses_unknown_function(window):
-    return np.linalg.det(window)
-
-
 def has_a_typo(window):
     return window.meen()
 
 
-def draws_random_numbers(window):
-    return window.sum() * np.random.default_rng().random()
-
-
-@pytest.mark.parametrize(
-    ("function", "line", "message"),
-    [
-        (branches, 1, r"xp.where\(condition, a, b\)"),
-        (hides_the_error, 2, "xp.where"),
-        (hides_every_error, 2, "xp.where"),
-        (hides_a_gap, 2, "gradient with edge_order="),
-        (edits_a_constant_in_place, 1, "read-only"),
-        (adds_to_a_constant_in_place, 1, "add.at changes an array in place"),
-        (loops_on_a_pixel, 1, "a range .* cannot depend on pixels"),
-        (indexes_a_selection, 1, "reduce the selection"),
-        (uses_unknown_function, 1, "det cannot be traced"),
-        (has_a_typo, 1, "meen"),
-    ],
-)
-def test_an_error_names_the_line_and_the_remedy(function, line, message):
-    place = f"test_tracing.py, line {function.__code__.co_firstlineno + line}: "
-    with pytest.raises(RequestError, match=f"{place}.*{message}"):
-        window_filter(IMAGE, function, 3)
-
-
+@pytest.mark.untraced
 @pytest.mark.parametrize(
     ("function", "message"),
     [
         (lambda window: window, "must return one number"),
         (lambda window: None, "returns None"),
         (lambda window, gain: gain, "--arg NAME=VALUE"),
-        (draws_random_numbers, "random numbers"),
+        (has_a_typo, f"test_tracing.py, line {has_a_typo.__code__.co_firstlineno + 1}: .*meen"),
     ],
 )
 def test_a_function_of_the_wrong_form(function, message):
     with pytest.raises(RequestError, match=message):
         window_filter(IMAGE, function, 3)
-
-
-@pytest.mark.slow
-def test_a_function_that_would_take_too_long_to_compile_is_refused():
-    with pytest.raises(RequestError, match="operations written out"):
-        window_filter(IMAGE, lambda window: sum(abs(each - window[0, 0]) for each in window.flat), 105)
 
 
 def test_a_changed_function_is_traced_again(monkeypatch):
@@ -178,33 +103,6 @@ def test_a_dask_array_gives_the_same_in_the_new_type(mode, backend):
     )
     assert (lazy.dtype, lazy.chunks[0]) == (np.float64, (13, 13, 13, 1))
     np.testing.assert_array_equal(lazy.compute(), window_filter(image, functions.stability, (4, 7), mode=mode))
-
-
-def two_faced(window):
-    return window.mean() + (type(window) is np.ndarray)
-
-
-def test_a_kernel_that_differs_from_its_function_stops_the_job(filtered, small_tiff, tmp_path):
-    with pytest.raises(RunError, match="kernel of two_faced differs from the function on 24 of 24"):
-        filtered(small_tiff, [{"filter": "std", "size": 3, "dtype": "u1"}, {"filter": two_faced, "size": 3}])
-    assert not (tmp_path / "out.zarr").exists()
-
-
-@pytest.mark.parametrize("place", [(50, 60), (71, 38), (35, 91), (21, 18)], ids=str)
-def test_one_sample_window_that_differs_is_enough(filtered, write_tiff, tmp_path, place):
-    def wrong_at_a_spike(window):
-        return window.mean() + (type(window) is np.ndarray) * (window[1, 1] > 5)
-
-    image = np.ones((100, 120), "u1")
-    image[place] = 9
-    with pytest.raises(RunError, match="differs from the function on 1 of 24"):
-        filtered(write_tiff(image), {"filter": wrong_at_a_spike, "size": 3})
-    assert not (tmp_path / "out.zarr").exists()
-
-
-def test_a_large_array_is_checked_too(backend):
-    with pytest.raises(RunError, match="differs from the function"):
-        window_filter(np.ones((2048, 2048), "u1"), two_faced, 3, backend=backend)
 
 
 @pytest.mark.parametrize("dtype", ["f4", "f8"])

@@ -87,7 +87,10 @@ def filter_as_graph(array: Any, arguments: Arguments, backend: str) -> tuple[Any
         if repr(given := getattr(arguments, key)) != repr(Arguments._field_defaults[key]):
             spec[key] = by_axis(given) if key in ("origin", "mode") else given
     spacing = dict(zip((axis + count - array.ndim for axis in filtered), arguments.spacing or (), strict=False))
-    scene, places = Scene(names, {}, spacing=spacing), {INPUT: range(count - array.ndim, count)}
+    scene, places = (
+        Scene(names, {}, spacing=spacing, pinned=arguments.pinned),
+        {INPUT: range(count - array.ndim, count)},
+    )
     built, aligned = _built(Recipe(spec), scene, {INPUT: array}, places, {INPUT: (arguments.nodata, ())})
     return computed(built.graph, built.result.key, aligned, backend).reshape(array.shape), built
 

@@ -18,7 +18,7 @@ from tilepipe.geometry.edges import axis_modes, read_extended
 from tilepipe.geometry.regions import Grid, Region, Shape, ceil_div
 from tilepipe.graph.graph import Graph
 from tilepipe.graph.ops import Filter, Pixels, Read
-from tilepipe.ops.passes import pixels_after
+from tilepipe.ops.passes import calls_of, pixels_after
 
 # Bounds a thread's buffers and the CPU's padded copies, whatever the array's size.
 _MOST_PIECE_PIXELS = 2**25
@@ -52,16 +52,25 @@ def as_array(array: Any) -> Any:
 
 
 def filter_any(array: Any, request: ArrayRequest, backend: str, target: Any) -> Any:
+    if (calls := calls_of(request.step)) is not None:
+        if backend == "cuda" or is_cupy(getattr(array, "_meta", array)):
+            check_runs_on("cuda", "", request.step)
+        backend = "cpu"
     if is_lazy(array):
         # Which loads `dask.array`, and calls this module for each block.
         return import_module("tilepipe.arrays.lazy").filter_dask(array, request, backend)
     if request.awaits_check:
         check_kernel(array, request, backend)
+        request.awaits_check = False
+    if calls is not None and array.size:
+        from tilepipe.arrays.processes import filter_by_calls
+
+        return filter_by_calls(array, request, _thread_count(), partial(filter_numpy, array, request, backend, target))
     return (filter_cupy if is_cupy(array) else filter_numpy)(array, request, backend, target)
 
 
 def check_kernel(array: Any, request: ArrayRequest, backend: str) -> None:
-    from tilepipe.runtime.spot_check import compare, take_samples
+    from tilepipe.runtime.spot_check import check_length, compare, take_samples
 
     def read(region: Region) -> NDArray[Any]:
         part = array[region.slices]
@@ -69,12 +78,12 @@ def check_kernel(array: Any, request: ArrayRequest, backend: str) -> None:
 
     name, _ = choose_backend("cuda" if is_cupy(array) else backend)
     pixels, step = Pixels(request.dtype, request.missing), request.step
+    check_length(step, name)
     both: dict[str, Any] = {"shape": array.shape, "record": {}}
     result = Pixels(*pixels_after(step, *pixels))
     filtered = Filter(operands=("",), pixels=result, step=step, axes=request.axes, missing=request.missing, **both)
     graph = Graph({"": Read(pixels=pixels, **both), step.name: filtered})
     compare(take_samples(graph, {"": read}, Region.whole(array.shape), name), graph)
-    request.awaits_check = False
 
 
 def filter_cupy(array: Any, request: ArrayRequest, backend: str, out: Any = None) -> Any:

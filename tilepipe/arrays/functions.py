@@ -7,6 +7,7 @@ import numpy as np
 
 from tilepipe.arrays.eager import as_array, filter_any, is_cupy, is_instance, is_lazy
 from tilepipe.arrays.request import Arguments, ArrayRequest, make_request
+from tilepipe.arrays.tiers import in_a_fit_tier
 from tilepipe.backends.choice import check_backend
 from tilepipe.errors import RequestError
 from tilepipe.graph.catalogue import FILTERS
@@ -138,7 +139,7 @@ def window_filter(
     arguments = Arguments(
         function, given, size, footprint, origin, anchor, mode, cval, axes, nodata, holes, even, dtype
     )
-    return _filter(input, arguments, output, backend)
+    return in_a_fit_tier(lambda each: _filter(input, each, output, backend), arguments)
 
 
 def _is_array(output: Any) -> bool:

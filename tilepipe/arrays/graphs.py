@@ -15,17 +15,21 @@ from tilepipe.geometry.regions import Region
 from tilepipe.graph.fusion import fused
 from tilepipe.graph.graph import Graph
 from tilepipe.graph.ops import Blend, Constant, Filter, Op, Pick, Pixels, Read, Reduction
+from tilepipe.ops.passes import has_kernel_to_check
 
 
 def computed(graph: Graph, result: str, arrays: Mapping[str, Any], backend: str) -> Any:
     """The `arrays` are by the images' names, along all of the graph's axes. Only filters go to another back end."""
-    graph, found = fused(graph, [result]), dict[str, Any]()
+    checked = [key for key, op in graph.of_kind(Filter).items() if has_kernel_to_check(op.step)]
+    graph, found = fused(graph, [result, *checked]), dict[str, Any]()
     for key, op in graph.ops.items():
         operands = [found[each] for each in op.operands]
         if isinstance(op, Read | Constant):
             found[key] = op.values if isinstance(op, Constant) else arrays[op.image].astype(op.pixels.dtype, copy=False)
         elif isinstance(op, Filter):
-            request = ArrayRequest(op.step, op.missing, op.axes, operands[0].dtype, op.shape)
+            request = ArrayRequest(
+                op.step, op.missing, op.axes, operands[0].dtype, op.shape, has_kernel_to_check(op.step)
+            )
             found[key] = filter_any(operands[0], request, backend, None)
         elif isinstance(op, Pick):
             found[key] = operands[0][(slice(None),) * op.axis + (slice(op.index, op.index + 1),)]

@@ -8,7 +8,7 @@ import dask.array
 import numpy as np
 from dask.array.overlap import ensure_minimum_chunksize
 
-from tilepipe.arrays.eager import filter_cupy, filter_numpy, is_cupy
+from tilepipe.arrays.eager import check_kernel, filter_cupy, filter_numpy, is_cupy
 from tilepipe.arrays.request import ArrayRequest
 from tilepipe.errors import RequestError
 from tilepipe.geometry.edges import axis_modes
@@ -22,6 +22,9 @@ def filter_dask(array: Any, request: ArrayRequest, backend: str) -> Any:
     dtype = array.dtype if request.result_type == request.dtype else request.result_type
     if not array.size:
         return array.astype(dtype)
+    if request.awaits_check:
+        # Its own pixels are not there yet. This can still lead to another tier; a block's check can only fail.
+        check_kernel(_made_up(request), request, backend)
     reach = request.axes.spread(request.step.window.reach, 0)
     chunks = tuple(
         (length,) if halo >= length else ensure_minimum_chunksize(max(1, halo), sizes)
@@ -40,6 +43,12 @@ def filter_dask(array: Any, request: ArrayRequest, backend: str) -> Any:
     return result.rechunk(array.chunks)
 
 
+def _made_up(request: ArrayRequest) -> Any:
+    sides = request.axes.spread([side + 8 * (side > 1) for side in request.step.window.shape], 1)
+    shape = tuple(map(min, request.shape, sides))
+    return np.random.default_rng(0).integers(0, 2 if request.dtype == bool else 100, shape).astype(request.dtype)
+
+
 def _wraps(request: ArrayRequest) -> tuple[bool, ...]:
     return request.axes.spread([mode == "wrap" for mode in axis_modes(request.step.mode)], False)
 
@@ -51,9 +60,12 @@ def _filter_block(block: Any, block_id: Shape, request: ArrayRequest, backend: s
         before = [-halo if wraps or index > 0 else 0 for halo, wraps, index, _ in places]
         after = [-halo if wraps or index < count - 1 else 0 for halo, wraps, index, count in places]
         request.used = request.axes.pick_region(Region.whole(block.shape).grow(before, after))
-    if is_cupy(block):
-        return filter_cupy(block, request, backend)
     if isinstance(block, np.ma.MaskedArray):
         raise RequestError("a masked array's mask would be ignored; pass dask.array.ma.filled(array, value) and nodata")
+    # Another process has only the kernel.
+    if request.awaits_check and request.step.twin is not None and block.size:
+        check_kernel(block, request, backend)
+    if is_cupy(block):
+        return filter_cupy(block, request, backend)
     # Dask is running the blocks side by side already.
     return filter_numpy(np.asarray(block), request, backend, threads=1)

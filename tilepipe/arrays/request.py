@@ -17,7 +17,8 @@ from tilepipe.geometry.regions import Region, Shape
 from tilepipe.ops.catalogue import BUILT_IN, define
 from tilepipe.ops.formula import Neighbourhood, PixelSizes, WindowOptions
 from tilepipe.ops.missing import MissingPolicy, make_missing_policy
-from tilepipe.ops.passes import Pass, Step, is_traced, pixels_after, plan_pass
+from tilepipe.ops.passes import Pass, Step, calls_of, has_kernel_to_check, pixels_after, plan_pass
+from tilepipe.ops.program import Pins
 from tilepipe.tracing.state import state_of
 from tilepipe.values import whole_numbers
 
@@ -27,8 +28,6 @@ _SHORT_AXIS = 16
 
 # Checking the arguments takes as long as filtering a few megapixels, so those of recent calls are remembered.
 _MOST_REMEMBERED = 256
-# From this size, the first call with a traced function compares its kernel with it.
-_LEAST_CHECKED_PIXELS = 2**22
 
 
 class Arguments(NamedTuple):
@@ -48,6 +47,7 @@ class Arguments(NamedTuple):
     even: object = "upper"
     dtype: object = None
     spacing: PixelSizes | None = None  # along `axes`
+    pinned: Pins = ()
 
 
 @dataclass
@@ -94,8 +94,9 @@ def make_request(shape: Shape, dtype: np.dtype[Any], arguments: Arguments) -> Ar
         return _checked_request(shape, dtype, arguments)
     key = shape, dtype, state
     request = _remembered.get(key)
-    # The check calls the function that was traced, whose globals may no longer be those of this one.
-    if request is None or request.awaits_check:
+    # The function that it would call may no longer have the globals of this one.
+    calls = request and calls_of(request.step)
+    if request is None or request.awaits_check or (calls and calls.function.function is not arguments.function):
         if len(_remembered) >= _MOST_REMEMBERED:
             _remembered.clear()
         request = _remembered[key] = _checked_request(shape, dtype, arguments)
@@ -108,7 +109,7 @@ def _names_file(arguments: Arguments) -> bool:
 
 
 def _checked_request(shape: Shape, dtype: np.dtype[Any], arguments: Arguments) -> ArrayRequest:
-    function, parameters, size, footprint, origin, anchor, mode, cval, axes, nodata, holes, even, output, _ = arguments
+    function, parameters, size, footprint, origin, anchor, mode, cval, axes, nodata, holes, even, output, *_ = arguments
     if any(isinstance(each, Mapping) for each in (size, origin, mode)):
         raise RequestError("only a DataArray has dimensions to name; give sizes, origins and modes in the axes' order")
     if any(map(math.isnan, shape)):
@@ -126,10 +127,10 @@ def _checked_request(shape: Shape, dtype: np.dtype[Any], arguments: Arguments) -
     spatial = sorted(moving + still[: max(0, 2 - len(moving))])
     zyx = (None,) * (3 - len(spatial)) + tuple(spatial)
     places = [filtered.index(axis) if axis in filtered else None for axis in zyx]
-    around = Neighbourhood(window, places, native, missing, arguments.spacing or ())
+    around = Neighbourhood(window, places, native, missing, arguments.spacing or (), pinned=arguments.pinned)
     image = missing, WindowAxes(len(shape), zyx), native, shape
     step, *converting = definition.steps(around, _mode_along(mode, len(filtered), places), cval, even, wanted)
-    is_checked = is_traced(step) and math.prod(shape) >= _LEAST_CHECKED_PIXELS
+    is_checked = has_kernel_to_check(step) and all(shape)
     return ArrayRequest(step, *image, is_checked, ArrayRequest(converting[0], *image) if converting else None)
 
 

@@ -15,6 +15,7 @@ from tilepipe.backends.keys import bits_type
 from tilepipe.backends.programs.runner import ProgramRunner, Reading
 from tilepipe.backends.programs.stages import Stencil
 from tilepipe.backends.timeline import timed
+from tilepipe.backends.window_calls import called
 from tilepipe.errors import RunError
 from tilepipe.geometry.axes import WindowAxes
 from tilepipe.geometry.buffers import empty_block
@@ -82,7 +83,11 @@ class Backend(ProgramRunner):
         if isinstance(step, ProgramFilter):
             outs = self._results(step.program, result, verdicts)
             counted = step if verdicts is None else replace(step, program=step.counting or step.program)
-            self._run_program(source, outs, counted, current.offset, missing)
+            if step.calls is None:
+                self._run_program(source, outs, counted, current.offset, missing)
+            else:
+                centers = source[Region.at((0, *np.add(current.offset, step.window.before).tolist()), shape).slices]
+                self._run_pointwise(counted.program, [centers, called(source, current, missing)], outs)
             for beside, region in itertools.product(outs[1:], current.blanked):
                 self._fill(beside[:, *region.slices], 0)
             _require_no_missing(step.name, step.program, outs)
@@ -95,10 +100,7 @@ class Backend(ProgramRunner):
     def run_arithmetic(self, op: Arithmetic, inputs: Sequence[Any], verdicts: Any = None) -> Any:
         """The inputs have one shape, though they may be repeated along any axis but x."""
         outs = self._results(op.program, self._empty(inputs[0].shape, op.pixels.dtype), verdicts)
-        stencil = pointwise_stencil(
-            op.program if verdicts is None else op.counting, tuple(each.dtype for each in inputs)
-        )
-        self._stencil(stencil, Reading.of_temporaries(inputs[:1]), inputs, outs)
+        self._run_pointwise(op.program if verdicts is None else op.counting or op.program, inputs, outs)
         _require_no_missing("the expression", op.program, outs)
         return outs[0]
 
@@ -110,6 +112,10 @@ class Backend(ProgramRunner):
         places = (bins.astype(np.int64) + rows)[is_counted if present is None else is_counted & present]
         if places.size:
             counts += np.bincount(places, minlength=counts.size).reshape(counts.shape).astype(counts.dtype)
+
+    def _run_pointwise(self, program: Program, inputs: Sequence[Any], outs: Sequence[Any]) -> None:
+        stencil = pointwise_stencil(program, tuple(each.dtype for each in inputs))
+        self._stencil(stencil, Reading.of_temporaries(inputs[:1]), inputs, outs)
 
     def _results(self, program: Program, out: Any, verdicts: Any) -> list[Any]:
         is_missing = [self._empty(out.shape, np.dtype(bool)) for _ in program.results[1:]]
@@ -167,4 +173,4 @@ def _require_no_missing(name: str, program: Program, outs: Sequence[Any]) -> Non
 
 @lru_cache(maxsize=256)
 def pointwise_stencil(program: Program, inputs: tuple[np.dtype[Any], ...]) -> Stencil:
-    return Stencil(inputs[0], (), program.shape, Region.whole(program.shape), inputs, program.results)
+    return Stencil(inputs[0], (), (1, 1, 1), Region.whole((1, 1, 1)), inputs, program.results)

@@ -49,8 +49,20 @@ def check_runs_on(backend: str, reason: str, op: Op | Step) -> None:
         raise RequestError(
             f"{step.name} is CUDA code, which the cpu back end ({reason}) cannot run; use a GPU, or write it in NumPy"
         )
+    if backend == "cuda" and isinstance(step, ProgramFilter) and step.calls is not None:
+        raise RequestError(f"{step.name} cannot run on a GPU; use --backend cpu or auto. {step.calls.reason}")
     if backend == "cpu" and isinstance(op, Function) and op.function.takes_cupy:
         raise RequestError(f"{op.function.name} takes CuPy's arrays, which the cpu back end ({reason}) does not have")
+
+
+def check_compiles(step: Step, device: Device) -> None:
+    """Of a user's CUDA code."""
+    if isinstance(step, ProgramFilter) and step.needs_cuda:
+        from tilepipe.backends.cuda.compiler import cubin_for
+        from tilepipe.backends.cuda.stencil_variants import stencil_variant
+
+        for kernel in (each for each in stages_of(step.program, "cuda").kernels if isinstance(each, Stencil)):
+            cubin_for(stencil_variant(kernel, device), device.architecture)
 
 
 def algorithm_for(step: Step, dtype: np.dtype[Any], missing: MissingPolicy, device: Device | None) -> str:

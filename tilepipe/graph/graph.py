@@ -6,10 +6,14 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from tilepipe.geometry.regions import Region, Shape
 from tilepipe.graph.ops import Filter, Op, Read, Reduction
+from tilepipe.ops.passes import calls_of
+
+if TYPE_CHECKING:
+    from tilepipe.ops.calls import WindowCalls
 
 INPUT = "input"
 _Kind = TypeVar("_Kind", bound=Op)
@@ -46,6 +50,10 @@ class Graph:
             for operand in dict.fromkeys(op.operands):
                 users[operand].append(key)
         return users
+
+    @property
+    def calls(self) -> list["WindowCalls"]:
+        return [calls for op in self.of_kind(Filter).values() if (calls := calls_of(op.step)) is not None]
 
     def under(self, keys: Iterable[str]) -> "Graph":
         """Only what these need."""

@@ -23,6 +23,7 @@ from tilepipe.graph.scene import Scene
 from tilepipe.graph.step_work import StepWork
 from tilepipe.graph.steps import StepSpec, applied, check_keys, kind_of
 from tilepipe.ops.arguments import read_npy
+from tilepipe.ops.program import Pin
 from tilepipe.values import identifier
 
 Function = str | os.PathLike[str] | Callable[..., Any]
@@ -49,6 +50,7 @@ class Recipe:
             ) != number:
                 raise RequestError(f"two steps have the name {name!r}")
         self._known: list[dict[Hashable, Any]] = [{} for _ in self.specs]
+        self.pinned: dict[str, Pin] = {}  # its parts have the same
         self._parts: dict[Hashable, Recipe] = {}
         self.images: list[str] = []  # of a part: those beside the input that it needs
 
@@ -73,6 +75,7 @@ class Recipe:
             [self._known[number] for number in numbers],
             [each for each in images if each in kept],
         )
+        part.pinned = self.pinned
         return part
 
     def build(self, scene: Scene, *, is_marked: bool = False, holds_mask: bool | None = True) -> Built:

@@ -18,7 +18,7 @@ from tilepipe.graph import arithmetic_twin
 from tilepipe.graph.graph import Graph
 from tilepipe.graph.language import Call
 from tilepipe.graph.ops import Arithmetic, Blend, Constant, Filter, Function, Op, Pick, Pixels, Read, Reduction
-from tilepipe.ops.passes import is_traced
+from tilepipe.ops.passes import is_python
 from tilepipe.ops.twins import Seen, UndecidedError, Value
 
 # Along each axis, in rising order. They stand for all their combinations.
@@ -200,7 +200,7 @@ class _Evaluation:
                 result[index] = _sentinel(op.pixels)
             else:
                 assert step.twin is not None
-                value = step.twin(self._shaken(seen) if is_traced(step) else seen)
+                value = step.twin(self._shaken(seen) if is_python(step) else seen)
                 result[index] = self._stored(value, op.pixels, is_last=is_last)
         return result
 

@@ -12,6 +12,7 @@ from tilepipe.geometry.axis_names import Names, axis_named, role_of
 from tilepipe.geometry.regions import Shape
 from tilepipe.geometry.units import METERS, SECONDS, unit_name
 from tilepipe.graph.ops import Pixels
+from tilepipe.ops.program import Pins
 from tilepipe.values import Extent
 
 # How far east a column leads and a row does, and then how far north: numbers, or one for each row.
@@ -46,6 +47,7 @@ class Scene:
     spacing: Mapping[int, float | None] = field(default_factory=dict)
     ground: Callable[[], Ground] = _no_ground
     is_stand_in: bool = False
+    pinned: Pins = ()
 
     @property
     def plane(self) -> WindowAxes:

@@ -73,12 +73,11 @@ class StepWork:
         window = definition.window(len(frame.own), frame.window_options(given))
         missing = replace(value.pixels.missing, holes=holes)
         spacing = tuple(map(self.builder.scene.spacing.get, frame.own))
-        around = Neighbourhood(
-            window.mirrored if is_mirrored else window, frame.places, value.pixels.dtype, missing, spacing, self.widens
-        )
+        told = value.pixels.dtype, missing, spacing, self.widens, self.builder.scene.pinned
+        around = Neighbourhood(window.mirrored if is_mirrored else window, frame.places, *told)
         mode = parse_mode(frame.mode(given["mode"]), has_z=around.window.shape[0] > 1)
         # Tracing a function takes longer than filtering a small file. A NaN equals nothing, but its text does.
-        key = definition, around.window, around.axes, mode, around.dtype, repr(missing), self.widens
+        key = definition, around.window, around.axes, mode, around.dtype, repr(missing), self.widens, around.pinned
         steps = self.known.get(key) or self.known.get((key, spacing))
         if steps is None:
             cval = _cval(given["cval"], mode, self.dtype, missing)

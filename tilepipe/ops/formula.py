@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -32,9 +32,12 @@ from tilepipe.geometry.pixels import as_pixel, require_pixel
 from tilepipe.geometry.windows import Window, make_window
 from tilepipe.ops.missing import MissingPolicy
 from tilepipe.ops.passes import Step
-from tilepipe.ops.program import Original, Program, ProgramFilter
+from tilepipe.ops.program import Original, Pins, Program, ProgramFilter
 from tilepipe.ops.twins import Twin
 from tilepipe.values import Number, as_number
+
+if TYPE_CHECKING:
+    from tilepipe.ops.calls import WindowCalls
 
 # A pixel's size along each axis, or None where that is unknown.
 PixelSizes = tuple[float | None, ...]
@@ -63,6 +66,7 @@ class Neighbourhood:
     missing: MissingPolicy
     spacing: PixelSizes = ()
     widens: bool = False
+    pinned: Pins = ()
 
     @cached_property
     def window(self) -> Window:
@@ -136,6 +140,7 @@ class Formula:
     parameters: Mapping[str, Any] = field(default_factory=dict)
     twin: Twin | None = None
     original: Original | None = None
+    calls: "WindowCalls | None" = None
 
 
 class Definition(ABC):
@@ -194,7 +199,7 @@ def _program_filter(
     seen = around.as_float(around.center) if formula.of_floats else around.center
     program = Program(around.window.shape, around.dtype, seen, results)
     counting = None if verdict is None else replace(program, results=(*results, verdict))
-    described = formula.parameters, formula.twin, formula.original, masked_type, counting
+    described = formula.parameters, formula.twin, formula.original, masked_type, counting, formula.calls
     return ProgramFilter(definition.name, around.window, program, mode, beyond, blank, nodata, *described)
 
 

@@ -1,4 +1,4 @@
-"""Users' own filters: a Python function, which is traced, or a CUDA device function, which is compiled as it stands."""
+"""Users' own filters: a Python function, which is traced or else called, or a CUDA device function."""
 
 import contextlib
 import hashlib
@@ -8,21 +8,24 @@ import re
 from collections.abc import Callable, Mapping
 from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
 from tilepipe.errors import RequestError
 from tilepipe.expressions.graph import Node
-from tilepipe.expressions.operations import pixels
+from tilepipe.expressions.operations import FALSE, pixels
 from tilepipe.geometry.windows import Window
+from tilepipe.ops import cuda_tokens
 from tilepipe.ops.arguments import described
-from tilepipe.ops.cuda_tokens import code_hash
+from tilepipe.ops.calls import WindowCalls
+from tilepipe.ops.code_hash import code_hash
 from tilepipe.ops.formula import Definition, Formula, Neighbourhood
-from tilepipe.ops.program import Original
+from tilepipe.ops.program import CALLS_RESULT, COMPILED, Original
 from tilepipe.ops.scripts import Script, read_code
-from tilepipe.ops.twins import Seen, UndecidedError, Value
-from tilepipe.tracing.trace import WindowFunction
+from tilepipe.ops.twins import Seen, Twin, UndecidedError, Value
+from tilepipe.tracing.copies import python_source_of
+from tilepipe.tracing.trace import NotTracedError, WindowFunction
 from tilepipe.values import Number, as_number
 
 _TOLERANCE = 1e-4
@@ -33,25 +36,42 @@ class PythonFunction(Definition):
         self.name = function.name
         if "xp" in function.arguments:
             raise RequestError(f"xp is the array namespace that tilepipe passes to {self.name}; it cannot be given")
-        self._function = function
+        self._function, self._hash = function, cast(str | None, None)
         self._parameters = _parameters("python", source, function.arguments)
 
     def formula(self, around: Neighbourhood) -> Formula:
+        """In the first tier that takes the function."""
         function, spacing = self._function, around.spacing if any(around.spacing) else None
-        given = around.floats.values, around.positions.shape, around.floats_at(around.center_position), spacing
-        value, again = function.trace(*given), function.trace(*given)
-        if value != again:
-            raise RequestError(
-                f"{self.name} computes something else each time that it is called; one kernel serves all windows, "
-                "so it cannot draw random numbers or keep state"
-            )
+        places = around.positions, around.center_position
+        original = Original(partial(function, spacing=spacing), *places, "spacing" in function.wanted, self._identity)
+        twin: Twin = partial(_twin, original, around.window)
+        pin = next((pin for identity, pin in around.pinned if identity == self._identity()), None)
+        try:
+            if pin is not None:
+                raise NotTracedError(pin.reason)
+            given = around.floats.values, around.positions.shape, around.floats_at(around.center_position), spacing
+            value = function.trace(*given)
+        except NotTracedError as error:
+            tier = pin.tier if pin else COMPILED
+            calls = WindowCalls(function, spacing, *places, around.float_type, str(error), tier == COMPILED)
+            parameters = {**self._parameters, "trace": self._identity(), "tier": tier}
+            parameters |= {"spacing": described(spacing)} if original.takes_spacing else {}
+            calls = calls.probed(around.true_type, around.is_missing(around.center) != FALSE)
+            twin = _undecided if calls.is_random else twin
+            return Formula(CALLS_RESULT, True, False, True, parameters, twin, original, calls)
         # The source does not show what the function imports or reads; its trace does.
         parameters = {**self._parameters, "trace": value.key.hex()}
-        places = around.positions, around.center_position
-        original = Original(partial(function, spacing=spacing), *places, "spacing" in function.wanted)
-        return Formula(
-            value, True, parameters=parameters, twin=partial(_twin, original, around.window), original=original
-        )
+        return Formula(value, True, parameters=parameters, twin=twin, original=original)
+
+    def _identity(self) -> str:
+        """Taken once, since the function may fill a cache as it is called."""
+        if self._hash is None:
+            self._hash = code_hash(self._function.function, self._function.arguments)
+        return self._hash
+
+
+def _undecided(seen: Seen) -> Value:
+    raise UndecidedError
 
 
 def _twin(original: Original, window: Window, seen: Seen) -> Value:
@@ -59,8 +79,10 @@ def _twin(original: Original, window: Window, seen: Seen) -> Value:
     box = np.full(math.prod(window.shape), np.nan, seen.float_type)
     box[original.center] = seen.center if seen.is_center_present else np.nan
     box[window.footprint.ravel()] = np.where(seen.present, seen.values.astype(seen.float_type), np.nan)
-    with contextlib.suppress(ArithmeticError, LookupError, ValueError):
-        wide, narrow = (np.asarray(original(box.astype(each))).item() for each in (float, box.dtype))
+    with contextlib.suppress(Exception):
+        wide = narrow = _item(original(box.copy()))
+        with contextlib.suppress(TypeError):  # compiled code may take one type alone
+            wide = _item(original(box.astype(float)))
         if not isinstance(wide, float) and wide == narrow:
             return Value(wide, 0)
         if math.isfinite(wide) and math.isfinite(narrow):
@@ -68,6 +90,10 @@ def _twin(original: Original, window: Window, seen: Seen) -> Value:
         if repr(wide) == repr(narrow):
             return Value(wide, 0)
     raise UndecidedError
+
+
+def _item(result: Any) -> Any:
+    return math.nan if result is np.ma.masked else np.asarray(result).item()
 
 
 class CudaCall(NamedTuple):
@@ -95,7 +121,7 @@ class CudaFunction(Definition):
         constants = tuple(sorted((name, as_number(name, value)) for name, value in arguments.items()))
         code = text.decode("utf-8-sig", errors="replace")
         self._call = str(path), code, function, constants
-        self._parameters = {**_parameters("cuda", text, arguments), "trace": code_hash(code)}
+        self._parameters = {**_parameters("cuda", text, arguments), "trace": cuda_tokens.code_hash(code)}
 
     def formula(self, around: Neighbourhood) -> Formula:
         box = pixels(np.arange(np.prod(around.window.shape)), around.floats.values.dtype, True)
@@ -107,7 +133,7 @@ def load_function(reference: str | Callable[..., Any], arguments: Mapping[str, A
     """`reference` is a function, file.py:function or file.cu:function."""
     if callable(reference):
         name = getattr(reference, "__name__", type(reference).__name__)
-        return PythonFunction(WindowFunction(reference, name, arguments))
+        return PythonFunction(WindowFunction(python_source_of(reference), name, arguments))
     file, _, name = reference.rpartition(":")
     path = Path(file)
     if path.suffix not in (".py", ".cu") or not name:
@@ -116,7 +142,8 @@ def load_function(reference: str | Callable[..., Any], arguments: Mapping[str, A
         return CudaFunction(path, name, arguments)
     text = read_code(path)
     script = Script(path, text)
-    return PythonFunction(WindowFunction(script.function(name), f"{path.name}:{name}", arguments, script.running), text)
+    function = python_source_of(script.function(name))
+    return PythonFunction(WindowFunction(function, f"{path.name}:{name}", arguments, script.running), text)
 
 
 def _parameters(language: str, text: bytes, arguments: Mapping[str, Any]) -> dict[str, Any]:

@@ -1,7 +1,7 @@
 """What a step computes of one block, so that a tile comes out as it would from the whole image."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -10,6 +10,9 @@ from tilepipe.geometry.regions import Region, Shape
 from tilepipe.ops.missing import MissingPolicy
 from tilepipe.ops.program import ProgramFilter
 from tilepipe.ops.rank import RankFilter
+
+if TYPE_CHECKING:
+    from tilepipe.ops.calls import WindowCalls
 
 Step = RankFilter | ProgramFilter
 
@@ -35,8 +38,17 @@ def pixels_after(step: Step, dtype: np.dtype[Any], missing: MissingPolicy) -> tu
     return dtype, missing
 
 
-def is_traced(step: Step) -> bool:
+def is_python(step: Step) -> bool:
     return isinstance(step, ProgramFilter) and step.parameters.get("language") == "python"
+
+
+def calls_of(step: Step) -> "WindowCalls | None":
+    return step.calls if isinstance(step, ProgramFilter) else None
+
+
+def has_kernel_to_check(step: Step) -> bool:
+    """Whether a user's function was made into code that might differ from it."""
+    return is_python(step) and ((calls := calls_of(step)) is None or calls.is_compiled)
 
 
 def unblanked(step: Step, image: Shape, region: Region) -> Region:

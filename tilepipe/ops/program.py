@@ -3,18 +3,51 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
-from typing import Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from tilepipe.errors import RunError
 from tilepipe.expressions.graph import DType, Node, pack, unpack
+from tilepipe.expressions.operations import FLOAT64, outside_input
 from tilepipe.geometry.edges import axis_modes, uses_cval
 from tilepipe.geometry.pixels import json_number
 from tilepipe.geometry.regions import Shape
 from tilepipe.geometry.windows import Window
 from tilepipe.ops.twins import Twin
 from tilepipe.values import Number
+
+if TYPE_CHECKING:
+    from tilepipe.ops.calls import WindowCalls
+
+# The tiers after tracing, as a record names them. The first gives way to the second where Numba fails.
+COMPILED, INTERPRETED = "numba", "python"
+CALLS_RESULT = outside_input(1, FLOAT64)
+
+
+class Pin(NamedTuple):
+    """The first tier that a function may take, and why it is no earlier one."""
+
+    tier: str
+    reason: str
+
+
+# Each with the identity of its function's code.
+Pins = tuple[tuple[str, Pin], ...]
+
+
+class UnfitKernelError(RunError):
+    """The function of this `identity` must take a later tier."""
+
+    identity: str
+    tier: str
+
+    def pin_in(self, pinned: dict[str, Pin]) -> None:
+        """Raises if that was tried before."""
+        if self.identity in pinned and pinned[self.identity].tier in (self.tier, INTERPRETED):
+            raise RunError(f"{self}; see 'Where it differs from NumPy' in docs/custom-windows.md") from None
+        pinned[self.identity] = Pin(self.tier, str(self))
 
 
 @dataclass(frozen=True)
@@ -46,12 +79,13 @@ def _unpacked(shape: Shape, source_type: DType, packed: bytes) -> Program:
 
 @dataclass(frozen=True, eq=False)
 class Original:
-    """The function that was traced, and the places in the window's box of its values and of its center."""
+    """A user's function, and the places in the window's box of its values and of its center."""
 
     function: Callable[[NDArray[Any], Any], Any]
     positions: NDArray[Any]
     center: int
     takes_spacing: bool
+    identity: Callable[[], str]
 
     def __call__(self, box: NDArray[Any]) -> Any:
         """Its result for the pixels of a window's whole box."""
@@ -74,9 +108,10 @@ class ProgramFilter:
     original: Original | None = field(default=None, compare=False)
     masked_type: DType | None = None  # of the result: see MissingPolicy
     counting: Program | None = None  # for a cast to integers: the same, with `cast_verdict` as a last result
+    calls: "WindowCalls | None" = None  # which give the program its `CALLS_RESULT`
 
     def __getstate__(self) -> dict[str, Any]:
-        """Users' functions stay with the client."""
+        """A function that is traced stays with the client."""
         return {**vars(self), "twin": None, "original": None}
 
     @property
@@ -90,6 +125,12 @@ class ProgramFilter:
     @property
     def takes_spacing(self) -> bool:
         return self.original is not None and self.original.takes_spacing
+
+    def unfit(self, reason: str) -> UnfitKernelError:
+        assert self.original is not None
+        error = UnfitKernelError(reason)
+        error.identity, error.tier = self.original.identity(), COMPILED if self.calls is None else INTERPRETED
+        return error
 
     def to_json(self) -> dict[str, Any]:
         return {

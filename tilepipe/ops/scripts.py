@@ -34,6 +34,11 @@ class Script:
         except (Exception, SystemExit) as error:
             raise RequestError(explain(error, str(path))) from error
 
+    def __getstate__(self) -> dict[str, Any]:
+        """Its functions travel by themselves, with the names that they use; but they may import its neighbours."""
+        neighbours = {name: each for name, each in self._modules.items() if vars(each) is not self.names}
+        return {**vars(self), "_modules": neighbours, "names": {}}
+
     def function(self, name: str) -> Callable[..., Any]:
         if callable(function := self.names.get(name)):
             return function  # type: ignore[no-any-return]

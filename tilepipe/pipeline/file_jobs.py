@@ -21,7 +21,6 @@ from tilepipe.errors import ClusterLostError, InputChangedError, InputError
 from tilepipe.formats.collections import collection_in
 from tilepipe.graph.graph import INPUT
 from tilepipe.graph.recipes import Recipe
-from tilepipe.ops.passes import Step
 from tilepipe.options import SERIES, JobOptions, Progress
 from tilepipe.pipeline.collections import RunAll, carry_labels, run_collections
 from tilepipe.pipeline.outputs import Claims, Task
@@ -30,10 +29,10 @@ from tilepipe.planner.job import Job, make_jobs
 from tilepipe.planner.memory import idle_bytes
 from tilepipe.planner.plan import Plan
 from tilepipe.runtime.attempt import Attempt, Run
+from tilepipe.runtime.preparation import Preparation
 from tilepipe.runtime.profile import Trace
 from tilepipe.runtime.reports import Report, batch_report, outputs_in
-from tilepipe.runtime.run import check_kernels, run_jobs
-from tilepipe.runtime.spot_check import traced_in
+from tilepipe.runtime.run import run_jobs
 from tilepipe.runtime.workers import Workers
 
 # A small job spends much of its time on its metadata, so the threads need more of them than they can run at once.
@@ -59,7 +58,6 @@ class FileJobs:
         self._tally = _Tally(len(tasks), progress)
         self._attempts = [_FileAttempt(task, self._tally, trace) for task in tasks]
         self._running: dict[Future[None], Plan] = {}
-        self._checked: dict[int, Step] = {}
         self._labelled: list[tuple[Job, _FileAttempt]] = []
 
     @cached_property
@@ -76,12 +74,13 @@ class FileJobs:
         return {**batch_report(self._pipeline), "status": status, **told}
 
     def run(self, workers: Workers, settling: Settling | None) -> None:
+        preparation = Preparation(self._recipe, workers, len(self._tasks), self._wait_for_all)
         with ThreadPoolExecutor(_MOST_JOBS, "tilepipe-job") as threads:
             try:
                 for task, attempt in zip(self._tasks, self._attempts, strict=True):
                     runs: list[Run] = []
                     with attempt.contained():
-                        runs = self._prepare(task, attempt, workers, settling)
+                        runs = self._prepare(task, attempt, workers, preparation, settling)
                     self._tally.opened(attempt, sum(run.plan.pixels for run in runs))
                     if not runs:
                         attempt.tell()
@@ -100,7 +99,9 @@ class FileJobs:
                 vars(error)["report"] = self.report()
                 raise
 
-    def _prepare(self, task: Task, attempt: "_FileAttempt", workers: Workers, settling: Settling | None) -> list[Run]:
+    def _prepare(
+        self, task: Task, attempt: "_FileAttempt", workers: Workers, preparation: Preparation, settling: Settling | None
+    ) -> list[Run]:
         check, options = settling.check if settling else lambda *paths: None, task.options or self._options
         options = replace(options, with_=dict(task.images)) if task.images else options
         check(task.input)
@@ -111,7 +112,7 @@ class FileJobs:
                 run_all = runner(options, workers, partial(self._tally.advance, attempt), self._trace)
                 run_collections(task, found, self._recipe, options, run_all, attempt.report, self._claims)
                 return []
-            jobs = make_jobs(task.input, dict(task.outputs), self._recipe, options)
+            jobs = (make := partial(make_jobs, task.input, dict(task.outputs), self._recipe, options))()
         except InputError:
             check(task.input)  # its writer may have gone on since
             for _, path in (each for each in task.images if each[1].exists()):
@@ -122,13 +123,8 @@ class FileJobs:
         for source in {each.path: each for job in jobs for name, each in job.sources.items() if name != INPUT}.values():
             check(source.path, *source.parts[1:])
         self._labelled += [(job, attempt) for job in jobs if job.output.labels]
-        for run in (runs := attempt.prepare(jobs, workers, len(self._tasks))):
-            steps = {id(op.step): op.step for job in run.jobs for op in traced_in(job.graph).values()}
-            if steps.keys() - self._checked.keys():
-                with workers.executor(run.plan.resources) as executor:
-                    check_kernels(*run, executor)
-                self._checked |= steps
-        return runs
+        # The jobs of a container's images are part of its record.
+        return preparation.runs(jobs, attempt, make if task.name is None else None)
 
     def _wait_for_all(self) -> None:
         while self._running:
@@ -229,7 +225,7 @@ class _FileAttempt(Attempt):
     def carry_out(self, runs: Sequence[Run], workers: Workers) -> None:
         with self.contained():
             for run in runs:
-                run_jobs(*run, workers, self, checks_kernels=False)
+                run_jobs(*run, workers, self)
         self.tell()
 
     def tell(self) -> None:

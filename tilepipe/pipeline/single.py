@@ -1,6 +1,7 @@
 """The course of a command that has one input."""
 
 import os
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +10,7 @@ from tilepipe.graph.recipes import Recipe
 from tilepipe.options import SERIES, JobOptions
 from tilepipe.planner.job import Outputs, make_jobs
 from tilepipe.runtime.attempt import Attempt
+from tilepipe.runtime.preparation import Preparation
 from tilepipe.runtime.run import run_jobs
 from tilepipe.runtime.workers import open_workers
 from tilepipe.storage.paths import local_path
@@ -19,9 +21,10 @@ def run_input(input: PathLike, outputs: Outputs, steps: Any, options: JobOptions
     """Most are one image, and load nothing that is for several."""
     recipe, wants_each = Recipe(steps), any(SERIES in os.fspath(each) for each in outputs.values())
     collection = collection_in(local_path(input), options, wants_each=wants_each)
-    jobs = make_jobs(input, outputs, recipe, options) if collection is None else []
+    make = partial(make_jobs, input, outputs, recipe, options)
+    jobs = make() if collection is None else []
     with open_workers(options) as workers:
-        for run in attempt.prepare(jobs, workers) if jobs else ():
+        for run in Preparation(recipe, workers).runs(jobs, attempt, make) if jobs else ():
             run_jobs(*run, workers, attempt)
         if jobs and not any(job.output.labels for job in jobs):
             return

@@ -29,7 +29,7 @@ from tilepipe.graph.graph import INPUT, Graph
 from tilepipe.graph.ops import Filter, Op, Pixels, Reduction
 from tilepipe.graph.recipes import Recipe, to_stored
 from tilepipe.ops.missing import MissingPolicy
-from tilepipe.ops.program import ProgramFilter
+from tilepipe.ops.program import Pin, Pins, ProgramFilter
 from tilepipe.options import ImageOptions, JobOptions, options_of
 from tilepipe.planner.images import gather_images
 from tilepipe.planner.layout_choice import LayoutChoice, needs_fill
@@ -84,7 +84,10 @@ class Job:
         steps = (op.step for op in self.graph.of_kind(Filter).values())
         pixels = max(need.size for need in self.graph.needs({self.key: self.region}).values())
         values = sum(step.window.count for step in steps if isinstance(step, ProgramFilter))
-        return Load(pixels if self.graph.of_kind(Reduction) else self.pixels, values, images)
+        calls, pixels = self.graph.calls, pixels if self.graph.of_kind(Reduction) else self.pixels
+        cpu_only = next((f"{each.function.name} is not traced" for each in calls), "")
+        seconds = sum(each.seconds for each in calls if not each.is_compiled) * all(each.can_travel for each in calls)
+        return Load(pixels, values, images, cpu_only, seconds * pixels)
 
 
 class Inputs(NamedTuple):
@@ -102,12 +105,15 @@ class _Resolved(NamedTuple):
     pyramid: bool | None = None
     levels: int | None = None
     seeks_fill: bool | None = None
+    pinned: Pins | None = None
 
     @classmethod
     def of(cls, record: Record) -> "_Resolved":
         storage = record["storage"]
         version, codec, levels = storage["zarr_format"], storage["codec"], storage["levels"]
-        return cls(tuple(record["axes"]), record["layout"], version, codec, levels > 1, levels, "fill" in storage)
+        axes, reason = tuple(record["axes"]), "the output was begun so"
+        pinned = tuple((step["trace"], Pin(step["tier"], reason)) for step in record["steps"] if "tier" in step)
+        return cls(axes, record["layout"], version, codec, levels > 1, levels, "fill" in storage, pinned)
 
 
 def make_jobs(input: PathLike, outputs: Outputs, recipe: Recipe, options: JobOptions) -> list[Job]:
@@ -244,8 +250,9 @@ def _job(
     is_geo = storage.layout == "geo" or (
         storage.layout == "auto" and images.metadata.domain == GEOSPATIAL and not is_named_ome
     )
+    scene = replace(images.scene, pinned=tuple(recipe.pinned.items()) if resolved.pinned is None else resolved.pinned)
     graph, result, built = recipe.build(
-        images.scene, is_marked=options.out_nodata is not None, holds_mask=is_geo or sink is not TiffSink
+        scene, is_marked=options.out_nodata is not None, holds_mask=is_geo or sink is not TiffSink
     )
     halo = tuple(map(max, zip(*graph.halos.values(), strict=True)))
     if source.gap and halo[len(names) - len(identity.source.shape)] and not (options.axes or resolved.axes):

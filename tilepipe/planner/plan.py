@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
-from tilepipe.backends.choice import check_runs_on
+from tilepipe.backends.choice import check_compiles, check_runs_on
 from tilepipe.checkpoint.run_folder import Progress, TileGrid
 from tilepipe.errors import RequestError
 from tilepipe.formats import result_metadata
@@ -31,7 +31,7 @@ from tilepipe.planner.division import Division, divide
 from tilepipe.planner.job import Job
 from tilepipe.planner.memory import DEVICE_SHARE, Projection, Schedule, idle_bytes
 from tilepipe.planner.memory_fit import fit_memory
-from tilepipe.planner.plan_text import plan_text
+from tilepipe.planner.plan_text import notes_on_calls, plan_text
 from tilepipe.planner.rechunking import plan_copies
 from tilepipe.planner.reduction_passes import ReductionPass, plan_reductions
 from tilepipe.planner.resources import Resources
@@ -109,7 +109,9 @@ class Plan:
             *((each.graph, each.pixels // len(each.tiles)) for each in self.reductions),
         ]
         values = max(pixels * sum(map(_values_a_pixel, graph.ops.values())) for graph, pixels in tasks)
-        return values / _LEAST_VALUES_A_SECOND[self.resources.backend]
+        # The threads of a process take turns at a function in Python.
+        calls = sum(each.python_seconds for graph, _ in tasks for each in graph.calls) * self.resources.threads
+        return values / _LEAST_VALUES_A_SECOND[self.resources.backend] + 4 * calls * max(each for _, each in tasks)
 
     def levels_of(self, number: int) -> list[Level]:
         """All that the journal of that output tells of."""
@@ -149,9 +151,13 @@ def _plan_on(
     division: Division, offered: Resources, codecs: Codecs, earlier: Sequence[Progress | None], images: int
 ) -> Plan:
     resources = offered.for_device_codecs() if codecs.decode == codecs.encode == "device" else offered
-    jobs, tiler, options = division.jobs, division.tiler, division.jobs[0].options
+    jobs, options = division.jobs, division.jobs[0].options
+    tiler = replace(division.tiler, pixel_seconds=sum(each.seconds for each in division.graph.calls))
     for op in division.whole.ops.values():
         check_runs_on(resources.backend, resources.reason, op)
+        if options.dry_run and resources.device is not None and isinstance(op, Filter):
+            with contextlib.suppress(ImportError):  # the client of a cluster needs no CUDA
+                check_compiles(op.step, resources.device)
     frees = [shutil.disk_usage(nearest_folder(job.output.path)).free for job in jobs]
     batch, grids = options.batch if division.lead else 1, [each and each.grid for each in earlier]
     if not any(grids):
@@ -186,7 +192,7 @@ def _plan_on(
         lost = (tiff_losses if job.choice.tiff_tile else losses)(target.layout, job.metadata)
         notes += *job.notes, *lost, *_check_storage(target, sizes[-1], free)
     made = tuple(targets), tiler.axes, reductions, copies, schedule, resources, codecs, memory
-    told = tuple(dict.fromkeys([*notes, *read_notes]))
+    told = tuple(dict.fromkeys([*notes, *read_notes, *notes_on_calls(division, resources)]))
     plan = Plan(jobs[0].source, division.graph, division.sources, division.lead, tiler.region, *made, told)
     outputs = [(each.path, each.layout, each.out_nodata, size) for each, size in zip(targets, sizes, strict=True)]
     done = min(each.tiles_done for each in targets)

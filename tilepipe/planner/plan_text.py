@@ -10,6 +10,7 @@ from tilepipe.formats.out_nodata import OutNodata
 from tilepipe.geometry.regions import format_bytes, format_shape
 from tilepipe.graph.graph import INPUT, Graph
 from tilepipe.graph.ops import Arithmetic, Filter, Reduction
+from tilepipe.ops.passes import calls_of, is_python
 from tilepipe.planner.codecs import Codecs
 from tilepipe.planner.division import Division
 from tilepipe.planner.memory import Projection, Schedule
@@ -62,6 +63,13 @@ def plan_text(
     return "\n".join(f"{label:<9} {text}" for label, text in rows)
 
 
+def notes_on_calls(division: Division, resources: Resources) -> Iterator[str]:
+    needs = division.whole.needs(division.wanted)
+    for key, op in division.whole.of_kind(Filter).items():
+        if key in needs and (calls := calls_of(op.step)) is not None:
+            yield calls.note(needs[key].size, resources.threads if calls.is_compiled else max(1, resources.workers))
+
+
 def _steps(division: Division, reductions: Sequence[ReductionPass], resources: Resources) -> Rows:
     graph, passes = (
         Graph.joined(job.graph for job in division.jobs),
@@ -69,8 +77,11 @@ def _steps(division: Division, reductions: Sequence[ReductionPass], resources: R
     )
     for key, op in ((key, op) for key, op in graph.ops.items() if op.text):
         how = ""
-        if isinstance(op, Filter):
-            how = f"; by {algorithm_for(op.step, graph.ops[op.operands[0]].pixels.dtype, op.missing, resources.device)}"
+        if isinstance(op, Filter) and (calls := calls_of(op.step)) is not None:
+            how = f"; {calls.manner}"
+        elif isinstance(op, Filter):
+            algorithm = algorithm_for(op.step, graph.ops[op.operands[0]].pixels.dtype, op.missing, resources.device)
+            how = "; traced" * is_python(op.step) + f"; by {algorithm}"
         elif isinstance(op, Arithmetic):
             is_fused = key not in division.whole.ops or division.whole.ops[key].operands != op.operands
             how = "; in one kernel with its neighbour" * is_fused

@@ -67,6 +67,8 @@ class Load(NamedTuple):
     pixels: int = 0  # of one image
     window_values: int = 0  # that a pixel's steps may loop over; the cost of a rank filter hardly grows with them
     images: float = 1
+    cpu_only: str = ""  # the reason
+    python_seconds: float = 0  # for one image, in code that threads cannot share and processes can
 
     @property
     def seconds_on_a_gpu(self) -> float:
@@ -77,6 +79,11 @@ def local_resources(options: ClusterOptions, load: Load = Load()) -> list[Resour
     """The best first; then, for a job that may not fit beside so many workers, the fewest."""
     name, reason = choose_backend(options.backend if options.devices is None else "cuda")
     processes, limit = options.workers, memory_limit(options)
+    if load.cpu_only and options.backend == "auto" and options.devices is None:
+        name, reason = "cpu", load.cpu_only
+    if name == "cpu" and processes is None and pays_for_processes(load.images * load.python_seconds):
+        sizes = (CPU_COUNT >> halvings for halvings in range(CPU_COUNT.bit_length()))
+        return [Resources(name, reason, None, size * (size > 1), size, limit) for size in sizes]
     if name == "cpu":
         threads = CPU_COUNT if processes is None else processes * max(1, CPU_COUNT // processes)
         return [Resources(name, reason, None, processes or 0, threads, limit)]
@@ -99,6 +106,10 @@ def local_resources(options: ClusterOptions, load: Load = Load()) -> list[Resour
     sharing = 1 if is_exclusive else workers_sharing(load.pixels // gpus, streams, room)
     counts = dict.fromkeys([processes] if processes else [gpus * sharing, gpus])
     return [on_gpus(count, count * ceil_div(gpus * streams, count), visible=visible) for count in counts]
+
+
+def pays_for_processes(python_seconds: float) -> bool:
+    return python_seconds * (1 - 1 / CPU_COUNT) > _CLUSTER_START_SECONDS
 
 
 def workers_sharing(pixels: int, streams: int, memory_bytes: int) -> int:

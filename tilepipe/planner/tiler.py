@@ -14,6 +14,7 @@ from tilepipe.values import whole_numbers
 _TILE_PIXELS = {"cuda": 4096**2, "cpu": 2048**2, "device codecs": 8192**2}
 _LEAST_TILE_PIXELS = 512**2
 _TILES_PER_THREAD = 4
+_CALLED_TILE_SECONDS = 10
 _TILES_PER_BATCH = 16
 _CHUNK_PIXELS = 512**2
 # A thread decodes this many sooner than `map_overlap` is imported.
@@ -33,6 +34,7 @@ class Tiler:
     spanned: Shape = ()  # axes that no tile may cut
     apart: Shape = ()  # axes along which a chunk is one pixel long
     samples: Shape = ()  # axes that a chunk spans
+    pixel_seconds: float = 0  # in functions that are called for each window
 
     @property
     def shape(self) -> Shape:
@@ -129,6 +131,11 @@ class Tiler:
     def _default_tiles(self, kind: str, least_tiles: int) -> Iterator[Shape]:
         """Multiples of the input's own chunks, so that none is decoded twice; then of ever smaller parts of them."""
         share = math.prod(self.shape) // least_tiles
+        if self.pixel_seconds:
+            # Decoding a chunk again costs nothing beside such calls.
+            share = max(min(share, int(_CALLED_TILE_SECONDS / self.pixel_seconds)), int(1 / self.pixel_seconds) // 10)
+            if share < max(_LEAST_TILE_PIXELS, math.prod(self._unit)):
+                yield self._grown((1,) * len(self.shape), share)
         pixels = max(_LEAST_TILE_PIXELS, min(_TILE_PIXELS[kind], share))
         while pixels >= _LEAST_TILE_PIXELS and math.prod(self._unit) <= _MOST_CHUNK_PIXELS:
             yield self._grown(self._unit, pixels)

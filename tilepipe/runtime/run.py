@@ -30,15 +30,13 @@ from tilepipe.planner.job import Job
 from tilepipe.planner.plan import Plan, Target
 from tilepipe.runtime.attempt import Attempt
 from tilepipe.runtime.counts import Counts
-from tilepipe.runtime.dispatch import as_graphs, dispatch
-from tilepipe.runtime.executors import Executor
+from tilepipe.runtime.dispatch import dispatch
 from tilepipe.runtime.fill_search import find_fill
 from tilepipe.runtime.graph import outputs_wanting, tile_graphs
 from tilepipe.runtime.phases import Phases
 from tilepipe.runtime.recovery import keep_whole_tiles
 from tilepipe.runtime.reduction import Records, run_reduction
 from tilepipe.runtime.seam_check import check_seams
-from tilepipe.runtime.spot_check import Sample, compare, take_samples, traced_in
 from tilepipe.runtime.tasks import TileResult, Work
 from tilepipe.runtime.workers import Workers
 
@@ -48,9 +46,7 @@ _LONG_JOIN_PIXELS = 2**28
 ByLevel = Mapping[int, Mapping[int, TileRecord]]
 
 
-def run_jobs(
-    jobs: Sequence[Job], plan: Plan, workers: Workers, attempt: Attempt, *, checks_kernels: bool = True
-) -> None:
+def run_jobs(jobs: Sequence[Job], plan: Plan, workers: Workers, attempt: Attempt) -> None:
     """No output is finished until all have their tiles."""
     with contextlib.ExitStack() as claims:
         held = [
@@ -69,7 +65,7 @@ def run_jobs(
         try:
             with _inputs_watched(jobs, journals), workers.executor(plan.resources) as executor:
                 phases = Phases(plan, executor, attempt)
-                _write_tiles(jobs, journals, phases, checks_kernels)
+                _write_tiles(jobs, journals, phases)
                 levels = [_write_levels(*each, phases) for each in zip(plan.targets, journals, strict=True)]
             for job, target, journal, its in zip(jobs, plan.targets, journals, levels, strict=True):
                 if target.layout.levels[0].is_tiff and job.pixels > _LONG_JOIN_PIXELS:
@@ -81,17 +77,6 @@ def run_jobs(
         finally:
             attempt.report.update(attempt.sums.summary(plan.schedule.threads))
     attempt.report["status"] = "finished"
-
-
-def check_kernels(jobs: Sequence[Job], plan: Plan, executor: Executor) -> None:
-    """Raises if a traced function's kernel, run on a worker, gives other results than the function does here."""
-    if traced_in(graph := Graph.joined(job.graph for job in jobs)):
-        samples, task = (
-            list[Sample](),
-            partial(take_samples, graph, _readers(jobs), plan.region, plan.resources.backend),
-        )
-        dispatch(executor, as_graphs("take-samples", [task]), 1, plan.source.path, samples.extend)
-        compare(samples, graph)
 
 
 def prepare_tiles(work: Work, phases: Phases, journals: Sequence[Journal], tell: Callable[[int], None]) -> None:
@@ -118,7 +103,7 @@ def prepare_tiles(work: Work, phases: Phases, journals: Sequence[Journal], tell:
         phases.run("rechunk", tasks, partial(keep_copied, copy.owner), copy.at_once)
 
 
-def _readers(jobs: Sequence[Job]) -> dict[str, Reader]:
+def readers_of(jobs: Sequence[Job]) -> dict[str, Reader]:
     return {name: source.read for job in jobs for name, source in job.sources.items()}
 
 
@@ -146,7 +131,7 @@ def _inputs_watched(jobs: Sequence[Job], journals: Sequence[Journal]) -> Iterato
     check()
 
 
-def _write_tiles(jobs: Sequence[Job], journals: Sequence[Journal], phases: Phases, checks_kernels: bool) -> None:
+def _write_tiles(jobs: Sequence[Job], journals: Sequence[Journal], phases: Phases) -> None:
     plan, executor, attempt, tiles = phases.plan, phases.executor, phases.attempt, phases.plan.schedule.tiles
     work = Work(plan, [journal.folder for journal in journals])
     if damaged := sum(keep_whole_tiles(each, plan.levels_of(number), phases) for number, each in enumerate(journals)):
@@ -178,12 +163,10 @@ def _write_tiles(jobs: Sequence[Job], journals: Sequence[Journal], phases: Phase
         attempt.timed(result)
         advance(tiles.numbered(result.number).size)
 
-    if len(kept) < len(tiles) and checks_kernels:
-        check_kernels(jobs, plan, executor)
     advance(0)
     if len(kept) < len(tiles):
         if (graph := Graph.joined(job.graph for job in jobs)).of_kind(Function):
-            seams = partial(check_seams, graph, _readers(jobs), plan.region, tiles.tile_shape, plan.resources.backend)
+            seams = partial(check_seams, graph, readers_of(jobs), plan.region, tiles.tile_shape, plan.resources.backend)
             phases.run("check-seams", [seams], lambda _: None)
         # A majority may take more rounds than were planned.
         prepare_tiles(work, phases, journals, partial(advance, most=sum(kept) + reduced))

@@ -1,4 +1,4 @@
-"""Compares the kernel of a traced function with the function itself, on a few of the image's windows."""
+"""Compares the kernel of a function, traced or compiled, with the function itself, on a few of the image's windows."""
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
@@ -10,7 +10,8 @@ from numpy.typing import NDArray
 
 from tilepipe.backends.choice import load_backend
 from tilepipe.backends.evaluation import Evaluation
-from tilepipe.errors import RunError
+from tilepipe.backends.programs.lowering import stages_of
+from tilepipe.errors import RequestError
 from tilepipe.geometry.axes import WindowAxes
 from tilepipe.geometry.edges import Reader, read_extended
 from tilepipe.geometry.pixels import missing_among
@@ -18,7 +19,8 @@ from tilepipe.geometry.regions import Region
 from tilepipe.graph.graph import Graph
 from tilepipe.graph.ops import Filter, Read, fitted
 from tilepipe.graph.reference import Reference
-from tilepipe.ops.passes import is_traced, unblanked
+from tilepipe.ops.passes import Step, calls_of, has_kernel_to_check, unblanked
+from tilepipe.ops.program import ProgramFilter
 from tilepipe.runtime.tile_work import fetched
 
 # Where the patches lie, as shares of the region along x and along every other axis.
@@ -35,8 +37,16 @@ class Sample(NamedTuple):
     result: Any
 
 
-def traced_in(graph: Graph) -> dict[str, Filter]:
-    return {key: op for key, op in graph.of_kind(Filter).items() if is_traced(op.step)}
+def with_kernels_to_check(graph: Graph) -> dict[str, Filter]:
+    return {key: op for key, op in graph.of_kind(Filter).items() if has_kernel_to_check(op.step)}
+
+
+def check_length(step: Step, backend: str) -> None:
+    if isinstance(step, ProgramFilter) and step.original is not None and calls_of(step) is None:
+        try:
+            stages_of(step.program, backend)
+        except RequestError as error:
+            raise step.unfit(str(error)) from error
 
 
 def tried(graph: Graph, readers: Mapping[str, Reader], backend: str, wanted: Mapping[str, Region]) -> dict[str, Any]:
@@ -55,7 +65,7 @@ def take_samples(graph: Graph, readers: Mapping[str, Reader], region: Region, ba
     """In or near `region`. Runs where the kernels do."""
     graph = graph.for_trials().changed(lambda _, op: replace(op, is_for_holes=False) if isinstance(op, Filter) else op)
     samples: list[Sample] = []
-    for key, op in traced_in(graph).items():
+    for key, op in with_kernels_to_check(graph).items():
         inside = fitted(region, op.shape)
         for across, along in PLACES:
             start = [
@@ -87,14 +97,14 @@ def _samples_of(
 
 def compare(samples: Sequence[Sample], graph: Graph) -> None:
     """Runs where the function is."""
-    for key, op in traced_in(graph).items():
+    for key, op in with_kernels_to_check(graph).items():
         judged = [(each.result, *_judge(each, op, graph)) for each in samples if each.key == key]
         if differing := [(result, expected) for result, is_right, expected in judged if is_right is False]:
             found, expected = (math.nan if each is None else each for each in differing[0])
-            raise RunError(
+            assert isinstance(op.step, ProgramFilter)
+            raise op.step.unfit(
                 f"the kernel of {op.step.name} differs from the function on {len(differing)} of {len(judged)} sample "
-                f"windows, for example {found:.9g} against {expected:.9g}; "
-                "see 'Where it differs from NumPy' in docs/custom-windows.md"
+                f"windows, for example {found:.9g} against {expected:.9g}",
             )
 
 

@@ -29,7 +29,7 @@ class Workers:
     """A local cluster takes seconds to start, so that waits until there is work."""
 
     def __init__(self, options: ClusterOptions, stack: contextlib.ExitStack) -> None:
-        self._options, self._stack = options, stack
+        self._options, self._local = options, stack.enter_context(contextlib.ExitStack())
         self._resources: Resources | None = None
         self._client: Any = None
         self._pool: ThreadPoolExecutor | None = None
@@ -45,9 +45,18 @@ class Workers:
 
     def choices(self, job: Job | None = None, images: float = 1) -> list[Resources]:
         """What a job may be planned on, if so many `images` like its own are ahead."""
-        if self._resources is not None:
-            return [self._resources]
-        return local_resources(self._options, Load() if job is None else job.load(images))
+        load, kept = Load() if job is None else job.load(images), self._resources
+        if kept is None:
+            return local_resources(self._options, load)
+        if load.cpu_only and self._options.backend == "auto" and self._options.devices is None:
+            return [replace(kept, backend="cpu", reason=load.cpu_only, device=None)]
+        return [kept]
+
+    def start_over(self) -> None:
+        """Later jobs may choose other workers. None may be running."""
+        if self._options.scheduler is None:
+            self._local.close()
+            self._resources = self._client = self._pool = None
 
     def keep_to(self, resources: Resources) -> None:
         """All later jobs get the same."""
@@ -63,13 +72,13 @@ class Workers:
             head_start.make_way_for_cluster(resources.backend, is_tight=resources.is_tight)
             from tilepipe.runtime.cluster import start_cluster
 
-            self._client = self._stack.enter_context(start_cluster(resources))
+            self._client = self._local.enter_context(start_cluster(resources))
             self._last_seen = time.monotonic()
         else:
             if resources.is_tight and head_start.is_command:
                 share_heaps()
             self._pool = pool = ThreadPoolExecutor(resources.threads, "tilepipe-worker")
-            self._stack.callback(lambda: pool.shutdown(wait=not self.watchdog.has_stalled))
+            self._local.callback(lambda: pool.shutdown(wait=not self.watchdog.has_stalled))
         head_start.resume_collection()
 
     @contextlib.contextmanager

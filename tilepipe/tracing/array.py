@@ -16,6 +16,7 @@ from tilepipe.expressions.graph import DType, Node
 from tilepipe.expressions.operations import BOOL, INT64, TRUE, add, both, constant, equal, gather, less, stack, where
 from tilepipe.expressions.reductions import Elements
 from tilepipe.geometry.regions import Shape
+from tilepipe.tracing.paths import decide, predicate
 from tilepipe.tracing.refusals import Untraceable
 
 # What stands in for each NumPy function and ufunc; the other modules of this package fill it.
@@ -40,6 +41,7 @@ class _Storage:
 
     node: Node
     size: int
+    is_frozen: bool = False
 
 
 class Traced(NDArrayOperatorsMixin):
@@ -165,6 +167,8 @@ class Traced(NDArrayOperatorsMixin):
         return getattr(self.known_values(f"an array's .{name} cannot be traced"), name)
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
+        if any(getattr(each, "is_sparse", False) is True for each in inputs):
+            return NotImplemented  # see `Bins`
         (target,) = options.pop("out", [None])
         function = ufunc if method == "__call__" else getattr(ufunc, method)
         result = _dispatch(function, inputs, options)
@@ -181,6 +185,8 @@ class Traced(NDArrayOperatorsMixin):
         return _dispatch(function, arguments, options)
 
     def __getitem__(self, key: Any) -> Any:
+        if self.is_selection and _is_integer(key):
+            return self._among_selected(as_traced(key))
         if isinstance(key, Traced) and not key.is_constant:
             return self._masked(key) if key.dtype == BOOL else self._looked_up(key)
         if type(key) is tuple and varies(key) and len(key) == self.ndim and all(map(_is_integer, key)):
@@ -206,7 +212,11 @@ class Traced(NDArrayOperatorsMixin):
             self._store(places, value.spread_to(places.shape))
 
     def _store(self, places: NDArray[Any], node: Node) -> None:
+        if self.storage.is_frozen:
+            raise Untraceable("an array is changed after a condition on pixels has chosen between it and another")
         old, size = self.storage.node, self.storage.size
+        if predicate.get() != TRUE:
+            node = where(predicate.get(), node, gather(old, places))
         if node.length is None and (old.op == "stack" or (old.length is None and size <= 1024)):
             numbers = list(old.operands if old.op == "stack" else [old] * size)
             for place in places.ravel().tolist():
@@ -221,6 +231,18 @@ class Traced(NDArrayOperatorsMixin):
         if mask.places.shape != self.places.shape or mask.selected != self.selected:
             raise Untraceable("a mask that depends on pixels must have the shape of the array that it selects from")
         return Traced.of(self.node, (self.places.size,), both(self.selected, mask.node))
+
+    def _among_selected(self, index: "Traced") -> "Traced":
+        if self.places.size > _LONGEST_TABLE:
+            raise Untraceable(_UNKNOWN_LENGTH)
+        wanted, before = cast(index.node, INT64), constant(0, INT64)
+        wanted = where(less(wanted, 0), add(wanted, self.size.node), wanted)
+        found, node = constant(np.nan if self.dtype.kind == "f" else 0, self.dtype), self.node
+        for place in np.arange(self.places.size):
+            is_selected = gather(self.selected, np.array(place))
+            found = where(both(is_selected, equal(before, wanted)), gather(node, np.array(place)), found)
+            before = add(before, cast(is_selected, INT64))
+        return Traced.of(found)
 
     def _looked_up(self, index: "Traced") -> Any:
         if self.ndim != 1 or index.dtype.kind not in "iu" or (index.ndim and len(self) > _LONGEST_TABLE):
@@ -248,12 +270,9 @@ class Traced(NDArrayOperatorsMixin):
         return bool(np.any(self == value))
 
     def __bool__(self) -> bool:
-        return bool(
-            self.known_values(
-                "an `if`, `while`, `and`, `or` or `not` cannot depend on pixels, since one kernel serves all windows; "
-                "write xp.where(condition, a, b), and join conditions with &, | and ~"
-            )
-        )
+        if not self.is_constant and self.shape in ((), (1,)):
+            return decide(cast(self.node, BOOL))
+        return bool(self.known_values("the truth of several values is ambiguous; use .any() or .all()"))
 
     def __float__(self) -> float:
         return float(
@@ -264,10 +283,7 @@ class Traced(NDArrayOperatorsMixin):
         return int(self.known_values("a value that depends on pixels cannot become a Python int; use .astype(int)"))
 
     def __index__(self) -> int:
-        complaint = (
-            "a slice, a range or an index into a list or plain array cannot depend on pixels; "
-            "use xp.where, or index xp.asarray(values)"
-        )
+        complaint = "a slice or a range depends on pixels; choose among results with xp.where"
         return self.known_values(complaint).__index__()
 
     def __round__(self, digits: int | None = None) -> Any:

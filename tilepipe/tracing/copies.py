@@ -13,8 +13,10 @@ from typing import Any
 
 import numpy as np
 
+from tilepipe.tracing import joins
 from tilepipe.tracing.namespace import NUMPY_NAMES, XP, StandIn
 from tilepipe.tracing.python_names import BUILTINS, MATH_NAMES
+from tilepipe.tracing.rewriting import JOINS, LOCALS, rewritten
 
 _LIBRARY_FOLDERS = tuple(
     f"{folder}/" for folder in (Path(np.__file__).parents[1], Path(__file__).parents[1], sysconfig.get_path("stdlib"))
@@ -29,14 +31,20 @@ _REPLACEMENTS = {
 _MOST_ITEMS = 1000
 
 
-def with_stand_ins(function: Any) -> Any:
-    return _Copier(function).copy_of(function)
+def with_stand_ins(function: Any, *, rewrites: bool = False) -> Any:
+    return _Copier(function, rewrites).copy_of(function)
+
+
+def python_source_of(function: Any) -> Any:
+    """Behind one of Numba's; any other as it is."""
+    return getattr(function, "py_func", function) if type(function).__module__.startswith("numba.") else function
 
 
 class _Copier:
-    def __init__(self, first: Any) -> None:
-        self._first = first
+    def __init__(self, first: Any, rewrites: bool) -> None:
+        self._first, self._rewrites = first, rewrites
         self._builtins = {**BUILTINS, "__import__": lambda *given: self.copy_of(builtins.__import__(*given))}
+        self._builtins |= {JOINS: joins, LOCALS: locals}
         self._scopes: dict[int, dict[str, Any]] = {}
         # Each with its original, which must live on for its id to stay its own.
         self._copies: dict[int, tuple[Any, Any]] = {}
@@ -50,6 +58,8 @@ class _Copier:
         return self._copies[id(value)][0]
 
     def _new_copy(self, value: Any) -> Any:
+        if (source := python_source_of(value)) is not value:
+            return self.copy_of(source)
         kind = type(value)
         if kind in (list, tuple, dict) and len(value) <= _MOST_ITEMS:
             # This also keeps traced arrays out of a user's cache.
@@ -64,14 +74,15 @@ class _Copier:
                 value if is_library(getattr(value, "__file__", None) or "<frozen") else StandIn(value, {}, self.copy_of)
             )
         if kind is types.FunctionType:
-            return self._function(value) if value is self._first or _is_users(value) else value
+            return self._function(value) if value is self._first or is_users(value) else value
         return self._instance(value)
 
     def _function(self, function: Any) -> Any:
         names = function.__globals__
         scope = self._scopes.setdefault(id(names), {**names, "__builtins__": self._builtins})
         cells = tuple(types.CellType() for _ in function.__closure__ or ())
-        result = types.FunctionType(function.__code__, scope, function.__name__, None, cells)
+        code = rewritten(function.__code__) if self._rewrites else function.__code__
+        result = types.FunctionType(code, scope, function.__name__, None, cells)
         self._copies[id(function)] = result, function
         vars(result).update(vars(function))
         result.__defaults__, result.__kwdefaults__ = map(self.copy_of, (function.__defaults__, function.__kwdefaults__))
@@ -84,7 +95,7 @@ class _Copier:
     def _instance(self, value: Any) -> Any:
         """An object of a user's class becomes one of a subclass whose methods are copies."""
         members = {name: member for base in reversed(type(value).__mro__) for name, member in vars(base).items()}
-        methods = {name: each for name, each in members.items() if _is_users(each)}
+        methods = {name: each for name, each in members.items() if is_users(each)}
         methods = {name: each for name, each in methods.items() if name == "__call__" or not name.startswith("__")}
         with contextlib.suppress(TypeError):  # not every class can be copied or derived from
             if methods and (result := copy.copy(value)) is not value:
@@ -95,7 +106,7 @@ class _Copier:
         return value
 
 
-def _is_users(function: Any) -> bool:
+def is_users(function: Any) -> bool:
     return isinstance(function, types.FunctionType) and not is_library(function.__code__.co_filename)
 
 

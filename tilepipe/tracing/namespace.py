@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from tilepipe.tracing import operators, reductions, shapes, ufuncs  # noqa: F401  # they complete Traced
+from tilepipe.tracing import counting, operators, reductions, shapes, ufuncs  # noqa: F401  # they complete Traced
 from tilepipe.tracing.array import HANDLERS, Traced, as_traced, known, traced_in, varies
 
 _SCALAR_TYPES = (np.bool_, *(np.dtype(code).type for code in np.typecodes["AllInteger"] + "efd"))

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from tilepipe.tracing.array import Traced, as_traced, is_python_number, varies
+from tilepipe.tracing.counting import Bins
 from tilepipe.tracing.namespace import converter, specimen
 from tilepipe.tracing.refusals import Untraceable
 
@@ -46,7 +47,7 @@ def _truth(real: Callable[..., Any], reduce: Callable[[Any], Any], items: Any) -
 
 
 def _sum(items: Any, /, start: Any = 0) -> Any:
-    return start + np.sum(items) if _is_selection(items) else sum(items, start)
+    return start + np.sum(items) if _is_selection(items) or isinstance(items, Bins) else sum(items, start)
 
 
 def _sorted(items: Any, /, *, key: Any = None, reverse: bool = False) -> list[Any]:
@@ -89,7 +90,7 @@ BUILTINS = {
     "any": functools.partial(_truth, any, np.any),
     "all": functools.partial(_truth, all, np.all),
     "isinstance": lambda value, kinds: isinstance(specimen(value), kinds),
-    "len": lambda sized: sized.size if _is_selection(sized) else len(sized),
+    "len": lambda sized: sized.size if _is_selection(sized) or isinstance(sized, Bins) else len(sized),
     "sorted": _sorted,
     "sum": _sum,
 }

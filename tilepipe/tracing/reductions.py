@@ -209,11 +209,21 @@ HANDLERS.update(
 
 @handles(np.sort)
 def _sort(a: Traced, axis: int | None = -1, kind: Any = None, *, stable: Any = None) -> Traced:
+    if a.is_selection:
+        return sorted_selection(a)
     array = a.reshape(-1) if axis is None else a
-    array.require_known_shape()
     rows = _rows(array, axis)
     numbers = [number for row in rows for number in _in_order(array.elements.at(row).without_nan())]
     return Traced.of(gather(stack(numbers), np.argsort(rows, axis=None)), array.shape)
+
+
+def sorted_selection(array: Traced) -> Traced:
+    """Flat, with the selected values first."""
+    if (elements := array.elements).length > _MOST_IN_A_NETWORK:
+        raise Untraceable(f"a selection is sorted, and values are counted, among up to {_MOST_IN_A_NETWORK}")
+    values = _in_order(elements.without_nan()) if array.dtype.kind == "f" else sorted_values(elements)
+    selected = stack([less(rank, elements.count()) for rank in range(elements.length)])
+    return Traced.of(stack(values), (elements.length,), selected)
 
 
 def _in_order(elements: Elements) -> list[Node]:

@@ -15,6 +15,10 @@ class Untraceable(BaseException):
         _raised.get([]).append(self)
 
 
+class HandlesErrors(Untraceable):
+    """The function expects an error for some windows, where a kernel would go on."""
+
+
 @contextlib.contextmanager
 def recording_refusals() -> Iterator[list[Untraceable]]:
     """For those that a bare `except` hides."""

@@ -1,24 +1,36 @@
 """Calls a user's function on a traced window, and says where in their code anything went wrong."""
 
 import inspect
+import operator
+import threading
 import traceback
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 
 from tilepipe.errors import RequestError, first_line
+from tilepipe.expressions.conversions import cast
 from tilepipe.expressions.graph import Node
+from tilepipe.expressions.operations import where
 from tilepipe.geometry.regions import Shape
 from tilepipe.tracing.array import Traced, as_traced
 from tilepipe.tracing.copies import is_library, with_stand_ins
+from tilepipe.tracing.joins import joined_type
 from tilepipe.tracing.namespace import XP
-from tilepipe.tracing.refusals import Untraceable, recording_refusals
+from tilepipe.tracing.paths import on_every_path
+from tilepipe.tracing.refusals import HandlesErrors, Untraceable, recording_refusals
 
 Spacing = tuple[float | None, ...] | None
+# Threads gain nothing in Python, and a user's function need not be safe in two at once.
+calling = threading.RLock()
+
+
+class NotTracedError(Exception):
+    """It says why, and at which line."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,36 +44,48 @@ class WindowFunction:
 
     def __call__(self, window: Any, center: Any, spacing: Spacing) -> Any:
         """On a real window, by NumPy."""
-        return self._call(self.function, window, xp=np, center=center, spacing=spacing)
+        with calling, self.surroundings():
+            return self.function(window, **self.keywords(xp=np, center=center, spacing=spacing))
 
-    def trace(self, pixels: Node, shape: Shape, center: Node, spacing: Spacing) -> Node:
-        """The function's result, for a window of `shape` whose values are `pixels`."""
-        window, traced_center = Traced.of(pixels, shape), Traced.of(center)
-        try:
-            with np.errstate(all="ignore"), recording_refusals() as refusals:
-                returned = self._call(self._copy, window, xp=XP, center=traced_center, spacing=spacing)
-                result = None if returned is None or isinstance(returned, str) else as_traced(returned)
-            for hidden in filter(_users_frames, refusals):
-                raise hidden
-        except RequestError:
-            raise
-        except (Untraceable, Exception) as error:
-            raise RequestError(explain(error, self.name)) from error
-        if result is None or result.is_selection or result.size != 1:
-            given = repr(returned) if result is None else "several values"
-            raise RequestError(f"{self.name} returns {given}; it must return one number, such as window.mean()")
-        return result.node
-
-    def _call(self, function: Callable[..., Any], window: Any, **offered: Any) -> Any:
+    def keywords(self, **offered: Any) -> dict[str, Any]:
         # Copies, since the function is called several times and may work in place.
         arguments = {name: each.copy() if type(each) is np.ndarray else each for name, each in self.arguments.items()}
-        with self.surroundings():
-            return function(window, **arguments, **{name: offered[name] for name in self.wanted})
+        return arguments | {name: offered[name] for name in self.wanted if name in offered}
 
-    @cached_property
-    def _copy(self) -> Any:
-        """One for all traces, so that any state that the function keeps will show."""
-        return with_stand_ins(self.function)
+    def trace(self, pixels: Node, shape: Shape, center: Node, spacing: Spacing) -> Node:
+        """The function's result, for a window of `shape` whose values are `pixels`. Raises a `NotTracedError`."""
+
+        def call(function: Any) -> Traced:
+            keywords = self.keywords(xp=XP, center=Traced.of(center), spacing=spacing)
+            returned = function(Traced.of(pixels, shape), **keywords)
+            if returned is None or isinstance(returned, str):
+                raise Untraceable(f"it returns {returned!r} for some windows")
+            if (result := as_traced(returned)).is_selection or result.size != 1:
+                raise Untraceable("it returns several values")
+            return result
+
+        def attempt(trace: Callable[[Callable[[], Traced]], Traced], *, rewrites: bool) -> Node:
+            with np.errstate(all="ignore"), self.surroundings(), recording_refusals() as refusals:
+                function = with_stand_ins(self.function, rewrites=rewrites)
+                value, again = (trace(partial(call, function)).node for _ in range(2))
+            for hidden in filter(_users_frames, refusals):
+                raise hidden
+            if value != again:
+                raise Untraceable("it computes something else each time that it is called")
+            return value
+
+        self.wanted  # noqa: B018  # which raises if the arguments do not fit
+        errors: list[BaseException] = []
+        every_path = partial(on_every_path, join=_joined)
+        # As it stands first, since rewriting must not change a trace: that is part of a job's identity.
+        for trace, rewrites in (operator.call, False), (every_path, True), (every_path, False):
+            try:
+                return attempt(trace, rewrites=rewrites)  # type: ignore[arg-type]
+            except (Untraceable, Exception) as error:
+                errors.append(error)
+                if isinstance(error, HandlesErrors):
+                    break
+        raise NotTracedError(explain(errors[1], self.name)) from errors[1]
 
     @cached_property
     def wanted(self) -> tuple[str, ...]:
@@ -85,6 +109,11 @@ class WindowFunction:
                 "each parameter but the window, xp, center and spacing comes from --arg NAME=VALUE"
             ) from None
         return wanted
+
+
+def _joined(condition: Node, one: Traced, other: Traced) -> Traced:
+    dtype = joined_type(one, other)
+    return Traced.of(where(condition, cast(one.node, dtype), cast(other.node, dtype)), weak=one.weak and other.weak)
 
 
 def _users_frames(error: BaseException) -> list[traceback.FrameSummary]:
