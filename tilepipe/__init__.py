@@ -10,6 +10,15 @@ from tilepipe.version import __version__
 if TYPE_CHECKING:
     from tilepipe.arrays import median_filter, percentile_filter, rank_filter, window_filter
     from tilepipe.arrays.calculation import calc
+    from tilepipe.arrays.scipy_filters import (
+        convolve,
+        correlate,
+        gaussian_filter,
+        generic_filter,
+        maximum_filter,
+        minimum_filter,
+        uniform_filter,
+    )
     from tilepipe.pipeline.runner import run_pipeline
 
 __all__ = [
@@ -20,12 +29,19 @@ __all__ = [
     "TilepipeError",
     "__version__",
     "calc",
+    "convolve",
+    "correlate",
+    "gaussian_filter",
+    "generic_filter",
+    "maximum_filter",
     "median_filter",
+    "minimum_filter",
     "open",
     "percentile_filter",
     "process",
     "rank_filter",
     "run_pipeline",
+    "uniform_filter",
     "verify",
     "window_filter",
 ]
@@ -36,7 +52,8 @@ def __getattr__(name: str) -> object:
     if name not in __all__:
         raise AttributeError(f"module 'tilepipe' has no attribute {name!r}")
     homes = {"run_pipeline": "pipeline.runner", "calc": "arrays.calculation"}
-    home = import_module(f"tilepipe.{homes.get(name, 'arrays')}")
+    homes |= dict.fromkeys(("median_filter", "percentile_filter", "rank_filter", "window_filter"), "arrays")
+    home = import_module(f"tilepipe.{homes.get(name, 'arrays.scipy_filters')}")
     return globals().setdefault(name, getattr(home, name))
 
 

@@ -2,7 +2,7 @@
 
 import difflib
 from collections.abc import Collection
-from typing import Any
+from typing import Any, NoReturn
 
 
 class TilepipeError(Exception):
@@ -34,6 +34,10 @@ class RequestError(TilepipeError, ValueError):
     exit_status = 2
 
 
+class ArgumentError(RequestError, RuntimeError, TypeError):
+    """Of an array function. SciPy raises any of the three, so whichever a caller's code expects of it is caught."""
+
+
 class InputError(TilepipeError):
     """The input is missing, damaged or no image."""
 
@@ -48,6 +52,12 @@ class OutputBusyError(TilepipeError):
     """Another run holds the output."""
 
     exit_status = 75
+
+
+def raise_as_scipy(error: RequestError) -> NoReturn:
+    if type(error) is not RequestError:
+        raise error
+    raise ArgumentError(*error.args).with_traceback(error.__traceback__) from error.__cause__
 
 
 def require_choice(name: str, value: object, choices: Collection[str]) -> str:

@@ -5,10 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from tilepipe.arrays.eager import as_array, filter_any, is_cupy, is_instance, is_lazy
+from tilepipe.arrays.eager import as_array, filter_any, is_cupy, is_instance
+from tilepipe.arrays.outputs import given_back, output_type, target_of, unlabelled_output
 from tilepipe.arrays.request import Arguments, ArrayRequest, make_request
 from tilepipe.backends.choice import check_backend
-from tilepipe.errors import RequestError
+from tilepipe.errors import RequestError, raise_as_scipy
 from tilepipe.graph.catalogue import FILTERS
 from tilepipe.ops.catalogue import BUILT_IN
 
@@ -134,26 +135,25 @@ def window_filter(
     if twice := parameters.keys() & (args or {}).keys():
         raise RequestError(f"{twice.pop()} is given twice")
     given = (*(args or {}).items(), *parameters.items())
-    dtype = None if output is None else _output_type(output).str
+    dtype = None if output is None else output_type(output).str
     arguments = Arguments(
         function, given, size, footprint, origin, anchor, mode, cval, axes, nodata, holes, even, dtype
     )
     return _filter(input, arguments, output, backend)
 
 
-def _is_array(output: Any) -> bool:
-    return hasattr(output, "shape") and not isinstance(output, type | np.dtype)
-
-
 def _filter(array: Any, arguments: Arguments, output: Any, backend: object) -> Any:
-    backend = check_backend(backend)
-    if type(array) is not np.ndarray and not is_cupy(array):
-        if is_instance(array, "xarray", "DataArray", "Dataset", "DataTree"):
-            return _filter_labelled(array, arguments, output, backend)
-        array = as_array(array)
-    if _is_graph(arguments):
-        return _given_back(_as_graph(array, arguments, output, backend)[0], output)
-    return _filtered(array, make_request(array.shape, array.dtype, arguments), output, backend)
+    try:
+        backend = check_backend(backend)
+        if type(array) is not np.ndarray and not is_cupy(array):
+            if is_instance(array, "xarray", "DataArray", "Dataset", "DataTree"):
+                return _filter_labelled(array, arguments, output, backend)
+            array = as_array(array)
+        if _is_graph(arguments):
+            return given_back(_as_graph(array, arguments, output, backend)[0], output)
+        return _filtered(array, make_request(array.shape, array.dtype, arguments), output, backend)
+    except RequestError as error:
+        raise_as_scipy(error)
 
 
 def _is_graph(arguments: Arguments) -> bool:
@@ -164,28 +164,25 @@ def _is_graph(arguments: Arguments) -> bool:
 def _as_graph(array: Any, arguments: Arguments, output: Any, backend: str) -> Any:
     from tilepipe.arrays.calculation import filter_as_graph
 
-    _target(array, output)
+    target_of(array, output)
     return filter_as_graph(array, arguments, backend)
 
 
 def _filter_labelled(array: Any, arguments: Arguments, output: Any, backend: str) -> Any:
     from tilepipe.arrays import labels
 
-    if not is_instance(array, "xarray", "DataArray"):
-        raise RequestError(f"a {type(array).__name__} holds several arrays; pass one, as in dataset['height']")
-    is_labelled = is_instance(output, "xarray", "DataArray")
-    if is_labelled and (output.dims != array.dims or output.chunks is not None):
-        raise RequestError("an output DataArray must be in memory, and have the input's dimensions in their order")
+    target = unlabelled_output(array, output)
+    is_labelled = target is not output
     values, arguments = labels.unlabelled(array, arguments)
-    values, target = as_array(values), output.load().data if is_labelled else output
+    values = as_array(values)
     if _is_graph(arguments):
         filtered, built = _as_graph(values, arguments, target, backend)
-        filtered = _given_back(filtered, target)
+        filtered = given_back(filtered, target)
         result = output if is_labelled else array.copy(deep=False, data=filtered)
         labels.label_with(result, array, built.graph.steps(), built.result.pixels.missing.nodata)
         return result
     request = make_request(values.shape, values.dtype, arguments)
-    nodata = labels.result_nodata(request, None if output is None else _output_type(output))
+    nodata = labels.result_nodata(request, None if output is None else output_type(output))
     filtered = _filtered(values, request, target, backend)
     result = output if is_labelled else array.copy(deep=False, data=filtered)
     labels.label(result, array, request, nodata)
@@ -193,33 +190,8 @@ def _filter_labelled(array: Any, arguments: Arguments, output: Any, backend: str
 
 
 def _filtered(array: Any, request: ArrayRequest, output: Any, backend: str) -> Any:
-    target = _target(array, output)
+    target = target_of(array, output)
     result = filter_any(array, request, backend, target if request.conversion is None else None)
     if request.conversion is not None:
         result = filter_any(result, request.conversion, backend, target)
-    return _given_back(result, output)
-
-
-def _target(array: Any, output: Any) -> Any:
-    if not _is_array(output):
-        return None
-    if is_lazy(array) or is_cupy(output) != is_cupy(array) or output.shape != array.shape:
-        raise RequestError("output must be a type, or for NumPy and CuPy input an array of the same kind and shape")
-    return output
-
-
-def _given_back(result: Any, output: Any) -> Any:
-    if output is None or result is output:
-        return result
-    if not _is_array(output):
-        return result.astype(_output_type(output), copy=False)
-    output[...] = result
-    return output
-
-
-def _output_type(output: Any) -> np.dtype[Any]:
-    try:
-        dtype: np.dtype[Any] = np.dtype(output.dtype if _is_array(output) else output)
-    except TypeError:
-        raise RequestError(f"output {output!r} is neither an array nor a type") from None
-    return dtype
+    return given_back(result, output)

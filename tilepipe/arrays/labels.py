@@ -32,19 +32,27 @@ _SCALING_KEYS = (("scale_factor", "add_offset"), ("scales", "offsets"))
 _PLACING = ("grid_mapping", "coordinates")
 _PACKING = ("dtype", "rasterio_dtype", "scale_factor", "add_offset", "_FillValue", "missing_value", "_Unsigned")
 # What a dimension gets that a mapping leaves out.
-_UNNAMED = {"size": 1, "origin": 0, "mode": "reflect"}
+_UNNAMED = {"size": 1, "origin": 0, "mode": "reflect", "sigma": 0, "order": 0, "radius": None}
 
 
 def unlabelled(array: Any, arguments: Arguments) -> tuple[Any, Arguments]:
     """Its values, which stay lazy if they are; and the arguments that say the same of those."""
-    axes = _axes(array.dims, arguments)
-    size, origin, mode = (_along(array.dims, axes, option, getattr(arguments, option)) for option in _UNNAMED)
+    options: dict[str, Any] = {"size": arguments.size, "origin": arguments.origin, "mode": arguments.mode}
+    axes, options = by_position(array.dims, arguments.axes, options)
     is_built_in = isinstance(arguments.function, str) and arguments.function in BUILT_IN
     # As for files, stored values that await their scale are not to be mixed with lengths.
     is_scaled = any(abs(scale) != 1 for scale in _numbers(array.attrs, [keys[0] for keys in _SCALING_KEYS]))
     spacing = None if is_built_in or is_scaled else spacing_of(array, [array.dims[axis] for axis in axes])
-    values, nodata = _with_one_nodata(array, arguments.nodata)
-    return values, arguments._replace(size=size, origin=origin, mode=mode, axes=axes, nodata=nodata, spacing=spacing)
+    values, nodata = with_one_nodata(array, arguments.nodata)
+    return values, arguments._replace(**options, axes=axes, nodata=nodata, spacing=spacing)
+
+
+def by_position(
+    dimensions: tuple[Hashable, ...], axes: object, options: dict[str, Any]
+) -> tuple[Shape, dict[str, Any]]:
+    """The filtered axes, and the options with each mapping from dimensions as a sequence along those."""
+    found = _axes(dimensions, axes, options)
+    return found, {option: _along(dimensions, found, option, given) for option, given in options.items()}
 
 
 def meaning_of(array: Any) -> tuple[Any, Any, tuple[tuple[float, float], ...], tuple[str | None, ...]]:
@@ -60,13 +68,13 @@ def meaning_of(array: Any) -> tuple[Any, Any, tuple[tuple[float, float], ...], t
     channels = [array.coords[name] for name in array.dims if role_of(str(name)) == "c" and name in array.coords]
     names = channels[0].to_numpy().tolist() if len(channels) == 1 else []
     return (
-        *_with_one_nodata(array, None),
+        *with_one_nodata(array, None),
         scalings,
         tuple(names if all(isinstance(each, str) for each in names) else ()),
     )
 
 
-def _with_one_nodata(array: Any, nodata: Any) -> tuple[Any, Any]:
+def with_one_nodata(array: Any, nodata: Any) -> tuple[Any, Any]:
     is_unsigned, values = str(array.attrs.get("_Unsigned")).lower(), array.data
     if (array.dtype.kind, is_unsigned) in (("i", "true"), ("u", "false")):
         raise RequestError(
@@ -79,11 +87,11 @@ def _with_one_nodata(array: Any, nodata: Any) -> tuple[Any, Any]:
     return values, nodata
 
 
-def _axes(dimensions: tuple[Hashable, ...], arguments: Arguments) -> Shape:
-    """Those that `axes` names; or else `size`, in the array's order."""
-    given: Any = arguments.axes
-    if given is None and isinstance(arguments.size, Mapping):
-        return tuple(sorted(_axis(dimensions, "size", name) for name in arguments.size))
+def _axes(dimensions: tuple[Hashable, ...], given: Any, options: Mapping[str, Any]) -> Shape:
+    """Those that are `given`; or else those that `size` or `sigma` names, in the array's order."""
+    for option in "size", "sigma":
+        if given is None and isinstance(options.get(option), Mapping):
+            return tuple(sorted(_axis(dimensions, option, name) for name in options[option]))
     if isinstance(given, str):
         given = [given]
     if isinstance(given, Iterable) and not isinstance(given, np.ndarray):

@@ -18,6 +18,8 @@ MAX_SIDE, MAX_LINE = 1025, 16385  # the latter for a window along one axis alone
 # Keeps ranks exact in the kernels' double arithmetic, and a sorted tile within a few gigabytes.
 MAX_BOX_PIXELS = 2**24
 ANCHORS = ("center", "corner")
+# As a footprint: all of the box, but not known as one, so that a function gets its values flat.
+FLAT_BOX = "flat box"
 
 
 @dataclass(frozen=True)
@@ -80,6 +82,9 @@ class Window:
 
 def make_window(ndim: int, size: object, footprint: object, origin: object = 0, anchor: object = "center") -> Window:
     """Check and combine a user's arguments. `footprint` is None, "box", "disk" or an array of truth values."""
+    if isinstance(footprint, str) and footprint == FLAT_BOX:
+        box = make_window(ndim, size, None, origin, anchor)
+        return Window(box.shape, box.before, np.packbits(box.footprint).tobytes())
     if footprint is None or isinstance(footprint, str):
         kind = require_choice("footprint", "box" if footprint is None else footprint, ("box", "disk"))
         if size is None:
@@ -87,7 +92,7 @@ def make_window(ndim: int, size: object, footprint: object, origin: object = 0, 
         shape = _checked_shape(whole_numbers("size", size, ndim))
         selected = disk(shape) if kind == "disk" else None
     else:
-        selected = _checked_footprint(footprint, ndim)
+        selected = checked_footprint(footprint, ndim)
         shape = _checked_shape(selected.shape)
         if size is not None and whole_numbers("size", size, ndim) != shape:
             raise RequestError(f"size {size} differs from the footprint's {format_shape(shape)}; leave the size out")
@@ -135,7 +140,7 @@ def _checked_shape(shape: Shape) -> Shape:
     return shape
 
 
-def _checked_footprint(footprint: Any, ndim: int) -> NDArray[np.bool_]:
+def checked_footprint(footprint: Any, ndim: int) -> NDArray[np.bool_]:
     values = np.asarray(footprint.get() if hasattr(footprint, "__cuda_array_interface__") else footprint)
     if values.dtype.kind not in "biuf":
         raise RequestError(f"the footprint holds {values.dtype} values; it must hold truth values or numbers")
