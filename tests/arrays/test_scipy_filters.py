@@ -14,7 +14,11 @@ from scipy import ndimage
 
 import tilepipe
 from tests import oracle
+from tests.backends.devices import T4
+from tests.backends.hasty import optimising
 from tests.helpers import noise
+from tests.windows.test_cuda import variants_of
+from tilepipe.arrays import linear
 
 NAMES = "convolve correlate minimum_filter maximum_filter uniform_filter gaussian_filter generic_filter"
 MODES = ["reflect", "mirror", "nearest", "wrap", "constant"]
@@ -116,6 +120,15 @@ def test_integers_keep_their_nodata_value_and_scipys_pixels_away_from_it(backend
     oracle.assert_same_bits(lazy.compute(scheduler="threads"), result)
 
 
+@pytest.mark.parametrize("holes", ["keep", "fill", "only"])
+def test_missing_pixels_are_left_out_of_extremes_and_shown_to_functions(backend, holes):
+    marked, options = np.where(HOLES, -1, IMAGE.astype("i2")), {"nodata": -1, "holes": holes, "backend": backend}
+    least = ndimage.minimum_filter(np.where(HOLES, 999, marked), 3)
+    expected = {"keep": np.where(HOLES, marked, least), "fill": least, "only": np.where(HOLES, least, marked)}[holes]
+    oracle.assert_same_bits(tilepipe.minimum_filter(marked, 3, **options), expected)
+    oracle.assert_same_bits(tilepipe.generic_filter(marked, np.nanmin, 3, **options), expected)
+
+
 def test_negative_weights_spread_missing_pixels(backend):
     image = np.where(HOLES, np.nan, IMAGE)
     result = tilepipe.correlate(image, [[1, -1]], backend=backend)
@@ -174,6 +187,17 @@ def test_what_would_be_wrong_is_refused():
     compiled = scipy.LowLevelCallable(ctypes.CFUNCTYPE(ctypes.c_int)(lambda: 1))
     with pytest.raises(tilepipe.RequestError, match="LowLevelCallable"):
         tilepipe.generic_filter(IMAGE, compiled, 3)
+
+
+def test_the_sums_compile_for_a_gpu(monkeypatch):
+    requests = []
+    monkeypatch.setattr(linear, "filter_numpy", lambda array, request, *_, **__: requests.append(request) or array)
+    tilepipe.gaussian_filter(IMAGE, (0, 3), output="u8")
+    tilepipe.uniform_filter(IMAGE, (15, 1))
+    tilepipe.convolve(IMAGE, WEIGHTS, nodata=0, output="i2", holes="fill")
+    with optimising(False) as compiler:
+        for variant in (each for request in requests[:3] for each in variants_of(request.step, T4)):
+            assert compiler.cubin_for(variant, T4.architecture).startswith(b"\x7fELF")
 
 
 @pytest.mark.gpu

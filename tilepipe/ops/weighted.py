@@ -51,7 +51,7 @@ class Convolve(BuiltIn):
             weights = read_npy("weights", weights)
         self._weights = real_weights(weights)
         if not self._weights.any():
-            raise RequestError("the weights must be finite real numbers, and not all zero")
+            raise RequestError("the weights must not be all zero")
 
     @property
     def ndim(self) -> int:
