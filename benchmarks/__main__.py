@@ -6,18 +6,8 @@ from importlib import import_module
 
 NAMES = (
     *("median", "windows", "launch", "streams"),  # arrays in memory
-    *(
-        "files",
-        "codecs",
-        "cog",
-        "graphs",
-        "batch",
-        "startup",
-        "memory",
-        "planning",
-        "kills",
-        "timeline",
-    ),  # whole commands
+    *("files", "codecs", "cog", "graphs", "batch", "startup", "memory", "planning", "kills"),  # whole commands
+    *("tiers", "timeline"),
 )
 
 

@@ -12,7 +12,7 @@ from scipy import ndimage, stats
 
 from benchmarks.report import print_head, print_row
 from benchmarks.timing import processor_name
-from tilepipe import window_filter
+from tilepipe import generic_filter
 
 
 def second_commonest(values: Any) -> Any:
@@ -35,17 +35,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    print(f"{processor_name()}. Microseconds for a disk of 5: the least of three.\n")
+    print(f"{processor_name()}. Microseconds for a window of 5 x 5: the least of three.\n")
     print_head("function", "tilepipe", "generic_filter", "its over ours")
-    disk = np.hypot(*np.ogrid[-2:3, -2:3]) <= 2.5
     for function in second_commonest, trimmed_mean, steps_to_one:
         rows = 1
         for _ in range(2):
             image = np.random.default_rng(0).integers(0, 8, (rows, 256)).astype(float)
-            theirs = _seconds(ndimage.generic_filter, image, function, footprint=disk)
+            theirs = _seconds(ndimage.generic_filter, image, function, size=5)
             rows = max(1, int(rows * arguments.seconds / theirs))
         with dask.config.set(num_workers=1):
-            ours = _seconds(window_filter, image, function, footprint=disk)
+            ours = _seconds(generic_filter, image, function, size=5)
         print_row(function.__name__, 1e6 * ours / image.size, 1e6 * theirs / image.size, theirs / ours)
 
 

@@ -11,7 +11,7 @@ from scipy import ndimage
 
 from tests.formats.readers import write_geotiff
 from tests.helpers import noise, steps_of, write_settled
-from tilepipe import RequestError, RunError, process, verify, window_filter
+from tilepipe import RequestError, process, verify, window_filter
 from tilepipe.graph.recipes import Recipe
 
 RING = np.array([[1, 1, 1, 1], [1, 0, 0, 1], [1, 1, 1, 1]], bool)
@@ -77,12 +77,13 @@ def test_a_stack_gives_its_three_sizes_in_one_unit(filtered, tmp_path):
     assert (filtered(tmp_path / "in.ome.tif", step) == 20_051).all()
 
 
+@pytest.mark.untraced
 def test_the_check_before_a_job_looks_at_the_center(small_tiff, tmp_path):
     def two_faced(window, center):
         return center if type(window) is np.ndarray else window[0]
 
-    with pytest.raises(RunError, match="differs from the function"):
-        process(small_tiff, tmp_path / "out.zarr", {"filter": two_faced, "footprint": RING}, backend="cpu")
+    report = process(small_tiff, tmp_path / "out.zarr", {"filter": two_faced, "footprint": RING}, backend="cpu")
+    assert "differs from the function" in report["notes"][0]
 
 
 def test_a_recipe_traces_again_only_the_steps_that_take_another_spacing():

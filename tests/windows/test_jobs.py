@@ -137,6 +137,7 @@ def test_arguments_are_literals_or_text():
             parse_arguments(bad)
 
 
+@pytest.mark.untraced
 @pytest.mark.parametrize(
     ("text", "reference", "message"),
     [
@@ -144,7 +145,7 @@ def test_arguments_are_literals_or_text():
         ("import nothing_of_the_kind\n", "f.py:f", r"f.py, line 1: ModuleNotFoundError"),
         ("raise SystemExit(3)\n", "f.py:f", r"f.py, line 1: SystemExit"),
         ("def g(w): return 1\n", "f.py:f", r"no function 'f'; it has: g"),
-        ("def f(w):\n    if w.max() > 1:\n        return 1\n", "f.py:f", r"f.py, line 2: an `if`"),
+        ("def f(w):\n    if w.max() > 1:\n        print\n", "f.py:f", r"f.py:f returns None"),
         ("", "other.py:f", r"cannot read .*other.py"),
         ("", "f.py", r"must name a file and a function"),
     ],

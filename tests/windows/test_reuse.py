@@ -26,6 +26,7 @@ def times(factor):
 
 
 def traced(function):
+    window_filter(ONES, function, 1)
     return make_request(ONES.shape, ONES.dtype, Arguments(function, size=1))
 
 

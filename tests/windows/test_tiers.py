@@ -16,8 +16,8 @@ from scipy import ndimage
 from tests import oracle
 from tests.helpers import noise, read_zarr
 from tests.windows import branches, fields
-from tests.windows.test_traced import as_floats, assert_agrees, levels
-from tilepipe import RequestError, RunError, process, verify, window_filter
+from tests.windows.test_traced import assert_agrees, levels
+from tilepipe import RequestError, RunError, generic_filter, process, verify, window_filter
 from tilepipe.backends.programs import lowering
 from tilepipe.planner import resources
 
@@ -27,8 +27,8 @@ CLASSES, MEASUREMENTS = noise((9, 14), "u1") % 8, noise((9, 14), "u1")
 
 def assert_as_generic_filter(function, backend):
     image = (CLASSES if function in fields.ON_CLASSES else MEASUREMENTS).astype("f8")
-    result = window_filter(image, lambda window: function(window.ravel()), 5, backend=backend)
-    np.testing.assert_allclose(as_floats(result), ndimage.generic_filter(image, function, 5), 1e-9, 1e-12)
+    result = generic_filter(image, function, 5, backend=backend)
+    np.testing.assert_allclose(result, ndimage.generic_filter(image, function, 5), 1e-9, 1e-12)
 
 
 @pytest.mark.parametrize(
@@ -97,6 +97,13 @@ def test_numba_takes_arguments_and_leaves_missing_pixels_to_numpy(caplog):
     np.testing.assert_array_equal(result, oracle.window_by_window(image, lambda w: loops(w, 2, w[1, 1]), 3))
 
 
+@untraced
+def test_generic_filter_gives_a_called_function_its_extras():
+    extras = {"extra_arguments": (10,), "extra_keywords": {"method": "hazen"}}
+    expected = ndimage.generic_filter(MEASUREMENTS, np.percentile, 3, **extras)
+    np.testing.assert_array_equal(generic_filter(MEASUREMENTS, np.percentile, 3, **extras), expected)
+
+
 def catches(window):
     try:
         return 1 / int(window[0, 0]) if window[1, 1] > 2 else 5
@@ -139,7 +146,7 @@ def test_random_numbers_are_drawn_for_each_window_but_state_is_refused():
 @untraced
 def test_cuda_never_falls_back():
     with pytest.raises(RequestError, match=r"cannot run on a GPU.*fields.py, line"):
-        window_filter(CLASSES, lambda window: fields.skewness(window.ravel()), 3, backend="cuda")
+        generic_filter(CLASSES, fields.skewness, 3, backend="cuda")
 
 
 SCRIPT = """

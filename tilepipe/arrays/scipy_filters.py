@@ -14,6 +14,7 @@ from tilepipe.arrays.eager import filter_any, is_instance
 from tilepipe.arrays.functions import Axes, Modes, Sizes
 from tilepipe.arrays.linear import Sum, summed
 from tilepipe.arrays.request import Arguments, make_request
+from tilepipe.arrays.tiers import in_a_fit_tier
 from tilepipe.errors import RequestError
 from tilepipe.geometry.regions import Shape
 from tilepipe.geometry.windows import FLAT_BOX, MAX_BOX_PIXELS, MAX_LINE, MAX_SIDE, checked_footprint, make_window
@@ -277,7 +278,7 @@ def _generic(
         size, footprint = window.shape, FLAT_BOX
     placing = size, footprint, origin, "center", call.modes, call.wide_cval, call.axes
     arguments = Arguments(function, tuple(parameters.items()), *placing, holes=call.holes, dtype="f8")
-    result = _filtered(widened(call.array, call.nodata), arguments, call.backend)
+    result = in_a_fit_tier(partial(_filtered, widened(call.array, call.nodata), backend=call.backend), arguments)
     return narrowed(result, call.dtype, call.nodata), {"filter": "function", "args": {}}
 
 
