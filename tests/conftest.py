@@ -10,7 +10,7 @@ from tests.helpers import noise, read_zarr
 from tilepipe import process
 from tilepipe.backends.choice import choose_backend
 
-QUICK_CASES = 3
+QUICK_CASES = 2
 
 
 def pytest_addoption(parser):

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from tests.backends.devices import H100, T4
+from tests.backends.hasty import optimising
 from tests.windows.test_cuda import variants_of
 from tilepipe import RequestError
 from tilepipe.backends.base import pointwise_stencil
@@ -16,8 +17,6 @@ from tilepipe.graph.recipes import Recipe
 from tilepipe.graph.scene import Image, Scene
 from tilepipe.ops.missing import MissingPolicy
 from tilepipe.ops.program import ProgramFilter
-
-compiler = pytest.importorskip("tilepipe.backends.cuda.compiler", reason="NVRTC's bindings are not installed")
 
 TEXTS = [
     "hillshade(fill(input, 4)) + aspect(input) + tri(input) + tpi(input, size=9)",
@@ -42,9 +41,10 @@ def test_they_compile(text, device):
         elif isinstance(op, Filter):
             found.append(variants.choose_variant(op.step.window, 0, variants.Pixels(dtypes[0], True), device))
     assert found
-    for variant in found:
-        assert variant.shared_bytes <= device.shared_bytes
-        assert compiler.cubin_for(variant, device.architecture).startswith(b"\x7fELF")
+    with optimising(False) as compiler:
+        for variant in found:
+            assert variant.shared_bytes <= device.shared_bytes
+            assert compiler.cubin_for(variant, device.architecture).startswith(b"\x7fELF")
 
 
 def test_a_card_with_little_shared_memory_refuses_the_longest_medians():

@@ -7,13 +7,18 @@ from tests import oracle
 from tests.backends.devices import DEVICES, H100, T4
 from tests.backends.hasty import optimising
 from tests.helpers import ROOT, TYPES, noise, steps_of
-from tests.windows import functions
+from tests.windows import fields, functions
 from tilepipe import RequestError, process, window_filter
 from tilepipe.backends.cuda.scan_variants import box_scan_variant, scan_variant
 from tilepipe.backends.cuda.stencil_variants import stencil_variant
 from tilepipe.backends.programs.lowering import stages_of
 from tilepipe.backends.programs.stages import Scan
+from tilepipe.graph.recipes import Recipe
 from tilepipe.ops.catalogue import BUILT_IN
+from tilepipe.options import JobOptions
+from tilepipe.planner.job import make_job
+from tilepipe.planner.plan import make_plan
+from tilepipe.planner.resources import Resources
 
 DARKER = f"{ROOT / 'pipelines' / 'census.cu'}:darker"
 
@@ -42,6 +47,21 @@ def assert_compiles(spec, dtype, device, nodata=None):
 @pytest.mark.parametrize("function", functions.ALL)
 def test_traced_functions_compile(function):
     assert_compiles({"filter": function, "size": 5}, "f4", H100)
+
+
+@pytest.mark.parametrize("function", [fields.entropy, fields.kuwahara, fields.modal_class, fields.sigma_clipped_mean])
+def test_branches_and_counts_compile(function):
+    assert_compiles({"filter": lambda window: function(window.ravel()), "size": 5}, "u1", T4)
+
+
+def test_a_dry_run_compiles_a_cuda_function(small_tiff, tmp_path):
+    pytest.importorskip("tilepipe.backends.cuda.compiler", reason="NVRTC's bindings are not installed")
+    (path := tmp_path / "f.cu").write_text("__device__ Pixel f(const Window& window) { return gian; }")
+    job = make_job(
+        small_tiff, tmp_path / "o.zarr", Recipe({"filter": f"{path}:f", "size": 3}), JobOptions(dry_run=True)
+    )
+    with pytest.raises(RequestError, match="gian"):
+        make_plan([job], [Resources("cuda", H100.name, H100, 0, 2, 2**34)])
 
 
 @pytest.mark.parametrize("device", DEVICES, ids=lambda device: device.name)
