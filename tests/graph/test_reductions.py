@@ -7,7 +7,7 @@ from tests.graph import plain
 from tests.helpers import TYPES, InterruptionError, awkward_values, noise, read_zarr, stop_after
 from tilepipe import RequestError
 from tilepipe.graph.reduction_steps import REDUCTIONS
-from tilepipe.planner import reduction_passes
+from tilepipe.planner import division, reduction_passes
 from tilepipe.runtime import reduction
 
 IMAGE, FLOATS = plain.holed((70, 9, 11), share=0.2, levels=3000)
@@ -65,6 +65,15 @@ def test_one_reduction_after_another_and_a_region(way, calculated, store):
     np.testing.assert_allclose(found, expected[:4, 5:9], atol=1e-3)
     with pytest.raises(RequestError, match="no axis t"):
         calculated(text, store(IMAGE, "tyx"), region="t=0:3")
+
+
+def test_reductions_of_one_pass_that_are_needed_in_different_regions(calculated, store, monkeypatch):
+    monkeypatch.setattr(division, "_MOST_SPANNED_PIXELS", 0)
+    image = noise((4, 3, 20, 24)).astype("f4")
+    wide, narrow = "max(input - min(input, along='z'), along='t')", "max(input - min(input, along='t'), along='t')"
+    found = calculated(f"max({wide}, size=5) + {narrow}", store(image, "tzyx"), region="5:12,6:15", samples=1)
+    expected = plain.windowed("max", (image - image.min(1, keepdims=True)).max(0), (1, 5, 5)) + np.ptp(image, axis=0)
+    np.testing.assert_array_equal(found, expected[:, 5:12, 6:15])
 
 
 def test_a_pass_is_kept_for_a_resume_and_made_again_for_a_repair(store, tmp_path, monkeypatch):

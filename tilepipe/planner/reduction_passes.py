@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import reduce
 
 from tilepipe.backends.reducers import Reducer, reducer_for
 from tilepipe.errors import RequestError
@@ -10,7 +11,7 @@ from tilepipe.formats.layouts.rechunked_copy import Rechunking
 from tilepipe.formats.source import Source
 from tilepipe.geometry.regions import Grid, Region, Shape, ceil_div, format_bytes
 from tilepipe.graph.graph import Graph
-from tilepipe.graph.ops import Read, Reduction
+from tilepipe.graph.ops import Read, Reduction, fitted
 from tilepipe.planner.division import Division, reading_stored
 from tilepipe.planner.rechunking import staged_array
 
@@ -64,7 +65,7 @@ class ReductionPass:
         return Grid(shape, tuple(self.piece[axis] if axis in self.along else side for axis, side in enumerate(shape)))
 
 
-def plan_reductions(division: Division, thread_bytes: int) -> Iterator[ReductionPass]:
+def plan_reductions(division: Division, thread_bytes: int) -> list[ReductionPass]:
     """In the order in which they need each other."""
     whole, depths = division.whole, dict[str, int]()
     groups: dict[tuple[int, Shape, Shape], list[str]] = {}
@@ -72,17 +73,19 @@ def plan_reductions(division: Division, thread_bytes: int) -> Iterator[Reduction
         depths[key] = max(map(depths.__getitem__, op.operands), default=0) + (key in division.stored)
         if isinstance(op, Reduction) and key in division.stored:
             groups.setdefault((depths[key], op.along, whole.ops[op.operands[0]].shape), []).append(key)
-    needs = whole.needs(division.wanted)
-    for (_, along, shape), keys in sorted(groups.items()):
+    wanted, passes = division.wanted, []
+    # From the last, since a pass covers what any of its reductions is needed for, and so takes more of earlier ones.
+    for (_, along, shape), group in sorted(groups.items(), reverse=True):
+        needs = whole.needs(wanted)
         # A channel that is passed through needs none.
-        if wanted := [needs[key] for key in keys if key in needs]:
-            region = wanted[0]
-            for need in wanted:
-                region = region.around(need)
+        if keys := [key for key in group if key in needs]:
+            region = reduce(Region.around, (needs[key] for key in keys))
             for axis, length in enumerate(shape):
                 is_whole = axis in along or region.start[axis] < 0 or region.stop[axis] > length
                 region = region.along(axis, 0, length) if is_whole else region
-            yield _fitted(division, [key for key in keys if key in needs], along, region, thread_bytes)
+            wanted |= {key: fitted(region, whole.ops[key].shape).around(needs[key]) for key in keys}
+            passes.append(_fitted(division, keys, along, region, thread_bytes))
+    return passes[::-1]
 
 
 def _fitted(division: Division, keys: Sequence[str], along: Shape, region: Region, budget: int) -> ReductionPass:

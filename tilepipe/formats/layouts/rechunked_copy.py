@@ -60,4 +60,6 @@ class Rechunking:
     def read(self, folder: Path, region: Region) -> NDArray[Any]:
         """`region` lies inside the image."""
         start = [each % length for each, length in zip(region.relative_to(self.start).start, self.image, strict=True)]
-        return read_back(folder, self.array, Region.at(start, region.shape))
+        part = Region.at(start, region.shape)
+        assert part.intersect(Region.whole(self.array.shape)) == part, f"{region} was not stored"
+        return read_back(folder, self.array, part)
