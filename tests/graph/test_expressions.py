@@ -152,6 +152,14 @@ def test_saturated_pixels_are_counted_once(calculated, store):
     assert "between -1 and 1" in calculated.report["notes"][-1]
 
 
+def test_saturated_pixels_are_counted_in_any_band_and_region(calculated, store):
+    calculated({"calc": "band(input, 2) - 1", "dtype": "uint8"}, store([A, B], "cyx", chunks=(1, 8, 8)), tile=8)
+    assert calculated.report["saturated"] == ((B == 0) | (B > 256)).sum()
+    steps = [{"calc": "b - 1", "dtype": "uint8", "name": "low"}, {"calc": "input - low"}]
+    calculated(steps, store([A] * 4, "tyx", chunks=(1, 8, 8)), with_={"b": store(B, name="b.zarr")}, region="t=1:3")
+    assert calculated.report["saturated"] == ((B == 0) | (B > 256)).sum()
+
+
 def test_arithmetic_joins_the_kernel_before_it(calculated, store):
     steps = [{"filter": "mean", "size": 3, "name": "m"}, {"calc": "input - m", "name": "d"}, {"calc": "abs(d)"}]
     expected = abs(A - plain.windowed("mean", A.astype(float), (3, 3)))

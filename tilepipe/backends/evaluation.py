@@ -15,7 +15,7 @@ from tilepipe.expressions.conversions import SATURATED
 from tilepipe.geometry.axes import WindowAxes
 from tilepipe.geometry.edges import read_extended
 from tilepipe.geometry.pixels import missing_among
-from tilepipe.geometry.regions import Grid, Region
+from tilepipe.geometry.regions import Grid, Region, Shape
 from tilepipe.graph.graph import Graph
 from tilepipe.graph.ops import Arithmetic, Blend, Constant, Filter, Function, Op, Pick, Read, Reduction, fitted
 from tilepipe.ops.passes import plan_pass
@@ -50,12 +50,16 @@ class Casts:
 
 @dataclass
 class Evaluation:
-    """`fetch` gives a block that holds a region of what is read. Casts are counted within `tile`, if there is one."""
+    """`fetch` gives a block that holds a region of what is read.
+
+    Casts are counted within `tile`, if there is one. The first of all tiles starts at `corner`.
+    """
 
     backend: Backend
     graph: Graph
     fetch: Callable[[str, Region], Block]
     tile: Region | None = None
+    corner: Shape = ()
     casts: Casts = field(default_factory=Casts)
 
     def results(self, wanted: Mapping[str, Region]) -> dict[str, Any]:
@@ -168,7 +172,11 @@ class Evaluation:
 
     def _count(self, key: str, verdicts: Any, axes: WindowAxes, region: Region) -> None:
         """A halo's pixels count for their own tile, and those that are repeated along an axis for the first."""
-        if verdicts is None or self.tile is None or not (part := region.intersect(self.tile)).size:
+        if verdicts is None or (tile := self.tile) is None:
+            return
+        for axis, (length, first) in enumerate(zip(self.graph.ops[key].shape, self.corner, strict=True)):
+            tile = tile.along(axis, 0, 1) if length == 1 and tile.start[axis] == first else tile
+        if not (part := region.intersect(tile)).size:
             return
         own = axes.from_planes(verdicts, region.shape)[part.relative_to(region.start).slices]
         highest = int(own.max())

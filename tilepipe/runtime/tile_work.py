@@ -61,7 +61,7 @@ def computed(
         return fetched(backend, reader_of(plan, folders, key), op.shape, op.pixels.dtype, region)
 
     targets = [plan.targets[number] for number in outputs]
-    results = Evaluation(backend, plan.graph, fetch, tile, casts).results(
+    results = Evaluation(backend, plan.graph, fetch, tile, plan.region.start, casts).results(
         {each.key: each.part_of(tile) for each in targets}
     )
     return [results[each.key] for each in targets]
