@@ -145,3 +145,16 @@ def test_terrain_needs_a_cell_size_and_tpi_takes_any_window(calculated, store):
     others[3, 3] = 0
     expected = HILLS - ndimage.convolve(HILLS.astype(float), others / 48)
     np.testing.assert_allclose(calculated({"filter": "tpi", "size": 7}, store(HILLS), tile=16), expected, 1e-6, 1e-9)
+
+
+@pytest.mark.parametrize("dtype", [None, "float32"])
+def test_fill_under_a_mask_and_into_floats(dtype, calculated, tmp_path):
+    image, present = (
+        np.array([[0, 10, 0], [3, 0, 5], [0, 0, 0]], "u1"),
+        np.array([[0, 1, 1], [1, 0, 1], [1, 1, 1]], bool),
+    )
+    source = write_geotiff(tmp_path / "in.tif", image[None], mask=present)
+    expected = image.astype(float)
+    expected[0, 0], expected[1, 1] = 13 / 2, 18 / 4
+    found = calculated({"filter": "fill", "radius": 1, "dtype": dtype}, source)
+    np.testing.assert_array_equal(found, expected if dtype else np.rint(expected))

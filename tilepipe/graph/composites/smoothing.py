@@ -57,8 +57,11 @@ class Fill(Composite):
         if not image.pixels.can_be_missing:
             step.builder.notes.append("the image has no nodata value or mask, so fill changes nothing; see --nodata")
             return image
+        if step.wanted is not None and step.wanted.kind == "f":  # so that the means are not rounded first
+            image = step.builder.converted(image, np.result_type(image.pixels.true_type, step.wanted))
         # There is nothing beyond the edge, unless the user says what.
-        beyond = image.pixels.missing.nodata if image.pixels.dtype.kind != "f" else np.nan
+        dtype, missing = image.pixels
+        beyond = missing.nodata if dtype.kind != "f" and missing.masked_type is None else np.nan
         step = replace(step.with_defaults(mode="constant").with_keys(cval=beyond, holes="fill"), widens=False)
         fills = step.filter(_InverseDistance(weights / weights.sum()), image, frame, is_for_holes=True)
         return step.builder.patched(image, fills)
