@@ -158,3 +158,9 @@ def test_fill_under_a_mask_and_into_floats(dtype, calculated, tmp_path):
     expected[0, 0], expected[1, 1] = 13 / 2, 18 / 4
     found = calculated({"filter": "fill", "radius": 1, "dtype": dtype}, source)
     np.testing.assert_array_equal(found, expected if dtype else np.rint(expected))
+
+
+@pytest.mark.parametrize("shape", [(1, 9), (9, 1)])
+def test_the_slope_of_a_single_row_or_column(shape, calculated, store):
+    found = calculated("slope(input)", store(np.arange(0, 90, 10, "f4").reshape(shape)), spacing="10m")
+    np.testing.assert_allclose(found.ravel()[1:-1], 45, 1e-6)

@@ -18,6 +18,7 @@ from tilepipe.expressions.operations import (
     FLOAT64,
     add,
     apply,
+    both,
     convert,
     divide,
     either,
@@ -51,13 +52,16 @@ class _OfRises(BuiltIn):
         middle = z[1, 1]
         top, bottom, left, right = (equal(each, np.inf) for each in (z[0, 1], z[2, 1], z[1, 0], z[1, 2]))
         rises = np.array([subtract(each, middle) for each in z.flat], object).reshape(3, 3)
+        # No line can be drawn through an image's only row or column, so that goes on level.
+        is_row, is_level = both(top, bottom), either(either(top, bottom), both(left, right))
         for row in rises:
             for side, is_beyond in (0, left), (2, right):
                 continued = subtract(multiply(row[1], 2), row[2 - side])
-                row[side] = where(is_beyond, where(either(top, bottom), row[1], continued), row[side])
+                row[side] = where(is_beyond, where(is_level, row[1], continued), row[side])
         for column in rises.T:
             for side, is_beyond in (0, top), (2, bottom):
-                column[side] = where(is_beyond, subtract(multiply(column[1], 2), column[2 - side]), column[side])
+                continued = subtract(multiply(column[1], 2), column[2 - side])
+                column[side] = where(is_beyond, where(is_row, column[1], continued), column[side])
         known = (where(less(apply("fabs", each), np.inf), each, 0) for each in rises.flat)
         terms = (
             multiply(each, each if self.power == 2 else float(weight))
