@@ -91,3 +91,8 @@ def test_with_cupys_arrays(store, tmp_path):
     step = {"function": lambda tile: tile.device.id + 2.0 * tile, "halo": 0, "arrays": "cupy"}
     tilepipe.process(store(IMAGE[0]), tmp_path / "out.zarr", step, tile=128, backend="cuda")
     np.testing.assert_array_equal(read_zarr(tmp_path / "out.zarr"), 2.0 * IMAGE[0])
+
+
+def test_a_seam_near_the_edge_gets_the_same_advice(calculated, store):
+    with pytest.raises(RunError, match="a halo of 4 was enough"):
+        calculated({"function": blur, "halo": 2}, store(IMAGE[0, :70, :70]), tile=64)

@@ -55,8 +55,10 @@ def _check(key: str, op: Function, axis: int, seam: int, patch: Region, graph: G
 
     if not (gap := gap_under(op.halo)):
         return
-    reach, advice = op.halo[axis], "no halo cures that, so it seems to use the whole tile, as a normalisation does"
-    while (reach := max(1, 2 * reach)) <= min(_MOST_TRIED_HALO, min(seam, op.shape[axis] - seam) // 2):
+    reach, advice = op.halo[axis], "give it a greater halo"
+    # A halo that takes in the whole image would cure anything.
+    while (reach := max(1, 2 * reach)) <= min(_MOST_TRIED_HALO, max(seam, op.shape[axis] - seam) // 2):
+        advice = f"no halo up to {reach} cures that, so it may use the whole tile, as a normalisation does"
         if not gap_under(tuple(max(own, reach) if each == axis else own for each, own in enumerate(op.halo))):
             advice = f"a halo of {reach} was enough here"
             break
