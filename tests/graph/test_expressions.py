@@ -175,3 +175,29 @@ def test_the_command(write_tiff, tmp_path):
     np.testing.assert_allclose(read_zarr(paths[1]), A / (B | 1) * (B | 1).mean(), 1e-6)
     result = run_cli("calc", "input / flot", *paths)
     assert (result.returncode, result.stderr.splitlines()[1:]) == (2, ["    input / flot", "            ^"])
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "input == 864691135000000001",
+        "input >= b",
+        "-864691135000000001 < b",
+        "input < 18446744073709551616",
+        "b != 1 << 63",
+        "b > -36893488147419103232",
+    ],
+)
+def test_long_integers_are_compared_exactly(text, calculated, store):
+    label = 864691135000000001
+    a = np.array([[label, label + 1, 2**64 - 1, 0, 2**63]], "u8")
+    b = np.array([[label + 1, -label, -1, 1 - label, -(2**63)]], "i8")
+    found = calculated(text, store(a), with_={"b": store(b, name="b.zarr")})
+    np.testing.assert_array_equal(found, eval(text, {"input": a.astype(object), "b": b.astype(object)}))
+
+
+def test_numbers_that_would_lose_digits_are_told_of(calculated, store):
+    with pytest.raises(RequestError, match="too large"):
+        calculated("input * (1 << 70)", store(A))
+    calculated({"calc": "where(input > 9, input, 0)", "dtype": "uint64"}, store(A.astype("u8")))
+    assert "past 2^53" in calculated.report["notes"][0]

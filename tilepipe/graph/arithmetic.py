@@ -24,6 +24,7 @@ from tilepipe.expressions.operations import (
     minimum,
     negate,
     outside_input,
+    reinterpret,
     subtract,
     where,
 )
@@ -34,6 +35,8 @@ from tilepipe.ops.missing import MissingPolicy
 from tilepipe.tracing.ufuncs import UFUNCS
 
 BITWISE = ("bitwise_and", "bitwise_or", "bitwise_xor", "invert", "left_shift", "right_shift")
+_COMPARISONS = ("less", "less_equal", "equal", "not_equal", "greater", "greater_equal")
+_INT64, _UINT64 = np.dtype("i8"), np.dtype("u8")
 
 
 class Term(NamedTuple):
@@ -60,6 +63,10 @@ def term_of(tree: Tree, operands: Sequence[Pixels]) -> Term:
         return _difference(*terms)
     if tree.name == "masked":  # the first, with the holes of both
         return Term(terms[0].value, either(terms[0].missing, terms[1].missing))
+    if tree.name == "negative" and type(terms[0].value) is int:
+        return Term(-terms[0].value)
+    if tree.name in _COMPARISONS and _are_long_integers(terms):
+        return _compared(tree.name, terms)
     dtype, is_plain = _float_type(terms), not any(isinstance(each.value, Node) for each in terms)
     result = _on_floats(tree.name, [_typed(each, FLOAT64 if is_plain else dtype) for each in terms])
     if not is_plain:
@@ -70,6 +77,27 @@ def term_of(tree: Tree, operands: Sequence[Pixels]) -> Term:
         raise ExpressionError("this number is too large, or undefined", tree.column)
     is_whole = all(isinstance(each.value, int) for each in terms) and abs(value) < 2**53 and value == int(value)
     return Term(int(value) if is_whole and not isinstance(value, bool) else value)
+
+
+def _are_long_integers(terms: Sequence[Term]) -> bool:
+    types = [each.value.dtype for each in terms if isinstance(each.value, Node)]
+    are_whole = all(each.kind != "f" for each in types) and not any(isinstance(each.value, float) for each in terms)
+    return are_whole and any(each.itemsize == 8 for each in types)
+
+
+def _compared(name: str, terms: Sequence[Term]) -> Term:
+    """Exactly, since no float tells 64-bit labels apart. The signs decide, or else the bits."""
+    signs, bits = [], []
+    for value, _ in terms:
+        if isinstance(value, Node):
+            signs.append(cast(less(value, 0), FLOAT32) if value.dtype.kind == "i" else constant(0, FLOAT32))
+            bits.append(reinterpret(cast(value, _INT64), _UINT64) if value.dtype.kind == "i" else cast(value, _UINT64))
+        else:
+            signs.append(constant(min(max(-(int(value) >> 64), -1), 2), FLOAT32))
+            bits.append(constant(int(value) % 2**64, _UINT64))
+    compare = UFUNCS[getattr(np, name)]
+    result = where(equal(*signs), compare(*bits), compare(*signs[::-1]))
+    return Term(result, either(terms[0].missing, terms[1].missing))
 
 
 def _float_type(terms: Sequence[Term]) -> DType:
@@ -153,6 +181,11 @@ def _bitwise(tree: Call, terms: Sequence[Term]) -> Term:
     for number in numbers:
         if as_pixel(number, dtype) is None:
             raise ExpressionError(f"{number} does not fit the image's type, {dtype}", tree.column)
+    if tree.name == "left_shift" and not types:  # which would wrap round, as no other number does
+        number, places = map(int, numbers)
+        if not 0 <= places < 64:
+            raise ExpressionError("this number is too large, or undefined", tree.column)
+        return Term(number << places)
     values, absences = zip(*(_typed(each, dtype) for each in terms), strict=True)
     result = UFUNCS[getattr(np, tree.name)](*values)
     return Term(result if types else result.values.item(), functools.reduce(either, absences))

@@ -10,6 +10,7 @@ from tilepipe.graph.language import Call, Name, Tree
 
 Shake = Callable[[NDArray[Any]], NDArray[Any]]
 _BITWISE = ("bitwise_and", "bitwise_or", "bitwise_xor", "invert", "left_shift", "right_shift")
+_COMPARISONS = ("less", "less_equal", "equal", "not_equal", "greater", "greater_equal")
 
 
 class Masked(NamedTuple):
@@ -26,6 +27,14 @@ def evaluate(tree: Tree, operands: Sequence[Masked], shake: Shake) -> Masked:
     name, given = tree.name, [evaluate(each, operands, shake) for each in tree.arguments]
     values, gaps = [each.values for each in given], [each.missing for each in given]
     missing, is_plain = np.logical_or.reduce(np.broadcast_arrays(*gaps)), not any(map(np.ndim, values))
+    if is_plain and name in ("left_shift", "negative") and type(values[0]) is int:
+        return Masked(-values[0] if name == "negative" else values[0] << values[1])
+    if name in _COMPARISONS and not is_plain and all(map(_is_whole, values)):
+        # As Python's integers, which hold them all.
+        is_long = any(np.ndim(each) and each.itemsize == 8 for each in values)
+        return Masked(
+            getattr(np, name)(*(np.array(each, object) for each in values) if is_long else _floats(values)), missing
+        )
     if name in _BITWISE:
         result = getattr(np, name)(*values)
         return Masked(result.item() if is_plain else result, missing)
@@ -51,6 +60,10 @@ def evaluate(tree: Tree, operands: Sequence[Masked], shake: Shake) -> Masked:
         return Masked(int(result) if is_whole else result.item(), missing | (result != result))
     is_exact = result.dtype == bool or name in ("floor", "ceil", "trunc", "rint", "sign")
     return Masked(result if is_exact else shake(result), missing | np.isnan(result))
+
+
+def _is_whole(values: Any) -> bool:
+    return isinstance(values, int) or np.asarray(values).dtype.kind in "biu"
 
 
 def _floats(values: Sequence[Any]) -> list[NDArray[Any]]:

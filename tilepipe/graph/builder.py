@@ -144,6 +144,8 @@ class Builder:
             is_declared or any(each.is_declared for each in operands),
         )
         result, pixels = arithmetic.marked(value, missing, dtype, is_declared=is_declared, marker=marker)
+        if value.dtype.kind == "f" and _is_long(dtype) and any(_is_long(each.pixels.true_type) for each in operands):
+            self.notes.append(f"arithmetic is in float64, so {dtype} values past 2^53 lose their last digits")
         found = range_of(tree, [each.range for each in operands])
         casts = counts and dtype.kind in "iu" and not (found.is_whole and found.fits(dtype))
         verdict = cast_verdict(value, dtype, missing) if casts else None
@@ -260,6 +262,10 @@ def spread(values: NDArray[Any], axes: Shape, shape: Shape) -> NDArray[Any]:
 def scalings_after(record: Mapping[str, Any], value: Value) -> tuple[tuple[float, float], ...]:
     after = [scaling_after(record, *each) for each in value.scalings]
     return tuple(filter(None, after)) if all(after) else ()
+
+
+def _is_long(dtype: DType) -> bool:
+    return dtype.kind in "iu" and dtype.itemsize == 8
 
 
 def _has_channels_of(value: Value, shape: Shape, scene: Scene) -> bool:
