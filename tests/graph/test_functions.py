@@ -96,3 +96,15 @@ def test_with_cupys_arrays(store, tmp_path):
 def test_a_seam_near_the_edge_gets_the_same_advice(calculated, store):
     with pytest.raises(RunError, match="a halo of 4 was enough"):
         calculated({"function": blur, "halo": 2}, store(IMAGE[0, :70, :70]), tile=64)
+
+
+@pytest.mark.parametrize("step", [{"function": np.copy, "halo": 0}, {"filter": "sum", "size": 1}])
+def test_stored_values_beside_real_ones_are_told_of(step, calculated, store):
+    source, steps = (
+        store(IMAGE[0, :9, :9], scale_factor=0.5, add_offset=7),
+        [{"name": "f", **step}, {"calc": "input - f"}],
+    )
+    calculated(steps, source, samples=0)
+    assert any("--unscale gives it real values" in note for note in calculated.report["notes"])
+    assert not calculated(steps, source, samples=0, unscale=True).any()
+    assert not any("stored values" in note for note in calculated.report["notes"])

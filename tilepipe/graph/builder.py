@@ -55,6 +55,7 @@ class Builder:
     def __init__(self, scene: Scene) -> None:
         self.scene, self.notes = scene, list[str]()
         self._ops: dict[str, Op] = {}
+        self._on_stored, self._has_real = list[str](), False
 
     def graph(self, result: Value) -> Graph:
         return Graph(self._ops).under([result.key])
@@ -121,8 +122,22 @@ class Builder:
                 counts=casts and not (found.is_whole and found.fits(pixels.true_type)),
                 is_for_holes=is_for_holes,
             )
-            value = self.add(op, value, range=_held(found, pixels), label="", scalings=scalings_after(record, value))
+            if not (scalings := scalings_after(record, value)):
+                self.drop_scale(value, step.name)
+            value = self.add(op, value, range=_held(found, pixels), label="", scalings=scalings)
         return value
+
+    def drop_scale(self, value: Value, name: str) -> None:
+        """`name` works on it as it is stored, and no scale turns that result into real values."""
+        self._on_stored += [name] * bool(value.scalings)
+        self._note_mixing()
+
+    def _note_mixing(self) -> None:
+        self.notes += (
+            f"{name} works on stored values and drops their scale and offset, but other values of this result are "
+            "real ones; --unscale gives it real values too"
+            for name in self._on_stored * self._has_real
+        )
 
     def arithmetic(
         self,
@@ -175,6 +190,8 @@ class Builder:
         """With its scale and offset applied."""
         if not value.scalings:
             return value
+        self._has_real = True
+        self._note_mixing()
         axes, tables = channel_axes(self.scene.names) * (len(value.scalings) > 1), []
         if len(value.scalings) != (count := math.prod(value.shape[axis] for axis in axes)):
             raise RequestError(

@@ -64,6 +64,7 @@ def through_function(step: StepWork, image: Value) -> Value:
         halo=halo,
         entire=entire,
     )
+    builder.drop_scale(image, function.name)
     result = builder.add(op, image, range=Range.of_type(dtype), label="", scalings=())
     if step.holes == "keep" and seen.pixels.can_be_missing:
         result = builder.arithmetic(Call("masked", (Name(0), Name(1))), [result, seen], name="holes")
