@@ -62,3 +62,10 @@ def test_window_filter_has_every_built_in_and_holes_only(backend):
     row = np.array([1, 9, 0, 5, 2], "u1")
     assert tilepipe.median_filter(row, 3, nodata=0, holes="only", backend=backend).tolist() == [1, 9, 9, 5, 2]
     assert tilepipe.window_filter(row, "fill", radius=1, nodata=0, backend=backend).tolist() == [1, 9, 7, 5, 2]
+
+
+def test_the_first_and_the_last_channel_are_planes_as_the_others_are():
+    for text, index in ("channel(a, 0)", 0), ("band(a, 1)", 0), ("channel(a, -1)", -1):
+        np.testing.assert_array_equal(tilepipe.calc(text, a=STACK), STACK[index], strict=True)
+    found = tilepipe.calc("median(a, size=3, channels=[0])", a=STACK)
+    np.testing.assert_array_equal(found, [ndimage.median_filter(STACK[0], 3), *STACK[1:]])

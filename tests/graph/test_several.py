@@ -174,6 +174,11 @@ def test_channels_that_are_not_named_pass_through(job, calculated, tmp_path):
             calculated(median(3, channels=channels), source)
 
 
+def test_a_stack_with_no_channel_axis_is_told_of(calculated, store):
+    calculated("band(input, 1)", store(STACK[0], "zyx"))
+    assert "band 1 is all of it" in calculated.report["notes"][0]
+
+
 PIPELINE = """
 version: 1
 inputs: raw/*/*.tif

@@ -15,8 +15,9 @@ from tilepipe.arrays.request import Arguments, checked_axes
 from tilepipe.errors import RequestError
 from tilepipe.geometry.pixels import native_type
 from tilepipe.geometry.regions import format_shape
-from tilepipe.graph.catalogue import FILTERS
+from tilepipe.graph.catalogue import FILTERS, PARAMETERS
 from tilepipe.graph.graph import INPUT
+from tilepipe.graph.language import PICKS, Call, parse, walk
 from tilepipe.graph.ops import Pick, Pixels
 from tilepipe.graph.recipes import Built, Recipe
 from tilepipe.graph.scene import Image, Scene
@@ -49,7 +50,13 @@ def calc(expression: str, /, **arrays: Any) -> Any:
     arrays = {name: as_array(each) for name, each in arrays.items()}
     ndim, errors = max(each.ndim for each in arrays.values()), []
     count = max(2, ndim)
-    for names in _UNNAMED_AXES.get(count) or [(*(f"dim_{axis}" for axis in range(count - 2)), "y", "x")]:
+    choices = _UNNAMED_AXES.get(count) or [(*(f"dim_{axis}" for axis in range(count - 2)), "y", "x")]
+    # Without a channel axis, the first channel would be the whole array.
+    if count > 2 and _names_channels(expression):
+        choices = [names for names in choices if "c" in names]
+        if not choices:
+            raise RequestError(f"which of {count} axes holds the channels is unknown; pass DataArrays, which name them")
+    for names in choices:
         try:
             places = {name: range(count - each.ndim, count) for name, each in arrays.items()}
             built, aligned = _built(recipe, Scene(tuple(names), {}), arrays, places, {})
@@ -58,6 +65,11 @@ def calc(expression: str, /, **arrays: Any) -> Any:
         else:
             return _without(computed(built.graph, built.result.key, aligned, "auto"), built)
     raise errors[0]
+
+
+def _names_channels(expression: str) -> bool:
+    calls = (each for each in walk(parse(expression, None, PARAMETERS)) if isinstance(each, Call))
+    return any(each.name in PICKS or "channels" in (each.keywords or {}) for each in calls)
 
 
 def filter_as_graph(array: Any, arguments: Arguments, backend: str) -> tuple[Any, Built]:

@@ -86,10 +86,15 @@ def _channel(builder: Builder, value: Value, which: object, first: int) -> int:
     word, image = "band" if first else "channel", value.label or "the image"
     count = math.prod(value.shape[axis] for axis in channel_axes(builder.scene.names))
     if isinstance(which, int | np.integer) and not isinstance(which, bool):
+        others = [name for axis, name in enumerate(builder.scene.names) if value.shape[axis] > 1]
         if not (first <= which < count + first or (not first and -count <= which < 0)):
-            others = [name for axis, name in enumerate(builder.scene.names) if value.shape[axis] > 1]
             hint = "; --axes names its axis c" * (count == 1 and len(others) > 2)
             raise RequestError(f"{image} has no {word} {which}; its {word}s are {first} to {count + first - 1}{hint}")
+        if len(others) > 2 and not channel_axes(builder.scene.names) and not value.channels:
+            builder.notes.append(
+                f"{image} has no channels among its axes {', '.join(others)}, so {word} {which} is all of it; "
+                "--axes names its axis c"
+            )
         return int(which - first) % count
     names = [name for name in value.channels if name]
     found = [number for number, name in enumerate(value.channels) if name == which]
