@@ -150,6 +150,15 @@ def test_another_crs_or_grid_is_refused_with_both(difference, calculated, tmp_pa
         calculated("input - b", write_geotiff(tmp_path / "a.tif", FLAT[None]), with_={"b": other})
 
 
+def test_the_same_channels_in_another_order_are_refused(calculated, tmp_path):
+    a, b = (
+        write_geotiff(tmp_path / f"{names[0]}.tif", STACK[0], described={"descriptions": names})
+        for names in (("red", "nir"), ("nir", "red"))
+    )
+    with pytest.raises(RequestError, match="nir, red, but input has red, nir"):
+        calculated("input - b", a, with_={"b": b})
+
+
 def test_a_second_image_in_strips_is_copied_and_not_decoded_again_and_again(calculated, store, write_tiff):
     source, strips = store(FLAT, chunks=(8, 8)), write_tiff(STACK[0, 0], rowsperstrip=40, compression="zlib")
     found = calculated("input - median(b, size=3, mode='wrap')", source, with_={"b": strips}, tile=8)

@@ -148,6 +148,12 @@ def _check_grid(name: str, named: Mapping[str, _Named], sources: Mapping[str, So
                     f"{name} ({source.path}) is {own} long along {axis}, but {other} is {length}: "
                     f"{format_shape(source.shape)} against {format_shape(its.shape)} ({', '.join(names)})"
                 )
+        own_order, order = ([str(each.name) for each in named[key].metadata.channels] for key in (name, other))
+        if own_order != order and sorted(own_order) == sorted(order) and "None" not in order:
+            raise RequestError(
+                f"{name} ({source.path}) has the channels {', '.join(own_order)}, but {other} has {', '.join(order)}; "
+                "store them in one order"
+            )
         ours, theirs = named[name].metadata.georeference, named[other].metadata.georeference
         if ours is None or theirs is None or other == name:
             continue
