@@ -69,3 +69,27 @@ def test_the_first_and_the_last_channel_are_planes_as_the_others_are():
         np.testing.assert_array_equal(tilepipe.calc(text, a=STACK), STACK[index], strict=True)
     found = tilepipe.calc("median(a, size=3, channels=[0])", a=STACK)
     np.testing.assert_array_equal(found, [ndimage.median_filter(STACK[0], 3), *STACK[1:]])
+
+
+def test_dataarrays_beside_weights_plain_arrays_and_another_crs():
+    xarray, pyproj = pytest.importorskip("xarray"), pytest.importorskip("pyproj")
+    days = np.arange(4).astype("M8[D]").astype("M8[ns]")
+    stack = xarray.DataArray(STACK, {"time": days}, ("time", "row", "column"))
+    found = tilepipe.calc("w * median(a, size=3)", w=stack[:, 0, 0] * 0 + 1, a=stack)
+    np.testing.assert_array_equal(found, ndimage.median_filter(STACK, (1, 3, 3)))
+    found = tilepipe.calc("median(a, size='t=3d')", a=stack)
+    np.testing.assert_array_equal(found, ndimage.median_filter(STACK, (3, 1, 1)))
+    for narrow in stack[0], stack[:1]:
+        with pytest.raises(RequestError, match="does not fit into"):
+            tilepipe.calc("a + b", a=narrow, b=STACK)
+    a, b = (stack.assign_coords(spatial_ref=((), 0, pyproj.CRS(code).to_cf())) for code in (32633, 32634))
+    with pytest.raises(RequestError, match=r"33N.*34N"):
+        tilepipe.calc("a - b", a=a, b=b)
+
+
+def test_the_advice_for_a_missing_truth_works():
+    a = np.array([[1, np.nan]])
+    with pytest.raises(RunError, match=r"\(a > 0\) \* 1"):
+        tilepipe.calc("a > 0", a=a)
+    np.testing.assert_array_equal(tilepipe.calc("(a > 0) * 1", a=a), a)
+    np.testing.assert_array_equal(tilepipe.calc("where(missing(a), False, a > 0)", a=a), [[True, False]])

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from tilepipe.arrays import labels
-from tilepipe.arrays.coordinates import placement_of
+from tilepipe.arrays.coordinates import check_one_crs, placement_of
 from tilepipe.arrays.eager import as_array, is_cupy, is_instance, is_lazy
 from tilepipe.arrays.graphs import computed
 from tilepipe.arrays.request import Arguments, checked_axes
@@ -148,12 +148,17 @@ def _of_labelled(recipe: Recipe, arrays: Mapping[str, Any], labelled: Sequence[A
         xarray.align(*labelled, join="exact", copy=False)
     except ValueError as error:
         raise RequestError(f"the DataArrays do not lie on one grid: {error}") from error
-    dimensions = list(first.dims)
+    check_one_crs(labelled)
+    # Where no names tell y and x, they are the last dimensions of an image, and not those of its weights.
+    widest = max((first, *labelled), key=lambda each: each.ndim)
+    placed = first if set(widest.dims[-2:]) <= set(first.dims) else widest
+    dimensions = list(placed.dims)
     for each in labelled:
         dimensions[:0] = [name for name in each.dims if name not in dimensions]
     dimensions[:0] = ["_y", "_x"][: max(0, 2 - len(dimensions))]
-    names, lengths, ground = placement_of(first, dimensions)
+    names, lengths, ground = placement_of(placed, dimensions)
     values, places, told = {}, {}, {}
+    sizes = {name: length for each in labelled for name, length in each.sizes.items()}
     for name, array in arrays.items():
         if is_instance(array, "xarray", "DataArray"):
             data, *told[name] = labels.meaning_of(array)
@@ -161,6 +166,13 @@ def _of_labelled(recipe: Recipe, arrays: Mapping[str, Any], labelled: Sequence[A
         else:
             values[name] = as_array(array)
             places[name] = list(range(len(dimensions) - values[name].ndim, len(dimensions)))
+            whole = [sizes[each] for each in dimensions if each in sizes]
+            pairs = zip(values[name].shape[::-1], whole[::-1], strict=False)
+            if values[name].ndim > len(whole) or any(own not in (1, its) for own, its in pairs):
+                raise RequestError(
+                    f"{name} is {format_shape(values[name].shape)}, which does not fit into the DataArrays' "
+                    f"{format_shape(whole)}; make it a DataArray too"
+                )
     built, aligned = _built(recipe, Scene(names, {}, lengths=lengths, ground=ground), values, places, told)
     kept = [name for axis, name in enumerate(dimensions) if axis not in built.result.lacks]
     coordinates = {

@@ -6,6 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from tilepipe.errors import RequestError
+from tilepipe.formats.crs import is_same
 from tilepipe.formats.metadata import Georeference, Metadata, Spacing
 from tilepipe.formats.pixel_size import axis_lengths, ground_sizes, ground_steps, in_one_unit, is_geographic
 from tilepipe.geometry.axis_names import AxisName, Names, cf_role, role_of
@@ -54,7 +56,7 @@ def placement_of(
     names = tuple(
         AxisName.playing(str(name), role) if role else str(name) for name, role in zip(dimensions, roles, strict=True)
     )
-    lines = {axis: line for axis, name in enumerate(dimensions) if (line := _line(array, name))}
+    lines = {axis: line for axis, name in enumerate(dimensions) if (line := _line(array, name) or _dates(array, name))}
     (y, x), mapping, georeference = map(roles.index, "yx"), _grid_mapping(array), None
     if any(_is_in_degrees(array, dimensions[axis]) for axis in (y, x)):
         mapping = {"grid_mapping_name": "latitude_longitude", **mapping}
@@ -69,6 +71,23 @@ def placement_of(
         names,
     )
     return names, axis_lengths(*image), partial(ground_steps, *image)
+
+
+def check_one_crs(arrays: Sequence[Any]) -> None:
+    mappings = map(_grid_mapping, arrays)
+    wkts = [wkt for each in mappings if (wkt := each.get("crs_wkt") or each.get("spatial_ref"))]
+    for other in (each for each in wkts if each != wkts[0] and not is_same(each, wkts[0])):
+        one, two = (each.partition('"')[2].partition('"')[0] or each for each in (wkts[0], other))
+        raise RequestError(f"one DataArray has the CRS {one}, but another has {two}; reproject it first")
+
+
+def _dates(array: Any, name: Hashable) -> Spacing | None:
+    if name not in array.coords or (coordinate := array.coords[name]).dims != (name,):
+        return None
+    if coordinate.dtype.kind not in "mM":
+        return None
+    steps = np.unique(np.diff(coordinate.to_numpy()) / np.timedelta64(1, "s"))
+    return Spacing(float(steps[0]), "second") if len(steps) == 1 and abs(steps[0]) > 0 else None
 
 
 def _line(array: Any, name: Hashable) -> Spacing | None:

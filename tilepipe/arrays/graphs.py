@@ -11,10 +11,11 @@ from tilepipe.arrays.eager import filter_any, is_cupy, is_lazy
 from tilepipe.arrays.request import ArrayRequest
 from tilepipe.backends.choice import load_backend
 from tilepipe.backends.evaluation import Block, Evaluation
+from tilepipe.errors import RunError
 from tilepipe.geometry.regions import Region
 from tilepipe.graph.fusion import fused
 from tilepipe.graph.graph import Graph
-from tilepipe.graph.ops import Blend, Constant, Filter, Op, Pick, Pixels, Read, Reduction
+from tilepipe.graph.ops import Arithmetic, Blend, Constant, Filter, Op, Pick, Pixels, Read, Reduction
 
 
 def computed(graph: Graph, result: str, arrays: Mapping[str, Any], backend: str) -> Any:
@@ -62,4 +63,13 @@ def _of_blocks(op: Op, pixels: list[Pixels], *blocks: Any) -> Any:
     }
     graph = Graph({**reads, "": replace(op, operands=tuple(reads), shape=shape)})
     evaluation = Evaluation(backend, graph, lambda key, _: Block(given[key], Region.whole(given[key].shape)))
-    return evaluation.results({"": Region.whole(shape)})[""]
+    try:
+        return evaluation.results({"": Region.whole(shape)})[""]
+    except RunError:
+        if not isinstance(op, Arithmetic) or not op.program.results[1:]:
+            raise
+        # The usual advice names options that only files have.
+        raise RunError(
+            f"the result is missing or NaN at some pixels, which {op.pixels.dtype} cannot mark; "
+            "make it a float, as in (a > 0) * 1, or name a value, as in where(missing(a), False, a > 0)"
+        ) from None
