@@ -150,6 +150,15 @@ def test_another_crs_or_grid_is_refused_with_both(difference, calculated, tmp_pa
         calculated("input - b", write_geotiff(tmp_path / "a.tif", FLAT[None]), with_={"b": other})
 
 
+def test_the_same_channels_in_another_order_are_refused(calculated, tmp_path):
+    a, b = (
+        write_geotiff(tmp_path / f"{names[0]}.tif", STACK[0], described={"descriptions": names})
+        for names in (("red", "nir"), ("nir", "red"))
+    )
+    with pytest.raises(RequestError, match="nir, red, but input has red, nir"):
+        calculated("input - b", a, with_={"b": b})
+
+
 def test_a_second_image_in_strips_is_copied_and_not_decoded_again_and_again(calculated, store, write_tiff):
     source, strips = store(FLAT, chunks=(8, 8)), write_tiff(STACK[0, 0], rowsperstrip=40, compression="zlib")
     found = calculated("input - median(b, size=3, mode='wrap')", source, with_={"b": strips}, tile=8)
@@ -172,6 +181,11 @@ def test_channels_that_are_not_named_pass_through(job, calculated, tmp_path):
     for channels, message in ("GPF", "did you mean 'GFP'"), ([2], "0 to 1"):
         with pytest.raises(RequestError, match=message):
             calculated(median(3, channels=channels), source)
+
+
+def test_a_stack_with_no_channel_axis_is_told_of(calculated, store):
+    calculated("band(input, 1)", store(STACK[0], "zyx"))
+    assert "band 1 is all of it" in calculated.report["notes"][0]
 
 
 PIPELINE = """
