@@ -187,6 +187,7 @@ class VerifyOptions(ClusterOptions):
         None, values.index, "N", "Windows to recompute; 0 for checksums alone.  [default: 200]"
     )
     input: PathLike | None = _flag_only(None, _as_given, "PATH", "Where the input is now, if it has moved.")
+    with_: Mapping[str, PathLike] | None = _flag_only(None, values.named_paths, "NAME=PATH", "Likewise another image.")
 
 
 def takes_fields_of(

@@ -2,6 +2,7 @@ import os
 import signal
 import subprocess
 import time
+from datetime import UTC, datetime
 
 import imagecodecs
 import psutil
@@ -17,8 +18,9 @@ def test_median_then_info_then_nothing_to_do(backend, small_tiff, tmp_path):
     arguments = "median", small_tiff, out, "--size", "4,7", "--origin", "-1,2", "--mode", "wrap", "--backend", backend
     result = run_cli(*arguments)
     assert (result.returncode, result.stdout) == (0, ""), result.stderr
-    lines = [line for line in result.stderr.splitlines() if not line.startswith("compiling")]
-    assert [line.split()[0] for line in lines] == ["back", "100%", "wrote"]
+    lines = [line for line in result.stderr.splitlines() if "compiling" not in line]
+    assert [line.split()[1] for line in lines[:2]] + lines[2].split()[:1] == ["back", "100%", "wrote"]
+    assert abs(datetime.fromisoformat(lines[1].split()[0]) - datetime.now(UTC)).total_seconds() < 300
     assert backend in lines[0]
     oracle.assert_same_bits(read_zarr(out), oracle.rank_filter(noise((100, 120)), (4, 7), origin=(-1, 2), mode="wrap"))
     described = run_cli("info", out).stdout

@@ -18,7 +18,7 @@ from tilepipe.cli.reports import report_kept
 from tilepipe.runtime.reports import batch_report, job_report, verification_report
 
 STALE = '{"status": "finished"}'
-ABOUT_THE_RUN = {"host", "pid", "started", "updated"}
+ABOUT_THE_RUN = {"host", "pid", "started", "updated", "progress"}
 # A function whose file holds up the second tile, for as long as `hold` exists.
 HELD_UP = """
 import itertools, os, time

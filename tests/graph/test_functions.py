@@ -108,3 +108,12 @@ def test_stored_values_beside_real_ones_are_told_of(step, calculated, store):
     assert any("--unscale gives it real values" in note for note in calculated.report["notes"])
     assert not calculated(steps, source, samples=0, unscale=True).any()
     assert not any("stored values" in note for note in calculated.report["notes"])
+
+
+def test_a_masked_result_is_missing(calculated, store):
+    def masked(tile):
+        return np.ma.masked_less(tile, 99)
+
+    image = noise((20, 30), "u1").astype("f4")
+    result = calculated({"function": masked, "halo": 0}, store(image), functions=[masked])
+    np.testing.assert_array_equal(result, np.where(image < 99, np.nan, image))

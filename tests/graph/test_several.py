@@ -100,6 +100,13 @@ def test_every_image_is_part_of_the_job(job, tmp_path):
     assert not np.array_equal(main_array(tmp_path / "top.zarr")[...], EXPECTED["top"])
 
 
+def test_verify_is_told_where_an_image_has_moved(job, tmp_path):
+    job(["top"])
+    moved = (tmp_path / "flat.tif").rename(tmp_path / "moved.tif")
+    assert "--with NAME=PATH" in tilepipe.verify(tmp_path / "top.zarr")["unchecked"]
+    assert tilepipe.verify(tmp_path / "top.zarr", with_={"flat": moved}, samples=4)["status"] == "verified"
+
+
 @pytest.mark.slow
 def test_on_a_cluster_into_tiffs_and_zarr(job, tmp_path, placement):
     outputs = {"smooth": tmp_path / "smooth.ome.tif", "top": tmp_path / "top.ome.tif", "green": tmp_path / "green.zarr"}

@@ -200,3 +200,15 @@ def test_a_lost_scheduler_ends_the_batch_once(pipeline):
     with LocalCluster(1, 1, **loopback) as cluster, pytest.raises(tilepipe.RunError, match="went away") as caught:
         run(pipeline(), scheduler=cluster.scheduler_address, progress=lambda done, total: done and cluster.close())
     assert caught.value.report["counts"]["not started"] > 10
+
+
+def test_verify_takes_a_pipeline_and_further_outputs(pipeline):
+    path, raw = pipeline(), pipeline.folder
+    assert run_cli("run", path, "-q", "--backend", "cpu", "--settle", 0, "--report", raw / "r.json").returncode == 0
+    progress = json.loads((raw / "r.json").read_text())["progress"]
+    assert progress["done"] == progress["total"] > 0
+    shutil.rmtree(pipeline.folder / "clean" / "a2.zarr")
+    result = run_cli("verify", path, pipeline.folder / "clean" / "a1.zarr", "--samples", 2, "--report", raw / "r.json")
+    report = json.loads((raw / "r.json").read_text())
+    assert (result.returncode, report["status"], "a2.zarr" in result.stderr) == (1, "failed", True)
+    assert [each["status"] for each in report["outputs"]] == ["verified", "failed", "verified", "verified"]

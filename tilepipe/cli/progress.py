@@ -3,6 +3,7 @@
 import contextlib
 import datetime
 import logging
+import os
 import sys
 import time
 from collections.abc import Callable, Iterator
@@ -39,9 +40,15 @@ def summary(report: dict[str, Any]) -> str:
 
 class _Handler(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
-        # Looked up each time: while a bar is shown, rich has put its own in place.
         with contextlib.suppress(OSError):
-            print(self.format(record), file=sys.stderr, flush=True)
+            _say(self.format(record))
+
+
+def _say(line: str) -> None:
+    """A log is read long afterwards, so there a line tells its time."""
+    now = datetime.datetime.now().astimezone().isoformat(timespec="seconds")
+    # Looked up each time: while a bar is shown, rich has put its own in place.
+    print(line if os.isatty(2) else f"{now} {line}", file=sys.stderr, flush=True)
 
 
 class _Meter:
@@ -75,7 +82,7 @@ class _Meter:
             self._bar.update(self._bar.task_ids[0], completed=done, total=total, description=text)
         elif done == total or now - self._printed >= _LINE_SECONDS:
             self._printed = now
-            print(text, file=sys.stderr, flush=True)
+            _say(text)
 
     def close(self) -> None:
         if self._bar is not None:

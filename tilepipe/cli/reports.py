@@ -28,6 +28,7 @@ class ReportFile:
         self._run = {"host": os.uname().nodename, "pid": os.getpid(), "started": _now()}
         self._lock, self._renewed = threading.RLock(), time.monotonic()
         self._has_worked = self._has_ended = False
+        self._progress: dict[str, int] | None = None
         self._written: bytes | None = None
         self._displaced: bytes | None = None  # the result of a run that ended beside this one
 
@@ -38,7 +39,7 @@ class ReportFile:
 
     def watching(self, progress: Progress | None) -> Progress | None:
         def advance(done: int, total: int) -> None:
-            self._has_worked = True
+            self._has_worked, self._progress = True, {"done": done, "total": total}
             with contextlib.suppress(RunError):  # the job matters more, and the end will tell
                 self._renew()
             if progress is not None:
@@ -77,7 +78,8 @@ class ReportFile:
                     _replace(claim.path, self._displaced)
 
     def _write(self, path: Path, changes: Report) -> None:
-        self._written = json.dumps(self.report | changes | self._run | {"updated": _now()}, indent=2).encode()
+        told = {"updated": _now(), "progress": self._progress}
+        self._written = json.dumps(self.report | changes | self._run | told, indent=2).encode()
         _replace(path, self._written)
 
     @contextlib.contextmanager

@@ -52,11 +52,15 @@ class TileFunction:
 
         try:
             result = self._loaded[0](tile, **self.arguments)
+            result = result if self.takes_cupy else np.asanyarray(result)
         except MemoryError:
             raise
         except (Exception, SystemExit) as error:
             raise RunError(explain(error, self.name)) from error
-        result = result if self.takes_cupy else np.asarray(result)
+        if isinstance(result, np.ma.MaskedArray):
+            if result.dtype.kind != "f":
+                raise RunError(f"{self.name} returns a masked array of {result.dtype}; only floats can keep its mask")
+            result = result.filled(np.nan)
         if getattr(result, "shape", None) != tile.shape or result.dtype.kind not in "biuf":
             given = f"{result.dtype} of shape {result.shape}" if hasattr(result, "dtype") else type(result).__name__
             raise RunError(

@@ -1,5 +1,6 @@
 """The Python interface to pipeline files."""
 
+import glob
 import logging
 import os
 from collections.abc import Mapping, Sequence
@@ -8,7 +9,7 @@ from typing import Any
 
 from tilepipe.errors import InputError, RequestError, suggestion
 from tilepipe.graph.recipes import Recipe
-from tilepipe.options import PipelineOptions, Progress, options_of
+from tilepipe.options import SERIES, PipelineOptions, Progress, options_of
 from tilepipe.pipeline.file import Pipeline, load_pipeline
 from tilepipe.pipeline.file_jobs import FileJobs
 from tilepipe.pipeline.outputs import Task, Template, tasks_for
@@ -49,6 +50,17 @@ def run_pipeline(
             with open_workers(options) as workers:
                 jobs.run(workers, Settling(options.settle, [task.input for task in tasks]))
     return jobs.report()
+
+
+def outputs_of(path: PathLike) -> tuple[list[Path], list[str]]:
+    """Those of the inputs that a pipeline file matches now, made or not; and the functions that its steps name."""
+    pipeline, outputs = load_pipeline(path), list[Path]()
+    for task in _tasks(pipeline, None, None, PipelineOptions(**pipeline.settings)):
+        for each in task.paths:
+            found = glob.glob(glob.escape(str(each)).replace(SERIES, "*")) if SERIES in str(each) else ()  # noqa: PTH207
+            outputs += sorted(map(Path, found)) or [each]
+    named = (str(step.get("filter") or step.get("function") or "") for step in pipeline.steps)
+    return list(dict.fromkeys(outputs)), [each for each in named if ":" in each]
 
 
 def _merged(in_file: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]:

@@ -16,7 +16,7 @@ from tilepipe.checkpoint.folders import joined
 from tilepipe.checkpoint.manifest import Manifest, read_manifest
 from tilepipe.checkpoint.record import finished_record, is_whole, refuse_newer
 from tilepipe.checkpoint.run_folder import building_folder, has_leftovers, is_unfinished, progress_in, tidy
-from tilepipe.errors import InputError, RequestError
+from tilepipe.errors import InputError, RequestError, require_choice
 from tilepipe.formats.collections import LABELS
 from tilepipe.formats.layouts.fill import Fill
 from tilepipe.formats.sinks.additions import is_carried_label
@@ -172,9 +172,9 @@ class _Verification:
                 raise _ReadOtherwiseError
         except (InputError, RequestError) as error:
             is_cuda = any(step.get("language") == "cuda" for step in record["steps"])
-            is_expected = (self.options.input or (self.functions and not is_cuda)) and not isinstance(
-                error, _ReadOtherwiseError
-            )
+            is_expected = (
+                self.options.input or self.options.with_ or (self.functions and not is_cuda)
+            ) and not isinstance(error, _ReadOtherwiseError)
             if (self.options.samples or is_expected) and not damage.problems:
                 raise (InputError if isinstance(error, InputError) else RequestError)(
                     f"the checksums of {self.path} match, but no window is recomputed: {error}"
@@ -196,7 +196,14 @@ class _Verification:
             identity = open_inputs(self.options.input or made_from["path"], options, ()).input
         except InputError as error:
             raise InputError(f"{error}{'; --input names its new place' * (self.options.input is None)}") from error
-        inputs = Inputs(identity, open_others(options, options.with_ or ()))
+        for name, path in (self.options.with_ or {}).items():
+            options = replace(
+                options, with_={**(known := options.with_ or {}), require_choice("with", name, known): path}
+            )
+        try:
+            inputs = Inputs(identity, open_others(options, options.with_ or ()))
+        except InputError as error:
+            raise InputError(f"{error}; --with NAME=PATH names its new place") from error
         is_alike = identity.is_read_alike(made_from)
         if not identity.has_same_files(made_from) and (is_alike or self.options.input):
             raise InputError(
