@@ -10,7 +10,7 @@ import numpy as np
 from tilepipe.backends.networks import build_network
 from tilepipe.geometry.regions import Shape
 from tilepipe.geometry.windows import MAX_SIDE, Window
-from tilepipe.ops.rank import RankFilter
+from tilepipe.ops.rank import RankFilter, RankRule
 
 NETWORK = "selection network"
 TILE_SORT = "tile sort"
@@ -39,6 +39,9 @@ _NETWORK_MAX_SIDE = 33
 _NETWORK_MAX_BOX = 400
 # Compiling takes about a second for each 2,500 comparisons, or 1,000 of eight bytes.
 _NETWORK_MAX_COMPARISONS = {1: 12_000, 2: 12_000, 4: 11_000, 8: 5_000}
+# Up to this count a network serves windows with any number of missing pixels; beyond it, with up to a share of them.
+_MOST_WITH_ANY_MISSING = 49
+_MISSING_SHARE = 0.2
 # Of a line across the rows, up to which keeping it sorted beats a tile sort.
 _MOST_LINE_BYTES = 1500
 # Sorting pays while a footprint's box holds at most this many times its pixels to the power 1.5.
@@ -70,15 +73,32 @@ def is_sparse(backend: str, window: Window) -> bool:
 @lru_cache(maxsize=256)
 def cpu_network_rows(window: Window, rank: int, dtype: np.dtype[Any], budget_share: float) -> int | None:
     """The height of a CPU network's block, whose width is one vector; None if another algorithm is better."""
-    height = window.shape[1]
-    most = height if height <= 2 else 4 if height < 5 or window.count <= 25 else 8
-    blocks = [(1, rows, 1) for rows in (8, 4, 2, 1) if rows <= most]
+    blocks = [(1, rows, 1) for rows in _block_heights(window)]
     block = network_block("cpu", window, rank, dtype, blocks, budget_share)
     return None if block is None else block[1]
 
 
+@lru_cache(maxsize=256)
+def cpu_gap_network(window: Window, rule: RankRule, dtype: np.dtype[Any]) -> tuple[int, Shape] | None:
+    """For windows with missing pixels: a block's height, and the rank for each count of them that it serves, from 0."""
+    count = window.count
+    served = count if count <= _MOST_WITH_ANY_MISSING else int(count * _MISSING_SHARE) + 1
+    ranks = tuple(rule.among(count - absent) for absent in range(served))
+    for rows in _block_heights(window):
+        network = build_network(window, ranks[0], (1, rows, 1), ranks[0] - ranks[-1])
+        if network.comparisons <= _NETWORK_MAX_COMPARISONS[dtype.itemsize]:
+            return rows, ranks
+    return None
+
+
+def _block_heights(window: Window) -> list[int]:
+    height = window.shape[1]
+    most = height if height <= 2 else 4 if height < 5 or window.count <= 25 else 8
+    return [rows for rows in (8, 4, 2, 1) if rows <= most]
+
+
 def cpu_general_algorithm(window: Window, dtype: np.dtype[Any]) -> str:
-    """The choice among those that can leave out missing pixels, which a network cannot."""
+    """The choice among those that can leave out any number of missing pixels."""
     if dtype.itemsize == 1 and window.is_box and window.shape[0] == 1 and max(window.shape) <= MAX_SIDE:
         return HISTOGRAM
     if window.is_box and window.count in window.shape[:2] and window.count * dtype.itemsize <= _MOST_LINE_BYTES:

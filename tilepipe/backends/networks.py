@@ -38,7 +38,8 @@ class Network:
 
 
 @lru_cache(maxsize=64)
-def build_network(window: Window, rank: int, block: Shape) -> Network:
+def build_network(window: Window, rank: int, block: Shape, lower: int = 0) -> Network:
+    """With `lower`, each output is stored once for each of that many ranks below `rank` too, from the lowest up."""
     outputs = list(itertools.product(*map(range, block)))
     holders: dict[Position, set[Position]] = defaultdict(set)
     for offset in np.argwhere(window.footprint).tolist():
@@ -47,7 +48,7 @@ def build_network(window: Window, rank: int, block: Shape) -> Network:
     pixels: dict[frozenset[Position], list[Position]] = defaultdict(list)
     for pixel, windows in sorted(holders.items()):
         pixels[frozenset(windows)].append(pixel)
-    builder = _Builder()
+    builder = _Builder(lower)
     groups = {windows: builder.sort(members) for windows, members in pixels.items()}
     builder.select(outputs, (), groups, rank, window.count)
     return Network(builder.live_operations())
@@ -64,7 +65,8 @@ def _halves(points: list[Position]) -> tuple[list[Position], list[Position]]:
 class _Builder:
     """A graph in which equal operations are one node."""
 
-    def __init__(self) -> None:
+    def __init__(self, lower: int) -> None:
+        self._lower = lower
         self._nodes: dict[Operation, int] = {}
 
     def sort(self, pixels: list[Position]) -> _Sorted:
@@ -82,10 +84,15 @@ class _Builder:
                 parts[windows & everyone].append(group)
         shared = self._merge_all(parts.pop(everyone, []))
         if len(outputs) == 1:
-            self._node(("store", self._pick(candidates, shared, rank), *outputs[0]))
+            if self._lower:
+                picked = self._merge(candidates, shared)[rank - self._lower : rank + 1]
+            else:
+                picked = (self._pick(candidates, shared, rank),)
+            for node in picked:
+                self._node(("store", node, *outputs[0]))
             return
         unseen -= len(shared)
-        too_low = max(0, rank - unseen)
+        too_low = max(0, rank - self._lower - unseen)
         candidates = self._merge(candidates, shared)[too_low : rank + 1]
         groups = {windows: self._merge_all(members) for windows, members in parts.items()}
         for half in _halves(outputs):

@@ -1,5 +1,6 @@
 """Hands each part of a block to the right CPU kernel."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,6 +12,7 @@ from tilepipe.backends.base import Backend
 from tilepipe.backends.cpu.launch import (
     FLAG_AREA,
     SCAN_LANES,
+    Gaps,
     make_selection,
     run_bisection,
     run_histogram,
@@ -39,6 +41,8 @@ _GENERAL_KERNELS = {
     algorithms.SORTED_LINE: run_sorted_line,
     algorithms.TILE_SORT: run_tile_sort,
 }
+# For fewer results beside missing pixels, a second network is not worth compiling.
+LEAST_FOR_GAP_NETWORK = 2**16
 
 
 class CpuBackend(Backend):
@@ -79,35 +83,49 @@ class CpuBackend(Backend):
         run_scan(scan, sources, inputs, outs)
 
     def _filter(self, source: Any, out: Any, step: RankFilter, offset: Shape, missing: MissingPolicy) -> None:
-        general = _select(source, out, step, step.rule, offset, missing)
-        is_even = step.window.count % 2 == 0
-        if step.even != "mean" or not (is_even or general):
+        flags = _select(source, out, step, step.rule, offset, missing)
+        if step.even != "mean":
             return
-        lower = np.empty_like(out)
-        if is_even:
-            _select(source, lower, step, LOWER_MIDDLE, offset, missing)
+        whole = Region.whole(out.shape)
+        if step.window.count % 2 == 0:
+            _select(source, lower := np.empty_like(out), step, LOWER_MIDDLE, offset, missing)
             _average(lower, out, missing)
-            return
-        # An odd window has two middles only where pixels are missing, and never where a network could do it.
-        reading = Reading([source], offset, step.mode, step.cval)
-        for region in general:
-            if missing_among(_pixels_under(reading, region, step.window.shape), missing.nodata).any():
-                _run_general_kernel(source, lower, region, step, LOWER_MIDDLE, offset, missing)
+        # An odd window has two middles only where pixels are missing.
+        elif flags is None:
+            reading = Reading([source], offset, step.mode, step.cval)
+            if missing_among(_pixels_under(reading, whole, step.window.shape), missing.nodata).any():
+                _run_general_kernel(source, lower := np.empty_like(out), whole, step, LOWER_MIDDLE, offset, missing)
+                _average(lower, out, missing)
+        elif flags.any():
+            _finish_flagged(source, lower := out.copy(), flags, step, LOWER_MIDDLE, offset, missing)
+            for region in _flagged_regions(flags, whole):
                 _average(lower[region.slices], out[region.slices], missing)
 
 
 def _select(
     source: Any, out: Any, step: RankFilter, rule: RankRule, offset: Shape, missing: MissingPolicy
-) -> list[Region]:
-    """Put the value that `rule` picks from each window into `out`. Returns the regions that took the general kernel."""
-    regions = [Region.whole(out.shape)]
+) -> NDArray[np.bool_] | None:
+    """Put the value that `rule` picks from each window into `out`. Returns a network's flags, if one ran."""
     rank = rule.among(step.window.count)
     rows = algorithms.cpu_network_rows(step.window, rank, source.dtype, algorithms.compile_share(step))
-    if rows:
-        regions = _flagged_regions(run_network(source, out, step, rank, rows, offset, missing), regions[0])
-    for region in regions:
+    if not rows:
+        _run_general_kernel(source, out, Region.whole(out.shape), step, rule, offset, missing)
+        return None
+    flags = run_network(source, out, step, rank, rows, offset, missing)
+    _finish_flagged(source, out, flags, step, rule, offset, missing)
+    return flags
+
+
+def _finish_flagged(
+    source: Any, out: Any, flags: NDArray[np.bool_], step: RankFilter, rule: RankRule, offset: Shape, missing: MissingPolicy
+) -> None:
+    window, flagged = step.window, min(out.size, int(np.count_nonzero(flags)) * math.prod(FLAG_AREA))
+    if flagged >= LEAST_FOR_GAP_NETWORK and (network := algorithms.cpu_gap_network(window, rule, source.dtype)):
+        rows, ranks = network
+        gaps = Gaps(ranks, window.before, missing.holes == "keep")
+        flags = run_network(source, out, step, ranks[0], rows, offset, missing, gaps, flags)
+    for region in _flagged_regions(flags, Region.whole(out.shape)):
         _run_general_kernel(source, out, region, step, rule, offset, missing)
-    return regions
 
 
 def _average(lower: Any, upper: Any, missing: MissingPolicy) -> None:

@@ -5,6 +5,7 @@ A general kernel's `source` and `out` are unsigned views, and its `source` holds
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -68,6 +69,14 @@ class Layout(NamedTuple):
     footprint: NDArray[np.uint8]
 
 
+class Gaps(NamedTuple):
+    """How a network leaves out missing pixels. `ranks` has one for each count of them that it serves, from 0."""
+
+    ranks: Shape
+    center: Shape
+    keep_holes: bool
+
+
 def run_network(
     source: NDArray[Any],
     out: NDArray[Any],
@@ -76,14 +85,18 @@ def run_network(
     rows: int,
     offset: Shape,
     missing: MissingPolicy,
+    gaps: Gaps | None = None,
+    areas: NDArray[np.bool_] | None = None,
 ) -> NDArray[np.bool_]:
-    """Fill `out`, and return which of its areas must be done again because of missing pixels."""
+    """Fill `out`, or those `areas` of it, and return the areas that were left unfinished because of missing pixels."""
     dtype, bits = source.dtype, bits_type(source.dtype)
-    flags = np.zeros((*out.shape[:2], *map(ceil_div, out.shape[2:], FLAG_AREA)), bool)
-    constants = tuple(map(np.uint64, (bits_of(step.cval, dtype), *missing_bits(dtype, missing)[:2])))
-    variant = step.window, rank, rows, dtype, missing.nodata is not None
+    # The kernel passes over the areas that are flagged already.
+    flags = np.zeros((*out.shape[:2], *map(ceil_div, out.shape[2:], FLAG_AREA)), bool) if areas is None else ~areas
+    constants = tuple(map(np.uint64, (bits_of(step.cval, dtype), *missing_bits(dtype, missing))))
+    # Windows that differ only in their origin share a kernel.
+    variant = replace(step.window, before=(0, 0, 0)), rank, rows, dtype, missing.nodata is not None, gaps
     run_kernel(".network", variant, source.view(bits), out.view(bits), flags, offset, MODES.index(step.mode), constants)
-    return flags
+    return flags if areas is None else flags & areas
 
 
 def run_bisection(source: NDArray[Any], out: NDArray[Any], window: Window, selection: Selection) -> None:

@@ -1,23 +1,15 @@
-"""Selection networks on a CPU, written straight into LLVM vector instructions.
-
-A vector's lanes are neighbouring pixels of a row, and the network's block is a few rows tall. Going around Numba's
-type inference and LLVM's vectoriser keeps the compile time of thousands of operations to seconds.
-"""
+"""The CPU kernel that takes a selection network over an image, block by block."""
 
 from typing import Any
 
-import numba
 import numpy as np
-from llvmlite import ir
-from numba.core import cgutils
-from numba.extending import intrinsic
 
 from tilepipe.backends.cpu.compiler import Kernel, helper
-from tilepipe.backends.cpu.launch import FLAG_AREA, VECTOR_BYTES
+from tilepipe.backends.cpu.launch import FLAG_AREA, VECTOR_BYTES, Gaps
+from tilepipe.backends.cpu.network_block import block_filter
 from tilepipe.backends.cpu.pixels import address_of
-from tilepipe.backends.cpu.simd import copy_bytes, on_stack, splat
-from tilepipe.backends.keys import bits_type, key_format
-from tilepipe.backends.networks import build_network
+from tilepipe.backends.cpu.simd import copy_bytes, on_stack
+from tilepipe.backends.keys import bits_type
 from tilepipe.geometry.edges import MODES
 from tilepipe.geometry.regions import Shape
 from tilepipe.geometry.windows import Window
@@ -60,8 +52,8 @@ def _stage(source: Any, plane: int, corner: Shape, columns: Any, mode: int, cval
                 staged[0, layer, row, x] = cval if columns[x] < 0 else source[plane, z, y, columns[x]]
 
 
-def kernel(window: Window, rank: int, rows: int, dtype: np.dtype[Any], has_nodata: bool) -> Kernel:
-    filter_block = _block_filter(window, rank, rows, dtype, has_nodata)
+def kernel(window: Window, rank: int, rows: int, dtype: np.dtype[Any], has_nodata: bool, gaps: Gaps | None) -> Kernel:
+    filter_block = block_filter(window, rank, rows, dtype, has_nodata, gaps)
     lanes = VECTOR_BYTES // dtype.itemsize
     span = window.shape[0], window.shape[1] + rows - 1, window.shape[2] + lanes - 1
     pixel = bits_type(dtype).type
@@ -69,7 +61,7 @@ def kernel(window: Window, rank: int, rows: int, dtype: np.dtype[Any], has_nodat
     def network(source: Any, out: Any, flags: Any, offset: Shape, mode: int, constants: Any) -> None:
         """A network is so fast that padding the source would double the time, so only blocks at its edge are copied."""
         planes, depth, height, width = out.shape
-        cval, nodata = pixel(constants[0]), (pixel(constants[1]), pixel(constants[2]))
+        cval, nodata = pixel(constants[0]), (pixel(constants[1]), pixel(constants[2]), pixel(constants[3]))
         staged, results = on_stack((1, span[0], span[1], span[2]), pixel), on_stack((1, 1, rows, lanes), pixel)
         columns = on_stack((span[2],), np.int64)
         for layer in range(planes * depth):
@@ -78,7 +70,11 @@ def kernel(window: Window, rank: int, rows: int, dtype: np.dtype[Any], has_nodat
                 z0, y0 = z + offset[0], y + offset[1]
                 has_rows = 0 <= z0 <= source.shape[1] - span[0] and 0 <= y0 <= source.shape[2] - span[1]
                 source_row, out_row = address_of(source, plane, z0, y0, offset[2]), address_of(out, plane, z, y, 0)
+                flagged = flags[plane, z, y // FLAG_AREA[0]]
                 for x in range(0, width, lanes):
+                    area = np.uint64(x) // np.uint64(FLAG_AREA[1])
+                    if flagged[area]:
+                        continue
                     x0 = x + offset[2]
                     reading = source_row + x * out.itemsize, source.strides[1], source.strides[2]
                     if not (has_rows and 0 <= x0 <= source.shape[3] - span[2]):
@@ -93,65 +89,9 @@ def kernel(window: Window, rank: int, rows: int, dtype: np.dtype[Any], has_nodat
                     if is_cut:
                         writing = address_of(results, 0, 0, 0, 0), 0, results.strides[2]
                     if filter_block(reading, writing, nodata):
-                        flags[plane, z, y // FLAG_AREA[0], x // FLAG_AREA[1]] = True
+                        flagged[area] = True
                     for row in range(min(rows, height - y) if is_cut else 0):
                         size = min(lanes, width - x) * out.itemsize
                         copy_bytes(address_of(out, plane, z, y + row, x), address_of(results, 0, 0, row, 0), size)
 
     return network
-
-
-def _block_filter(window: Window, rank: int, rows: int, dtype: np.dtype[Any], has_nodata: bool) -> Any:
-    """An intrinsic that computes one block, and tells whether a missing pixel lies under its windows.
-
-    Its `source` and `out` are each an address and the strides along z and y; `nodata` is a mask and a value.
-    """
-
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        lanes = VECTOR_BYTES // dtype.itemsize
-        vector = ir.VectorType(ir.IntType(8 * dtype.itemsize), lanes)
-        reading, writing, (mask, value) = (cgutils.unpack_tuple(builder, each) for each in args)
-        keys = key_format(dtype)
-
-        def pointer(place: list[Any], z: int, y: int, x: int) -> Any:
-            start, z_stride, y_stride = place
-            address = builder.inttoptr(start, ir.IntType(8).as_pointer())
-            for count, stride in (z, z_stride), (y, y_stride), (x, start.type(dtype.itemsize)):
-                address = builder.gep(address, [builder.mul(start.type(count), stride)])
-            return builder.bitcast(address, vector.as_pointer())
-
-        def constant(number: int) -> Any:
-            return vector([vector.element(number)] * lanes)
-
-        def signed_order(bits: Any) -> Any:
-            """Floats as signed integers of the same order, and back."""
-            if dtype.kind != "f":
-                return bits
-            negative = builder.ashr(bits, constant(vector.element.width - 1))
-            return builder.xor(bits, builder.and_(negative, constant(keys.negative_flip)))
-
-        found = ir.VectorType(ir.IntType(1), lanes)(None)
-        last = window.shape[2] - 1
-        for z, y in np.ndindex(window.shape[0], window.shape[1] + rows - 1):
-            for x in {*range(0, last, lanes), last}:
-                bits = builder.load(pointer(reading, z, y, x), align=1)
-                if dtype.kind == "f":
-                    magnitude = builder.and_(bits, constant(keys.negative_flip))
-                    found = builder.or_(found, builder.icmp_signed(">", magnitude, constant(keys.infinity)))
-                if has_nodata:
-                    masked = builder.and_(bits, splat(builder, mask, vector))
-                    found = builder.or_(found, builder.icmp_unsigned("==", masked, splat(builder, value, vector)))
-
-        compare = builder.icmp_signed if dtype.kind in "if" else builder.icmp_unsigned
-        nodes: list[Any] = []
-        for kind, *operands in build_network(window, rank, (1, rows, 1)).operations:
-            if kind == "load":
-                nodes.append(signed_order(builder.load(pointer(reading, *operands), align=1)))
-            elif kind == "store":
-                nodes.append(builder.store(signed_order(nodes[operands[0]]), pointer(writing, *operands[1:]), align=1))
-            else:
-                first, second = (nodes[operand] for operand in operands)
-                nodes.append(builder.select(compare("<" if kind == "min" else ">", first, second), first, second))
-        return builder.icmp_unsigned("!=", builder.bitcast(found, ir.IntType(lanes)), ir.IntType(lanes)(0))
-
-    return intrinsic(lambda typing, source, out, nodata: (numba.boolean(source, out, nodata), emit))
