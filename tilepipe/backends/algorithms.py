@@ -21,6 +21,8 @@ SORTED_LINE = "sorted lines"
 PIVOT = "sliding pivot"
 SCANS = "prefix and suffix scans"
 SEPARABLE = "one pass an axis"
+CHORDS = "chords"
+SLIDING_HISTOGRAM = "sliding histograms"
 LOOPS = "loops over the window"
 POINTWISE = "pixel by pixel"
 

@@ -9,7 +9,7 @@ from tilepipe.backends import algorithms
 from tilepipe.backends.base import Backend
 from tilepipe.backends.cuda.device import Device, visible_devices
 from tilepipe.backends.programs.lowering import stages_of
-from tilepipe.backends.programs.stages import Ranking, Separable, Stencil, Sweep
+from tilepipe.backends.programs.stages import Chords, Commonest, Ranking, Separable, Stencil, Sweep
 from tilepipe.errors import RequestError
 from tilepipe.graph.ops import Filter, Function, Op
 from tilepipe.ops.missing import MissingPolicy
@@ -71,9 +71,15 @@ def _program_algorithms(
     step: ProgramFilter, dtype: np.dtype[Any], missing: MissingPolicy, device: Device | None
 ) -> str:
     stages, names = stages_of(step.program, "cpu" if device is None else "cuda"), []
+    kinds = {
+        Sweep: algorithms.SCANS,
+        Separable: algorithms.SEPARABLE,
+        Chords: algorithms.CHORDS,
+        Commonest: algorithms.SLIDING_HISTOGRAM,
+    }
     for stage in *stages.fields, stages.last:
         if isinstance(stage, Ranking):
             names.append(algorithm_for(stage.step, dtype, missing, device))
         elif not isinstance(stage, Stencil) or stage.planes:
-            names.append({Sweep: algorithms.SCANS, Separable: algorithms.SEPARABLE}.get(type(stage), algorithms.LOOPS))
+            names.append(kinds.get(type(stage), algorithms.LOOPS))
     return " and ".join(dict.fromkeys(names)) or algorithms.POINTWISE

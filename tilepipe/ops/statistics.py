@@ -112,12 +112,7 @@ class Majority(BuiltIn):
         return {"ties": "own"} if self._keeps_own else {}
 
     def graph(self, around: Neighbourhood) -> Node:
-        keys, own = _keys(around), key_of(around.center)
-        if around.dtype.kind == "f":  # -0 counts as +0
-            keys, own = (
-                replace(keys, values=where(equal(keys.values, -1), 0, keys.values)),
-                where(equal(own, -1), 0, own),
-            )
+        keys, own = replace(around.raw, values=class_keys(around.raw.values)), class_keys(around.center)
         best = commonest(keys)
         if self._keeps_own:
             best = where(equal(*(keys.count_where(equal(keys.values, each)) for each in (own, best))), own, best)
@@ -128,6 +123,12 @@ class Majority(BuiltIn):
         is_own = self._keeps_own and seen.center in values[counts == counts.max()]
         value = seen.center if is_own else values[counts.argmax()]
         return Value(abs(value) if value == 0 else value)
+
+
+def class_keys(values: Node) -> Node:
+    """-0 counts as +0."""
+    keys = key_of(values)
+    return where(equal(keys, -1), 0, keys) if values.dtype.kind == "f" else keys
 
 
 def _keys(around: Neighbourhood) -> Elements:

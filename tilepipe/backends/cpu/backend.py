@@ -15,7 +15,9 @@ from tilepipe.backends.cpu.launch import (
     Gaps,
     make_selection,
     run_bisection,
+    run_chords,
     run_histogram,
+    run_majority,
     run_network,
     run_scan,
     run_sorted_line,
@@ -26,14 +28,14 @@ from tilepipe.backends.cpu.launch import (
 from tilepipe.backends.cpu.tile_shape import piece_pixels
 from tilepipe.backends.keys import bits_type
 from tilepipe.backends.programs.runner import Reading
-from tilepipe.backends.programs.stages import Scan, Stages, Stencil
+from tilepipe.backends.programs.stages import Chords, Commonest, Field, Scan, Stages, Stencil
 from tilepipe.backends.timeline import timed
 from tilepipe.geometry.edges import read_extended
 from tilepipe.geometry.pixels import missing_among
 from tilepipe.geometry.regions import Region, Shape, ceil_div
 from tilepipe.ops.missing import MissingPolicy
 from tilepipe.ops.passes import Pass
-from tilepipe.ops.rank import LOWER_MIDDLE, RankFilter, RankRule
+from tilepipe.ops.rank import LOWER_MIDDLE, UPPER_MIDDLE, RankFilter, RankRule
 
 _GENERAL_KERNELS = {
     algorithms.BISECTION: run_bisection,
@@ -70,6 +72,19 @@ class CpuBackend(Backend):
     def _temporary(self, shape: Shape, dtype: np.dtype[Any]) -> Any:
         # Rows an odd number of vectors apart spread over all of the cache's sets.
         return np.empty((*shape[:3], SCAN_LANES * (ceil_div(shape[3], SCAN_LANES) | 1)), dtype)[..., : shape[3]]
+
+    def _field(self, field: Field, reading: Reading, shape: Shape, missing: MissingPolicy) -> Sequence[Any]:
+        if not isinstance(field, Chords | Commonest):
+            return super()._field(field, reading, shape, missing)
+        pixels = _pixels_under(reading.moved(field.start), Region.whole(shape), field.window.shape)
+        out = self._temporary(shape, field.dtype)
+        if isinstance(field, Chords):
+            run_chords(field, pixels, out)
+        else:
+            # The kernel has no use for a rank.
+            selection = make_selection(field.window, UPPER_MIDDLE, field.dtype, MissingPolicy(field.nodata))
+            run_majority(pixels.view(bits := bits_type(field.dtype)), out.view(bits), field.window, selection)
+        return [out]
 
     def _stencil(self, stencil: Stencil, reading: Reading, inputs: Sequence[Any], outs: Sequence[Any]) -> None:
         run_stencil(stencil, _pixels_under(reading, Region.whole(outs[0].shape), stencil.box.shape), inputs, outs)
@@ -117,7 +132,13 @@ def _select(
 
 
 def _finish_flagged(
-    source: Any, out: Any, flags: NDArray[np.bool_], step: RankFilter, rule: RankRule, offset: Shape, missing: MissingPolicy
+    source: Any,
+    out: Any,
+    flags: NDArray[np.bool_],
+    step: RankFilter,
+    rule: RankRule,
+    offset: Shape,
+    missing: MissingPolicy,
 ) -> None:
     window, flagged = step.window, min(out.size, int(np.count_nonzero(flags)) * math.prod(FLAG_AREA))
     if flagged >= LEAST_FOR_GAP_NETWORK and (network := algorithms.cpu_gap_network(window, rule, source.dtype)):

@@ -13,10 +13,12 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from tilepipe.backends.cpu.loader import run_kernel
-from tilepipe.backends.cpu.tile_shape import largest_tile, stencil_span
+from tilepipe.backends.cpu.tile_shape import chords_span, largest_tile, majority_span, stencil_span
 from tilepipe.backends.keys import bits_of, bits_type, key_format, missing_bits
 from tilepipe.backends.moves import changed_pixels
-from tilepipe.backends.programs.stages import Scan, Stencil
+from tilepipe.backends.programs import majorities
+from tilepipe.backends.programs.chords import runs_covering
+from tilepipe.backends.programs.stages import Chords, Scan, Stencil
 from tilepipe.geometry.edges import MODES
 from tilepipe.geometry.regions import Shape, ceil_div, round_up
 from tilepipe.geometry.windows import Window
@@ -67,6 +69,8 @@ class Layout(NamedTuple):
     runs: NDArray[np.int64]
     run_starts: Shape  # where the runs for a move along z, y and x, and those of the whole window, begin and end
     footprint: NDArray[np.uint8]
+    step_down: NDArray[np.int64]  # rows of the offsets of a pixel that enters and one that leaves
+    circle: int  # if not 0, the footprint is the pixels whose doubled distance from the middle, squared, is below it
 
 
 class Gaps(NamedTuple):
@@ -126,6 +130,12 @@ def run_sorted_line(source: NDArray[Any], out: NDArray[Any], window: Window, sel
 
 
 def run_tile_sort(source: NDArray[Any], out: NDArray[Any], window: Window, selection: Selection) -> None:
+    if window.shape[2] == 1 < window.count:
+        # The kernel works row by row, and this window's tile would have rows of one pixel.
+        axes = (2, 1, 0) if window.shape[1] == 1 else (0, 2, 1)
+        source, out = (each.transpose(0, *(axis + 1 for axis in axes)) for each in (source, out))
+        window = window.on_axes(axes)
+        selection = selection._replace(shape=window.shape, before=window.before)
     largest = largest_tile(window)
     span = [tile + side - 1 for tile, side in zip(largest, window.shape, strict=True)]
     coordinate = np.uint8 if max(span) <= 255 else np.uint16
@@ -140,9 +150,11 @@ def run_tile_sort(source: NDArray[Any], out: NDArray[Any], window: Window, selec
         np.empty(1 << MAX_DIGIT_BITS, np.uint32),
         _aligned((3, count), coordinate),
     )
-    by_place = np.empty((2, places), source.dtype), np.empty(places + MOVE_LANES, ordinal)
-    variant = source.itemsize, window.shape[0] > 1, window.is_box
-    run_kernel(".tile_sort", variant, source, out, selection, layout, (*sorting, *by_place))
+    by_place = np.empty(places, source.dtype), np.empty(places + MOVE_LANES, ordinal)
+    lanes = round_up(tile[2], MOVE_LANES)
+    by_column = _aligned((4, lanes), ordinal), np.empty((3, lanes), np.int64)
+    variant = source.itemsize, window.shape[0] > 1, window.is_box, layout.circle > 0
+    run_kernel(".tile_sort", variant, source, out, selection, layout, (*sorting, *by_place, *by_column))
 
 
 def run_stencil(stencil: Stencil, source: Any, inputs: Sequence[Any], outs: Sequence[NDArray[Any]]) -> None:
@@ -154,6 +166,22 @@ def run_stencil(stencil: Stencil, source: Any, inputs: Sequence[Any], outs: Sequ
 def run_scan(scan: Scan, sources: Sequence[Any], inputs: Sequence[Any], outs: Sequence[NDArray[Any]]) -> None:
     """The sources hold every window, and each of their rows may be read up to the next multiple of SCAN_LANES."""
     run_kernel(".scan", (scan,), _job(scan.unturned(outs[0].shape), [*sources, *inputs, *outs]))
+
+
+def run_chords(chords: Chords, source: NDArray[Any], out: NDArray[Any]) -> None:
+    table = _aligned((1, *chords_span(chords.window)), chords.dtype)
+    plan, offsets = _chords_plan(chords.window, chords.may_overlap, table.strides[1:])
+    variant = source.dtype, chords.element, chords.identity, chords.combined
+    run_kernel(".chords", variant, _job(out.shape, [source, table, out, plan, offsets]))
+
+
+def run_majority(source: NDArray[Any], out: NDArray[Any], window: Window, selection: Selection) -> None:
+    span, (shifts, offsets) = majority_span(window), _majority_moves(window)
+    count, places = math.prod(span), span[0] << shifts[0]
+    sorting = np.empty((2, count), np.uint64), np.empty(1 << MAX_DIGIT_BITS, np.uint32), np.empty(places, source.dtype)
+    names, bins = np.zeros(count + 1, source.dtype), np.zeros(places, np.uint32)
+    counts = _aligned(((count + 1) * majorities.TILE[2],), np.uint16)
+    run_kernel(".majority", (), source, out, selection, shifts, offsets, (*sorting, names, bins, counts))
 
 
 def run_tally(
@@ -177,6 +205,26 @@ def _aligned(shape: Shape, dtype: DTypeLike) -> NDArray[Any]:
 
 
 @lru_cache(maxsize=16)
+def _chords_plan(window: Window, may_overlap: bool, strides: Shape) -> tuple[NDArray[Any], NDArray[Any]]:
+    """The window's shape, the number of lengths of runs, and where each length's begin among the runs' offsets."""
+    runs = runs_covering(window, may_overlap)
+    levels = runs[-1, 0] + 1
+    plan = np.array([*window.shape, levels, *np.searchsorted(runs[:, 0], np.arange(levels + 1))], np.int64)
+    return plan.reshape(1, 1, 1, -1), (runs[:, 1:] @ np.array(strides)).reshape(1, 1, 1, -1)
+
+
+@lru_cache(maxsize=16)
+def _majority_moves(window: Window) -> tuple[Shape, tuple[NDArray[np.int64], ...]]:
+    """The shifts of z and y in a place; the offsets of all pixels, and of those that enter and leave in a step down."""
+    _, height, width = majority_span(window)
+    y_shift = (width - 1).bit_length()
+    z_shift = y_shift + (height - 1).bit_length()
+    strides = (1 << z_shift, 1 << y_shift, 1)
+    whole = np.argwhere(window.footprint) @ np.array(strides)
+    return (z_shift, y_shift), (whole, *changed_pixels(window, 1, strides))
+
+
+@lru_cache(maxsize=16)
 def _layout(window: Window) -> Layout:
     tile = largest_tile(window)
     y_shift = (tile[2] + window.shape[2] - 2).bit_length()
@@ -194,7 +242,18 @@ def _layout(window: Window) -> Layout:
     if not window.is_box:
         footprint[whole] = 1
     starts = tuple(np.cumsum([0, *map(len, tables)]).tolist())
-    return Layout(tile, z_shift, y_shift, np.concatenate(tables), starts, footprint)
+    return Layout(
+        tile, z_shift, y_shift, np.concatenate(tables), starts, footprint, np.stack(moves[1], axis=1), _circle(window)
+    )
+
+
+def _circle(window: Window) -> int:
+    depth, height, width = window.shape
+    if window.is_box or depth > 1 or height**2 + width**2 >= 2**16:
+        return 0
+    distances = np.add.outer(np.arange(1 - height, height, 2) ** 2, np.arange(1 - width, width, 2) ** 2)
+    limit = int(distances[window.footprint[0]].max()) + 1
+    return limit if np.array_equal(distances < limit, window.footprint[0]) else 0
 
 
 def _runs(offsets: NDArray[np.int64]) -> NDArray[np.int64]:

@@ -25,7 +25,9 @@ from tilepipe.geometry.regions import Shape
 from tilepipe.geometry.windows import Window
 
 
-def block_filter(window: Window, rank: int, rows: int, dtype: np.dtype[Any], has_nodata: bool, gaps: Gaps | None) -> Any:
+def block_filter(
+    window: Window, rank: int, rows: int, dtype: np.dtype[Any], has_nodata: bool, gaps: Gaps | None
+) -> Any:
     """An intrinsic that computes one block, and tells whether more missing pixels lie under a window than it serves.
 
     Its `source` and `out` are each an address and the strides along z and y; `nodata` is a `MissingBits`.
@@ -41,7 +43,9 @@ def block_filter(window: Window, rank: int, rows: int, dtype: np.dtype[Any], has
 
 
 class _Block:
-    def __init__(self, builder: Any, window: Window, rows: int, dtype: np.dtype[Any], has_nodata: bool, args: Any) -> None:
+    def __init__(
+        self, builder: Any, window: Window, rows: int, dtype: np.dtype[Any], has_nodata: bool, args: Any
+    ) -> None:
         self._builder, self._window, self._rows, self._dtype = builder, window, rows, dtype
         self._has_nodata, self._keys = has_nodata, key_format(dtype)
         self._vector = ir.VectorType(ir.IntType(8 * dtype.itemsize), VECTOR_BYTES // dtype.itemsize)
@@ -105,7 +109,7 @@ class _Block:
         return self._builder.select(self._is_missing(bits), greatest, self._signed_order(bits))
 
     def _absent(self, top: int) -> Any:
-        """The count of missing pixels in the window that begins at row `top`. Windows share the counts of their rows."""
+        """The count of missing pixels in the window that begins at row `top`. Windows share their rows' counts."""
         builder, counts = self._builder, []
         for z, y in np.argwhere(self._window.footprint.any(axis=2)).tolist():
             row = tuple((z, top + y, x) for x in np.flatnonzero(self._window.footprint[z, y]).tolist())

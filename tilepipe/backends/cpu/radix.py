@@ -21,20 +21,29 @@ def sort_tile(
 ) -> tuple[int, int]:
     """Copy a tile into `values` and sort its items, missing pixels last. Gives their buffer and the count present."""
     items, spare, counters = buffers
-    present, absent = 0, span[0] * span[1] * span[2]
+    present, absent, width = 0, span[0] * span[1] * span[2], np.uint64(span[2])
     low, high = ~np.uint64(0), np.uint64(0)
     for z in range(span[0]):
         for y in range(span[1]):
-            row = z << z_shift | y << y_shift
-            for x in range(span[2]):
-                bits = source[start[0], start[1] + z, start[2] + y, np.uint64(start[3] + x)]
-                place = np.uint64(row + x)
-                values[place] = bits
-                if is_missing(bits, selection):
+            row = np.uint64(z << z_shift | y << y_shift)
+            for x in range(width):
+                values[row + x] = source[start[0], start[1] + z, start[2] + y, np.uint64(start[3]) + x]
+            # In vectors, on the guess that no pixel of the row is missing.
+            least, greatest, gaps = low, high, 0
+            for x in range(width):
+                key = key_of(values[row + x], selection)
+                least, greatest = min(least, key), max(greatest, key)
+                items[np.uint64(present) + x] = key << _HALF | row + x
+                gaps += is_missing(values[row + x], selection)
+            if not gaps:
+                low, high, present = least, greatest, present + span[2]
+                continue
+            for place in range(row, row + width):
+                if is_missing(values[place], selection):
                     absent -= 1
                     items[np.uint64(absent)] = spare[np.uint64(absent)] = place
                 else:
-                    key = key_of(bits, selection)
+                    key = key_of(values[place], selection)
                     low, high = min(low, key), max(high, key)
                     items[np.uint64(present)] = key << _HALF | place
                     present += 1
@@ -52,9 +61,9 @@ def sort_tile(
                 items[index] = (key_of(values[place], selection) - low) & ~PLACE_MASK | place
         remaining = min(32, differing - done)
         passes = (remaining - 1) // widest + 1
-        width = (remaining - 1) // passes + 1
+        bits = (remaining - 1) // passes + 1
         for digit in range(passes):
-            _sort_by_digit(items, spare, counters, present, base, 32 + digit * width, width)
+            _sort_by_digit(items, spare, counters, present, base, 32 + digit * bits, bits)
             items, spare, holder = spare, items, 1 - holder
     return holder, present
 

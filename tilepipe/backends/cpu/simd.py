@@ -140,6 +140,7 @@ def _overload_arithmetic(operation: Any, instruction: str) -> None:
 
 _overload_arithmetic(operator.add, "add")
 _overload_arithmetic(operator.sub, "sub")
+_overload_arithmetic(operator.mul, "mul")
 
 
 @intrinsic

@@ -8,16 +8,18 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from tilepipe.backends.programs.chords import chords_for
 from tilepipe.backends.programs.folds import Merged, counted_in_floats, with_folds
-from tilepipe.backends.programs.planes import bounding_box, lone_leaf, make_stencil
+from tilepipe.backends.programs.majorities import commonest_for
+from tilepipe.backends.programs.planes import bounding_box, lone_leaf, make_stencil, window_at
 from tilepipe.backends.programs.stages import Field, Ranking, RuledRank, Scan, Separable, Stages, Stencil, Sweep
 from tilepipe.errors import RequestError
+from tilepipe.expressions.conversions import key_of
 from tilepipe.expressions.graph import LOOPS, DType, Node, rewrite, substitute, walk
 from tilepipe.expressions.operations import FLOAT64, TRUE, is_nan, negate, outside_input, part, pixels
 from tilepipe.expressions.reductions import Elements, Rule, in_two_passes, ranked
 from tilepipe.expressions.selection import select
 from tilepipe.geometry.regions import Region
-from tilepipe.geometry.windows import make_window
 from tilepipe.ops.program import Program
 from tilepipe.ops.rank import RankRule
 
@@ -29,9 +31,14 @@ class _Tuning(NamedTuple):
     looped_beside_more_work: int  # for which the sweep would add a kernel, not replace one
     least_with_runs: int
     counts_in_floats: bool
+    has_chords: bool = False
+    has_histograms: bool = False
 
 
-_TUNINGS = {"cpu": _Tuning(36, 25, 0, 37, False), "cuda": _Tuning(9, 8, 64, 0, True)}
+_TUNINGS = {
+    "cpu": _Tuning(36, 25, 0, 37, False, has_chords=True, has_histograms=True),
+    "cuda": _Tuning(9, 8, 64, 0, True),
+}
 # Up to this count, a sorting network inside the last kernel beats a rank filter.
 _MOST_SORTED = 25
 # Each field is an array in memory, and a scan's state must fit in registers.
@@ -62,6 +69,8 @@ class _Lowering:
             if not any(node.op in ("pixel", "reduce") for node in walk(results)):
                 last = replace(sweep.scans[-1], inputs=(program.source_type,), results=results)
                 return Stages((), Sweep(sweep.box, (*sweep.scans[:-1], last)))
+        if self._tuning.has_chords:
+            results = self._with_chords(results)
         results = rewrite(results, in_two_passes)
         if self._tuning.counts_in_floats:
             results = rewrite(results, counted_in_floats)
@@ -85,6 +94,8 @@ class _Lowering:
             return self._order(node)
         if node.op == "ranked":
             return self._ranking(node)
+        if self._tuning.has_histograms and (field := commonest_for(node, self._program)):
+            return key_of(self._add(field, [field.dtype])[0])
         return self._separable(node) if node.op == "separable" else node
 
     def _order(self, node: Node) -> Node:
@@ -100,12 +111,9 @@ class _Lowering:
 
     def _ranking(self, node: Node) -> Node:
         if node not in self._rankings:
-            box = bounding_box(node.values, self._program.shape)
-            selected = np.zeros(self._program.shape, bool)
-            selected.flat[node.values] = True
-            window = make_window(3, None, selected[box.slices], anchor="corner")
+            start, window = window_at(node.values, self._program.shape)
             step = RuledRank("rank", window, fixed_rule=RankRule(*node.detail))
-            (self._rankings[node],) = self._add(Ranking(box.start, step), [node.dtype])
+            (self._rankings[node],) = self._add(Ranking(start, step), [node.dtype])
         return self._rankings[node]
 
     def _separable(self, node: Node) -> Node:
@@ -143,6 +151,17 @@ class _Lowering:
             state = self._add(self._sweep(box, merged), merged.dtypes)
             for node, parts in zip(nodes, merged.split(state), strict=True):
                 found.update({part(node, number, each.dtype): each for number, each in enumerate(parts)})
+        return substitute(results, found)
+
+    def _with_chords(self, results: tuple[Node, ...]) -> tuple[Node, ...]:
+        """For all reductions or none: one that left a shared loop would change the order of the others' sums."""
+        nodes = [node for node in walk(results) if node.op == "reduce"]
+        if len(nodes) > _MOST_SWEEPS:
+            return results
+        fields = {node: field for node in nodes if (field := chords_for(node, self._program))}
+        if len(fields) < len(nodes):
+            return results
+        found = {part(node, 0, node.dtype): self._add(field, [field.dtype])[0] for node, field in fields.items()}
         return substitute(results, found)
 
     def _swept_box(self, node: Node) -> Region | None:

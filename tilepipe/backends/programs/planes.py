@@ -10,6 +10,7 @@ from tilepipe.backends.programs.stages import Stencil
 from tilepipe.expressions.graph import DType, Node, substitute, walk
 from tilepipe.expressions.operations import ELEMENTWISE, MATH_FUNCTIONS, pixels
 from tilepipe.geometry.regions import Region, Shape
+from tilepipe.geometry.windows import Window, make_window
 
 # Each plane costs a load in the loops, and room in fast memory.
 _MOST_PLANES = 3
@@ -47,6 +48,13 @@ def lone_leaf(nodes: Sequence[Node]) -> Node | None:
 def bounding_box(positions: NDArray[Any], shape: Shape) -> Region:
     places = np.unravel_index(positions, shape)
     return Region(tuple(int(axis.min()) for axis in places), tuple(int(axis.max()) + 1 for axis in places))
+
+
+def window_at(positions: NDArray[Any], shape: Shape) -> tuple[Shape, Window]:
+    """Where the least window that holds `positions` begins in `shape`, and that window."""
+    box, selected = bounding_box(positions, shape), np.zeros(shape, bool)
+    selected.flat[positions] = True
+    return box.start, make_window(3, None, selected[box.slices], anchor="corner")
 
 
 def _leaves_under(roots: Sequence[Node], *, only_elementwise: bool = False) -> dict[Node, Node]:

@@ -10,7 +10,7 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 
 from tilepipe.backends.programs.lowering import stages_of
-from tilepipe.backends.programs.stages import Field, Ranking, Scan, Stages, Stencil, Sweep
+from tilepipe.backends.programs.stages import Field, Ranking, Scan, Separable, Stages, Stencil, Sweep
 from tilepipe.geometry.regions import Grid, Region, Shape, ceil_div
 from tilepipe.ops.missing import MissingPolicy
 from tilepipe.ops.program import ProgramFilter
@@ -78,6 +78,7 @@ class ProgramRunner(ABC):
             out = self._temporary(shape, source.dtype)
             self._filter(source, out, step, reading.moved(field.start).offset, replace(missing, holes="fill"))
             return [out]
+        assert isinstance(field, Separable), "a back end runs the fields that only it has"
         for done, line in enumerate(field.lines, 1):
             span = shape[1:]
             for later in field.lines[done:]:

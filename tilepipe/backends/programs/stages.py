@@ -6,7 +6,9 @@ from functools import cached_property
 
 from tilepipe.expressions.graph import DType, Node
 from tilepipe.geometry.regions import Region, Shape
+from tilepipe.geometry.windows import Window
 from tilepipe.ops.rank import RankFilter, RankRule
+from tilepipe.values import Number
 
 
 @dataclass(frozen=True, eq=False)
@@ -93,7 +95,33 @@ class Ranking:
     step: RuledRank
 
 
-Field = Sweep | Separable | Ranking
+@dataclass(frozen=True)
+class Chords:
+    """A reduction over a footprint that begins at `start`, with parts as a `Scan` has. Only the CPU has a kernel."""
+
+    start: Shape
+    window: Window
+    element: Node
+    identity: Node
+    combined: Node
+    may_overlap: bool  # a pixel that is taken twice changes nothing
+
+    @property
+    def dtype(self) -> DType:
+        return self.element.dtype
+
+
+@dataclass(frozen=True)
+class Commonest:
+    """The least of the commonest present pixels of a window that begins at `start`. Only the CPU has a kernel."""
+
+    start: Shape
+    window: Window
+    dtype: DType
+    nodata: Number | None
+
+
+Field = Sweep | Separable | Ranking | Chords | Commonest
 
 
 @dataclass(frozen=True)
@@ -105,7 +133,7 @@ class Stages:
 
     @cached_property
     def kernels(self) -> list[Stencil | Scan]:
-        stages = [stage for stage in (*self.fields, self.last) if not isinstance(stage, Ranking)]
+        stages = [stage for stage in (*self.fields, self.last) if isinstance(stage, Sweep | Separable | Stencil)]
         lists = [s.scans if isinstance(s, Sweep) else s.lines if isinstance(s, Separable) else (s,) for s in stages]
         return [kernel for kernels in lists for kernel in kernels]
 
@@ -113,5 +141,6 @@ class Stages:
     def bytes_between(self) -> int:
         """For each pixel, in the arrays that pass from one kernel to another."""
         passed = [result.dtype for kernel in self.kernels[:-1] for result in kernel.results]
+        passed += [field.dtype for field in self.fields if isinstance(field, Chords | Commonest)]
         ranked = sum(isinstance(field, Ranking) for field in self.fields) * self.kernels[-1].inputs[0].itemsize
         return ranked + sum(dtype.itemsize for dtype in passed)

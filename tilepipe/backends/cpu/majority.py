@@ -1,0 +1,83 @@
+"""The commonest pixel of each window, from histograms that slide down the columns (after Huang, Yang and Tang 1979).
+
+Sorting a tile numbers the values that occur in it, so any type has few bins where it has few classes. Neighbouring
+columns' counts of a class lie side by side: no update waits for the one before, and vectors find the fullest bins.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from tilepipe.backends.cpu.compiler import Kernel, helper
+from tilepipe.backends.cpu.launch import Selection
+from tilepipe.backends.cpu.radix import PLACE_MASK, sort_tile
+from tilepipe.backends.cpu.simd import load, mask_below, on_stack, store, where_below
+from tilepipe.backends.programs.majorities import TILE
+from tilepipe.geometry.regions import Shape
+
+_, ROWS, LANES = TILE
+
+
+@helper
+def _number_classes(
+    items: Any, present: int, total: int, values: Any, selection: Selection, bins: Any, names: Any
+) -> int:
+    """Give each place the start of its class's counts, and each class its pixel. Class 0 is for missing pixels."""
+    classes, last = 0, np.uint64(0)
+    for index in range(np.uint64(present)):
+        place = items[index] & PLACE_MASK
+        bits = np.uint64(values[place])
+        if selection.negative_flip and bits == selection.flip:  # -0 counts as +0
+            bits = np.uint64(0)
+        classes += (bits != last) | (index == 0)
+        bins[place], names[np.uint64(classes)], last = classes * LANES, bits, bits
+    for index in range(np.uint64(present), np.uint64(total)):
+        bins[items[index] & PLACE_MASK] = 0
+    return classes
+
+
+@helper
+def _count(counts: Any, bins: Any, place: int, change: int) -> None:
+    for lane in range(np.uint64(LANES)):
+        counts[bins[np.uint64(place) + lane] + lane] += change
+
+
+def kernel() -> Kernel:
+    def majority(source: Any, out: Any, selection: Selection, shifts: Shape, offsets: Any, scratch: Any) -> None:
+        (z_shift, y_shift), (whole, entering, leaving), shape = shifts, offsets, selection.shape
+        orders, counters, values, names, bins, counts = scratch
+        buffers, winners = (orders[0], orders[1], counters), on_stack((LANES,), np.uint16)
+        for layer in range(out.shape[0] * out.shape[1]):
+            plane, z = layer // out.shape[1], layer % out.shape[1]
+            for y0 in range(0, out.shape[2], ROWS):
+                for x0 in range(0, out.shape[3], LANES):
+                    height, width = min(ROWS, out.shape[2] - y0), min(LANES, out.shape[3] - x0)
+                    span = shape[0], height + shape[1] - 1, width + shape[2] - 1
+                    start = plane, z, y0, x0
+                    holder, present = sort_tile(source, start, span, z_shift, y_shift, selection, values, buffers)
+                    items, total = buffers[1] if holder else buffers[0], span[0] * span[1] * span[2]
+                    classes = _number_classes(items, present, total, values, selection, bins, names)
+                    # Lanes past `width` count an earlier tile's classes, within bounds and to no effect.
+                    for index in range(np.uint64((classes + 1) * LANES)):
+                        counts[index] = 0
+                    for offset in whole:
+                        _count(counts, bins, offset, 1)
+                    for y in range(height):
+                        for move in range(len(entering) if y else 0):
+                            new, old = (y << y_shift) + entering[move], (y << y_shift) + leaving[move]
+                            # Inside a map's regions nothing changes.
+                            if mask_below(load(bins, new, LANES) - load(bins, old, LANES), 1) != 2**LANES - 1:
+                                _count(counts, bins, new, 1)
+                                _count(counts, bins, old, -1)
+                        most = winner = number = load(winners, 0, LANES) - load(winners, 0, LANES)
+                        for each in range(1, classes + 1):
+                            count, number = load(counts, each * LANES, LANES), number + 1
+                            winner, most = (
+                                where_below(most, count, number, winner),
+                                where_below(most, count, count, most),
+                            )
+                        store(winners, 0, winner)
+                        for x in range(np.uint64(width)):
+                            out[plane, z, y0 + y, np.uint64(x0) + x] = names[winners[x]]
+
+    return majority
