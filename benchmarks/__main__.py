@@ -5,7 +5,7 @@ import sys
 from importlib import import_module
 
 NAMES = (
-    *("median", "windows", "launch", "streams"),  # arrays in memory
+    *("median", "windows", "cliffs", "launch", "streams"),  # arrays in memory
     *(
         "files",
         "codecs",
