@@ -5,9 +5,8 @@ import sys
 from importlib import import_module
 
 NAMES = (
-    *("median", "windows", "launch", "streams"),  # arrays in memory
-    *("files", "codecs", "cog", "graphs", "batch", "startup", "memory", "planning", "kills"),  # whole commands
-    *("tiers", "timeline"),
+    *("median", "windows", "cliffs", "tiers", "launch", "streams"),  # arrays in memory
+    *("files", "codecs", "cog", "graphs", "batch", "startup", "memory", "planning", "kills", "timeline"),  # commands
 )
 
 

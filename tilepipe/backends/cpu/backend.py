@@ -1,5 +1,6 @@
 """Hands each part of a block to the right CPU kernel."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,9 +12,12 @@ from tilepipe.backends.base import Backend
 from tilepipe.backends.cpu.launch import (
     FLAG_AREA,
     SCAN_LANES,
+    Gaps,
     make_selection,
     run_bisection,
+    run_chords,
     run_histogram,
+    run_majority,
     run_network,
     run_scan,
     run_sorted_line,
@@ -24,14 +28,14 @@ from tilepipe.backends.cpu.launch import (
 from tilepipe.backends.cpu.tile_shape import piece_pixels
 from tilepipe.backends.keys import bits_type
 from tilepipe.backends.programs.runner import Reading
-from tilepipe.backends.programs.stages import Scan, Stages, Stencil
+from tilepipe.backends.programs.stages import Chords, Commonest, Field, Scan, Stages, Stencil
 from tilepipe.backends.timeline import timed
 from tilepipe.geometry.edges import read_extended
 from tilepipe.geometry.pixels import missing_among
 from tilepipe.geometry.regions import Region, Shape, ceil_div
 from tilepipe.ops.missing import MissingPolicy
 from tilepipe.ops.passes import Pass
-from tilepipe.ops.rank import LOWER_MIDDLE, RankFilter, RankRule
+from tilepipe.ops.rank import LOWER_MIDDLE, UPPER_MIDDLE, RankFilter, RankRule
 
 _GENERAL_KERNELS = {
     algorithms.BISECTION: run_bisection,
@@ -39,6 +43,8 @@ _GENERAL_KERNELS = {
     algorithms.SORTED_LINE: run_sorted_line,
     algorithms.TILE_SORT: run_tile_sort,
 }
+# For fewer results beside missing pixels, a second network is not worth compiling.
+LEAST_FOR_GAP_NETWORK = 2**16
 
 
 class CpuBackend(Backend):
@@ -67,6 +73,19 @@ class CpuBackend(Backend):
         # Rows an odd number of vectors apart spread over all of the cache's sets.
         return np.empty((*shape[:3], SCAN_LANES * (ceil_div(shape[3], SCAN_LANES) | 1)), dtype)[..., : shape[3]]
 
+    def _field(self, field: Field, reading: Reading, shape: Shape, missing: MissingPolicy) -> Sequence[Any]:
+        if not isinstance(field, Chords | Commonest):
+            return super()._field(field, reading, shape, missing)
+        pixels = _pixels_under(reading.moved(field.start), Region.whole(shape), field.window.shape)
+        out = self._temporary(shape, field.dtype)
+        if isinstance(field, Chords):
+            run_chords(field, pixels, out)
+        else:
+            # The kernel has no use for a rank.
+            selection = make_selection(field.window, UPPER_MIDDLE, field.dtype, MissingPolicy(field.nodata))
+            run_majority(pixels.view(bits := bits_type(field.dtype)), out.view(bits), field.window, selection)
+        return [out]
+
     def _stencil(self, stencil: Stencil, reading: Reading, inputs: Sequence[Any], outs: Sequence[Any]) -> None:
         run_stencil(stencil, _pixels_under(reading, Region.whole(outs[0].shape), stencil.box.shape), inputs, outs)
 
@@ -79,35 +98,55 @@ class CpuBackend(Backend):
         run_scan(scan, sources, inputs, outs)
 
     def _filter(self, source: Any, out: Any, step: RankFilter, offset: Shape, missing: MissingPolicy) -> None:
-        general = _select(source, out, step, step.rule, offset, missing)
-        is_even = step.window.count % 2 == 0
-        if step.even != "mean" or not (is_even or general):
+        flags = _select(source, out, step, step.rule, offset, missing)
+        if step.even != "mean":
             return
-        lower = np.empty_like(out)
-        if is_even:
-            _select(source, lower, step, LOWER_MIDDLE, offset, missing)
+        whole = Region.whole(out.shape)
+        if step.window.count % 2 == 0:
+            _select(source, lower := np.empty_like(out), step, LOWER_MIDDLE, offset, missing)
             _average(lower, out, missing)
-            return
-        # An odd window has two middles only where pixels are missing, and never where a network could do it.
-        reading = Reading([source], offset, step.mode, step.cval)
-        for region in general:
-            if missing_among(_pixels_under(reading, region, step.window.shape), missing.nodata).any():
-                _run_general_kernel(source, lower, region, step, LOWER_MIDDLE, offset, missing)
+        # An odd window has two middles only where pixels are missing.
+        elif flags is None:
+            reading = Reading([source], offset, step.mode, step.cval)
+            if missing_among(_pixels_under(reading, whole, step.window.shape), missing.nodata).any():
+                _run_general_kernel(source, lower := np.empty_like(out), whole, step, LOWER_MIDDLE, offset, missing)
+                _average(lower, out, missing)
+        elif flags.any():
+            _finish_flagged(source, lower := out.copy(), flags, step, LOWER_MIDDLE, offset, missing)
+            for region in _flagged_regions(flags, whole):
                 _average(lower[region.slices], out[region.slices], missing)
 
 
 def _select(
     source: Any, out: Any, step: RankFilter, rule: RankRule, offset: Shape, missing: MissingPolicy
-) -> list[Region]:
-    """Put the value that `rule` picks from each window into `out`. Returns the regions that took the general kernel."""
-    regions = [Region.whole(out.shape)]
+) -> NDArray[np.bool_] | None:
+    """Put the value that `rule` picks from each window into `out`. Returns a network's flags, if one ran."""
     rank = rule.among(step.window.count)
     rows = algorithms.cpu_network_rows(step.window, rank, source.dtype, algorithms.compile_share(step))
-    if rows:
-        regions = _flagged_regions(run_network(source, out, step, rank, rows, offset, missing), regions[0])
-    for region in regions:
+    if not rows:
+        _run_general_kernel(source, out, Region.whole(out.shape), step, rule, offset, missing)
+        return None
+    flags = run_network(source, out, step, rank, rows, offset, missing)
+    _finish_flagged(source, out, flags, step, rule, offset, missing)
+    return flags
+
+
+def _finish_flagged(
+    source: Any,
+    out: Any,
+    flags: NDArray[np.bool_],
+    step: RankFilter,
+    rule: RankRule,
+    offset: Shape,
+    missing: MissingPolicy,
+) -> None:
+    window, flagged = step.window, min(out.size, int(np.count_nonzero(flags)) * math.prod(FLAG_AREA))
+    if flagged >= LEAST_FOR_GAP_NETWORK and (network := algorithms.cpu_gap_network(window, rule, source.dtype)):
+        rows, ranks = network
+        gaps = Gaps(ranks, window.before, missing.holes == "keep")
+        flags = run_network(source, out, step, ranks[0], rows, offset, missing, gaps, flags)
+    for region in _flagged_regions(flags, Region.whole(out.shape)):
         _run_general_kernel(source, out, region, step, rule, offset, missing)
-    return regions
 
 
 def _average(lower: Any, upper: Any, missing: MissingPolicy) -> None:
