@@ -98,6 +98,39 @@ def counts_between_its_own_extremes(w):
     return counts @ [1, 10, 100] + edges[1] + np.histogram(w, [0, 2, 3, 8], density=True)[0][2]
 
 
+def counts_nothing(w):
+    bins = np.bincount(w[w > 8].astype(int), minlength=4)
+    return bins.max() + 10 * len(bins) + 100 * bins.argmax() + np.histogram(w[w > 8], 4)[1][1]
+
+
+def asks_for_true_itself(w):
+    is_high, is_low = False, not w[1, 1] > 4
+    if w[0, 0] > 4:
+        is_high = True
+    match is_low, is_high:
+        case True, False:
+            return 5
+    return 1 if is_high is True else 2
+
+
+def uses_up_an_iterator(w):
+    rest, total = iter([1, 2, 3]), 0
+    if w[0, 0] > 4:
+        total = sum(rest)
+    return 100 * total + sum(rest)
+
+
+def has_a_helper_with_numpys_name(w):
+    def power(value):
+        seen.append(value)
+        return value
+
+    seen, total = [], 0
+    if w[0, 0] > 4:
+        total = power(2)
+    return len(seen) + total
+
+
 @numba.njit
 def _above(value, limit):
     return value if value > limit else 0.0

@@ -1,5 +1,6 @@
 """Functions with branches and counts, and those that cannot be traced."""
 
+import contextlib
 import logging
 import os
 import shutil
@@ -116,6 +117,35 @@ def hides_a_gap(window):
         return np.gradient(window, edge_order=2)[0].mean()
     except:  # noqa: E722
         return 2
+
+
+def suppresses(window):
+    with contextlib.suppress(ZeroDivisionError):
+        return 1 / int(window[0, 0]) if window[1, 1] > 2 else 5
+    return -1
+
+
+def first_or_none(window):
+    try:
+        return window[window > 6][0]
+    except IndexError:
+        return -1
+
+
+def mode_or_none(window):
+    try:
+        return np.bincount(window[window > 6].astype(int)).argmax()
+    except ValueError:
+        return -1
+
+
+@untraced
+@pytest.mark.parametrize("function", [suppresses, first_or_none, mode_or_none])
+def test_a_function_that_expects_errors_is_neither_traced_nor_compiled(function, caplog):
+    with caplog.at_level(logging.INFO, "tilepipe"):
+        assert_agrees(CLASSES, function, 3, "auto")
+    assert "called in Python" in caplog.text
+    assert "has an `except`" in caplog.text
 
 
 @untraced

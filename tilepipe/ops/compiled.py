@@ -7,7 +7,7 @@ from typing import Any
 
 import numba
 
-from tilepipe.tracing.copies import is_library, is_users, names_used, python_source_of
+from tilepipe.tracing.copies import handles_errors, is_library, is_users, names_used, python_source_of
 
 # With NumPy's rules for division, and an error in place of a read out of bounds.
 _compiled = numba.njit(nogil=True, error_model="numpy", boundscheck=True)
@@ -44,6 +44,8 @@ def _copy_of(value: Any, copies: dict[int, Any], names: tuple[str, ...] = ()) ->
         return module
     if not is_users(function := python_source_of(value)):
         return value
+    if handles_errors(function.__code__):
+        raise TypeError("its code would not raise where Python does")
     if id(function) not in copies:
         scope, closure = dict(function.__globals__), function.__closure__ or ()
         cells, names = tuple(types.CellType() for _ in closure), tuple(names_used(function.__code__))

@@ -16,7 +16,7 @@ from tilepipe.expressions.graph import DType, Node
 from tilepipe.expressions.operations import BOOL, INT64, TRUE, add, both, constant, equal, gather, less, stack, where
 from tilepipe.expressions.reductions import Elements
 from tilepipe.geometry.regions import Shape
-from tilepipe.tracing.paths import decide, predicate
+from tilepipe.tracing.paths import decide, predicate, require_no_handlers
 from tilepipe.tracing.refusals import Untraceable
 
 # What stands in for each NumPy function and ufunc; the other modules of this package fill it.
@@ -233,6 +233,7 @@ class Traced(NDArrayOperatorsMixin):
         return Traced.of(self.node, (self.places.size,), both(self.selected, mask.node))
 
     def _among_selected(self, index: "Traced") -> "Traced":
+        require_no_handlers()
         if self.places.size > _LONGEST_TABLE:
             raise Untraceable(_UNKNOWN_LENGTH)
         wanted, before = cast(index.node, INT64), constant(0, INT64)

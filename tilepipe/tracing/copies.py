@@ -3,7 +3,9 @@
 import builtins
 import contextlib
 import copy
+import dis
 import functools
+import itertools
 import math
 import sysconfig
 import types
@@ -16,6 +18,7 @@ import numpy as np
 from tilepipe.tracing import joins
 from tilepipe.tracing.namespace import NUMPY_NAMES, XP, StandIn
 from tilepipe.tracing.python_names import BUILTINS, MATH_NAMES
+from tilepipe.tracing.refusals import HandlesErrors
 from tilepipe.tracing.rewriting import JOINS, LOCALS, rewritten
 
 _LIBRARY_FOLDERS = tuple(
@@ -31,8 +34,8 @@ _REPLACEMENTS = {
 _MOST_ITEMS = 1000
 
 
-def with_stand_ins(function: Any, *, rewrites: bool = False) -> Any:
-    return _Copier(function, rewrites).copy_of(function)
+def with_stand_ins(function: Any, *, rewrites: bool = False, may_handle_errors: bool = True) -> Any:
+    return _Copier(function, rewrites, may_handle_errors).copy_of(function)
 
 
 def python_source_of(function: Any) -> Any:
@@ -41,8 +44,8 @@ def python_source_of(function: Any) -> Any:
 
 
 class _Copier:
-    def __init__(self, first: Any, rewrites: bool) -> None:
-        self._first, self._rewrites = first, rewrites
+    def __init__(self, first: Any, rewrites: bool, may_handle_errors: bool) -> None:
+        self._first, self._rewrites, self._may_handle_errors = first, rewrites, may_handle_errors
         self._builtins = {**BUILTINS, "__import__": lambda *given: self.copy_of(builtins.__import__(*given))}
         self._builtins |= {JOINS: joins, LOCALS: locals}
         self._scopes: dict[int, dict[str, Any]] = {}
@@ -78,6 +81,8 @@ class _Copier:
         return self._instance(value)
 
     def _function(self, function: Any) -> Any:
+        if not self._may_handle_errors and handles_errors(function.__code__):
+            raise HandlesErrors(f"{function.__name__} has an `except`, and a kernel cannot raise for some windows")
         names = function.__globals__
         scope = self._scopes.setdefault(id(names), {**names, "__builtins__": self._builtins})
         cells = tuple(types.CellType() for _ in function.__closure__ or ())
@@ -108,6 +113,14 @@ class _Copier:
 
 def is_users(function: Any) -> bool:
     return isinstance(function, types.FunctionType) and not is_library(function.__code__.co_filename)
+
+
+def handles_errors(code: types.CodeType) -> bool:
+    """By its bytecode, since a function typed at a prompt has no source. A `with` counts only for `suppress`."""
+    steps = (step.opname for each in code_objects(code) for step in dis.get_instructions(each))
+    return "suppress" in names_used(code) or any(
+        one == "PUSH_EXC_INFO" and other != "WITH_EXCEPT_START" for one, other in itertools.pairwise(steps)
+    )
 
 
 def names_used(code: types.CodeType) -> Iterator[str]:

@@ -23,6 +23,7 @@ from tilepipe.expressions.operations import (
     where,
 )
 from tilepipe.tracing.array import Traced, as_traced, handles, known
+from tilepipe.tracing.paths import require_no_handlers
 from tilepipe.tracing.reductions import sorted_selection
 from tilepipe.tracing.refusals import Untraceable
 
@@ -52,6 +53,7 @@ def _unique(ar: Any, *, return_counts: bool = False) -> Any:
 
 @handles(np.histogram)
 def _histogram(a: Any, bins: Any = 10, range: Any = None, density: Any = None) -> tuple[Any, Any]:
+    require_no_handlers()
     values: Any = np.ravel(as_traced(a))
     bins = known(bins, "the bins")
     if isinstance(bins, str) or (bins if not np.ndim(bins) else len(bins) - 1) > _MOST_BINS:
@@ -68,7 +70,7 @@ def _histogram(a: Any, bins: Any = 10, range: Any = None, density: Any = None) -
 def _edges_around(values: Any, bins: int) -> Any:
     """In the arithmetic of `linspace`, whose last place decides on which side of an edge a value lies."""
     floats = values if values.dtype.kind == "f" else values.astype(float)
-    low, high = floats.min(), floats.max()
+    low, high = np.where(floats.size > 0, floats.min(), 0), np.where(floats.size > 0, floats.max(), 1)
     low, high = np.where(low == high, low - 0.5, low), np.where(low == high, high + 0.5, high)
     return np.stack([*(number * ((high - low) / bins) + low for number in range(bins)), high])
 
@@ -78,7 +80,8 @@ def _bincount(x: Any, /, *, minlength: Any = 0) -> "Bins":
     if as_traced(x).dtype.kind == "f" or as_traced(x).ndim != 1:
         raise TypeError("bincount takes a flat array of integers")
     places, counts = _unique(as_traced(x).astype(int), return_counts=True)
-    return Bins(places, counts, as_traced(np.int64(0)), np.maximum(places.max() + 1, minlength) - places.size)
+    length = np.maximum(np.where(places.size > 0, places.max() + 1, 0), minlength)
+    return Bins(places, counts, as_traced(np.int64(0)), length - places.size)
 
 
 class Bins(NDArrayOperatorsMixin):
@@ -116,7 +119,7 @@ class Bins(NDArrayOperatorsMixin):
         """Of counts, which no blank one can win."""
         if self._places is None or self._values.dtype != INT64 or self._values.node.op != "stack":
             raise Untraceable("argmax of what is computed from bincount cannot be traced")
-        return self._places[self._values == self._values.max()].min()
+        return np.where(self._places.size > 0, self._places[self._values == self._values.max()].min(), 0)
 
     def _extreme(self, reduce: Callable[[Any], Any], pair: np.ufunc) -> Any:
         own = np.where(self._values.size > 0, reduce(self._values), self._blank)

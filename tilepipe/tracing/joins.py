@@ -4,7 +4,7 @@ A loop with an `if` for each pixel then takes one path, where following each way
 """
 
 import numbers
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -31,6 +31,8 @@ class Branch:
 
     def enter_first(self, scope: Mapping[str, Any]) -> bool:
         if self._condition is not None:
+            if any(isinstance(each, Iterator) for each in scope.values()):
+                raise Untraceable("an iterator may be used up under a condition on pixels")
             self._kept = self._values(scope)
             predicate.set(both(self._outer, self._condition))
         return self._holds
@@ -73,6 +75,13 @@ def negation(test: Any) -> Any:
 
 def truth(test: Any) -> Any:
     return bool(test) if (condition := _condition(test)) is None else Traced.of(condition, weak=True)
+
+
+def settled(value: Any) -> Any:
+    """For `is` and `match`, which know True and False by their identity."""
+    if type(value) is tuple and any(isinstance(each, Traced) for each in value):
+        return tuple(map(settled, value))
+    return bool(value) if isinstance(value, Traced) and value.weak and value.dtype == BOOL else value
 
 
 def changed(target: Any) -> Any:

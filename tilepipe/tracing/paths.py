@@ -29,6 +29,12 @@ _path: ContextVar[_Path] = ContextVar("path")
 predicate: ContextVar[Node] = ContextVar("predicate", default=TRUE)
 
 
+def require_no_handlers() -> None:
+    """For what raises in some windows. Paths are followed only through functions that have no `except`."""
+    if _path.get(None) is None:
+        raise Untraceable("NumPy may raise here for some windows")
+
+
 def decide(condition: Node) -> bool:
     if (path := _path.get(None)) is None:
         raise Untraceable("an `if`, `while`, `and`, `or` or `not` depends on pixels")

@@ -37,6 +37,7 @@ from tilepipe.expressions.reductions import Elements, Rule, rank_position
 from tilepipe.expressions.selection import sorted_values
 from tilepipe.geometry.silence import silenced
 from tilepipe.tracing.array import HANDLERS, Traced, as_traced, handles, known, traceable_type
+from tilepipe.tracing.paths import require_no_handlers
 from tilepipe.tracing.refusals import Untraceable
 
 # A function that sorts mostly uses many ranks, so a network pays for longer than it does for one rank.
@@ -219,6 +220,7 @@ def _sort(a: Traced, axis: int | None = -1, kind: Any = None, *, stable: Any = N
 
 def sorted_selection(array: Traced) -> Traced:
     """Flat, with the selected values first."""
+    require_no_handlers()
     if (elements := array.elements).length > _MOST_IN_A_NETWORK:
         raise Untraceable(f"a selection is sorted, and values are counted, among up to {_MOST_IN_A_NETWORK}")
     values = _in_order(elements.without_nan()) if array.dtype.kind == "f" else sorted_values(elements)

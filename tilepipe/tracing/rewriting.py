@@ -17,7 +17,6 @@ from typing import Any
 import numpy as np
 
 from tilepipe.geometry.silence import silenced
-from tilepipe.tracing.refusals import HandlesErrors
 
 # Names that no user has, and that a class does not mangle.
 JOINS, LOCALS, _SIDE = "__tilepipe__", "__tilepipe_locals__", "__tilepipe_side__"
@@ -25,6 +24,7 @@ JOINS, LOCALS, _SIDE = "__tilepipe__", "__tilepipe_locals__", "__tilepipe_side__
 _PURE_CALLS = frozenset(
     {*np.__all__, *dir(np.ndarray), *dir(math), "norm", "len", "int", "float", "range", "sorted", "zip", "enumerate"}
 ) - {"sort", "partition", "fill", "put", "resize", "insert", "load", "save", "savetxt", "copyto", "putmask", "place"}
+_NUMPY = "np", "xp", "numpy"
 _STATEMENTS = ast.Assign, ast.AugAssign, ast.If, ast.For, ast.Pass
 _IMPURE = ast.NamedExpr, ast.Lambda, ast.Yield, ast.YieldFrom, ast.Await
 
@@ -43,6 +43,7 @@ def _rewritten(code: types.CodeType, filename: str, source: str) -> types.CodeTy
     try:
         with silenced():
             whole = ast.parse(source).body
+            _mark_helpers(whole)
             own = next((each for each in whole if (each.end_lineno or 0) >= code.co_firstlineno), None)
             # A notebook compiles each statement alone, which gives other code than a module does.
             for others in ([each for each in whole if each.lineno < own.lineno], []) if own else ():
@@ -59,6 +60,14 @@ def _rewritten(code: types.CodeType, filename: str, source: str) -> types.CodeTy
     return result if (result.co_name, result.co_freevars) == (code.co_name, code.co_freevars) else code
 
 
+def _mark_helpers(module: list[ast.stmt]) -> None:
+    """A call of the user's own `mean` may do anything."""
+    defined = {each.name for each in _walk(module) if isinstance(each, ast.FunctionDef)}
+    for call in (each for each in _walk(module) if isinstance(each, ast.Call)):
+        is_numpys = getattr(getattr(call.func, "value", None), "id", None) in _NUMPY
+        vars(call)["is_helper"] = not is_numpys and getattr(call.func, "id", getattr(call.func, "attr", "")) in defined
+
+
 def _functions_in(code: types.CodeType) -> Iterator[types.CodeType]:
     for inner in (each for each in code.co_consts if isinstance(each, types.CodeType)):
         if _SIDE not in inner.co_varnames:
@@ -71,8 +80,6 @@ class _Rewriter(ast.NodeTransformer):
         self._numbers, self._shares_names = itertools.count(), True
 
     def visit_FunctionDef(self, node: ast.FunctionDef) -> ast.AST:
-        if any(isinstance(each, ast.ExceptHandler) for each in ast.walk(node)):
-            raise HandlesErrors(f"{node.name} has an `except`, and a kernel cannot raise for some windows")
         outer = self._shares_names
         self._shares_names = any(isinstance(each, ast.Global | ast.Nonlocal) for each in ast.walk(node))
         self.generic_visit(node)
@@ -128,7 +135,14 @@ class _Rewriter(ast.NodeTransformer):
             result = _call("conjunction" if isinstance(node.op, ast.And) else "disjunction", node, value, _side(result))
         return result if is_joined else node
 
+    def visit_Match(self, node: ast.Match) -> ast.AST:
+        node.subject = _call("settled", node, node.subject)
+        return self.generic_visit(node)
+
     def visit_Compare(self, node: ast.Compare) -> Any:
+        sides = node.left, node.comparators[0]
+        if len(node.ops) == 1 and isinstance(node.ops[0], ast.Is | ast.IsNot) and not any(map(_is_none, sides)):
+            node.left, node.comparators[0] = (_call("settled", node, each) for each in sides)
         if len(node.ops) == 1 or not _is_pure(node.comparators):
             return self.generic_visit(node)
         pairs = zip(itertools.pairwise([node.left, *node.comparators]), node.ops, strict=True)
@@ -162,6 +176,10 @@ def _as_test(node: ast.expr) -> ast.expr:
     return node
 
 
+def _is_none(node: ast.expr) -> bool:
+    return isinstance(node, ast.Constant) and node.value is None
+
+
 def _without_continue(body: list[ast.stmt]) -> list[ast.stmt]:
     for number, each in enumerate(body):
         if isinstance(each, ast.If) and not each.orelse and isinstance(each.body[-1], ast.Continue):
@@ -187,8 +205,8 @@ def _is_pure_call(node: ast.Call) -> bool:
     if isinstance(node.func, ast.Name):
         name = node.func.id
     # A list's `append` has the name of a function of NumPy's.
-    is_pure = owner == JOINS or (name in _PURE_CALLS and (name != "append" or owner in ("np", "xp", "numpy")))
-    return is_pure and all(each.arg != "out" for each in node.keywords)
+    is_pure = owner == JOINS or (name in _PURE_CALLS and (name != "append" or owner in _NUMPY))
+    return is_pure and not vars(node).get("is_helper") and all(each.arg != "out" for each in node.keywords)
 
 
 def _assigned(nodes: Iterable[ast.AST]) -> Iterator[str]:

@@ -66,7 +66,7 @@ class WindowFunction:
 
         def attempt(trace: Callable[[Callable[[], Traced]], Traced], *, rewrites: bool) -> Node:
             with np.errstate(all="ignore"), self.surroundings(), recording_refusals() as refusals:
-                function = with_stand_ins(self.function, rewrites=rewrites)
+                function = with_stand_ins(self.function, rewrites=rewrites, may_handle_errors=trace is operator.call)
                 value, again = (trace(partial(call, function)).node for _ in range(2))
             for hidden in filter(_users_frames, refusals):
                 raise hidden
