@@ -20,6 +20,7 @@ from tests.windows import branches, fields
 from tests.windows.test_traced import assert_agrees, levels
 from tilepipe import RequestError, RunError, generic_filter, process, verify, window_filter
 from tilepipe.backends.programs import lowering
+from tilepipe.ops.functions import load_function
 from tilepipe.planner import resources
 
 untraced = pytest.mark.untraced
@@ -211,6 +212,35 @@ def test_a_called_function_has_an_identity_and_runs_on_workers(write_tiff, tmp_p
     for change in {"gain": 3}, {"offset": 2}:
         with pytest.raises(RequestError, match=r"--update|--overwrite"):
             run(**change)
+
+
+HIDING_PLACES = {
+    "class": "class C:\n  limit = $\nX = C()",
+    "static method": "class X:\n  @staticmethod\n  def get(): return $",
+    "cached property": "class X:\n  @functools.cached_property\n  def limit(self): return $",
+    "enum": "class X(enum.Enum):\n  LIMIT = $",
+    "named tuple": "X = collections.namedtuple('X', ['a b', 'b a'][$])(1, 2)",
+    "repeated helper": "a, b = (lambda: 1), (lambda: 2)\nX = [a, b, [a, b][$]]",
+    "ufunc": "X = np.frompyfunc(lambda value: value + $, 1, 1)",
+    "default": "X = collections.defaultdict(lambda: $)",
+    "bound method": "X = {1: $}.get, logging.getLogger(__name__)",
+    "namesake": "X = [math.sqrt, cmath.sqrt][$]",
+    "mask": "X = np.ma.array([999999], mask=[$])",
+    "whole module": "import far as X",
+    "late import": "def X():\n  import near",
+}
+
+
+@pytest.mark.parametrize("text", HIDING_PLACES.values(), ids=HIDING_PLACES)
+def test_an_identity_changes_with_all_that_is_reached_but_not_with_comments(text, tmp_path):
+    def identity(number, comment=""):
+        imports = "import cmath, collections, enum, functools, logging, math, numpy as np"
+        (tmp_path / "near.py").write_text("import far")
+        (tmp_path / "far.py").write_text(f"LIMIT = {number}")
+        (tmp_path / "own.py").write_text(f"{imports}{comment}\n{text.replace('$', str(number))}\ndef f(w): return X")
+        return load_function(f"{tmp_path}/own.py:f", {})._identity()
+
+    assert identity(0) == identity(0, "  # more") != identity(1)
 
 
 @untraced
