@@ -100,6 +100,19 @@ def test_numba_takes_arguments_and_leaves_missing_pixels_to_numpy(caplog):
 
 
 @untraced
+def test_numbas_median_meets_no_missing_pixel_where_made_up_windows_do_not_lead():
+    def halved(window):
+        value = np.median(window) if window[1, 1] == 777 else 1.0
+        while value > 1:
+            value /= 2
+        return value
+
+    image = np.full((30, 30), 3.0)
+    image[1, :2] = np.nan, 777
+    assert np.isnan(window_filter(image, halved, 3)[1, 1])
+
+
+@untraced
 def test_generic_filter_gives_a_called_function_its_extras():
     extras = {"extra_arguments": (10,), "extra_keywords": {"method": "hazen"}}
     expected = ndimage.generic_filter(MEASUREMENTS, np.percentile, 3, **extras)
@@ -156,6 +169,17 @@ def test_what_a_kernel_would_get_wrong_is_called(function):
 
 
 @untraced
+def test_a_loop_that_ends_only_for_real_pixels_does_not_hang():
+    def settles(window):
+        old, new = 0, window[1, 1]
+        while abs(new - old) > 0.5:
+            old, new = new, window[0, 0]
+        return float(str(new))
+
+    assert_agrees(CLASSES, settles, 3, "auto")
+
+
+@untraced
 def test_an_error_in_some_window_names_its_line():
     def fails(window):
         if window[1, 1] == 7:
@@ -181,13 +205,13 @@ def test_cuda_never_falls_back():
 
 
 SCRIPT = """
-import numpy as np
+import functools, numpy as np
 from scipy import stats
-GAIN = np.load(__file__.replace("trimmed.py", "gain.npy"))
+GAIN, share = np.load(__file__.replace("trimmed.py", "gain.npy")), functools.cache(lambda: 0.2)
 
 def trimmed(window):  # {comment}
     import neighbour
-    return stats.trim_mean(window, 0.2, None) * GAIN + neighbour.OFFSET
+    return stats.trim_mean(window, share(), None) * GAIN + neighbour.OFFSET
 """
 
 
@@ -256,8 +280,13 @@ def test_python_gets_processes_where_they_pay(write_tiff, tmp_path, monkeypatch)
     assert os.getpid() not in processes
 
     lock, source = threading.Lock(), write_tiff(MEASUREMENTS)
-    for function, where in (process_number, "in 2 workers"), (lambda w: lock.locked() + len(str(w)), "2 threads\n"):
+    for function, where in (
+        (process_number, "in 2 workers"),
+        (lambda w: lock.locked() + float(str(w[1, 1])), "2 threads\n"),
+    ):
         assert where in process(source, tmp_path / "out.zarr", {"filter": function, "size": 3}, dry_run=True)["plan"]
+    with pytest.raises(RequestError, match=r"cannot be sent to workers.*lock"):
+        process(source, tmp_path / "out.zarr", {"filter": function, "size": 3}, workers=1)
 
 
 def two_faced(window):

@@ -1,6 +1,7 @@
 """A function that is not traced, and so is called for each window: compiled by Numba, or else as it stands."""
 
 import contextlib
+import io
 import pickle
 import re
 import time
@@ -16,6 +17,7 @@ from tilepipe.errors import RequestError, RunError, first_line
 from tilepipe.expressions.graph import DType
 from tilepipe.geometry.silence import silenced
 from tilepipe.ops.code_hash import code_hash
+from tilepipe.tracing.copies import is_users
 from tilepipe.tracing.trace import Spacing, WindowFunction, calling, explain
 
 _PROBES, _PROBE_SECONDS = 24, 1.0
@@ -36,7 +38,7 @@ class Probe(NamedTuple):
 
 class Compiled(NamedTuple):
     loop: Callable[[Any, Any, Any], None]
-    takes_missing: bool  # Numba's sort and median treat NaN otherwise than NumPy's
+    takes_missing: bool  # Numba's median treats NaN otherwise than NumPy's
     seconds: float
 
 
@@ -87,9 +89,12 @@ class WindowCalls:
         return replace(self, probes=tuple(probes), is_random=varies)
 
     def __reduce__(self) -> tuple[Any, ...]:
+        self.check_can_travel()
+        return _unpickled, (self._pickled,)
+
+    def check_can_travel(self) -> None:
         if isinstance(pickled := self._pickled, str):
             raise RequestError(f"{self.function.name} cannot be sent to workers ({pickled}); run without them")
-        return _unpickled, (pickled,)
 
     @property
     def can_travel(self) -> bool:
@@ -162,11 +167,10 @@ class WindowCalls:
     @cached_property
     def _pickled(self) -> bytes | str:
         """Or why it cannot be. Workers need not find out again that Numba fails."""
-        import cloudpickle
-
         fields = {name: vars(self)[name] for name in self.__dataclass_fields__} | {"may_compile": self.is_compiled}
         try:
-            return bytes(cloudpickle.dumps(fields))
+            with calling:  # while a script's code runs, its modules are loaded, and would be sent by name
+                return _by_value(fields)
         except Exception as error:
             return first_line(error)
 
@@ -188,7 +192,7 @@ class WindowCalls:
         try:
             with calling, function.surroundings(), silenced():
                 keywords = function.keywords(xp=np, spacing=self.spacing)
-                loop = window_loop(function.function, keywords, "center" in function.wanted)
+                loop, names = window_loop(function.function, keywords, "center" in function.wanted)
                 if not agrees(whole):
                     return "What Numba compiles gives other results than Python"
         except Exception as error:
@@ -200,8 +204,28 @@ class WindowCalls:
         loop(windows, centers, np.empty(len(windows)))
         seconds = (time.perf_counter() - started) / len(windows) + 3e-9 * self.positions.size  # to gather a window
         with contextlib.suppress(Exception):
-            takes_missing = len(whole) < len(self.probes) and agrees(list(self.probes))
+            takes_missing = "median" not in names and len(whole) < len(self.probes) and agrees(list(self.probes))
         return Compiled(loop, takes_missing, seconds)
+
+
+def _by_value(value: Any) -> bytes:
+    """Also of functools' caches, which pickle would look for in a module that workers cannot import."""
+    import cloudpickle
+
+    class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+        def reducer_override(self, each: Any) -> Any:
+            if type(each) is type(_unpickled) and is_users(each.__wrapped__):
+                return _cached, (each.__wrapped__, each.cache_parameters())
+            if type(each) is cached_property:
+                return cached_property, (each.func,), {"attrname": each.attrname}
+            return super().reducer_override(each)
+
+    Pickler(file := io.BytesIO()).dump(value)
+    return file.getvalue()
+
+
+def _cached(function: Callable[..., Any], parameters: dict[str, Any]) -> Any:
+    return lru_cache(**parameters)(function)
 
 
 @lru_cache(maxsize=8)

@@ -13,9 +13,15 @@ from tilepipe.tracing.copies import handles_errors, is_library, is_users, names_
 _compiled = numba.njit(nogil=True, error_model="numpy", boundscheck=True)
 
 
-def window_loop(function: Any, keywords: Mapping[str, Any], takes_center: bool) -> Callable[[Any, Any, Any], None]:
-    """It takes windows, their centers and room for the results. Numba compiles it, or raises, at its first call."""
-    center, called = object(), _copy_of(function, {})
+def window_loop(
+    function: Any, keywords: Mapping[str, Any], takes_center: bool
+) -> tuple[Callable[[Any, Any, Any], None], set[str]]:
+    """It takes windows, their centers and room for the results. Numba compiles it, or raises, at its first call.
+
+    With it come the names that its code uses.
+    """
+    copies: dict[int, Any] = {}
+    center, called = object(), _copy_of(function, copies)
     bound = inspect.signature(function).bind(None, **keywords, **({"center": center} if takes_center else {}))
     bound.apply_defaults()
     if bound.kwargs:
@@ -33,7 +39,8 @@ def window_loop(function: Any, keywords: Mapping[str, Any], takes_center: bool) 
             out[number] = called(*((windows[number],) + before))  # noqa: RUF005
 
     loop = _compiled(with_center if takes_center else without_center)
-    return lambda windows, centers, out: loop(windows, centers, out, before, after)
+    names = {name for each in copies.values() for name in names_used(each.py_func.__code__)}
+    return lambda windows, centers, out: loop(windows, centers, out, before, after), names
 
 
 def _copy_of(value: Any, copies: dict[int, Any], names: tuple[str, ...] = ()) -> Any:

@@ -46,6 +46,9 @@ class Workers:
     def choices(self, job: Job | None = None, images: float = 1) -> list[Resources]:
         """What a job may be planned on, if so many `images` like its own are ahead."""
         load, kept = Load() if job is None else job.load(images), self._resources
+        if job is not None and (self._options.workers or self._options.scheduler is not None):
+            for calls in job.graph.calls:
+                calls.check_can_travel()  # Dask would bury the reason
         if kept is None:
             return local_resources(self._options, load)
         if load.cpu_only and self._options.backend == "auto" and self._options.devices is None:

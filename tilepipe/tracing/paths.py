@@ -12,6 +12,8 @@ from tilepipe.tracing.refusals import Untraceable
 _Result = TypeVar("_Result")
 # A kernel computes all the ways for every window.
 _MOST_PATHS, _MOST_DECISIONS = 128, 40
+# On a way that no pixels take, a loop may ask the same question for ever.
+_MOST_QUESTIONS = 1000
 _TOO_MANY = "there are too many ways through the `if`, `while`, `and` and `or` that depend on pixels"
 
 
@@ -22,6 +24,7 @@ class _Path:
     answers: tuple[bool, ...]
     room: int  # for further paths
     decided: dict[Node, bool] = field(default_factory=dict)
+    questions: int = 0
 
 
 _path: ContextVar[_Path] = ContextVar("path")
@@ -38,6 +41,9 @@ def require_no_handlers() -> None:
 def decide(condition: Node) -> bool:
     if (path := _path.get(None)) is None:
         raise Untraceable("an `if`, `while`, `and`, `or` or `not` depends on pixels")
+    path.questions += 1
+    if path.questions > _MOST_QUESTIONS:
+        raise Untraceable(_TOO_MANY)
     if negate(condition) in path.decided:
         return not path.decided[negate(condition)]
     if condition not in path.decided:
