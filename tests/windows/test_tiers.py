@@ -1,5 +1,6 @@
 """Functions with branches and counts, and those that cannot be traced."""
 
+import contextlib
 import logging
 import os
 import shutil
@@ -19,6 +20,7 @@ from tests.windows import branches, fields
 from tests.windows.test_traced import assert_agrees, levels
 from tilepipe import RequestError, RunError, generic_filter, process, verify, window_filter
 from tilepipe.backends.programs import lowering
+from tilepipe.ops.functions import load_function
 from tilepipe.planner import resources
 
 untraced = pytest.mark.untraced
@@ -98,6 +100,19 @@ def test_numba_takes_arguments_and_leaves_missing_pixels_to_numpy(caplog):
 
 
 @untraced
+def test_numbas_median_meets_no_missing_pixel_where_made_up_windows_do_not_lead():
+    def halved(window):
+        value = np.median(window) if window[1, 1] == 777 else 1.0
+        while value > 1:
+            value /= 2
+        return value
+
+    image = np.full((30, 30), 3.0)
+    image[1, :2] = np.nan, 777
+    assert np.isnan(window_filter(image, halved, 3)[1, 1])
+
+
+@untraced
 def test_generic_filter_gives_a_called_function_its_extras():
     extras = {"extra_arguments": (10,), "extra_keywords": {"method": "hazen"}}
     expected = ndimage.generic_filter(MEASUREMENTS, np.percentile, 3, **extras)
@@ -118,10 +133,50 @@ def hides_a_gap(window):
         return 2
 
 
+def suppresses(window):
+    with contextlib.suppress(ZeroDivisionError):
+        return 1 / int(window[0, 0]) if window[1, 1] > 2 else 5
+    return -1
+
+
+def first_or_none(window):
+    try:
+        return window[window > 6][0]
+    except IndexError:
+        return -1
+
+
+def mode_or_none(window):
+    try:
+        return np.bincount(window[window > 6].astype(int)).argmax()
+    except ValueError:
+        return -1
+
+
+@untraced
+@pytest.mark.parametrize("function", [suppresses, first_or_none, mode_or_none])
+def test_a_function_that_expects_errors_is_neither_traced_nor_compiled(function, caplog):
+    with caplog.at_level(logging.INFO, "tilepipe"):
+        assert_agrees(CLASSES, function, 3, "auto")
+    assert "called in Python" in caplog.text
+    assert "has an `except`" in caplog.text
+
+
 @untraced
 @pytest.mark.parametrize("function", [catches, hides_a_gap, lambda w: np.ma.masked_less(w, 7).mean()])
 def test_what_a_kernel_would_get_wrong_is_called(function):
     assert_agrees(CLASSES, function, 3, "auto")
+
+
+@untraced
+def test_a_loop_that_ends_only_for_real_pixels_does_not_hang():
+    def settles(window):
+        old, new = 0, window[1, 1]
+        while abs(new - old) > 0.5:
+            old, new = new, window[0, 0]
+        return float(str(new))
+
+    assert_agrees(CLASSES, settles, 3, "auto")
 
 
 @untraced
@@ -150,13 +205,13 @@ def test_cuda_never_falls_back():
 
 
 SCRIPT = """
-import numpy as np
+import functools, numpy as np
 from scipy import stats
-GAIN = np.load(__file__.replace("trimmed.py", "gain.npy"))
+GAIN, share = np.load(__file__.replace("trimmed.py", "gain.npy")), functools.cache(lambda: 0.2)
 
 def trimmed(window):  # {comment}
     import neighbour
-    return stats.trim_mean(window, 0.2, None) * GAIN + neighbour.OFFSET
+    return stats.trim_mean(window, share(), None) * GAIN + neighbour.OFFSET
 """
 
 
@@ -183,6 +238,35 @@ def test_a_called_function_has_an_identity_and_runs_on_workers(write_tiff, tmp_p
             run(**change)
 
 
+HIDING_PLACES = {
+    "class": "class C:\n  limit = $\nX = C()",
+    "static method": "class X:\n  @staticmethod\n  def get(): return $",
+    "cached property": "class X:\n  @functools.cached_property\n  def limit(self): return $",
+    "enum": "class X(enum.Enum):\n  LIMIT = $",
+    "named tuple": "X = collections.namedtuple('X', ['a b', 'b a'][$])(1, 2)",
+    "repeated helper": "a, b = (lambda: 1), (lambda: 2)\nX = [a, b, [a, b][$]]",
+    "ufunc": "X = np.frompyfunc(lambda value: value + $, 1, 1)",
+    "default": "X = collections.defaultdict(lambda: $)",
+    "bound method": "X = {1: $}.get, logging.getLogger(__name__)",
+    "namesake": "X = [math.sqrt, cmath.sqrt][$]",
+    "mask": "X = np.ma.array([999999], mask=[$])",
+    "whole module": "import far as X",
+    "late import": "def X():\n  import near",
+}
+
+
+@pytest.mark.parametrize("text", HIDING_PLACES.values(), ids=HIDING_PLACES)
+def test_an_identity_changes_with_all_that_is_reached_but_not_with_comments(text, tmp_path):
+    def identity(number, comment=""):
+        imports = "import cmath, collections, enum, functools, logging, math, numpy as np"
+        (tmp_path / "near.py").write_text("import far")
+        (tmp_path / "far.py").write_text(f"LIMIT = {number}")
+        (tmp_path / "own.py").write_text(f"{imports}{comment}\n{text.replace('$', str(number))}\ndef f(w): return X")
+        return load_function(f"{tmp_path}/own.py:f", {})._identity()
+
+    assert identity(0) == identity(0, "  # more") != identity(1)
+
+
 @untraced
 def test_python_gets_processes_where_they_pay(write_tiff, tmp_path, monkeypatch):
     def process_number(window):
@@ -196,8 +280,13 @@ def test_python_gets_processes_where_they_pay(write_tiff, tmp_path, monkeypatch)
     assert os.getpid() not in processes
 
     lock, source = threading.Lock(), write_tiff(MEASUREMENTS)
-    for function, where in (process_number, "in 2 workers"), (lambda w: lock.locked() + len(str(w)), "2 threads\n"):
+    for function, where in (
+        (process_number, "in 2 workers"),
+        (lambda w: lock.locked() + float(str(w[1, 1])), "2 threads\n"),
+    ):
         assert where in process(source, tmp_path / "out.zarr", {"filter": function, "size": 3}, dry_run=True)["plan"]
+    with pytest.raises(RequestError, match=r"cannot be sent to workers.*lock"):
+        process(source, tmp_path / "out.zarr", {"filter": function, "size": 3}, workers=1)
 
 
 def two_faced(window):
