@@ -131,6 +131,8 @@ def test_an_output_is_never_one_of_the_images(job, tmp_path):
     images = {"with_": {"flat": tmp_path / "flat.tif"}, "overwrite": True}
     with pytest.raises(RequestError, match="input itself"):
         tilepipe.process(tmp_path / "in.ome.tif", tmp_path / "flat.tif", STEPS, **images)
+    with pytest.raises(RequestError, match="input itself"):
+        tilepipe.process(tmp_path / "in.ome.tif", tmp_path / "flat.tif", {"calc": "input * 2"}, **images)
     with pytest.raises(RequestError, match="each other's way"):
         tilepipe.process(tmp_path / "in.ome.tif", dict.fromkeys(["top", "even"], tmp_path / "a.zarr"), STEPS, **images)
     with pytest.raises(RequestError, match="did you mean 'top'"):

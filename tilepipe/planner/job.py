@@ -126,6 +126,9 @@ def make_jobs(input: PathLike, outputs: Outputs, recipe: Recipe, options: JobOpt
             raise RequestError(f"the outputs {one} and {other} would be in each other's way; give each its own path")
     for path, each in itertools.product(paths, (inputs.input, *inputs.others.values())):
         _check_apart(path, each.source)
+    # Also those that these outputs do not need.
+    for path, image in itertools.product(paths, (options.with_ or {}).values()):
+        check_output_path(path, local_path(image))
     return [
         replace(_settled(inputs, path, parts[name], options, None), name=name)
         for name, path in zip(outputs, paths, strict=True)
