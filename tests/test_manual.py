@@ -30,7 +30,7 @@ from tilepipe.cli.main import cli
 
 # Which a page may use without importing them.
 LIBRARIES = {"np": "numpy", "xr": "xarray", **{name: name for name in ("rasterio", "rioxarray", "xarray", "zarr")}}
-PLACEHOLDER = re.compile(r"\[?[A-Z]{4,}(\.\w+)?\]?")
+PLACEHOLDER = re.compile(r"\[?[A-Z]{4,}(\.\w+|\.\.\.)?\]?")
 PUBLIC_CALL = rf"(?:tilepipe\.)?({'|'.join(tilepipe.__all__)})\(((?:input|path|output), .*)\)"
 
 

@@ -15,7 +15,7 @@ from tilepipe.pipeline.file import load_pipeline
 ROWS = [{head: cell.replace("`", "") for head, cell in row.items()} for row in first_table_of("docs/commands.md")]
 BY_KEYWORD = {row["Python keyword"]: row for row in ROWS if row["Python keyword"]}
 OF_STEPS, OF_PIPELINES = options_of(StepOptions), options_of(PipelineOptions)
-DECLARED = OF_STEPS | OF_PIPELINES | options_of(VerifyOptions)
+DECLARED = options_of(VerifyOptions) | OF_STEPS | OF_PIPELINES
 
 # A value as it is typed and as Python has it, by the check that takes it, or else by the option's name.
 EXAMPLES = {

@@ -84,9 +84,7 @@ def test_only_a_first_run_says_that_it_is_compiling(backend, small_tiff, tmp_pat
     assert [(each.returncode, each.stderr.count("compiling kernels")) for each in runs] == [(0, 1), (0, 0)]
 
 
-@pytest.mark.parametrize(
-    ("body", "status"), [("w.max()", 0), ("w.max() * (type(w) is np.ndarray)", 1), ("1 if w.max() else 0", 2)]
-)
+@pytest.mark.parametrize(("body", "status"), [("w.max()", 0), ("{0: 0}.get(int(w.max() > 5000))", 1), ("w.meen()", 2)])
 def test_all_that_was_printed_reaches_a_pipe_with_the_exit_status(small_tiff, tmp_path, body, status):
     """The command leaves by `os._exit`, and only Click's own lines flush themselves."""
     prints = "print('from the file')\natexit.register(print, 'at exit')\nsys.stderr.write('half a line')"

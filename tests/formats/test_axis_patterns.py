@@ -182,8 +182,8 @@ def test_stored_chunks_come_in_row_major_order(tmp_path):
 def test_a_pipeline_has_an_image_for_each_match_of_the_wildcards(tmp_path, entry, outputs):
     for name in "day 1/A01_z{}_w{}", "day 1/A[2]_z{}_w{}", "day 2/A01_z{}_w{}", "day 2/only/z{}":
         write_planes(tmp_path / "raw", f"{name}.tif", [1, 2], "ab")
-    found, template = find_inputs(entry, tmp_path), Template("{folders}/{parent}/{stem}.zarr")
-    assert [template.output_of(each, tmp_path) for each in found] == [tmp_path / f"{each}.zarr" for each in outputs]
+    found, template = find_inputs(entry, tmp_path), Template("{folders}/{parent}/{stem}.zarr", tmp_path)
+    assert [template.path_for(each) for each in found] == [tmp_path / f"{each}.zarr" for each in outputs]
     assert all(open_source(each.path).shape[0] == 2 for each in found)
 
 

@@ -206,7 +206,7 @@ def test_batches_are_overlap_graphs_and_few_are_under_way(empty_zarr, tmp_path):
             assert len(graph.tasks) == 2 * len(graph.results) == 32
             assert max(len(task.dependencies) for task in graph.tasks.values()) == 9
             for key, result in zip(graph.results, dask.get(graph.tasks, list(graph.results)), strict=True):
-                listener(key, result.record)
+                listener(key, result.written.records[0])
 
         def close(self):
             pytest.fail("the caller owns the executor")

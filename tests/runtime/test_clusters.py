@@ -82,7 +82,7 @@ def test_workers_import_what_the_command_does(backend, limit, small_tiff, tmp_pa
     """And nothing from the current folder, which may hold an older clone or anyone's files."""
     shutil.copytree(ROOT / "tilepipe", tmp_path / "own" / "tilepipe")
     with (tmp_path / "own" / "tilepipe" / "runtime" / "host_tiles.py").open("a") as file:
-        file.write("_own = _filtered\ndef _filtered(*arguments): return ~_own(*arguments)\n")
+        file.write("_own = _filtered\ndef _filtered(*arguments): return [~each for each in _own(*arguments)]\n")
     (tmp_path / "own" / "start.py").write_text("from tilepipe.cli.main import main\nmain()\n")
     for name in "tilepipe", "yaml", "random", "signal":
         (tmp_path / f"{name}.py").write_text("open('imported', 'w')\n")

@@ -192,7 +192,7 @@ class Blend(Op):
 
     def chosen_in(self, region: Region) -> NDArray[np.bool_]:
         part = fitted(region, self.chosen.shape)
-        return self.chosen[np.ix_(*map(np.mod, map(np.arange, part.start, part.stop), self.chosen.shape))]
+        return np.asarray(self.chosen[np.ix_(*map(np.mod, map(np.arange, part.start, part.stop), self.chosen.shape))])
 
     def need(self, number: int, region: Region, operand: Op) -> Region | None:
         if not len(places := np.argwhere(self.chosen_in(region) != bool(number))):

@@ -56,8 +56,8 @@ class WindowCalls:
     probes: tuple[Probe, ...] = ()
     is_random: bool = False
 
-    def probed(self, true_type: DType, can_be_missing: bool) -> "WindowCalls":
-        """Refuses a function that can give no right result."""
+    def probed(self, true_type: DType, can_be_missing: bool, met: BaseException | None) -> "WindowCalls":
+        """Refuses a function that can give no right result. An error that tracing has `met` too rests on no pixel."""
         name, probes, errors = self.function.name, list[Probe](), list[BaseException]()
         before, deadline, varies = self._state(), time.perf_counter() + _PROBE_SECONDS, False
         for box in _made_up(int(max(self.positions.max(), self.center)) + 1, true_type, can_be_missing):
@@ -79,8 +79,11 @@ class WindowCalls:
             varies |= repr(results[0]) != repr(results[1])
             if len(probes) > 3 and time.perf_counter() > deadline:
                 break
-        for mistake in (each for each in errors if not probes and isinstance(each, (RequestError, *_MISTAKES))):
-            raise mistake if isinstance(mistake, RequestError) else RequestError(explain(mistake, name))
+        for mistake in () if probes else errors:
+            if isinstance(mistake, RequestError):
+                raise mistake
+            if isinstance(mistake, _MISTAKES) or repr(mistake) == repr(met):
+                raise RequestError(explain(mistake, name)) from mistake
         if varies and self._state() != before:
             raise RequestError(
                 f"{name} keeps state from one window to the next, so its results would depend on the tiles and on "

@@ -56,7 +56,7 @@ class PythonFunction(Definition):
             calls = WindowCalls(function, spacing, *places, around.float_type, str(error), tier == COMPILED)
             parameters = {**self._parameters, "trace": self._identity(), "tier": tier}
             parameters |= {"spacing": described(spacing)} if original.takes_spacing else {}
-            calls = calls.probed(around.true_type, around.is_missing(around.center) != FALSE)
+            calls = calls.probed(around.true_type, around.is_missing(around.center) != FALSE, error.__cause__)
             twin = _undecided if calls.is_random else twin
             return Formula(CALLS_RESULT, True, False, True, parameters, twin, original, calls)
         # The source does not show what the function imports or reads; its trace does.

@@ -30,7 +30,7 @@ calling = threading.RLock()
 
 
 class NotTracedError(Exception):
-    """It says why, and at which line."""
+    """It says why, and at which line. Its cause is what stopped the function before any branch on a pixel was taken."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -85,7 +85,7 @@ class WindowFunction:
                 errors.append(error)
                 if isinstance(error, HandlesErrors):
                     break
-        raise NotTracedError(explain(errors[1], self.name)) from errors[1]
+        raise NotTracedError(explain(errors[1], self.name)) from errors[0]
 
     @cached_property
     def wanted(self) -> tuple[str, ...]:
