@@ -26,7 +26,7 @@ TEXTS = [
 ]
 
 
-@pytest.mark.parametrize(("text", "device"), zip(TEXTS, [H100, T4, T4, H100], strict=True), ids=range(len(TEXTS)))
+@pytest.mark.parametrize(("text", "device"), [*zip(TEXTS, [H100, T4, T4, H100], strict=True)], ids=range(len(TEXTS)))
 def test_they_compile(text, device):
     images = {"input": Image((99, 99, 99), Pixels(np.dtype("u2"), MissingPolicy(0)))}
     scene = Scene(tuple("tyx"), images, ground=lambda: (1.0, 0.0, 0.0, -1.0))
