@@ -125,7 +125,7 @@ def window_filter(
     """The result of `function` for every window. See `median_filter` for the arguments that they share.
 
     `function` is a built-in filter's name, "file.py:function", "file.cu:function", or a function that takes a window
-    and returns a number. It is traced into a kernel, so it must use NumPy's operations and cannot branch on a pixel.
+    and returns a number. It is traced into a kernel if it can be, and otherwise called for each window on the CPU.
     It sees the window as float32, or as float64 for wider types, with NaN for missing pixels. Under a footprint that
     is no box it gets the selected values, flat. A parameter named `xp` is given an array namespace. With no default,
     `center` is given the pixel being filtered, and `spacing` the steps of a DataArray's coordinates, or None.

@@ -1,6 +1,7 @@
 """Filters Dask arrays through `map_overlap`."""
 
 import dataclasses
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
@@ -26,21 +27,33 @@ def filter_dask(array: Any, request: ArrayRequest, backend: str) -> Any:
         # Its own pixels are not there yet. This can still lead to another tier; a block's check can only fail.
         check_kernel(_made_up(request), request, backend)
     reach = request.axes.spread(request.step.window.reach, 0)
+    chunks, depth = _overlap(array, reach)
+    of_block = partial(_filter_block, request=request, backend=backend, depth=depth, counts=tuple(map(len, chunks)))
+    return overlapped(of_block, array, reach, _wraps(request), dtype, f"{request.step.name}-filter")
+
+
+def overlapped(of_block: Any, array: Any, reach: Shape, wraps: Sequence[bool], dtype: Any, name: str) -> Any:
+    """In the array's own chunks."""
+    chunks, depth = _overlap(array, reach)
+    result = dask.array.map_overlap(
+        of_block,
+        array.rechunk(chunks),
+        depth=depth,
+        boundary=tuple("periodic" if each else "none" for each in wraps),
+        allow_rechunk=False,
+        token=name,
+        meta=array._meta.astype(dtype),
+    )
+    return result.rechunk(array.chunks)
+
+
+def _overlap(array: Any, reach: Shape) -> tuple[tuple[Shape, ...], Shape]:
+    """Chunks that are no shorter than their halos, and those."""
     chunks = tuple(
         (length,) if halo >= length else ensure_minimum_chunksize(max(1, halo), sizes)
         for halo, length, sizes in zip(reach, array.shape, array.chunks, strict=True)
     )
-    depth = tuple(halo if len(sizes) > 1 else 0 for halo, sizes in zip(reach, chunks, strict=True))
-    result = dask.array.map_overlap(
-        partial(_filter_block, request=request, backend=backend, depth=depth, counts=tuple(map(len, chunks))),
-        array.rechunk(chunks),
-        depth=depth,
-        boundary=tuple("periodic" if wraps else "none" for wraps in _wraps(request)),
-        allow_rechunk=False,
-        token=f"{request.step.name}-filter",
-        meta=array._meta.astype(dtype),
-    )
-    return result.rechunk(array.chunks)
+    return chunks, tuple(halo if len(sizes) > 1 else 0 for halo, sizes in zip(reach, chunks, strict=True))
 
 
 def _made_up(request: ArrayRequest) -> Any:

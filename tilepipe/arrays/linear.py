@@ -53,23 +53,10 @@ def summed(call: Call, sums: Sequence[Sum]) -> Any:
 
 
 def _overlapped(function: Any, array: Any, reach: Shape, wrapped: set[int], dtype: DType) -> Any:
-    """As `filter_dask` does for one step."""
-    from dask.array.overlap import ensure_minimum_chunksize, map_overlap
+    from tilepipe.arrays.lazy import overlapped  # which loads `dask.array`
 
-    chunks = tuple(
-        (length,) if halo >= length else ensure_minimum_chunksize(max(1, halo), sizes)
-        for halo, length, sizes in zip(reach, array.shape, array.chunks, strict=True)
-    )
-    result = map_overlap(
-        function,
-        array.rechunk(chunks),
-        depth=tuple(halo if len(sizes) > 1 else 0 for halo, sizes in zip(reach, chunks, strict=True)),
-        boundary=tuple("periodic" if axis in wrapped else "none" for axis in range(array.ndim)),
-        allow_rechunk=False,
-        token="weighted-filter",
-        meta=array._meta.astype(dtype),
-    )
-    return result.rechunk(array.chunks)
+    wraps = [axis in wrapped for axis in range(array.ndim)]
+    return overlapped(function, array, reach, wraps, dtype, "weighted-filter")
 
 
 def _held_type(call: Call) -> DType:
