@@ -288,8 +288,9 @@ DERIVED = 'subClass="VRTDerivedRasterBand"'
         ),
         (f'{SUM}<PixelFunctionArguments propagateNoData="true"/>', [2, 9, 4]),
         (f"{SUM}<SkipNonContributingSources>true</SkipNonContributingSources>", [2, 0, 4]),
+        (SUM, [2, 0, 4]),
     ],
-    ids=["kernel", "clip", "propagate", "skip"],
+    ids=["kernel", "clip", "propagate", "skip", "nodata"],
 )
 def test_what_a_later_gdal_writes_is_read_as_meant_or_refused(tmp_path, band, expected):
     write_geotiff(tmp_path / "a.tif", np.uint16([[[1, 9, 2]]]))
@@ -298,9 +299,3 @@ def test_what_a_later_gdal_writes_is_read_as_meant_or_refused(tmp_path, band, ex
         assert read_whole(open_source(path)).tolist() == [expected]
     except InputError as error:
         assert "too old" in str(error)
-
-
-def test_arithmetic_on_nodata_is_noted(tmp_path):
-    write_geotiff(tmp_path / "a.tif", np.uint16([[[1, 9, 2]]]))
-    source = open_source(write_vrt(tmp_path / "a.vrt", (1, 3), SUM, attributes=DERIVED))
-    assert any("nodata as a number" in note for note in source.notes) == (read_whole(source)[0, 1] == 18)

@@ -19,14 +19,6 @@ def require_understood(path: Path, node: Element) -> None:
         )
 
 
-def nodata_note(path: Path, node: Element) -> str | None:
-    """No error, since the VRT may be as old as this GDAL. NaN survives any arithmetic."""
-    function, nodata = _text(node, "pixelfunctiontype"), _text(node, "nodatavalue")
-    if function in ("", *_SPARING_NODATA) or nodata in ("", "nan") or gdal_version() >= (3, 12):
-        return None
-    return f"unlike GDAL 3.12 and later, this GDAL computes the {function} in {path.name} with nodata as a number"
-
-
 def _needed_by(node: Element) -> tuple[str, tuple[int, int]] | None:
     function, arguments = _text(node, "pixelfunctiontype"), node.find("pixelfunctionarguments")
     if node.tag == "kernelfilteredsource" and (name := _text(node, "function")):
@@ -38,6 +30,9 @@ def _needed_by(node: Element) -> tuple[str, tuple[int, int]] | None:
     # They fail in any window that only one source reaches.
     if function in _REDUCING and not _is_off(_text(node, "skipnoncontributingsources") or "false"):
         return f"a {function} of only those sources that contribute", (3, 12)
+    # An earlier GDAL takes it for a number. NaN survives any arithmetic.
+    if function not in ("", *_SPARING_NODATA) and _text(node, "nodatavalue") not in ("", "nan"):
+        return f"a {function} that must leave nodata out", (3, 12)
     return None
 
 

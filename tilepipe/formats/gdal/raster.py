@@ -30,7 +30,6 @@ from tilepipe.values import Number
 # Where a VRT resamples, a pixel may depend on the window that it is read in. So the windows are always these.
 _CELL_SIDE = 512
 _WHOLE_ROW_BYTES = 2**17
-_MOST_NOTES = 3  # of the files under a VRT, which may be thousands
 _BYTE = 1  # among GDAL's types
 
 
@@ -108,7 +107,7 @@ class RasterSource(GdalSource):
 def open_raster_source(path: Path, driver: str, level: int) -> RasterSource:
     stamp, survey = stamp_of(path), Survey(path, driver)
     with guarded(path, uses_hdf5=survey.uses_hdf5), open_raster(str(path), driver) as finest:
-        dtype, notes = _type_of(path, finest), list(survey.notes)[:_MOST_NOTES]
+        dtype, notes = _type_of(path, finest), list[str]()
         sizes, options = [finest.shape], {"OVERVIEW_LEVEL": str(level - 1)} if level else {}
         # The others' overviews are made up as they are read, or lie in an .ovr.
         for number in range(len(finest.overviews(1)) if driver in (drivers.JPEG_2000, drivers.ERDAS) else 0):

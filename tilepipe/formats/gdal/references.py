@@ -12,7 +12,7 @@ from xml.etree.ElementTree import Element
 
 from tilepipe.errors import InputError, first_line
 from tilepipe.formats.gdal.library import VECTOR, call, open_dataset, released, texts_in
-from tilepipe.formats.gdal.newer_vrts import nodata_note, require_understood
+from tilepipe.formats.gdal.newer_vrts import require_understood
 
 _INDEX_DRIVERS = "GPKG", "FlatGeobuf", "ESRI Shapefile"
 # The one kind of connection string that is allowed: an array of a local file.
@@ -40,13 +40,11 @@ class Reference(NamedTuple):
 class References(NamedTuple):
     named: list[Reference]
     resamples: bool
-    notes: tuple[str, ...] = ()
 
 
 def of_vrt(path: Path) -> References:
     root, named, resamples = _parsed(path, path.read_bytes()), [], False
     folder, size = path.resolve().parent, [int(_number(root, f"raster{axis}size")) for axis in "yx"]
-    notes: list[str | None] = []
     for node in _checked_nodes(path, root):
         kind = _value(node, "subclass").lower()
         if kind not in (*_PLAIN_KINDS, *_RESAMPLING_KINDS) or node.tag in _REFUSED:
@@ -55,7 +53,6 @@ def of_vrt(path: Path) -> References:
         if _value(node, "pixelfunctionlanguage").lower() not in ("", "c") or _value(node, "pixelfunctioncode"):
             raise InputError(f"{path} has a pixel function in Python, and a VRT may run no code")
         require_understood(path, node)
-        notes.append(nodata_note(path, node))
         resamples |= kind in _RESAMPLING_KINDS or _resamples(node)
         for child in node:
             is_geolocation = child.tag == "mdi" and _value(child, "key").lower() in ("x_dataset", "y_dataset")
@@ -65,7 +62,7 @@ def of_vrt(path: Path) -> References:
             is_beside = child.tag.startswith("source") and _is_beside(path, child, default=is_raw)
             reference = _reference(path, (child.text or "").lstrip(), folder if is_beside else Path())
             named.append(reference._replace(raw_bytes=_raw_bytes(node, *size)) if is_raw else _noted(reference, node))
-    return References(named, resamples, tuple(filter(None, notes)))
+    return References(named, resamples)
 
 
 def of_tile_index(path: Path) -> References:

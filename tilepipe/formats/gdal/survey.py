@@ -29,7 +29,6 @@ class Survey:
         self.resamples = self.uses_hdf5 = False
         self.current_folder: Path | None = None  # if a name is relative to it
         self.misread_attributes: set[tuple[str, str]] = set()  # of the last HDF5 file
-        self.notes: dict[str, None] = {}
         self._files: dict[Path, bool] = {}  # whether each is needed only as an overview
         self._sizes: dict[tuple[Path, str | None], tuple[int, int, int]] = {}
         close_idle()
@@ -55,9 +54,8 @@ class Survey:
         check_whole(path, driver)
         self._visit_sidecars(chain, is_overview)
         if is_virtual := driver in (drivers.VRT, drivers.GTI):
-            named, resamples, notes = (references.of_vrt if driver == drivers.VRT else references.of_tile_index)(path)
+            named, resamples = (references.of_vrt if driver == drivers.VRT else references.of_tile_index)(path)
             self.resamples |= resamples and not is_overview
-            self.notes.update(dict.fromkeys(() if is_overview else notes))
             for each in with_progress(path, named):
                 self._follow(each, chain, is_overview=is_overview)
         if has_arrays := driver in (drivers.NETCDF, drivers.HDF5):
