@@ -6,6 +6,7 @@ import pytest
 import tifffile
 from hypothesis import HealthCheck, settings
 
+from benchmarks.servers import NO_CREDENTIALS, cloud_variables
 from tests.helpers import noise, read_zarr
 from tilepipe import process
 from tilepipe.backends.choice import choose_backend
@@ -18,6 +19,10 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
+    # With no keys and no way to ask for any, a URL that names no test's server fails before it is sent a request.
+    for name in cloud_variables():
+        del os.environ[name]
+    os.environ.update(NO_CREDENTIALS)
     # A new window compiles a kernel, so no example has a deadline. TILEPIPE_EXAMPLES asks for a longer search.
     settings.register_profile(
         "seeded",

@@ -8,6 +8,7 @@ from typing import Any
 from tilepipe.errors import RequestError
 from tilepipe.options import ImageOptions, JobOptions, Progress, VerifyOptions, takes_fields_of
 from tilepipe.runtime import head_start
+from tilepipe.storage.paths import anonymously
 from tilepipe.values import PathLike, named_paths
 
 
@@ -29,19 +30,28 @@ class VerifyRequest(VerifyOptions):
 
 
 def open(
-    path: PathLike, *, series: int | None = None, level: int = 0, array: str | None = None, mosaic: bool = False
+    path: PathLike,
+    *,
+    series: int | None = None,
+    level: int = 0,
+    array: str | None = None,
+    mosaic: bool = False,
+    anonymous: bool = False,
 ) -> Any:
     """The stored values of any input as a lazy Dask array, in native byte order and chunked along its own chunks.
 
     `series` (TIFF), `array` (Zarr group, netCDF, HDF5) and `level` (pyramid) choose among the images of one file.
     With `mosaic`, a folder or pattern of map tiles is one image, whose gaps hold its nodata value, or else NaN or 0.
+    `path` may be a URL, and `anonymous` is for a public bucket.
     """
     import dask.array
     import numpy as np
 
     from tilepipe.formats.inputs import open_image
 
-    source = open_image(path, ImageOptions(series=series, level=level, array=array, mosaic=mosaic))
+    options = ImageOptions(series=series, level=level, array=array, mosaic=mosaic, anonymous=anonymous)
+    with anonymously(options.anonymous):
+        source = open_image(path, options)
     limit = max(2**25, math.prod(source.chunk_shape) * source.dtype.itemsize)
     chunks = dask.array.core.normalize_chunks(
         "auto", source.shape, limit, source.dtype, previous_chunks=source.chunk_shape
@@ -69,6 +79,7 @@ def process(request: ProcessRequest) -> dict[str, Any]:
     if isinstance(request.output, Mapping) and not (outputs := named_paths("output", request.output)):
         raise RequestError("output is an empty mapping; give a path, or one for each of some steps' names")
     with (
+        anonymously(request.anonymous),
         open_trace(None if request.dry_run else request.trace) as timeline,
         (attempt := Attempt(request.input, next(iter(outputs.values())), request.progress, timeline)).recorded(),
     ):
@@ -85,7 +96,8 @@ def verify(request: VerifyRequest) -> dict[str, Any]:
     """
     from tilepipe.verification.verifier import verify_output
 
-    return verify_output(request.output, request, request.functions, request.progress)
+    with anonymously(request.anonymous):
+        return verify_output(request.output, request, request.functions, request.progress)
 
 
 def _read_block(source: Any, block_info: Any) -> Any:

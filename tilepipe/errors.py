@@ -54,6 +54,20 @@ class OutputBusyError(TilepipeError):
     exit_status = 75
 
 
+class StoreError(TilepipeError):
+    """A bucket or a server has failed. That says nothing of an image, so it must never pass for damage or absence."""
+
+
+class AccessError(StoreError):
+    """The credentials, the bucket or the region are wrong."""
+
+    exit_status = 2
+
+
+def busy(output: object) -> OutputBusyError:
+    return OutputBusyError(f"another run is writing {output}; wait for it, or use another output")
+
+
 def raise_as_scipy(error: RequestError) -> NoReturn:
     if type(error) is not RequestError:
         raise error

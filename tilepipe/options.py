@@ -103,7 +103,12 @@ class StepOptions(_Checked):
 
 
 @dataclass(frozen=True, kw_only=True)
-class ImageOptions(_Checked):
+class AccessOptions(_Checked):
+    anonymous: bool = option(False, values.switch, None, "Read buckets with unsigned requests, as public ones allow.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class ImageOptions(AccessOptions):
     axes: str | None = _recorded(None, values.text, "LETTERS", "Name the input's axes, as in zyx or yxc.")
     series: int | str | None = _recorded(None, _series, "N|all", "Pick an image of a TIFF that holds several, or all.")
     level: int = _recorded(0, values.index, "N", "Pick a pyramid level; 0 is the finest.")
@@ -181,7 +186,7 @@ class PipelineOptions(JobOptions):
 
 
 @dataclass(frozen=True, kw_only=True)
-class VerifyOptions(ClusterOptions):
+class VerifyOptions(ClusterOptions, AccessOptions):
     repair: bool = _flag_only(False, values.switch, None, "Compute again what is damaged.")
     samples: int | None = _flag_only(
         None, values.index, "N", "Windows to recompute; 0 for checksums alone.  [default: 200]"

@@ -60,7 +60,7 @@ def test_dry_run_prints_the_plan(backend, small_tiff, tmp_path):
         ("in.tif out.zarr --size 3,3,3", "needs a z axis"),
         ("in.tif out.zarr --size 3 --trace out.zarr/a/b.json", "inside a Zarr store"),
         ("in.tif out.zarr --size 3 --memory-limit lots", "'lots' is not a size"),
-        ("s3://bucket/in.tif out.zarr --size 3", "is a URL"),
+        ("ftp://host/in.tif out.zarr --size 3", "use s3://, gs://, az:// or https://"),
     ],
 )
 def test_a_bad_request_gives_one_line_and_writes_nothing(small_tiff, tmp_path, arguments, message):

@@ -34,5 +34,5 @@ def test_a_job_runs_without_locks(tmp_path, small_tiff, answer):
     arguments = "median", small_tiff, out, "--size=3", "--tile=64", "--backend=cpu"
     done = run_cli(*arguments, env={**os.environ, "LD_PRELOAD": str(library)})
     assert done.returncode == 0, done.stderr
-    assert "cannot be locked" in done.stderr
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["in.tif", "no_locks.so", "out.zarr"]
     oracle.assert_same_bits(read_zarr(out), oracle.rank_filter(noise((100, 120)), 3))

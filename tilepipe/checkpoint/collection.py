@@ -1,15 +1,15 @@
 """What an output of several images says of itself. Each image has a record and a manifest of its own."""
 
-from pathlib import Path
 from typing import Any
 
 from tilepipe.checkpoint.record import finished_record, refuse_newer, root_attributes
 from tilepipe.checkpoint.tiff_tag import read_tag
+from tilepipe.storage.urls import Location
 
 ATTRIBUTE, FORMAT_VERSION = "tilepipe_collection", 1
 
 
-def finished_collection(path: Path) -> dict[str, Any] | None:
+def finished_collection(path: Location) -> dict[str, Any] | None:
     """It has the `input`'s path, and in `images` the path of each in a Zarr store."""
     found = root_attributes(path).get(ATTRIBUTE)
     if not isinstance(found, dict):
@@ -20,7 +20,7 @@ def finished_collection(path: Path) -> dict[str, Any] | None:
     return found if is_whole and isinstance(found.get("input"), dict) else None
 
 
-def member_records(path: Path) -> dict[str, dict[str, Any] | None]:
+def member_records(path: Location) -> dict[str, dict[str, Any] | None]:
     """By the images' paths; None for one that is lost."""
     names = (finished_collection(path) or {}).get("images", [])
     if path.is_file():

@@ -4,25 +4,21 @@ A line is added for each tile after its files are on disk. Every line carries a 
 or foreign line counts for nothing and costs only its own tile.
 """
 
-import contextlib
-import os
-import time
 from collections import defaultdict
-from pathlib import Path
+from collections.abc import Callable
 from typing import NamedTuple
 
 import xxhash
 
-from tilepipe.storage.retries import retried
+from tilepipe.checkpoint.journal_lines import FileLines, SegmentLines
+from tilepipe.storage.urls import Location, Url
 
 JOURNAL = "tilepipe-journal.txt"
-# A killed process loses no line. A power cut loses those of about this long.
-_SYNC_SECONDS = 1.0
 RECHUNKED_LEVEL = -1
 
 
 class TileRecord(NamedTuple):
-    """`number` is the tile's row-major place. `stamp` covers the sizes and modification times of its files."""
+    """`number` is the tile's row-major place. `stamp` covers the sizes of its files, and their times or ETags."""
 
     level: int
     number: int
@@ -32,39 +28,33 @@ class TileRecord(NamedTuple):
 
 
 class Journal:
-    def __init__(self, folder: Path, job: str, levels_at_hand: int = 0) -> None:
+    def __init__(self, folder: Location, job: str, levels_at_hand: int = 0) -> None:
         """`folder` holds the journal and the tiles. A tile of a level at hand is made of just the one above it."""
         self.folder, self._job, self._levels_at_hand = folder, job, levels_at_hand
         self.levels: defaultdict[int, dict[int, TileRecord]] = defaultdict(dict)
-        self._synced = time.monotonic()
-        with contextlib.suppress(FileNotFoundError):
-            for line in retried((folder / JOURNAL).read_bytes).decode("ascii", "replace").split("\n"):
-                text, _, seal = line.rpartition(" ")
-                if seal == self._seal(text):
-                    level, number, checksum, stamp = text.split()
-                    self._keep(TileRecord(int(level), int(number), checksum, stamp))
+        self._lines = SegmentLines(folder / JOURNAL) if isinstance(folder, Url) else FileLines(folder / JOURNAL)
+        self.guard: Callable[[], None] = lambda: None  # raises once another run has taken over
+        for line in self._lines.read().decode("ascii", "replace").split("\n"):
+            text, _, seal = line.rpartition(" ")
+            if seal == self._seal(text):
+                level, number, checksum, stamp = text.split()
+                self._keep(TileRecord(int(level), int(number), checksum, stamp))
 
     def add(self, record: TileRecord) -> None:
+        self.guard()
         records = [record._replace(lower=()), *record.lower]
         texts = [f"{each.level} {each.number} {each.checksum} {each.stamp}" for each in records]
-        is_due = time.monotonic() - self._synced >= _SYNC_SECONDS
-
-        def append() -> None:
-            with (self.folder / JOURNAL).open("ab") as file:
-                # The break comes first, so that a torn line before this one cannot spoil it.
-                file.write("".join(f"\n{text} {self._seal(text)}" for text in texts).encode())
-                if is_due:
-                    file.flush()
-                    os.fsync(file.fileno())
-
-        retried(append)
+        # The break comes first, so that a torn line before this one cannot spoil it.
+        self._lines.append("".join(f"\n{text} {self._seal(text)}" for text in texts).encode())
         for each in records:
             self._keep(each)
-        if is_due:
-            self._synced = time.monotonic()
+
+    def flush(self) -> None:
+        self._lines.flush()
 
     def forget(self) -> None:
-        (self.folder / JOURNAL).unlink(missing_ok=True)
+        self.guard()
+        self._lines.clear()
         self.levels.clear()
 
     def _keep(self, record: TileRecord) -> None:

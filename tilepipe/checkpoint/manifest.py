@@ -13,6 +13,7 @@ from tilepipe.checkpoint.record import Record, refuse_newer
 from tilepipe.checkpoint.tiff_tag import read_tag
 from tilepipe.geometry.regions import Grid, Shape
 from tilepipe.storage.atomic_files import read_json
+from tilepipe.storage.urls import Location
 
 # It lies in the folder of the finest level, since zarr-python warns of any stray file in a group.
 MANIFEST = "tilepipe-manifest.json"
@@ -20,7 +21,7 @@ FORMAT_VERSION = 1
 
 
 class Manifest(NamedTuple):
-    path: Path
+    path: Location
     content: dict[str, Any]
     grids: list[Grid]
     series: int | None = None  # in a TIFF of several images
@@ -38,7 +39,7 @@ class Manifest(NamedTuple):
         )
 
 
-def read_manifest(output: Path, record: Record, series: int | None = None) -> Manifest | None:
+def read_manifest(output: Location, record: Record, series: int | None = None) -> Manifest | None:
     """None if it is gone or damaged."""
     try:
         path = output if output.is_file() else output / level_path(record["layout"], 0) / MANIFEST
@@ -77,7 +78,7 @@ def manifest_content(
     return {"format": FORMAT_VERSION, "job": record["job"], "recipe": recipe, "files": files, "levels": levels}
 
 
-def file_checksum(path: Path) -> str:
+def file_checksum(path: Location) -> str:
     return xxhash.xxh3_64_hexdigest(path.read_bytes())
 
 

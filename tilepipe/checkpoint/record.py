@@ -9,12 +9,12 @@ import hashlib
 import json
 from collections.abc import Mapping
 from copy import deepcopy
-from pathlib import Path
 from typing import Any
 
 from tilepipe.checkpoint.tiff_tag import read_tag
 from tilepipe.errors import RequestError
 from tilepipe.storage.atomic_files import read_json
+from tilepipe.storage.urls import Location, Url
 
 # Of the record, the checkpoint and the journal.
 FORMAT_VERSION = 2
@@ -36,21 +36,23 @@ WORK_KEYS = (
 Record = Mapping[str, Any]
 
 
-def finished_record(path: Path) -> dict[str, Any] | None:
+def finished_record(path: Location) -> dict[str, Any] | None:
     """What made the output at `path`, if tilepipe finished one there."""
     record = root_attributes(path).get("tilepipe")
     return deepcopy(record) if isinstance(record, dict) else None
 
 
-def root_attributes(path: Path) -> dict[str, Any]:
+def root_attributes(path: Location) -> dict[str, Any]:
     """Of a TIFF, what its private tag holds."""
+    if isinstance(path, Url) and path.is_file():
+        return read_tag(path)
     attributes = read_tag(path) or read_json(path / "zarr.json").get("attributes")
     if not attributes and any((path / name).is_file() for name in (".zarray", ".zgroup")):
         attributes = read_json(path / ".zattrs")
     return attributes if isinstance(attributes, dict) else {}
 
 
-def refuse_newer(stored: Record, path: Path, known: int = FORMAT_VERSION) -> None:
+def refuse_newer(stored: Record, path: Location, known: int = FORMAT_VERSION) -> None:
     if isinstance(found := stored.get("format"), int) and found > known:
         raise RequestError(
             f"{path} was written by a newer tilepipe, in format {found}, and this one knows up to {known}; upgrade it"

@@ -8,20 +8,25 @@ name, and what they still write goes astray. At the end the tiles move up, and t
 """
 
 import contextlib
+import json
 import shutil
 import uuid
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import xxhash
+
 from tilepipe.checkpoint.folders import DRAFT_FOLDER, Documents
 from tilepipe.checkpoint.journal import JOURNAL, Journal
 from tilepipe.checkpoint.manifest import MANIFEST
 from tilepipe.checkpoint.record import finished_record, refuse_newer
 from tilepipe.checkpoint.store_entries import RUN_PREFIX, is_run_folder
+from tilepipe.errors import StoreError
 from tilepipe.geometry.regions import Shape
-from tilepipe.storage.atomic_files import read_json, sync, write_json
-from tilepipe.storage.paths import ZARR_METADATA, beside, is_named_tiff
+from tilepipe.storage.atomic_files import read_json, remove_tree, sync, write_json
+from tilepipe.storage.paths import beside, is_named_tiff
+from tilepipe.storage.urls import ZARR_METADATA, AnyLocation, Location, Url
 
 CHECKPOINT = "tilepipe-unfinished.json"
 _ROOT_FILES = (*ZARR_METADATA, ".zattrs", ".zmetadata", MANIFEST)
@@ -42,31 +47,35 @@ class Progress(NamedTuple):
     tiles_done: int
 
 
-def is_unfinished(path: Path) -> bool:
-    return (building_folder(path) / CHECKPOINT).is_file() and finished_record(path) is None
+def is_unfinished(path: Location) -> bool:
+    if isinstance(path, Url) and path.bucket.is_web:
+        return False  # which has no checkpoint to show, and no metadata either
+    folders = {building_folder(path), *([path] if isinstance(path, Url) else [])}
+    return any((each / CHECKPOINT).is_file() for each in folders) and finished_record(path) is None
 
 
-def building_folder(path: Path) -> Path:
+def building_folder(path: Location) -> Location:
     """Of a new output. A TIFF, or an output of several images, appears only when it is whole."""
-    if path.exists() or not path.name:
+    is_remote = isinstance(path, Url)
+    if not path.name or (path.exists() and not (is_remote and (path / CHECKPOINT).is_file())):
         return path
-    return (
-        images if (images := beside(path, "images")).exists() else beside(path, "new") if is_named_tiff(path) else path
-    )
+    if (images := beside(path, "images")).exists():
+        return images
+    return beside(path, "new") if is_remote or is_named_tiff(path) else path
 
 
-def read_checkpoint(folder: Path) -> dict[str, Any]:
+def read_checkpoint(folder: Location) -> dict[str, Any]:
     checkpoint = read_json(folder / CHECKPOINT)
     refuse_newer(checkpoint, folder)
     return checkpoint
 
 
-def progress_in(folder: Path, job: str | None = None) -> Progress | None:
+def progress_in(folder: Location, job: str | None = None) -> Progress | None:
     """None if there is nothing to resume, or nothing of `job`."""
     checkpoint = read_checkpoint(folder)
-    if (grid := _grid_in(checkpoint)) is None or job not in (None, checkpoint["job"]):
+    if (grid := grid_in(checkpoint)) is None or job not in (None, checkpoint["job"]):
         return None
-    run = _resumable_run(folder)
+    run = run_in_bucket(folder, checkpoint["job"], grid) if isinstance(folder, Url) else _resumable_run(folder)
     done = 0 if run is None else len(Journal(run, checkpoint["job"]).levels[0])
     return Progress(grid, checkpoint["tiles"], done)
 
@@ -75,7 +84,7 @@ def begin(folder: Path, record: Mapping[str, Any], grid: TileGrid, tiles: int) -
     """Takes over what an earlier run of the same job left on this grid, and removes all else that a run left."""
     folder.mkdir(exist_ok=True)
     checkpoint, run = read_checkpoint(folder), new_run_folder(folder)
-    is_same = checkpoint.get("job") == record["job"] and _grid_in(checkpoint) == grid
+    is_same = checkpoint.get("job") == record["job"] and grid_in(checkpoint) == grid
     earlier = _resumable_run(folder) if is_same else None
     if earlier is not None:
         earlier.rename(run)
@@ -111,40 +120,50 @@ def finish(run: Path, documents: Documents) -> None:
     tidy(folder)
 
 
-def has_leftovers(folder: Path) -> bool:
+def has_leftovers(folder: Location) -> bool:
     """Of the building, or of a repair."""
-    return (folder / CHECKPOINT).is_file() or any(map(is_run_folder, folder.iterdir()))
+    return (folder / CHECKPOINT).is_file() or has_runs(folder)
 
 
-def tidy(folder: Path) -> None:
+def has_runs(folder: Location) -> bool:
+    return any(map(is_run_folder, folder.iterdir()))
+
+
+def tidy(folder: Location) -> None:
     """Removes the traces of the building."""
-    for run in filter(is_run_folder, folder.iterdir()):
+    for run in [each for each in folder.iterdir() if is_run_folder(each)]:
         remove_run(run)
     for name in f"{CHECKPOINT}.part", CHECKPOINT:
         (folder / name).unlink(missing_ok=True)
 
 
-def discard(folder: Path) -> None:
+def discard(folder: Location) -> None:
     """For a folder in which nothing has been moved into place."""
-    with contextlib.suppress(OSError):
+    with contextlib.suppress(OSError, StoreError):
         tidy(folder)
-        folder.rmdir()
+        if isinstance(folder, Path):
+            folder.rmdir()
 
 
-def new_run_folder(folder: Path) -> Path:
+def run_in_bucket(folder: Url, job: str, grid: TileGrid) -> Url:
+    """A bucket cannot rename it, so only runs that write the same tiles share it."""
+    return folder / f"{RUN_PREFIX}{xxhash.xxh3_128_hexdigest(json.dumps([job, grid]).encode())}"
+
+
+def new_run_folder(folder: AnyLocation) -> AnyLocation:
     return folder / f"{RUN_PREFIX}{uuid.uuid4().hex}"
 
 
-def remove_run(run: Path) -> None:
+def remove_run(run: Location) -> None:
     (run / JOURNAL).unlink(missing_ok=True)
-    shutil.rmtree(run, ignore_errors=True)  # a late write may get in the way, and can do no harm
+    remove_tree(run, ignore_errors=True)  # a late write may get in the way, and can do no harm
 
 
 def _resumable_run(folder: Path) -> Path | None:
     return next((run for run in folder.iterdir() if is_run_folder(run) and (run / JOURNAL).is_file()), None)
 
 
-def _grid_in(checkpoint: Mapping[str, Any]) -> TileGrid | None:
+def grid_in(checkpoint: Mapping[str, Any]) -> TileGrid | None:
     if not checkpoint.keys() >= {"job", "tile", "chunk", "tiles"}:
         return None
     lower = tuple((tuple(tile), tuple(chunk)) for tile, chunk in checkpoint.get("lower", ()))

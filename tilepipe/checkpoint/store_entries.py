@@ -3,7 +3,6 @@
 import contextlib
 import re
 from collections.abc import Collection, Iterator, Mapping
-from pathlib import Path
 from typing import Any
 from xml.etree import ElementTree
 
@@ -13,7 +12,8 @@ from tilepipe.checkpoint.manifest import MANIFEST, read_manifest
 from tilepipe.checkpoint.record import Record, is_whole, root_attributes
 from tilepipe.geometry.regions import ceil_div
 from tilepipe.storage.atomic_files import read_json
-from tilepipe.storage.paths import ZARR_METADATA, is_zarr
+from tilepipe.storage.paths import is_zarr, scan
+from tilepipe.storage.urls import ZARR_METADATA, Location
 
 RUN_PREFIX = "tilepipe-run-"
 # Metadata, and what file managers and GDAL leave on looking at a store.
@@ -29,15 +29,15 @@ _CLASSES = ("CategoryNames", "GDALRasterAttributeTable")
 Outlines = Mapping[str, Any]
 
 
-def is_run_folder(path: Path) -> bool:
+def is_run_folder(path: Location) -> bool:
     return path.name.startswith(RUN_PREFIX) and path.is_dir()
 
 
-def first_addition_around(store: Path, images: Collection[str]) -> str | None:
+def first_addition_around(store: Location, images: Collection[str]) -> str | None:
     """To the groups that hold these images, which are not looked into."""
     groups = {"/".join(name.split("/")[:depth]) for name in images for depth in range(name.count("/") + 1)}
     for group in sorted(groups):
-        for entry in sorted((store / group).iterdir()) if (store / group).is_dir() else ():
+        for entry in _entries(store / group) if (store / group).is_dir() else ():
             name = joined(group, entry.name)
             if not (name in groups or name in images or name == "OME" or _is_spare(entry)):
                 return f"{entry} was added to it"
@@ -46,7 +46,7 @@ def first_addition_around(store: Path, images: Collection[str]) -> str | None:
     return None
 
 
-def first_addition(store: Path, record: Record | None, skipped: Collection[Path] = ()) -> str | None:
+def first_addition(store: Location, record: Record | None, skipped: Collection[Location] = ()) -> str | None:
     """In words. Without a record or a manifest the store is another program's, and any array or group belongs."""
     if record is not None and is_whole(record):
         manifest = read_manifest(store, record)
@@ -61,16 +61,20 @@ def first_addition(store: Path, record: Record | None, skipped: Collection[Path]
     return next(_additions(store, "", nodes, outlines, skipped), None) or next(_added_attributes(store, outlines), None)
 
 
-def _is_spare(entry: Path) -> bool:
+def _entries(folder: Location) -> list[Location]:
+    return [folder / name for name in sorted(each.name for each in scan(folder))]
+
+
+def _is_spare(entry: Location) -> bool:
     return bool(_METADATA.fullmatch(entry.name) or re.fullmatch(r"\..+\.tilepipe-[a-z]+", entry.name))
 
 
 def _additions(
-    store: Path, node: str, nodes: set[str] | None, outlines: Outlines, skipped: Collection[Path]
+    store: Location, node: str, nodes: set[str] | None, outlines: Outlines, skipped: Collection[Location]
 ) -> Iterator[str]:
     """Opening any folder with zarr-python makes it a group, so metadata alone does not show that it is only a store."""
     counts = _chunk_counts(store, node, outlines)
-    for entry in sorted((store / node).iterdir()):
+    for entry in _entries(store / node):
         name = joined(node, entry.name)
         if entry in skipped or is_run_folder(entry) or (_METADATA.fullmatch(entry.name) and not entry.is_dir()):
             continue
@@ -85,7 +89,7 @@ def _additions(
             yield f"{entry} is no part of a Zarr store"
 
 
-def _not_chunks(path: Path, key: str, counts: tuple[int, ...]) -> Iterator[Path]:
+def _not_chunks(path: Location, key: str, counts: tuple[int, ...]) -> Iterator[Location]:
     parts = re.split(r"[./]", _TEMPORARY.sub("", key))
     indices = parts[1:] if parts[0] == "c" else parts
     counts = counts or (1,) * len(indices[:1])  # a scalar is at 0 in v2
@@ -100,7 +104,7 @@ def _not_chunks(path: Path, key: str, counts: tuple[int, ...]) -> Iterator[Path]
         yield path
 
 
-def _chunk_counts(store: Path, node: str, outlines: Outlines) -> tuple[int, ...] | None:
+def _chunk_counts(store: Location, node: str, outlines: Outlines) -> tuple[int, ...] | None:
     """Along each axis; None for a group."""
     for name in joined(node, "zarr.json"), joined(node, ".zarray"):
         described = outlines.get(name) or read_json(store / name)
@@ -116,7 +120,7 @@ def _chunk_counts(store: Path, node: str, outlines: Outlines) -> tuple[int, ...]
     return None
 
 
-def _nodes_by_record(store: Path, record: Record) -> set[str]:
+def _nodes_by_record(store: Location, record: Record) -> set[str]:
     """For an output that has lost its manifest."""
     nodes = set()
     for level in range(record["storage"]["levels"]):
@@ -131,7 +135,7 @@ def _nodes_by_record(store: Path, record: Record) -> set[str]:
     return nodes
 
 
-def _added_attributes(store: Path, outlines: Outlines) -> Iterator[str]:
+def _added_attributes(store: Location, outlines: Outlines) -> Iterator[str]:
     for name, outline in outlines.items():
         if isinstance(outline, dict) and name.endswith((".zattrs", "zarr.json")):
             found = read_json(store / name)
@@ -146,12 +150,12 @@ def _added_attributes(store: Path, outlines: Outlines) -> Iterator[str]:
             yield from (f"{text!r} was added in {sidecar}" for text in _added_by_gdal(sidecar))
 
 
-def _added_by_gdal(sidecar: Path) -> Iterator[str]:
+def _added_by_gdal(sidecar: Location) -> Iterator[str]:
     """The descriptions, items, classes and colour maps that are not ours. Statistics are no addition."""
     image = _image(sidecar.parent)
     names = ["".join(filter(str.isprintable, each.get("name") or "")).strip() for each in image.get("channels", ())]
     with contextlib.suppress(ElementTree.ParseError):
-        for node in ElementTree.parse(sidecar).iter():
+        for node in ElementTree.fromstring(sidecar.read_bytes()).iter():
             if node.tag == "Description" and (text := (node.text or "").strip()) and text not in names:
                 yield text
             elif node.tag == "Metadata" and not node.get("domain"):
@@ -160,7 +164,7 @@ def _added_by_gdal(sidecar: Path) -> Iterator[str]:
                 yield node.tag
 
 
-def _image(folder: Path) -> Mapping[str, Any]:
+def _image(folder: Location) -> Mapping[str, Any]:
     """What tilepipe said of the array there."""
     attributes = read_json(folder / "zarr.json").get("attributes") or read_json(folder / ".zattrs")
     return found if isinstance(found := attributes.get("tilepipe_image"), dict) else {}

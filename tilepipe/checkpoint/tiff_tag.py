@@ -9,7 +9,6 @@ import re
 import struct
 from collections.abc import Mapping
 from functools import lru_cache
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import xxhash
@@ -17,6 +16,7 @@ import xxhash
 from tilepipe.storage.atomic_files import without_nan
 from tilepipe.storage.paths import is_tiff
 from tilepipe.storage.retries import retried
+from tilepipe.storage.urls import Location
 
 TAG = 65280  # in the range that TIFF leaves to private use
 _UNSEALED = b"0" * 48
@@ -42,7 +42,7 @@ def sealed(head: bytes, value: bytes, size: int) -> bytes:
     return head.replace(value, value.replace(_UNSEALED, seal, 1), 1)
 
 
-def read_tag(path: Path) -> dict[str, Any]:
+def read_tag(path: Location) -> dict[str, Any]:
     """Not to be changed. Empty for a file that has none. It needs only the tag's entry, whatever else is damaged."""
     try:
         content = _decoded(retried(lambda: _value_in(path))) if is_tiff(path) else None
@@ -51,17 +51,17 @@ def read_tag(path: Path) -> dict[str, Any]:
     return content if isinstance(content, dict) else {}
 
 
-def seal_of(path: Path) -> Seal | None:
+def seal_of(path: Location) -> Seal | None:
     found = re.fullmatch("([0-9a-f]{16})" * 3, str(read_tag(path).get("seal")))
     return None if found is None else Seal(*(int(each, 16) for each in found.groups()))
 
 
-def is_edited(path: Path) -> bool:
+def is_edited(path: Location) -> bool:
     """Programs that change a TIFF in place add their version of its directory at the end."""
     return (seal := seal_of(path)) is not None and path.stat().st_size > seal.size
 
 
-def has_whole_head(path: Path) -> bool:
+def has_whole_head(path: Location) -> bool:
     if (seal := seal_of(path)) is None or not seal.head_size <= path.stat().st_size:
         return False
     with path.open("rb") as file:
@@ -75,7 +75,7 @@ def _decoded(value: bytes) -> Any:
     return json.loads(value.rstrip(b"\0"))
 
 
-def _value_in(path: Path) -> bytes:
+def _value_in(path: Location) -> bytes:
     with path.open("rb") as file:
         header, size = file.read(16), path.stat().st_size
         first, count, entry = ("<8xQ", "<Q", "<H2xQQ") if header[2:3] == b"+" else ("<4xI", "<H", "<H2xII")

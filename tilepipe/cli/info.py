@@ -17,9 +17,11 @@ from tilepipe.options import ImageOptions
 def info(path: str, as_json: bool, **image: Any) -> None:
     """Describe an image, or the state of an output."""
     from tilepipe.inspection.info import describe, rows_of
-    from tilepipe.storage.paths import local_path
+    from tilepipe.storage.paths import anonymously, locate
 
-    described = describe(local_path(path), ImageOptions(**given(image)))
+    options = ImageOptions(**given(image))
+    with anonymously(options.anonymous):
+        described = describe(locate(path), options)
     if as_json:
         click.echo(json.dumps(described, indent=2))
         return

@@ -21,6 +21,7 @@ from tilepipe.cli.signals import Stopped, abort_hooks, stop_on_signals
 from tilepipe.cli.verify import verify
 from tilepipe.errors import StalledError, message_of
 from tilepipe.runtime import head_start
+from tilepipe.storage.buckets import redacted
 from tilepipe.version import __version__
 
 
@@ -63,7 +64,7 @@ def _run() -> int:
         context = getattr(error, "ctx", None)
         hint = " Put a pattern in quotes." * ("unexpected extra argument" in error.format_message())
         message = f"{error.format_message()}{hint} See '{context.command_path if context else 'tilepipe'} --help'."
-        report_misuse(sys.argv[1:], message)
+        report_misuse(sys.argv[1:], redacted(message))
         return _fail(message, 2)
     except SystemExit as error:  # click's, for shell completion and a closed pipe
         return error.code if isinstance(error.code, int) else int(error.code is not None)
@@ -76,10 +77,10 @@ def _run() -> int:
 def _fail(message: str, status: int) -> int:
     abort_hooks.clear()
     if logging.getLogger("tilepipe").level == logging.DEBUG:
-        traceback.print_exc()
+        click.echo(redacted(traceback.format_exc()), err=True, nl=False)
     _say(message)
     return status
 
 
 def _say(message: str) -> None:
-    click.echo(f"tilepipe: {message}", err=True)
+    click.echo(f"tilepipe: {redacted(message)}", err=True)

@@ -31,18 +31,18 @@ def preview(
 ) -> None:
     """Draw an image as a PNG, or an output beside its input."""
     from tilepipe.inspection.preview import draw_preview
-    from tilepipe.storage.paths import local_path
+    from tilepipe.storage.paths import anonymously, local_path, locate
 
-    target = local_path(picture)
-    with reporting(quiet):
+    target, options = local_path(picture), ImageOptions(**given(image))
+    with reporting(quiet), anonymously(options.anonymous):
         shown = draw_preview(
-            local_path(path),
+            locate(path),
             target,
             region=region,
             planes=plane,
             size=size,
             with_input=not no_input,
-            options=ImageOptions(**given(image)),
+            options=options,
         )
     if not quiet:
         click.echo(f"wrote {target}" + f": {shown}" * bool(shown), err=True)

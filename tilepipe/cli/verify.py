@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Sequence
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import click
@@ -15,6 +14,7 @@ from tilepipe.cli.reports import report_kept
 from tilepipe.errors import RequestError, TilepipeError, message_of
 from tilepipe.options import Progress, VerifyOptions
 from tilepipe.runtime.reports import Report, verification_report
+from tilepipe.storage.buckets import redacted
 
 _MOST_LISTED = 10
 _BAD = "failed", "damaged", "unfinished"
@@ -55,16 +55,16 @@ def _verify_all(names: Sequence[str], progress: Progress | None, options: dict[s
 
     if options.get("input") is not None:
         raise RequestError("--input is the place of one output's input; verify that output alone")
-    own, work, results = options.pop("functions", ()), list[tuple[Path, list[str]]](), []
+    own, work, results = options.pop("functions", ()), list[tuple[str, list[str]]](), []
     for name in names:
-        paths, named = outputs_of(name) if _is_pipeline(name) else ([Path(name)], [])
+        paths, named = outputs_of(name, options.get("anonymous")) if _is_pipeline(name) else ([name], [])
         work += [(path, named) for path in paths]
     for number, (path, functions) in enumerate(work):
         share = progress and partial(_tell_share, progress, number, len(work))
         try:
             results.append(verify_output(path, progress=share, functions=[*own, *functions], **options))
         except TilepipeError as error:
-            told = {"status": "failed", "error": message_of(error), "summary": f"{path}: {message_of(error)}"}
+            told = {"status": "failed", "error": message_of(error), "summary": f"{redacted(path)}: {message_of(error)}"}
             results.append(verification_report(path) | told)
     return results
 

@@ -4,10 +4,9 @@ import functools
 import itertools
 import math
 import re
-from collections.abc import Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -33,9 +32,13 @@ from tilepipe.formats.tiff.picks import changed
 from tilepipe.formats.tiff.stack import LEAST_FILE_PIXELS
 from tilepipe.geometry.axis_names import role_of
 from tilepipe.geometry.regions import Grid, Region, Shape, format_list, format_shape
+from tilepipe.storage.urls import Location, for_each
 
 _WHOLE = "the files of a stack"
 _NUMBER = re.compile(r"[-+]?[0-9]+(\.[0-9]+)?")
+
+
+_Result = TypeVar("_Result")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -46,40 +49,44 @@ class AxisStack(JoinedSource):
     file_encoding: Encoding | None
 
     def read_into(self, region: Region, out: NDArray[Any]) -> None:
-        for place, file, within in self._files(region):
-            file.read_into(within, out[place])
+        self._for_files(region, lambda place, file, within: file.read_into(within, out[place]))
 
     def read_mask(self, region: Region, pixels: NDArray[Any]) -> NDArray[np.bool_]:
         is_hidden = np.zeros(region.shape, bool)
-        for place, file, within in self._files(region):
+
+        def read(place: Shape, file: InPlaceSource, within: Region) -> None:
             if (file.has_mask or file.has_near_nodata) and (hidden := file.read_mask(within, pixels[place])).any():
                 is_hidden[place] = hidden
+
+        self._for_files(region, read)
         return is_hidden
 
     def stored_chunks(self, region: Region) -> StoredChunks:
         assert self.encoding is not None
         count = math.prod(self.encoding.touched_by(region).shape[self.depth :])
         unusual = StoredChunks([""], np.zeros(count, np.int64), *np.full((3, count), UNUSUAL))
-        files = self._files(region)
         return StoredChunks.joined(
-            [
-                file.stored_chunks(within) if file.encoding == self.file_encoding else unusual
-                for _, file, within in files
-            ]
+            self._for_files(
+                region,
+                lambda _, file, within: file.stored_chunks(within) if file.encoding == self.file_encoding else unusual,
+            )
         )
 
-    def _files(self, region: Region) -> Iterator[tuple[Shape, InPlaceSource, Region]]:
-        """Each with its place in the region, and the part of it that is wanted."""
+    def _for_files(self, region: Region, action: Callable[[Shape, InPlaceSource, Region], _Result]) -> list[_Result]:
+        """It gets each with its place in the region, and the part of it that is wanted."""
         files = Grid(self.shape[: self.depth], (1,) * self.depth)
         within = Region(region.start[self.depth :], region.stop[self.depth :])
-        for place in np.ndindex(region.shape[: self.depth]):
+
+        def act(place: Shape) -> _Result:
             with self.members.opened(files.number(np.add(place, region.start[: self.depth]).tolist())) as file:
                 if (file.shape, file.dtype) != (self.shape[self.depth :], self.dtype):
                     raise changed(file.path)
-                yield place, file, within
+                return action(place, file, within)
+
+        return for_each(self.path, act, np.ndindex(region.shape[: self.depth]))
 
 
-def open_axis_stack(path: Path, pattern: FilePattern, choice: Choice) -> AxisStack:
+def open_axis_stack(path: Location, pattern: FilePattern, choice: Choice) -> AxisStack:
     axes, (values, names) = pattern.axes, _arranged(path, pattern)
     opening, counts = Opening(path, pattern, names, choice), tuple(map(len, values))
     roles = list(map(role_of, axes))
@@ -128,7 +135,7 @@ def open_axis_stack(path: Path, pattern: FilePattern, choice: Choice) -> AxisSta
     return AxisStack(**described, members=opening.members(), depth=len(axes), file_encoding=encoding)
 
 
-def _arranged(path: Path, pattern: FilePattern) -> tuple[list[list[str]], list[str]]:
+def _arranged(path: Location, pattern: FilePattern) -> tuple[list[list[str]], list[str]]:
     """The values along each axis, and the files' names in row-major order."""
     found: dict[tuple[str, ...], str] = {}
     for name in sorted(pattern.image_names()):
@@ -151,7 +158,7 @@ def _arranged(path: Path, pattern: FilePattern) -> tuple[list[list[str]], list[s
     return values, [found[each] for each in itertools.product(*values)]
 
 
-def _ordered(path: Path, axis: str, values: set[str]) -> list[str]:
+def _ordered(path: Location, axis: str, values: set[str]) -> list[str]:
     """With the first value that a counter skips. Channels may be numbered at will, as by their wavelengths."""
     if role_of(axis) == "c" or len(values) == 1 or not any(map(re.compile(r"\d").search, values)):
         return sorted(values, key=lambda value: (natural_key(f"{value.casefold()}."), value))

@@ -1,6 +1,5 @@
 """The images of an input that holds several: a plate's fields, a file's series, and an image's labels."""
 
-import os
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -10,9 +9,12 @@ from tilepipe.formats.metadata import MICROSCOPY
 from tilepipe.formats.source import Source
 from tilepipe.options import ALL_SERIES, ImageOptions
 from tilepipe.storage.failures import failing_as, reading_input
-from tilepipe.storage.paths import is_tiff, is_zarr
+from tilepipe.storage.paths import is_inside, is_there, is_tiff, is_zarr, relative
+from tilepipe.storage.snapshots import snapshot
+from tilepipe.storage.urls import Location
 
 LABELS = "labels"
+_ZIPS = (".zip", ".ozx")
 
 
 class Member(NamedTuple):
@@ -31,14 +33,17 @@ class Collection(NamedTuple):
         return bool(self.groups)
 
 
-def collection_in(path: Path, options: ImageOptions, *, wants_each: bool) -> Collection | None:
+@snapshot()
+def collection_in(path: Location, options: ImageOptions, *, wants_each: bool) -> Collection | None:
     """None for a job of one image. `wants_each` says that the output's name has a place for the series."""
     if options.array is not None or options.series not in (None, ALL_SERIES):
         name = str(options.series) if options.array is None else _flat(options.array)
         return Collection([Member(name, "0", {})]) if wants_each else None
     wants_all = wants_each or options.series == ALL_SERIES
     with reading_input(path):
-        if (os.path.isdir(path) and is_zarr(path)) or path.suffix.lower() in (".zip", ".ozx"):  # noqa: PTH112
+        if (is_there(path) and path.is_dir() and is_zarr(path)) or (
+            isinstance(path, Path) and path.suffix.lower() in _ZIPS
+        ):
             return _in_store(path, wants_all)
         if wants_all and is_tiff(path):
             from tilepipe.formats.tiff.source import series_in
@@ -59,10 +64,10 @@ def labels_of(source: Source) -> dict[str, str]:
     with failing_as(InputError, f"the labels in {path} cannot be read", Exception):
         root = store_root(path)
         image, _ = ome_image_of(root / array) or (None, 0)
-        if image is None or not image.folder.is_relative_to(root) or not is_node(folder := image.folder / LABELS):
+        if image is None or not is_inside(image.folder, root) or not is_node(folder := image.folder / LABELS):
             return {}
         names = map(_inner_path, ome_attributes(open_node(folder)).get(LABELS, ()))
-        return {name: str((folder / name).relative_to(root)) for name in names if is_node(folder / name)}
+        return {name: str(relative(folder / name, root)) for name in names if is_node(folder / name)}
 
 
 def _series(images: list[tuple[str, Mapping[str, Any]]]) -> Collection:
@@ -70,7 +75,7 @@ def _series(images: list[tuple[str, Mapping[str, Any]]]) -> Collection:
     return Collection(list(members))
 
 
-def _in_store(path: Path, wants_all: bool) -> Collection | None:
+def _in_store(path: Location, wants_all: bool) -> Collection | None:
     from tilepipe.formats.zarr.image_choice import image_names, store_root
     from tilepipe.formats.zarr.nodes import is_node, open_node
     from tilepipe.formats.zarr.ome import ome_attributes

@@ -1,9 +1,9 @@
 """A source whose pixels are worked out from another's."""
 
 from dataclasses import dataclass
-from pathlib import Path
 
 from tilepipe.formats.source import Source
+from tilepipe.storage.urls import Location
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -13,7 +13,7 @@ class DerivedSource(Source):
     base: Source
 
     @property
-    def parts(self) -> tuple[Path, ...]:
+    def parts(self) -> tuple[Location, ...]:
         return self.base.parts
 
     def check_unchanged(self) -> None:
@@ -22,7 +22,7 @@ class DerivedSource(Source):
     def fingerprint(self) -> str:
         return self.base.fingerprint()
 
-    def pixel_files(self) -> list[Path]:
+    def pixel_files(self) -> list[Location]:
         return self.base.pixel_files()
 
     def sidecar_content(self) -> bytes:

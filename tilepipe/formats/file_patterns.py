@@ -1,7 +1,6 @@
 """Paths with wildcards, or with names of axes in braces, that stand for the files of one image."""
 
 import fnmatch
-import os
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -10,7 +9,8 @@ from pathlib import Path
 
 from tilepipe.errors import RequestError
 from tilepipe.geometry.axis_names import role_of
-from tilepipe.storage.paths import is_zarr
+from tilepipe.storage.paths import is_inside, is_there, is_zarr, relative, scan
+from tilepipe.storage.urls import Location, Url
 
 TIFF_SUFFIXES = (".tif", ".tiff", ".btf", ".tf8")
 _OTHER_SUFFIXES = (
@@ -43,14 +43,14 @@ _LIKELY = {"c": r"[^/_. -]+", "z": r"[-+]?\d+(?:\.\d+)?", "t": rf"{_DATE}|\d+(?:
 
 @dataclass(frozen=True)
 class FilePattern:
-    folder: Path  # its fixed start
+    folder: Location  # its fixed start
     text: str  # the rest; empty for a path that is no pattern
 
     @classmethod
-    def of(cls, path: Path) -> "FilePattern":
+    def of(cls, path: Location) -> "FilePattern":
         """Whatever exists under its very name is no pattern."""
-        folder, parts = Path(), list(path.parts)
-        while parts and (not _TOKEN.search(parts[0]) or os.path.lexists(folder / parts[0])):
+        folder, parts = root_of(path)
+        while parts and (not _TOKEN.search(parts[0]) or is_there(folder / parts[0])):
             folder /= parts.pop(0)
         return cls(folder, "/".join(parts + ["*"] * (parts[-1:] == ["**"])))
 
@@ -83,10 +83,10 @@ class FilePattern:
             raise RequestError(f"{self.folder} has {' and '.join(kinds)} files; pick one kind, as in '{example}'")
         return by_kind[kinds[0]] if kinds else []
 
-    def would_take(self, path: Path) -> bool:
+    def would_take(self, path: Location) -> bool:
         """Whether a TIFF of that name would be among `image_names`."""
-        is_inside = path.suffix.lower() in TIFF_SUFFIXES and path.is_relative_to(self.folder)
-        return is_inside and self._match(str(path.relative_to(self.folder))) is not None
+        is_under = path.suffix.lower() in TIFF_SUFFIXES and is_inside(path, self.folder)
+        return is_under and self._match(str(relative(path, self.folder))) is not None
 
     def values_in(self, name: str) -> tuple[str, ...]:
         """Of the `axes`."""
@@ -100,10 +100,10 @@ class FilePattern:
         assert found is not None
         return found[axis].startswith("-") and name[: found.start(axis)][-1:].isalnum()
 
-    def with_values(self, values: Sequence[str]) -> Path:
+    def with_values(self, values: Sequence[str]) -> Location:
         return self.folder / _FIELD.sub(lambda field: values[self.axes.index(field[1])], self.text)
 
-    def images(self) -> list[Path]:
+    def images(self) -> list[Location]:
         """A pattern of axes alone for each way in which the wildcards match."""
         pieces, images = _TOKEN.split(self.text), set()
         for found in filter(None, map(self._match, self.image_names())):
@@ -118,6 +118,11 @@ class FilePattern:
     @cached_property
     def _expressions(self) -> list[re.Pattern[str]]:
         return [_expression(self.text, self.axes, likely) for likely in (_LIKELY, {})]
+
+
+def root_of(path: Location) -> tuple[Location, list[str]]:
+    """What can be no pattern, and the names that follow."""
+    return (Url(path.bucket), list(path.parts[1:])) if isinstance(path, Url) else (Path(), list(path.parts))
 
 
 def _expression(text: str, axes: Sequence[str], likely: dict[str, str]) -> re.Pattern[str]:
@@ -137,12 +142,11 @@ def _expression(text: str, axes: Sequence[str], likely: dict[str, str]) -> re.Pa
     return re.compile("".join(spelled))
 
 
-def _files_under(folder: Path, parts: Sequence[str]) -> Iterator[str]:
+def _files_under(folder: Location, parts: Sequence[str]) -> Iterator[str]:
     """In the folders that `parts` may lead to."""
-    if not folder.is_dir():
+    if isinstance(folder, Path) and not folder.is_dir():
         return
-    with os.scandir(folder) as listing:
-        entries = [entry for entry in listing if not entry.name.startswith(".") and entry.name != "lost+found"]
+    entries = [entry for entry in scan(folder) if not entry.name.startswith(".") and entry.name != "lost+found"]
     is_deep, wanted = parts[0] == "**" and len(parts) > 1, _expression(_FIELD.sub("*", parts[0]), (), {})
     for entry in entries:
         if not entry.is_dir():
@@ -153,8 +157,8 @@ def _files_under(folder: Path, parts: Sequence[str]) -> Iterator[str]:
             yield from (f"{entry.name}/{name}" for name in _files_under(inner, parts if is_deep else parts[1:]))
 
 
-def check_outputs_are_no_members(inputs: Iterable[Path], outputs: Iterable[Path]) -> None:
-    by_folder: dict[Path, list[FilePattern]] = {}
+def check_outputs_are_no_members(inputs: Iterable[Location], outputs: Iterable[Location]) -> None:
+    by_folder: dict[Location, list[FilePattern]] = {}
     for pattern in filter(lambda each: each.text, map(FilePattern.of, inputs)):
         by_folder.setdefault(pattern.folder, []).append(pattern)
     for output in outputs:

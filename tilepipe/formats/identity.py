@@ -6,10 +6,10 @@ inodes' change times, which no program can set, spare a rerun that digest.
 
 import filecmp
 import itertools
+import os
 from bisect import bisect_right
 from collections.abc import Iterator
 from functools import cached_property
-from pathlib import Path
 from typing import Any
 
 import xxhash
@@ -20,6 +20,9 @@ from tilepipe.formats.inputs import open_source
 from tilepipe.formats.source import Source
 from tilepipe.storage.failures import reading_input
 from tilepipe.storage.retries import retried
+from tilepipe.storage.snapshots import snapshot
+from tilepipe.storage.store import Status
+from tilepipe.storage.urls import Location, Url
 
 # Outputs store the digest, so these never change. Up to the limits it covers every byte, and beyond them the pieces.
 WHOLE_BYTES, _WHOLE_FILES = 2**27, 1024
@@ -27,20 +30,29 @@ _PIECES, _PIECE_BYTES = 128, 2**16
 
 
 class InputIdentity:
+    @snapshot()
     def __init__(self, source: Source, *, is_picked: bool = False) -> None:
         """`is_picked` says that the user chose the image among those of its file."""
         self.source, self._is_picked = source, is_picked
         with reading_input(self.source.path):
             self.fingerprint = retried(source.fingerprint)
             self._files, self._sidecars = retried(source.pixel_files), retried(source.sidecar_content)
-            statuses = [retried(path.stat) for path in self._files]
-        self._sizes = [each.st_size for each in statuses]
+            found = retried(lambda: list[os.stat_result | Status](path.stat() for path in self._files))
+        self._sizes, statuses = (
+            [each.st_size for each in found],
+            [each for each in found if not isinstance(each, Status)],
+        )
         # Not the device's number, which differs between the clients of a file server.
         self._inodes = _hash(
             [(each.st_ino, each.st_mode, each.st_uid, each.st_gid, each.st_nlink) for each in statuses]
         )
         self._stamp = _hash([self._sidecars, *((each.st_ino, each.st_ctime_ns) for each in statuses)])
         self._verdicts: dict[str, bool] = {}
+        self._is_remote = isinstance(path := source.path, Url)
+        if isinstance(path, Url):
+            # A bucket's ETags stand for the content. A web server makes its own of sizes and times.
+            tags = [each.tag for each in found if isinstance(each, Status)]
+            self._stamp = self.digest = _hash([self._sidecars, tags, path.bucket.is_web and str(path)])
 
     def to_json(self) -> dict[str, Any]:
         source = self.source
@@ -62,6 +74,7 @@ class InputIdentity:
         with reading_input(self.source.path):
             return retried(compute)
 
+    @snapshot(is_fresh=True)
     def has_changed(self) -> bool:
         """Since this was made. A backup or a new owner changes the inodes too, and must not cost a run its tiles."""
         with reading_input(self.source.path):
@@ -108,9 +121,9 @@ class InputIdentity:
 
     @property
     def _is_whole(self) -> bool:
-        return sum(self._sizes) <= WHOLE_BYTES and len(self._files) <= _WHOLE_FILES
+        return self._is_remote or (sum(self._sizes) <= WHOLE_BYTES and len(self._files) <= _WHOLE_FILES)
 
-    def _pieces(self) -> Iterator[tuple[Path, int, int]]:
+    def _pieces(self) -> Iterator[tuple[Location, int, int]]:
         if self._is_whole:
             yield from zip(self._files, itertools.repeat(0), self._sizes)
             return
@@ -145,7 +158,8 @@ class InputIdentity:
             return True
         with reading_input(self.source.path):
             filecmp.clear_cache()  # it goes by sizes and times
-            return all(filecmp.cmp(*pair, shallow=False) for pair in zip(original._files, self._files, strict=True))
+            pairs = zip(map(str, original._files), map(str, self._files), strict=True)
+            return all(filecmp.cmp(*pair, shallow=False) for pair in pairs)
 
 
 def _hash(values: object) -> str:

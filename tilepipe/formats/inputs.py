@@ -13,11 +13,13 @@ from tilepipe.formats.gdal import drivers
 from tilepipe.formats.source import MOST_PIXELS, Source
 from tilepipe.geometry.regions import format_shape
 from tilepipe.options import ImageOptions, JobOptions
-from tilepipe.storage.paths import is_zarr, local_path
+from tilepipe.storage.paths import is_zarr, local_path, locate
+from tilepipe.storage.snapshots import snapshot
+from tilepipe.storage.urls import Location, Url
 from tilepipe.values import Number, PathLike
 
 
-def open_image(path: PathLike, options: ImageOptions) -> Source:
+def open_image(path: PathLike | Url, options: ImageOptions) -> Source:
     if isinstance(options.series, str):
         raise RequestError("this needs one image; give --series its number")
     nodata = options.nodata if isinstance(options, JobOptions) else "auto"
@@ -26,8 +28,9 @@ def open_image(path: PathLike, options: ImageOptions) -> Source:
     )
 
 
+@snapshot()
 def open_source(
-    path: PathLike,
+    path: PathLike | Url,
     *,
     series: int | None = None,
     level: int = 0,
@@ -36,9 +39,9 @@ def open_source(
     nodata: Number | str | None = "auto",
 ) -> Source:
     """The format is told by content, not by suffix. `nodata` is the option, which a mosaic's overlaps depend on."""
-    location = local_path(path)
+    location = locate(path)
     try:
-        location = _input_path(path)
+        location = location if isinstance(location, Url) or isinstance(path, Url) else _input_path(path)
         source = (
             _open_tiles(location, series, level, array, nodata) if mosaic else _open(location, series, level, array)
         )
@@ -58,7 +61,7 @@ def open_source(
     return source
 
 
-def _input_path(path: PathLike) -> Path:
+def _input_path(path: PathLike) -> Location:
     """A link to a file stays one if sidecars lie beside it, or may: they are found by the file's name."""
     from tilepipe.formats.tiff.gdal import sidecars
 
@@ -75,7 +78,7 @@ def _input_path(path: PathLike) -> Path:
     return link if link.name != resolved.name or is_described else resolved
 
 
-def _open(path: Path, series: int | None, level: int, array: str | None) -> Source:
+def _open(path: Location, series: int | None, level: int, array: str | None) -> Source:
     from tilepipe.formats.tiff.stack import open_stack, tiff_files
 
     if is_unfinished(path):
@@ -85,7 +88,10 @@ def _open(path: Path, series: int | None, level: int, array: str | None) -> Sour
         from tilepipe.formats.members import Choice
 
         return open_axis_stack(path, pattern, Choice(series, level, array))
-    if _is_zip(path) or (path.is_dir() and (is_zarr(path) or array is not None or not tiff_files(path))):
+    if isinstance(path, Url) and _is_zip(path):
+        raise InputError(f"{path} is a zip file; download it first, or unpack it into the bucket")
+    is_folder = path.is_dir() or (isinstance(path, Url) and array is not None and (path / array).is_dir())
+    if _is_zip(path) or (is_folder and (is_zarr(path) or array is not None or not tiff_files(path))):
         from tilepipe.formats.zarr.source import open_zarr
 
         return open_zarr(path, series, level, array)
@@ -96,12 +102,14 @@ def _open(path: Path, series: int | None, level: int, array: str | None) -> Sour
     return open_file(path, series, level, array)
 
 
-def _open_tiles(path: Path, series: int | None, level: int, array: str | None, nodata: Number | str | None) -> Source:
+def _open_tiles(
+    path: Location, series: int | None, level: int, array: str | None, nodata: Number | str | None
+) -> Source:
     from tilepipe.formats.members import Choice
     from tilepipe.formats.mosaic.assembly import open_mosaic
 
     return open_mosaic(path, Choice(series, level, array), "none" if nodata is None else nodata)
 
 
-def _is_zip(path: Path) -> bool:
+def _is_zip(path: Location) -> bool:
     return start_of(path)[:2] == b"PK" and drivers.driver_of(path) != drivers.ENVI

@@ -21,10 +21,11 @@ from tilepipe.formats.packed_names import packed, unpacked
 from tilepipe.formats.progress import with_progress
 from tilepipe.formats.source import InPlaceSource
 from tilepipe.formats.tiff.gdal import described_by_all, without_sidecars
-from tilepipe.formats.tiff.picks import stamp_of
 from tilepipe.formats.tiff.source import TiffSource
 from tilepipe.formats.tiff.twins import Header, header_of
 from tilepipe.storage.failures import reading_input
+from tilepipe.storage.paths import relative, stamp_of
+from tilepipe.storage.urls import Location, Url
 
 _MOST_TEMPLATES = 256
 
@@ -61,12 +62,14 @@ class Members:
                 with _closing(_reopened(path, self.choice, self.token)) as other:
                     yield other
 
-    def files(self) -> list[Path]:
+    def files(self) -> list[Location]:
         return [self.pattern.folder / name for name in (*unpacked(self.packed_names), *unpacked(self.packed_others))]
 
-    def parts(self, path: Path) -> tuple[Path, ...]:
+    def parts(self, path: Location) -> tuple[Location, ...]:
         """`path`, which is the folder or the pattern, and what it does not cover."""
-        real = list(map(os.path.realpath, self.files()))
+        if isinstance(self.pattern.folder, Url):
+            return path, *(self.pattern.folder / name for name in unpacked(self.packed_others))
+        real = [os.path.realpath(str(each)) for each in self.files()]
         covered = {os.path.join(self.pattern.folder, name) for name in unpacked(self.packed_names)}  # noqa: PTH118
         return path, *(Path(name) for name in dict.fromkeys(real) if name not in covered)
 
@@ -82,12 +85,12 @@ class Members:
 class Opening:
     """Gives each file's source in turn, and then the `members`."""
 
-    def __init__(self, path: Path, pattern: FilePattern, names: list[str], choice: Choice) -> None:
+    def __init__(self, path: Location, pattern: FilePattern, names: list[str], choice: Choice) -> None:
         self._path, self._pattern, self._names, self._choice = path, pattern, names, choice
         self._stamps = _stamps(pattern, names)
         self._kinds: dict[str, tuple[int, TiffSource | None]] = {}
         self._numbers: list[int] = []
-        self._others: dict[Path, None] = {}
+        self._others: dict[Location, None] = {}
         self._templates: dict[tuple[object, ...], tuple[TiffSource, Header, int]] = {}
 
     def __iter__(self) -> Iterator[InPlaceSource]:
@@ -103,16 +106,19 @@ class Opening:
         if _stamps(self._pattern, self._pattern.image_names()) != self._stamps:
             raise InputChangedError(f"{self._path} has changed while it was opened; start again once it is whole")
         kinds, numbers = tuple(kind for _, kind in self._kinds.values()), packed(map(str, self._numbers))
-        names, others = packed(self._names), packed(self._others)
+        names, others = packed(self._names), packed(map(self._name_of, self._others))
         return Members(self._pattern, self._choice, names, kinds, numbers, others, uuid.uuid4().hex)
 
-    def _open(self, path: Path, header: Header | None) -> tuple[InPlaceSource, int]:
+    def _name_of(self, other: Location) -> str:
+        return str(relative(other, self._pattern.folder) if isinstance(other, Url) else other)
+
+    def _open(self, path: Location, header: Header | None) -> tuple[InPlaceSource, int]:
         with _closing(open_file(path, *self._choice)) as source:
             real = path.resolve()
             self._others.update({each: None for each in source.pixel_files() if each not in (path, real)})
         if not isinstance(source, TiffSource):
             return source, self._kinds.setdefault("", (len(self._kinds), None))[0]
-        if len({name for name in source.files if Path(name).suffix.lower() in TIFF_SUFFIXES}) > 1:
+        if len({name for name in source.files if name.suffix.lower() in TIFF_SUFFIXES}) > 1:
             raise RequestError(f"{path} is part of an OME-TIFF of several files; give that file, not {self._path}")
         anonymous = _moved(replace(source, pick=replace(source.pick, companions=0)), Path())
         key = repr([anonymous.pick, anonymous.mask, source.nodata, source.axis_names])
@@ -121,7 +127,7 @@ class Opening:
             self._templates[header.tags] = source, header, kind
         return source, kind
 
-    def _as_twin(self, path: Path, header: Header) -> tuple[InPlaceSource, int] | None:
+    def _as_twin(self, path: Location, header: Header) -> tuple[InPlaceSource, int] | None:
         if header.tags not in self._templates:
             return None
         twin, its_header, kind = self._templates[header.tags]
@@ -188,12 +194,12 @@ def scales_of(source: InPlaceSource) -> str:
     return ", ".join(f"x {scale!r} + {offset!r}" for scale, offset in source.metadata.scalings) or "x 1.0 + 0.0"
 
 
-def _moved(source: TiffSource, path: Path) -> TiffSource:
+def _moved(source: TiffSource, path: Location) -> TiffSource:
     return replace(source, path=path, pick=source.pick.of_file(path), mask=source.mask and source.mask.of_file(path))
 
 
 @lru_cache(maxsize=256)
-def _reopened(path: Path, choice: Choice, token: str) -> InPlaceSource:
+def _reopened(path: Location, choice: Choice, token: str) -> InPlaceSource:
     return open_file(path, *choice)
 
 
@@ -206,7 +212,7 @@ def _closing(source: InPlaceSource) -> Iterator[InPlaceSource]:
             source.handles.close()
 
 
-def _stamps(pattern: FilePattern, names: list[str]) -> list[tuple[str, int, int]]:
+def _stamps(pattern: FilePattern, names: list[str]) -> list[tuple[str, int, int | str]]:
     return [(name, *stamp_of(pattern.folder / name)) for name in sorted(names)]
 
 
@@ -217,10 +223,10 @@ class JoinedSource(InPlaceSource):
     members: Members
 
     @property
-    def parts(self) -> tuple[Path, ...]:
+    def parts(self) -> tuple[Location, ...]:
         return self.members.parts(self.path)
 
-    def pixel_files(self) -> list[Path]:
+    def pixel_files(self) -> list[Location]:
         return self.members.files()
 
     def sidecar_content(self) -> bytes:

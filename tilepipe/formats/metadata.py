@@ -3,10 +3,10 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 from typing import Any, NamedTuple
 
 from tilepipe.geometry.regions import Shape
+from tilepipe.storage.urls import Location
 
 # An array's attribute for what its layout has no place for. It has its own version.
 IMAGE_ATTRIBUTE = "tilepipe_image"
@@ -88,7 +88,7 @@ class Coordinate(NamedTuple):
 
     name: str
     dimensions: tuple[str, ...]
-    path: Path
+    path: Location
     attributes: Mapping[str, Any]
     values: tuple[float, ...] = ()  # along its one dimension, if `path` is no Zarr array
     factor: float = 1  # turns its values into the unit of the CRS

@@ -5,7 +5,6 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass, field, fields
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -16,6 +15,7 @@ from tilepipe.formats.metadata import Metadata
 from tilepipe.formats.stored_chunks import Encoding, StoredChunks
 from tilepipe.geometry.buffers import empty_block
 from tilepipe.geometry.regions import Region, Shape
+from tilepipe.storage.urls import Location
 from tilepipe.values import Number
 
 # A header that claims more is damaged.
@@ -27,7 +27,7 @@ _SPARE_PIXELS = 2**24
 class Source(ABC):
     """Small and picklable: each process that reads opens the file for itself."""
 
-    path: Path
+    path: Location
     shape: Shape
     dtype: np.dtype[Any]  # in native byte order, as `read` returns it
     axis_names: tuple[str | None, ...]
@@ -61,7 +61,7 @@ class Source(ABC):
         """After reading `stored_chunks`."""
 
     @property
-    def parts(self) -> tuple[Path, ...]:
+    def parts(self) -> tuple[Location, ...]:
         """The files and folders that the image is made of, which no output may touch."""
         return (self.path.resolve(),)
 
@@ -74,7 +74,7 @@ class Source(ABC):
         """Of sizes, times and headers, but not of the path. Outputs store it, so its recipe must never change."""
 
     @abstractmethod
-    def pixel_files(self) -> list[Path]:
+    def pixel_files(self) -> list[Location]:
         """The files that hold the pixels and their mask, in an order that a copy of them has too."""
 
     def sidecar_content(self) -> bytes:
@@ -104,7 +104,7 @@ class InPlaceSource(Source):
         return pixels
 
 
-def require_level(path: Path, level: int, count: int) -> None:
+def require_level(path: Location, level: int, count: int) -> None:
     if not 0 <= level < count:
         raise RequestError(f"{path} has no level {level}; use --level 0 to {count - 1}")
 

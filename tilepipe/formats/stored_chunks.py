@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tilepipe.geometry.regions import Region, Shape, ceil_div
-from tilepipe.storage.ranges import read_scattered
+from tilepipe.storage.ranges import Pinned, fetch, read_scattered
 
 # In place of a length: the chunk was never written; or only the source's own `read` can tell what it holds.
 ABSENT, UNUSUAL = 0, -1
@@ -35,7 +35,7 @@ class Encoding(NamedTuple):
 class StoredChunks(NamedTuple):
     """Those that a region touches, in row-major order."""
 
-    paths: list[str]
+    paths: list[str | Pinned | bytes]  # files, objects, or the objects that had to be fetched to learn their size
     files: NDArray[np.int64]  # places in `paths`
     offsets: NDArray[np.int64]
     lengths: NDArray[np.int64]
@@ -57,8 +57,19 @@ class StoredChunks(NamedTuple):
         files, offsets, lengths = (each[numbers][order].tolist() for each in (self.files, self.offsets, self.lengths))
         targets = [view[start : start + length] for start, length in zip(starts[order].tolist(), lengths, strict=True)]
         edges = [0, *(np.flatnonzero(np.diff(files)) + 1).tolist(), len(files)]
+        if not all(isinstance(self.paths[files[first]], str) for first in edges[:-1]):
+            for number, target, content in zip(order, targets, self.fetched(numbers[order]), strict=True):
+                target[: len(content)], is_read[number] = content, len(content) == len(target)
+            return is_read
         for first, stop in itertools.pairwise(edges):
             # The source's own `read` will meet the error again, and name it.
-            with contextlib.suppress(OSError), Path(self.paths[files[first]]).open("rb", buffering=0) as file:
+            with contextlib.suppress(OSError), Path(str(self.paths[files[first]])).open("rb", buffering=0) as file:
                 is_read[order[first:stop]] = read_scattered(file.fileno(), offsets[first:stop], targets[first:stop])
         return is_read
+
+    def fetched(self, numbers: NDArray[np.int64]) -> list[bytes]:
+        """For those at a URL, of however many objects, with all their requests under way at once."""
+        columns = (each[numbers].tolist() for each in (self.files, self.offsets, self.lengths))
+        wanted = [(self.paths[file], offset, length) for file, offset, length in zip(*columns, strict=True)]
+        ranges = iter(fetch([(path, offset, length) for path, offset, length in wanted if isinstance(path, Pinned)]))
+        return [path if isinstance(path, bytes) else next(ranges) for path, _, _ in wanted]

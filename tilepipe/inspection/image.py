@@ -1,6 +1,5 @@
 """An image with its axes named, and the record of the job that made it, if one did."""
 
-from pathlib import Path
 from typing import Any, NamedTuple
 
 from tilepipe.checkpoint.collection import member_records
@@ -12,6 +11,7 @@ from tilepipe.formats.result_metadata import named
 from tilepipe.formats.source import Source
 from tilepipe.geometry.axis_names import Names, name_axes, role_of
 from tilepipe.options import ImageOptions
+from tilepipe.storage.urls import Location
 
 
 class Opened(NamedTuple):
@@ -24,7 +24,7 @@ class Opened(NamedTuple):
         return list(map(role_of, self.names)).index(role)
 
 
-def open_named(path: Path, options: ImageOptions, names: Names | None = None) -> Opened:
+def open_named(path: Location, options: ImageOptions, names: Names | None = None) -> Opened:
     """`names`, if given, are final."""
     source, guesses = open_image(path, options), tuple[str, ...]()
     if names is None:
@@ -35,7 +35,7 @@ def open_named(path: Path, options: ImageOptions, names: Names | None = None) ->
     return Opened(source, names, metadata, (*source.notes, *guesses, *contradicted))
 
 
-def record_of(path: Path, source: Source) -> dict[str, Any] | None:
+def record_of(path: Location, source: Source) -> dict[str, Any] | None:
     """None too for a record that is damaged."""
     record, members = (finished_record(path) if path.exists() else None) or {}, member_records(path)
     for number, (name, its_record) in enumerate(members.items()):

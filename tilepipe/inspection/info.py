@@ -3,7 +3,6 @@
 import math
 from collections.abc import Iterator
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 from tilepipe.checkpoint.run_folder import building_folder, is_unfinished, progress_in
@@ -12,12 +11,15 @@ from tilepipe.geometry.regions import format_bytes, format_list, format_shape
 from tilepipe.inspection.image import open_named, record_of
 from tilepipe.options import ImageOptions
 from tilepipe.storage.atomic_files import without_nan
+from tilepipe.storage.snapshots import snapshot
+from tilepipe.storage.urls import Location
 
 _FORMAT_VERSION = 1
 _listed = partial(format_list, most=12)
 
 
-def describe(path: Path, options: ImageOptions) -> dict[str, Any]:
+@snapshot()
+def describe(path: Location, options: ImageOptions) -> dict[str, Any]:
     """As JSON: docs/commands.md lists the keys."""
     if is_unfinished(path):
         earlier = progress_in(building_folder(path))

@@ -25,14 +25,18 @@ from tilepipe.inspection.image import Opened, open_named, record_of
 from tilepipe.inspection.view import View, channels_of, choose_view
 from tilepipe.options import ImageOptions, JobOptions
 from tilepipe.storage.failures import failing_as
+from tilepipe.storage.paths import locate
+from tilepipe.storage.snapshots import snapshot
+from tilepipe.storage.urls import Location
 
 # Up to here a picture comes from the level that was asked for. Lower levels are averaged, which hides noise.
 _QUICK_PIXELS = 2**27
 _log = logging.getLogger("tilepipe")
 
 
+@snapshot()
 def draw_preview(
-    path: Path,
+    path: Location,
     picture: Path,
     *,
     region: str | None = None,
@@ -81,7 +85,7 @@ def _input_panel(record: dict[str, Any], view: View, ranges: paint.Ranges | None
     made_from = record["input"]
     nodata = "auto" if record["missing"].get("mask") else record["missing"]["nodata"]
     options = JobOptions(**image_options(made_from), nodata=nodata)
-    image = open_named(Path(made_from["path"]), options, tuple(record["axes"]))
+    image = open_named(locate(made_from["path"]), options, tuple(record["axes"]))
     if not InputIdentity(image.source).has_same_files(made_from):
         raise InputError(f"{image.source.path} has changed since it was filtered")
     if any(axis >= len(image.names) for group in record["storage"]["axes"] for axis in group):

@@ -1,6 +1,5 @@
 """Jobs of several images: a plate's fields or a file's series, and the labels that follow an image."""
 
-import os
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -21,7 +20,9 @@ from tilepipe.pipeline.outputs import Claims, Task
 from tilepipe.planner.job import Job, make_job
 from tilepipe.runtime.reports import Report, job_report
 from tilepipe.storage.atomic_files import write_json
-from tilepipe.storage.paths import ZARR_METADATA, local_path
+from tilepipe.storage.paths import is_there, locate, locate_output, relative
+from tilepipe.storage.snapshots import snapshot
+from tilepipe.storage.urls import ZARR_METADATA, Location, Url
 
 # Gives a report for each task. Once all have been tried, it raises the first error.
 RunAll = Callable[[Sequence[Task], Recipe], list[Report]]
@@ -60,12 +61,12 @@ def _run_collection(
     report: Report,
     claims: Claims,
 ) -> None:
-    input, output = local_path(task.input), local_path(task.output)
+    input, output = locate(task.input), locate_output(task.output)
     check_output_path(output, input)
     report.update(input=str(input), output=str(output))
     if SERIES in str(output):
         tasks = [
-            Task.of(task.input, Path(str(output).replace(SERIES, each.name)), replace(options, **each.picks), each.name)
+            Task.of(task.input, _with_series(output, each.name), replace(options, **each.picks), each.name)
             for each in collection.members
         ]
         claims.add(tasks)
@@ -100,6 +101,13 @@ def _run_collection(
     return None
 
 
+def _with_series(output: Location, name: str) -> Location:
+    if isinstance(output, Url):
+        return Url(output.bucket) / output.key.replace(SERIES, name)
+    return Path(str(output).replace(SERIES, name))
+
+
+@snapshot(is_fresh=True)
 def label_tasks(job: Job) -> list[Task]:
     """For a finished output: the labels that its record promises. They are copied by a window of one pixel."""
     record = finished_record(job.output.path) if job.output.labels and not job.options.dry_run else None
@@ -130,17 +138,17 @@ def carry_labels(job: Job, run_all: RunAll, report: Report) -> None:
     if any(each["status"] == "finished" for each in run_all(tasks, Recipe(_COPY))):
         report["status"] = "finished"
     folder, version = job.output.path / LABELS, job.output.work["storage"]["zarr_format"]
-    names = [str(task.output.relative_to(folder)) for task in tasks]
+    names = [str(relative(task.output, folder)) for task in tasks]
     groups: dict[str, dict[str, Any]] = {str(each): {} for name in names for each in Path(name).parents[:-1]}
-    with writing(job.output.path):
+    with writing(job.output.path), snapshot(is_fresh=True):
         for group, attributes in (groups | {"": {LABELS: names}}).items():
-            if not any(os.path.exists(folder / group / name) for name in ZARR_METADATA):  # noqa: PTH110
+            if not any(is_there(folder / group / name) for name in ZARR_METADATA):
                 for name, document in reversed(group_documents(group, version, ome_group(attributes, version)).items()):
                     write_json(folder / name, document)
 
 
 def _jobs(container: Container, tasks: Sequence[Task], recipe: Recipe, records: dict[str, Any]) -> list[Job]:
-    jobs, parts = [], set[Path]()
+    jobs, parts = [], set[Location]()
     for member, task in zip(container.collection.members, tasks, strict=True):
         assert task.options is not None
         record = records.get(member.path)

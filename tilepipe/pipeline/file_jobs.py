@@ -34,10 +34,14 @@ from tilepipe.runtime.profile import Trace
 from tilepipe.runtime.reports import Report, batch_report, outputs_in
 from tilepipe.runtime.run import run_jobs
 from tilepipe.runtime.workers import Workers
+from tilepipe.storage.paths import is_inside, spelled
+from tilepipe.storage.snapshots import snapshot
 
 # A small job spends much of its time on its metadata, so the threads need more of them than they can run at once.
 _TILES_A_THREAD = 3
 _MOST_JOBS = 128
+# For so long, one listing of a bucket serves all the files that are planned.
+LISTING_SECONDS = 60
 # The system may hand a signal to another thread, and then Python notices it only when this one wakes.
 _WAKE_SECONDS = 0.25
 _log = logging.getLogger("tilepipe")
@@ -75,7 +79,7 @@ class FileJobs:
 
     def run(self, workers: Workers, settling: Settling | None) -> None:
         preparation = Preparation(self._recipe, workers, len(self._tasks), self._wait_for_all)
-        with ThreadPoolExecutor(_MOST_JOBS, "tilepipe-job") as threads:
+        with ThreadPoolExecutor(_MOST_JOBS, "tilepipe-job") as threads, snapshot(seconds=LISTING_SECONDS):
             try:
                 for task, attempt in zip(self._tasks, self._attempts, strict=True):
                     runs: list[Run] = []
@@ -103,7 +107,9 @@ class FileJobs:
         self, task: Task, attempt: "_FileAttempt", workers: Workers, preparation: Preparation, settling: Settling | None
     ) -> list[Run]:
         check, options = settling.check if settling else lambda *paths: None, task.options or self._options
-        options = replace(options, with_=dict(task.images)) if task.images else options
+        options = (
+            replace(options, with_={name: spelled(path) for name, path in task.images}) if task.images else options
+        )
         check(task.input)
         try:
             wants_each = any(SERIES in str(path) for path in task.paths)
@@ -118,7 +124,7 @@ class FileJobs:
             for _, path in (each for each in task.images if each[1].exists()):
                 check(path)
             raise
-        if others := [part for part in jobs[0].source.parts if not part.is_relative_to(task.input.resolve())]:
+        if others := [part for part in jobs[0].source.parts if not is_inside(part, task.input.resolve())]:
             check(task.input, *others)
         for source in {each.path: each for job in jobs for name, each in job.sources.items() if name != INPUT}.values():
             check(source.path, *source.parts[1:])

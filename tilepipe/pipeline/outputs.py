@@ -18,8 +18,11 @@ from tilepipe.formats.tiff.stack import tiff_files
 from tilepipe.options import SERIES, JobOptions
 from tilepipe.pipeline.patterns import Found
 from tilepipe.storage.atomic_files import read_json
-from tilepipe.storage.paths import is_zarr, local_path
+from tilepipe.storage.buckets import redacted
+from tilepipe.storage.paths import is_url, is_zarr, locate, locate_output, normalized
+from tilepipe.storage.urls import Location
 
+_OUTPUT = "the output"
 _FIELDS = ("stem", "name", "parent", "folders", "series")
 _FIELD = re.compile(r"\{([^{}]*)\}")
 _SUFFIX = re.compile(r"(?<=.)(\.companion)?(\.ome)?\.(tf[28]|jp2|j2k|nc4|h[de]?f?5|[a-z]{2,5})$", re.IGNORECASE)
@@ -28,23 +31,25 @@ _SUFFIX = re.compile(r"(?<=.)(\.companion)?(\.ome)?\.(tf[28]|jp2|j2k|nc4|h[de]?f
 class Task(NamedTuple):
     """An input with its outputs, each with the name of its step or None, and with the images that it may need."""
 
-    input: Path
-    outputs: tuple[tuple[str | None, Path], ...]
-    images: tuple[tuple[str, Path], ...] = ()
+    input: Location
+    outputs: tuple[tuple[str | None, Location], ...]
+    images: tuple[tuple[str, Location], ...] = ()
     # For one of several images in the input.
     options: JobOptions | None = None
     name: str | None = None
 
     @classmethod
-    def of(cls, input: Path, output: Path, options: JobOptions | None = None, name: str | None = None) -> "Task":
+    def of(
+        cls, input: Location, output: Location, options: JobOptions | None = None, name: str | None = None
+    ) -> "Task":
         return cls(input, ((None, output),), (), options, name)
 
     @property
-    def output(self) -> Path:
+    def output(self) -> Location:
         return self.outputs[0][1]
 
     @property
-    def paths(self) -> list[Path]:
+    def paths(self) -> list[Location]:
         """Of all its outputs."""
         return [path for _, path in self.outputs]
 
@@ -52,30 +57,32 @@ class Task(NamedTuple):
 class Template:
     """A path for each input, relative to `folder`. `what` names it in messages."""
 
-    def __init__(self, text: str, folder: Path, what: str = "the output") -> None:
-        local_path(text)  # refuses a URL
+    def __init__(self, text: str, folder: Path, what: str = _OUTPUT) -> None:
+        self._locate = locate_output if what == _OUTPUT else locate
+        self._locate(text)  # for its refusals
         for field in _FIELD.findall(text):
             if field not in _FIELDS:
                 known = ", ".join(f"{{{each}}}" for each in _FIELDS)
                 raise RequestError(f"{what} has no field {{{field}}}; {suggestion(field, _FIELDS)}use {known}")
         if re.search("[{}]", _FIELD.sub("", text)):
-            raise RequestError(f"{what} {text!r} has a brace without its partner")
+            raise RequestError(f"{what} {redacted(text)!r} has a brace without its partner")
         self._folder = folder
         self._text = os.path.expanduser(text)  # noqa: PTH111  # Path's own raises on odd names
 
-    def path_for(self, found: Found) -> Path:
+    def path_for(self, found: Found) -> Location:
         # The series waits until the file is open.
-        path = Path(os.path.normpath(found.alias or found.path))
+        path = normalized(found.alias or found.path)
         values = _SUFFIX.sub("", path.name), path.name, path.parent.name, str(found.between), SERIES
         fields = dict(zip(_FIELDS, values, strict=True))
-        return local_path(self._folder / _FIELD.sub(lambda field: fields[field[1]], self._text))
+        text = _FIELD.sub(lambda field: fields[field[1]], self._text)
+        return self._locate(text if is_url(self._text) else self._folder / text)
 
 
 class Claims:
     """The paths that a batch reads and writes, for outputs whose names are known only once their input is open."""
 
     def __init__(self, tasks: Sequence[Task]) -> None:
-        self._inputs = {part for task in tasks for part in (local_path(task.input), *file_set(task.input))}
+        self._inputs = {part for task in tasks for part in (locate(task.input), *file_set(task.input))}
         self._inputs.update(path for task in tasks for _, path in task.images)
         self._outputs = {path for task in tasks for path in task.paths}
 
@@ -96,7 +103,7 @@ def tasks_for(
     for each in _one_for_each_image(found):
         paths = tuple((name, template.path_for(each)) for name, template in outputs.items())
         others = tuple((name, template.path_for(each)) for name, template in images.items())
-        tasks.setdefault(Task(local_path(each.path), paths, others), each)
+        tasks.setdefault(Task(locate(each.path), paths, others), each)
     written = {path for task in tasks for path in task.paths if path != task.input}
     folders, read = (
         {parent for path in written for parent in path.parents},
@@ -124,24 +131,26 @@ def _serves_others(task: Task, tasks: Iterable[Task]) -> bool:
 
 def _one_for_each_image(found: Iterable[Found]) -> Iterator[Found]:
     """Each file of an OME-TIFF opens as the whole image, so the first stands for the others."""
-    covered = set[Path]()
+    covered = set[Location]()
     for each in found:
         if each.path not in covered:
             covered |= file_set(each.path) - {each.path} if each.is_match else set()
             yield each
 
 
-def _made_from(store: Path) -> Path | None:
+def _made_from(store: Location) -> Location | None:
     made_from = (finished_record(store) or finished_collection(store) or read_json(store / CHECKPOINT)).get("input")
-    return Path(made_from["path"]) if isinstance(made_from, dict) and isinstance(made_from.get("path"), str) else None
+    if not isinstance(made_from, dict) or not isinstance(path := made_from.get("path"), str):
+        return None
+    return locate(path) if is_url(path) else Path(path)
 
 
-def _holds_no_image(folder: Path) -> bool:
+def _holds_no_image(folder: Location) -> bool:
     return folder.is_dir() and not is_zarr(folder) and not tiff_files(folder)
 
 
 def _refuse_clashes(tasks: list[Task]) -> None:
-    writers: dict[Path, Path] = {}
+    writers: dict[Location, Location] = {}
     pairs = [(task.input, output) for task in tasks for output in task.paths]
     for input, output in pairs:
         check_output_path(output, input)

@@ -10,8 +10,9 @@ from typing import NamedTuple
 
 from tilepipe.checkpoint.run_folder import CHECKPOINT
 from tilepipe.errors import InputError, first_line
-from tilepipe.formats.file_patterns import FilePattern
-from tilepipe.storage.paths import is_zarr, local_path
+from tilepipe.formats.file_patterns import FilePattern, root_of
+from tilepipe.storage.paths import is_inside, is_there, is_zarr, locate, normalized, relative, scan
+from tilepipe.storage.urls import Location, Url
 
 _WILDCARD = re.compile(r"[*?\[]")
 # Such as "_ch{c}". At the start of a name, more than two letters are no label.
@@ -20,21 +21,21 @@ _ESCAPED = re.compile(r"\[([*?\[{])\]")
 
 
 class Found(NamedTuple):
-    path: Path
+    path: Location
     between: Path  # the folders between a pattern's fixed start and the input
     is_match: bool  # or else it was named outright
-    alias: Path | None = None  # for an image of many files, the one file that it is named as
+    alias: Location | None = None  # for an image of many files, the one file that it is named as
 
 
 def find_inputs(entry: str, folder: Path, *, is_mosaic: bool = False) -> list[Found]:
     """Each match is an image of its own, but for a mosaic. `entry` is relative to `folder`, which is no pattern."""
     start, parts = _split(entry, folder)
-    pattern = FilePattern.of(whole := start.joinpath(*parts))
+    pattern = FilePattern.of(whole := start / "/".join(parts))
     try:
         if is_mosaic:
-            tiles = Path(os.path.normpath(pattern.folder.absolute()))
+            tiles = _absolute(pattern.folder)
             is_empty = pattern.text and not pattern.names()
-            return [] if is_empty else [Found(whole, Path(), is_match=False, alias=Path(f"{tiles}.tif"))]
+            return [] if is_empty else [Found(whole, Path(), is_match=False, alias=tiles.parent / f"{tiles.name}.tif")]
         if pattern.axes:
             return [_of_axes(path, pattern.folder) for path in sorted(pattern.images(), key=_natural_order)]
         if not parts:
@@ -42,45 +43,50 @@ def find_inputs(entry: str, folder: Path, *, is_mosaic: bool = False) -> list[Fo
         paths = sorted(set(_matches(start, parts)), key=_natural_order)
     except OSError as error:
         raise InputError(f"cannot search {error.filename or start} for {entry}: {first_line(error)}") from error
-    return [Found(path, path.parent.relative_to(start), is_match=True) for path in paths]
+    return [Found(path, relative(path.parent, start), is_match=True) for path in paths]
 
 
-def _of_axes(path: Path, start: Path) -> Found:
+def _of_axes(path: Location, start: Location) -> Found:
     """It is named as its files are without their axes, or as their folder if that leaves nothing."""
-    *folders, name = (_ESCAPED.sub(r"\1", _LABELLED_AXIS.sub("", part)) for part in path.relative_to(start).parts)
+    *folders, name = (_ESCAPED.sub(r"\1", _LABELLED_AXIS.sub("", part)) for part in relative(path, start).parts)
     between = Path(*(each.strip("-_. ") for each in folders))
     stem, dot, suffix = name.rpartition(".") if "." in name else (name, "", "")
     stem = stem.removesuffix(".ome").strip("-_. ")
-    folder = Path(os.path.normpath((start / between).absolute()))
+    folder = _absolute(start / between)
     return Found(path, between, is_match=False, alias=folder / f"{stem or folder.name}{dot}{suffix}")
 
 
 def placed_under(found: Found, entries: Sequence[str], folder: Path) -> Found:
     """With the folders that it would have as a match of `entries`, so that one file can be run by itself."""
-    parent = local_path(found.path.parent)
+    parent = locate(found.path.parent)
     for start, parts in (_split(entry, folder) for entry in entries):
-        if parts and parent.is_relative_to(local_path(start)):
-            return found._replace(between=parent.relative_to(local_path(start)))
+        if parts and is_inside(parent, locate(start)):
+            return found._replace(between=relative(parent, locate(start)))
     return found
 
 
-def _split(entry: str, folder: Path) -> tuple[Path, list[str]]:
+def _absolute(path: Location) -> Location:
+    return normalized(path.absolute()) if isinstance(path, Path) else path
+
+
+def _split(entry: str, folder: Path) -> tuple[Location, list[str]]:
     """Into its fixed start and the parts of its pattern."""
-    local_path(entry)  # refuses a URL
-    start, parts = folder, list(Path(os.path.expanduser(entry)).parts)  # noqa: PTH111  # Path's own raises on odd names
-    while parts and (not _WILDCARD.search(parts[0]) or os.path.lexists(start / parts[0])):
+    if isinstance(location := locate(entry), Url):
+        start, parts = root_of(location)
+    else:
+        start, parts = folder, list(Path(os.path.expanduser(entry)).parts)  # noqa: PTH111  # Path's own raises on odd names
+    while parts and (not _WILDCARD.search(parts[0]) or is_there(start / parts[0])):
         start = _spelled(start, parts.pop(0))
     return start, parts
 
 
-def _matches(folder: Path, parts: Sequence[str]) -> Iterator[Path]:
+def _matches(folder: Location, parts: Sequence[str]) -> Iterator[Location]:
     """As in a shell, but the suffix may be in any case, and no search enters a Zarr store."""
     part, rest = parts[0], parts[1:]
     if part == "**":
         yield from _matches(folder, rest or ["*"])
     pattern = _comparable(part)
-    with os.scandir(folder) as listing:
-        entries = [entry for entry in listing if part.startswith(".") or not entry.name.startswith(".")]
+    entries = [entry for entry in scan(folder) if part.startswith(".") or not entry.name.startswith(".")]
     for entry in (entry for entry in entries if entry.name != "lost+found"):
         path = folder / entry.name
         try:
@@ -98,7 +104,7 @@ def _matches(folder: Path, parts: Sequence[str]) -> Iterator[Path]:
             yield path  # it will fail as an input, which is reported while the rest go on
 
 
-def _is_store(path: Path) -> bool:
+def _is_store(path: Location) -> bool:
     return is_zarr(path) or (path / CHECKPOINT).exists()
 
 
@@ -106,11 +112,11 @@ def _comparable(name: str) -> str:
     return re.sub(r"\.[A-Za-z*?]+$", lambda suffix: suffix[0].lower(), unicodedata.normalize("NFC", name))
 
 
-def _spelled(folder: Path, name: str) -> Path:
+def _spelled(folder: Location, name: str) -> Location:
     """A name that came from a Mac may have its accents as characters of their own."""
-    spellings = (folder / each for each in (name, *(unicodedata.normalize(form, name) for form in ("NFC", "NFD"))))
-    return next(filter(os.path.lexists, spellings), folder / name)
+    spellings = dict.fromkeys([name, *(unicodedata.normalize(form, name) for form in ("NFC", "NFD"))])
+    return next(filter(is_there, (folder / each for each in spellings if len(spellings) > 1)), folder / name)
 
 
-def _natural_order(path: Path) -> list[tuple[int, str]]:
+def _natural_order(path: Location) -> list[tuple[int, str]]:
     return [(len(piece) if place % 2 else 0, piece) for place, piece in enumerate(re.split(r"(\d+)", str(path)))]

@@ -14,6 +14,8 @@ from tilepipe.errors import InputChangedError
 from tilepipe.formats.file_patterns import FilePattern
 from tilepipe.storage.atomic_files import read_json, write_json
 from tilepipe.storage.paths import is_zarr
+from tilepipe.storage.snapshots import snapshot
+from tilepipe.storage.urls import Location, Url
 
 # A file that will have settled this soon is waited for.
 _LONGEST_WAIT = 2.0
@@ -32,22 +34,22 @@ class _Stamp(NamedTuple):
 class Settling:
     """An input has settled once no process of this machine has it open for writing and it has rested for `seconds`."""
 
-    def __init__(self, seconds: float, inputs: Sequence[Path] = ()) -> None:
+    def __init__(self, seconds: float, inputs: Sequence[Location] = ()) -> None:
         self._seconds, self._surveyed, self._open = seconds, 0.0, set[str]()
         self._unseen = list(inputs)
 
-    def check(self, path: Path, *others: Path) -> None:
+    def check(self, path: Location, *others: Location) -> None:
         """`others` are the input's parts that lie elsewhere."""
         if (objection := self._objection(path, *others)) is not None:
             raise InputChangedError(f"{path} {objection}")
 
-    def _objection(self, *paths: Path) -> str | None:
+    def _objection(self, *paths: Location) -> str | None:
         """What cannot be read is no matter for this."""
         with contextlib.suppress(OSError):
             if any(map(is_unfinished, paths)):
                 return "is an output that is not finished yet"
             before = _stamps(paths)
-            if self._open_for_writing().intersection(each.name for each in before):
+            if before and self._open_for_writing().intersection(each.name for each in before):
                 return "is open for writing in some program"
             if not before or not self._seconds:
                 return None
@@ -58,8 +60,9 @@ class Settling:
                 return f"changed {age:.0f} s ago, and must have rested for {self._seconds:g} s"
             if age < self._seconds:
                 time.sleep(self._seconds - age)
-                if before != _stamps(paths):
-                    return "is still changing"
+                with snapshot(is_fresh=True):
+                    if before != _stamps(paths):
+                        return "is still changing"
         return None
 
     def _see_the_rest(self) -> None:
@@ -77,7 +80,7 @@ class Settling:
         return self._open
 
 
-def _age(path: Path, stamps: list[_Stamp]) -> float:
+def _age(path: Location, stamps: list[_Stamp]) -> float:
     """Negative if the disk's clock is ahead of ours.
 
     To date a file back is the last thing that `cp -p` or rsync does to it, so one file alone is then whole. Of several,
@@ -90,7 +93,7 @@ def _age(path: Path, stamps: list[_Stamp]) -> float:
     return now - max(dates)
 
 
-def _time_seen(paths: Sequence[Path], stamps: list[_Stamp]) -> float:
+def _time_seen(paths: Sequence[Location], stamps: list[_Stamp]) -> float:
     """For how long the files have been seen just so, by this run or by earlier ones."""
     note, state = cache_directory("settling") / f"{digest(*paths)}.json", digest(stamps)
     with contextlib.suppress(OSError):
@@ -101,9 +104,10 @@ def _time_seen(paths: Sequence[Path], stamps: list[_Stamp]) -> float:
     return 0.0
 
 
-def _stamps(paths: Sequence[Path]) -> list[_Stamp]:
+def _stamps(paths: Sequence[Location]) -> list[_Stamp]:
     """A file that has gone since it was listed counts as having changed just now."""
-    stamps, files = [], list(dict.fromkeys(name for path in paths for name in _files_of(path)))
+    stamps = [each for path in paths if isinstance(path, Url) for each in _stamps_in_bucket(path)]
+    files = list(dict.fromkeys(name for path in paths if isinstance(path, Path) for name in _files_of(path)))
     for name in files:
         try:
             status = os.stat(name)  # noqa: PTH116
@@ -113,6 +117,18 @@ def _stamps(paths: Sequence[Path]) -> list[_Stamp]:
                 raise
             stamps.append(_Stamp(name, 0, time.time(), time.time()))
     return stamps
+
+
+def _stamps_in_bucket(path: Url) -> list[_Stamp]:
+    """One object appears whole, so only an image of many can be on its way."""
+    if path.bucket.is_web or path.is_file():
+        return []
+    pattern = FilePattern.of(path)
+    assert isinstance(pattern.folder, Url)
+    found = {name: (pattern.folder / name).stat() for name in pattern.names()} if pattern.text else path.tree()
+    return [
+        _Stamp(f"{pattern.folder}/{name}", each.st_size, each.st_mtime, each.st_mtime) for name, each in found.items()
+    ]
 
 
 def _files_of(path: Path) -> list[str]:

@@ -4,20 +4,26 @@ import glob
 import logging
 import os
 from collections.abc import Mapping, Sequence
+from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
 from tilepipe.errors import InputError, RequestError, suggestion
+from tilepipe.formats.file_patterns import root_of
 from tilepipe.graph.recipes import Recipe
 from tilepipe.options import SERIES, PipelineOptions, Progress, options_of
 from tilepipe.pipeline.file import Pipeline, load_pipeline
-from tilepipe.pipeline.file_jobs import FileJobs
+from tilepipe.pipeline.file_jobs import LISTING_SECONDS, FileJobs
 from tilepipe.pipeline.outputs import Task, Template, tasks_for
 from tilepipe.pipeline.patterns import find_inputs, placed_under
 from tilepipe.pipeline.quiescence import Settling
 from tilepipe.runtime import head_start
 from tilepipe.runtime.profile import open_trace
 from tilepipe.runtime.workers import open_workers
+from tilepipe.storage.buckets import redacted
+from tilepipe.storage.paths import anonymously, is_there, is_url, scan
+from tilepipe.storage.snapshots import snapshot
+from tilepipe.storage.urls import Location
 from tilepipe.values import PathLike, named_paths
 
 
@@ -39,28 +45,43 @@ def run_pipeline(
     pipeline = load_pipeline(path, named_paths("with", settings.get("with_") or {}))
     options = PipelineOptions(**_merged(pipeline.settings, {**settings, "dry_run": dry_run, "trace": trace}))
     head_start.begin(options)
-    tasks = _tasks(pipeline, inputs, output, options)
-    recipe = Recipe(pipeline.steps)
-    for task in tasks[:1]:
-        for name, _ in task.outputs:
-            recipe.part(name, [image for image, _ in task.images])  # a mistake here is no one file's
-    with open_trace(None if options.dry_run else trace) as timeline:
-        jobs = FileJobs(tasks, recipe, options, progress, timeline, pipeline.path)
-        if tasks:
-            with open_workers(options) as workers:
-                jobs.run(workers, Settling(options.settle, [task.input for task in tasks]))
+    with anonymously(options.anonymous), snapshot(seconds=LISTING_SECONDS):
+        tasks = _tasks(pipeline, inputs, output, options)
+        recipe = Recipe(pipeline.steps)
+        for task in tasks[:1]:
+            for name, _ in task.outputs:
+                recipe.part(name, [image for image, _ in task.images])  # a mistake here is no one file's
+        with open_trace(None if options.dry_run else trace) as timeline:
+            jobs = FileJobs(tasks, recipe, options, progress, timeline, pipeline.path)
+            if tasks:
+                with open_workers(options) as workers:
+                    jobs.run(workers, Settling(options.settle, [task.input for task in tasks]))
     return jobs.report()
 
 
-def outputs_of(path: PathLike) -> tuple[list[Path], list[str]]:
+def outputs_of(path: PathLike, anonymous: bool | None = None) -> tuple[list[str], list[str]]:
     """Those of the inputs that a pipeline file matches now, made or not; and the functions that its steps name."""
-    pipeline, outputs = load_pipeline(path), list[Path]()
-    for task in _tasks(pipeline, None, None, PipelineOptions(**pipeline.settings)):
-        for each in task.paths:
-            found = glob.glob(glob.escape(str(each)).replace(SERIES, "*")) if SERIES in str(each) else ()  # noqa: PTH207
-            outputs += sorted(map(Path, found)) or [each]
+    pipeline, outputs = load_pipeline(path), list[str]()
+    options = PipelineOptions(**_merged(pipeline.settings, {"anonymous": anonymous or None}))
+    with anonymously(options.anonymous), snapshot():
+        for task in _tasks(pipeline, None, None, options):
+            for each in task.paths:
+                outputs += _with_any_series(each) if SERIES in str(each) else [str(each)]
     named = (str(step.get("filter") or step.get("function") or "") for step in pipeline.steps)
     return list(dict.fromkeys(outputs)), [each for each in named if ":" in each]
+
+
+def _with_any_series(output: Location) -> list[str]:
+    found, parts = root_of(output)
+    paths = [found]
+    for part in parts:
+        wanted = glob.escape(part).replace(SERIES, "*")
+        if SERIES in part:
+            names = ((path, entry.name) for path in paths if path.is_dir() for entry in scan(path))
+            paths = [path / name for path, name in names if fnmatchcase(name, wanted) and not name.startswith(".")]
+        else:
+            paths = [path / part for path in paths]
+    return sorted(str(path) for path in paths if is_there(path)) or [str(output)]
 
 
 def _merged(in_file: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]:
@@ -88,9 +109,12 @@ def _tasks(pipeline: Pipeline, inputs: Any, output: Any, options: PipelineOption
         raise RequestError(f"{pipeline.path} names no {key}; add the key '{key}', or give {flag}")
     found = {entry: find_inputs(entry, folder, is_mosaic=options.mosaic) for entry in entries}
     if not any(found.values()) and not options.allow_empty:
-        raise InputError(f"nothing in {folder} matches {' or '.join(entries)}; check that, or set 'allow_empty: true'")
+        where = f" in {folder}" * (not all(map(is_url, entries)))
+        raise InputError(
+            f"nothing{where} matches {redacted(' or '.join(entries))}; check that, or set 'allow_empty: true'"
+        )
     for entry in (entry for entry, matches in found.items() if not matches):
-        logging.getLogger("tilepipe").warning("note: nothing matches %s", entry)
+        logging.getLogger("tilepipe").warning("note: nothing matches %s", redacted(entry))
     matches = (each for listed in found.values() for each in listed)
     if inputs and output is None:
         matches = (placed_under(each, pipeline.inputs, pipeline.folder) for each in matches)

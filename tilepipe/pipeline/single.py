@@ -1,6 +1,6 @@
 """The course of a command that has one input."""
 
-import os
+import contextlib
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -13,18 +13,22 @@ from tilepipe.runtime.attempt import Attempt
 from tilepipe.runtime.preparation import Preparation
 from tilepipe.runtime.run import run_jobs
 from tilepipe.runtime.workers import open_workers
-from tilepipe.storage.paths import local_path
+from tilepipe.storage.paths import is_url, locate, locate_output
+from tilepipe.storage.snapshots import snapshot
 from tilepipe.values import PathLike
 
 
 def run_input(input: PathLike, outputs: Outputs, steps: Any, options: JobOptions, attempt: Attempt) -> None:
     """Most are one image, and load nothing that is for several."""
-    recipe, wants_each = Recipe(steps), any(SERIES in os.fspath(each) for each in outputs.values())
-    collection = collection_in(local_path(input), options, wants_each=wants_each)
+    recipe, wants_each = Recipe(steps), any(SERIES in str(each) for each in outputs.values())
     make = partial(make_jobs, input, outputs, recipe, options)
-    jobs = make() if collection is None else []
-    with open_workers(options) as workers:
-        for run in Preparation(recipe, workers).runs(jobs, attempt, make) if jobs else ():
+    with contextlib.ExitStack() as stack:
+        with snapshot():
+            collection = collection_in(locate(input), options, wants_each=wants_each)
+            jobs = make() if collection is None else []
+            workers = stack.enter_context(open_workers(options))
+            runs = Preparation(recipe, workers).runs(jobs, attempt, make) if jobs else []
+        for run in runs:
             run_jobs(*run, workers, attempt)
         if jobs and not any(job.output.labels for job in jobs):
             return
@@ -35,6 +39,9 @@ def run_input(input: PathLike, outputs: Outputs, steps: Any, options: JobOptions
         for job in jobs:
             carry_labels(job, runner(options, workers, None, attempt.trace), attempt.report)
         if collection is not None:
-            task = Task(Path(input), tuple((name, local_path(each)) for name, each in outputs.items()))
+            task = Task(
+                locate(input) if is_url(input) else Path(input),
+                tuple((name, locate_output(each)) for name, each in outputs.items()),
+            )
             run_all = runner(options, workers, attempt.advanced, attempt.trace)
             run_collections(task, collection, recipe, options, run_all, attempt.report, Claims([task]))

@@ -5,7 +5,6 @@ import itertools
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
-from pathlib import Path
 from typing import Any, NamedTuple
 
 from tilepipe.checkpoint.manifest import read_manifest
@@ -19,7 +18,6 @@ from tilepipe.formats.metadata import GEOSPATIAL, Metadata
 from tilepipe.formats.out_nodata import OutNodata, make_out_nodata
 from tilepipe.formats.sinks.choice import sink_for
 from tilepipe.formats.sinks.sink import Sink, check_output_path
-from tilepipe.formats.sinks.tiff.sink import TiffSink
 from tilepipe.formats.source import Source
 from tilepipe.geometry.axes import WindowAxes
 from tilepipe.geometry.axis_names import Names, axis_named, role_of, window_axes
@@ -36,12 +34,14 @@ from tilepipe.planner.layout_choice import LayoutChoice, needs_fill
 from tilepipe.planner.resources import Load
 from tilepipe.planner.result_view import ResultView
 from tilepipe.planner.tiler import Tiler
-from tilepipe.storage.paths import local_path
+from tilepipe.storage.paths import is_inside, is_url, locate, locate_output
 from tilepipe.storage.retries import retried
+from tilepipe.storage.snapshots import snapshot
+from tilepipe.storage.urls import Location, Url
 from tilepipe.values import PathLike, as_number, whole_numbers
 
 # By the names of their steps; a lone one of the last step has none.
-Outputs = Mapping[str | None, PathLike]
+Outputs = Mapping[str | None, PathLike | Url]
 
 _STORAGE_DEFAULTS = ("layout", "zarr_format", "codec", "pyramid")
 
@@ -87,7 +87,8 @@ class Job:
         calls, pixels = self.graph.calls, pixels if self.graph.of_kind(Reduction) else self.pixels
         cpu_only = next((f"{each.function.name} is not traced" for each in calls), "")
         seconds = sum(each.seconds for each in calls if not each.is_compiled) * all(each.can_travel for each in calls)
-        return Load(pixels, values, images, cpu_only, seconds * pixels)
+        is_remote = any(map(is_url, (self.output.path, *(each.path for each in self.sources.values()))))
+        return Load(pixels, values, images, cpu_only, seconds * pixels, is_remote)
 
 
 class Inputs(NamedTuple):
@@ -116,40 +117,47 @@ class _Resolved(NamedTuple):
         return cls(axes, record["layout"], version, codec, levels > 1, levels, "fill" in storage, pinned)
 
 
-def make_jobs(input: PathLike, outputs: Outputs, recipe: Recipe, options: JobOptions) -> list[Job]:
+@snapshot()
+def make_jobs(input: PathLike | Url, outputs: Outputs, recipe: Recipe, options: JobOptions) -> list[Job]:
     """A job for each output, from images that are opened once."""
     parts = {name: recipe.part(name, options.with_ or ()) for name in outputs}
     inputs = open_inputs(input, options, [image for part in parts.values() for image in part.images])
-    paths = list(map(local_path, outputs.values()))
+    paths = list(map(locate_output, outputs.values()))
     for one, other in itertools.permutations(paths, 2):
-        if one.is_relative_to(other):
+        if is_inside(one, other):
             raise RequestError(f"the outputs {one} and {other} would be in each other's way; give each its own path")
     for path, each in itertools.product(paths, (inputs.input, *inputs.others.values())):
         _check_apart(path, each.source)
     # Also those that these outputs do not need.
     for path, image in itertools.product(paths, (options.with_ or {}).values()):
-        check_output_path(path, local_path(image))
+        check_output_path(path, locate(image))
     return [
         replace(_settled(inputs, path, parts[name], options, None), name=name)
         for name, path in zip(outputs, paths, strict=True)
     ]
 
 
+@snapshot()
 def make_job(
-    input: PathLike, output: PathLike, recipe: Recipe, options: JobOptions, records: list[dict[str, Any]] | None = None
+    input: PathLike | Url,
+    output: PathLike | Url,
+    recipe: Recipe,
+    options: JobOptions,
+    records: list[dict[str, Any]] | None = None,
 ) -> Job:
     """Reads the inputs' headers, and writes nothing. A job that the output holds keeps its hash and its defaults.
 
     `records` stand for the output's own, where that is one image among several.
     """
-    part, path = recipe.part(None, options.with_ or ()), local_path(output)
+    part, path = recipe.part(None, options.with_ or ()), locate_output(output)
     inputs = open_inputs(input, options, part.images)
     for each in inputs.input, *inputs.others.values():
         _check_apart(path, each.source)
     return _settled(inputs, path, part, options, records)
 
 
-def recorded_job(inputs: Inputs, path: Path, recipe: Recipe, options: JobOptions, record: Record) -> Job:
+@snapshot()
+def recorded_job(inputs: Inputs, path: Location, recipe: Recipe, options: JobOptions, record: Record) -> Job:
     """The job of a finished output, with all as its record has it."""
     identity = inputs.input
     if not identity.is_read_alike(record["input"]):
@@ -168,7 +176,8 @@ def recorded_job(inputs: Inputs, path: Path, recipe: Recipe, options: JobOptions
     return _with_hash(job, record["job"])
 
 
-def open_inputs(input: PathLike, options: JobOptions, images: Iterable[str]) -> Inputs:
+@snapshot()
+def open_inputs(input: PathLike | Url, options: JobOptions, images: Iterable[str]) -> Inputs:
     """`images` are those of the options' that are needed."""
     source = retried(partial(open_image, input, options))
     identity = InputIdentity(source, is_picked=(options.series, options.level, options.array) != (None, 0, None))
@@ -180,14 +189,14 @@ def open_others(options: JobOptions, images: Iterable[str]) -> dict[str, InputId
     return {name: InputIdentity(retried(partial(open_image, path, ImageOptions()))) for name, path in paths.items()}
 
 
-def _check_apart(output: Path, source: Source) -> None:
+def _check_apart(output: Location, source: Source) -> None:
     check_outputs_are_no_members([source.path], [output])
     for part in source.parts:
         check_output_path(output, part)
 
 
 def _settled(
-    inputs: Inputs, path: Path, recipe: Recipe, options: JobOptions, records: list[dict[str, Any]] | None
+    inputs: Inputs, path: Location, recipe: Recipe, options: JobOptions, records: list[dict[str, Any]] | None
 ) -> Job:
     identity, inputs = inputs.input, inputs._replace(others={name: inputs.others[name] for name in recipe.images})
     if records is None:
@@ -223,7 +232,7 @@ def _with_hash(job: Job, job_hash: str) -> Job:
     return replace(job, output=replace(job.output, job=job_hash))
 
 
-def _variants(build: Callable[[_Resolved], Job], record: Record, path: Path, options: JobOptions) -> Iterator[Job]:
+def _variants(build: Callable[[_Resolved], Job], record: Record, path: Location, options: JobOptions) -> Iterator[Job]:
     """The job under the defaults that an earlier run had, for the options that neither run was given."""
     then = record.get("options")
     if "tiles" not in record and (manifest := read_manifest(path, record)) is not None:
@@ -241,7 +250,7 @@ def _variants(build: Callable[[_Resolved], Job], record: Record, path: Path, opt
 
 
 def _job(
-    inputs: Inputs, path: Path, recipe: Recipe, options: JobOptions, is_named_ome: bool, resolved: _Resolved
+    inputs: Inputs, path: Location, recipe: Recipe, options: JobOptions, is_named_ome: bool, resolved: _Resolved
 ) -> Job:
     (identity, others), sink = inputs, sink_for(path)
     images = gather_images(
@@ -255,7 +264,7 @@ def _job(
     )
     scene = replace(images.scene, pinned=tuple(recipe.pinned.items()) if resolved.pinned is None else resolved.pinned)
     graph, result, built = recipe.build(
-        scene, is_marked=options.out_nodata is not None, holds_mask=is_geo or sink is not TiffSink
+        scene, is_marked=options.out_nodata is not None, holds_mask=is_geo or not sink.is_tiff
     )
     halo = tuple(map(max, zip(*graph.halos.values(), strict=True)))
     if source.gap and halo[len(names) - len(identity.source.shape)] and not (options.axes or resolved.axes):
@@ -264,7 +273,7 @@ def _job(
             "add the missing ones, or name the axes with --axes to take the files as they are"
         )
     records, view = graph.steps(), ResultView.of(images, result, options)
-    region, is_tiff = view.region, sink is TiffSink
+    region, is_tiff = view.region, sink.is_tiff
     choice = view.layout(storage, is_named_ome=is_named_ome, is_tiff=is_tiff)
     metadata, outdated = view.described(graph, choice)
     out_nodata = (

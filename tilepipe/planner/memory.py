@@ -97,7 +97,7 @@ def with_device_codecs(
 
 
 def idle_bytes(resources: Resources) -> int:
-    processes = max(1, resources.workers) * _WORKER_BYTES[resources.backend]
+    processes = max(1, resources.workers) * (_WORKER_BYTES[resources.backend] + resources.cache_bytes)
     # A fork server has loaded about what the client has.
     has_server = resources.scheduler is None and not resources.is_tight
     clients = 1 + has_server if resources.workers else 0

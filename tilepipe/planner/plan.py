@@ -3,6 +3,7 @@
 import contextlib
 import math
 import shutil
+import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -35,6 +36,7 @@ from tilepipe.planner.plan_text import notes_on_calls, plan_text
 from tilepipe.planner.rechunking import plan_copies
 from tilepipe.planner.reduction_passes import ReductionPass, plan_reductions
 from tilepipe.planner.resources import Resources
+from tilepipe.storage.urls import Location
 
 _LEAST_VALUES_A_SECOND = {"cpu": 2e7, "cuda": 1e9}
 _FUNCTION_VALUES = 10_000
@@ -45,7 +47,7 @@ _OTHER_FORMATS = (".png", ".jpg", ".jpeg", ".jp2", ".nc", ".h5", ".img", ".asc",
 class Target:
     """An output of a plan. Along the axes that it `follows`, its tiles are the plan's; along any other it has one."""
 
-    path: Path
+    path: Location
     key: str
     region: Region
     follows: tuple[bool, ...]
@@ -158,7 +160,7 @@ def _plan_on(
         if options.dry_run and resources.device is not None and isinstance(op, Filter):
             with contextlib.suppress(ImportError):  # the client of a cluster needs no CUDA
                 check_compiles(op.step, resources.device)
-    frees = [shutil.disk_usage(nearest_folder(job.output.path)).free for job in jobs]
+    frees = [_free_bytes(job.output.path) for job in jobs]
     batch, grids = options.batch if division.lead else 1, [each and each.grid for each in earlier]
     if not any(grids):
         schedules = tiler.schedules(options.tile, batch, resources, images, on_device=codecs.use_device)
@@ -197,6 +199,10 @@ def _plan_on(
     outputs = [(each.path, each.layout, each.out_nodata, size) for each, size in zip(targets, sizes, strict=True)]
     done = min(each.tiles_done for each in targets)
     return replace(plan, text=plan_text(division, reductions, schedule, done, resources, codecs, memory, outputs, told))
+
+
+def _free_bytes(output: Location) -> int:
+    return shutil.disk_usage(nearest_folder(output)).free if isinstance(output, Path) else sys.maxsize
 
 
 def _with_reductions(

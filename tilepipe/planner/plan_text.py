@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 
 from tilepipe.backends.choice import algorithm_for
 from tilepipe.formats.layouts.layout import Layout
@@ -16,6 +15,7 @@ from tilepipe.planner.division import Division
 from tilepipe.planner.memory import Projection, Schedule
 from tilepipe.planner.reduction_passes import ReductionPass
 from tilepipe.planner.resources import Resources
+from tilepipe.storage.urls import Location
 
 Rows = Iterator[tuple[str, str]]
 
@@ -28,7 +28,7 @@ def plan_text(
     resources: Resources,
     codecs: Codecs,
     memory: Projection,
-    outputs: Sequence[tuple[Path, Layout, OutNodata | None, int]],
+    outputs: Sequence[tuple[Location, Layout, OutNodata | None, int]],
     notes: Sequence[str],
 ) -> str:
     """Each output comes with its size on the disk."""
@@ -91,7 +91,7 @@ def _steps(division: Division, reductions: Sequence[ReductionPass], resources: R
         yield "step", op.text + how
 
 
-def _output(path: Path, layout: Layout, size: int) -> Rows:
+def _output(path: Location, layout: Layout, size: int) -> Rows:
     array = layout.levels[0]
     if array.is_tiff:
         kind = {"array": "a plain TIFF", "ome": "OME-TIFF", "geo": "a cloud-optimized GeoTIFF"}

@@ -11,6 +11,7 @@ from tilepipe.errors import RequestError
 from tilepipe.geometry.regions import Shape, ceil_div, round_up
 from tilepipe.options import ClusterOptions
 from tilepipe.planner.machine import ROOMY_BYTES, is_tight, machine_cores, memory_limit
+from tilepipe.storage import byte_cache
 from tilepipe.values import whole_numbers
 
 CPU_COUNT = machine_cores()
@@ -20,6 +21,7 @@ _PIXELS_A_WORKER, _STREAMS_A_WORKER = 2**30, 4
 # What one GPU gets through in a second, roughly: pixels from file to file, and values in a function's windows.
 _PIXELS_A_SECOND, _VALUES_A_SECOND = 2**30, 2**41
 _CLUSTER_START_SECONDS = 2
+_WAITING_THREADS, _LEAST_REMOTE_STREAMS = 4, 12
 
 
 @dataclass(frozen=True)
@@ -37,6 +39,7 @@ class Resources:
     ordinal: int = 0  # of the GPU that this process's threads use
     left_open: tuple[str, ...] = ()  # "workers" and "streams", unless the user or an earlier job has fixed them
     workers_room: int | None = None  # what the limits of a user's workers leave them on a machine
+    cache_bytes: int = 0  # that each process keeps of what it has fetched
 
     @property
     def cores_a_gpu(self) -> int:
@@ -69,6 +72,7 @@ class Load(NamedTuple):
     images: float = 1
     cpu_only: str = ""  # the reason
     python_seconds: float = 0  # for one image, in code that threads cannot share and processes can
+    is_remote: bool = False  # an input or the output is at a URL
 
     @property
     def seconds_on_a_gpu(self) -> float:
@@ -76,7 +80,24 @@ class Load(NamedTuple):
 
 
 def local_resources(options: ClusterOptions, load: Load = Load()) -> list[Resources]:  # noqa: B008
-    """The best first; then, for a job that may not fit beside so many workers, the fewest."""
+    """The best first; then, for a job that may not fit beside so many workers or threads, the fewest."""
+    choices = _for_disks(options, load)
+    if not load.is_remote:
+        return choices
+    choices = [replace(each, cache_bytes=byte_cache.MOST_BYTES) for each in choices]
+    return list(dict.fromkeys([*(_with_waiting_threads(each, options) for each in choices), *choices]))
+
+
+def _with_waiting_threads(resources: Resources, options: ClusterOptions) -> Resources:
+    """While some wait for the server, the others keep the cores and the GPU busy."""
+    if resources.device is None:
+        threads = 2 * resources.threads + _WAITING_THREADS
+    else:
+        threads = max(resources.threads, resources.gpus * _LEAST_REMOTE_STREAMS * (options.streams is None))
+    return replace(resources, threads=round_up(threads, resources.workers or 1))
+
+
+def _for_disks(options: ClusterOptions, load: Load) -> list[Resources]:
     name, reason = choose_backend(options.backend if options.devices is None else "cuda")
     processes, limit = options.workers, memory_limit(options)
     if load.cpu_only and options.backend == "auto" and options.devices is None:

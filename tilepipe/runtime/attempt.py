@@ -18,6 +18,7 @@ from tilepipe.runtime.profile import StageSums, Trace
 from tilepipe.runtime.reports import job_report
 from tilepipe.runtime.tasks import TileResult
 from tilepipe.runtime.workers import Workers
+from tilepipe.storage.snapshots import snapshot
 
 _log = logging.getLogger("tilepipe")
 
@@ -49,6 +50,7 @@ class Attempt:
         finally:
             self.report["seconds"] += time.perf_counter() - started
 
+    @snapshot()
     def prepare(self, jobs: Sequence[Job], workers: Workers, images: int = 1) -> list[Run]:
         """What there is to run: all that is not done, together if it can be. Finding that needs no right to write."""
         first, report, dry_run = jobs[0], self.report, jobs[0].options.dry_run

@@ -26,6 +26,7 @@ from tilepipe.runtime.credentials import new_credentials
 from tilepipe.runtime.head_start import interrupts_held, modules_passed_on
 from tilepipe.runtime.nodes import PrivateCudaWorker, PrivateWorker, WithPrivateScheduler
 from tilepipe.storage.atomic_files import read_json
+from tilepipe.storage.buckets import Secrets, known_secrets
 
 _CONNECT_SECONDS = 10
 _WORKER_WAIT_SECONDS = 60
@@ -137,6 +138,16 @@ class KeepToCores(WorkerPlugin):  # type: ignore[misc]
         for thread in Path("/proc/self/task").iterdir():
             with contextlib.suppress(OSError):
                 os.sched_setaffinity(int(thread.name), near if len(near) >= self._share else self._allowed)
+
+
+class KnowSecrets(WorkerPlugin):  # type: ignore[misc]
+    """Only for a cluster of this run's own, which nobody else can join or ask."""
+
+    def __init__(self, secrets: dict[str, Secrets]) -> None:
+        self._secrets = secrets
+
+    def setup(self, worker: Any) -> None:
+        known_secrets.update(self._secrets)
 
 
 def _cpu_cluster() -> Callable[..., Any]:

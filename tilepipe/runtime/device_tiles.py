@@ -3,7 +3,6 @@
 import contextlib
 from collections.abc import Sequence
 from functools import cache, partial
-from pathlib import Path
 from typing import Any
 
 from tilepipe.backends.choice import load_backend
@@ -20,6 +19,7 @@ from tilepipe.runtime import host_tiles
 from tilepipe.runtime.pieces import Pieces
 from tilepipe.runtime.tile_work import Folders, Written, computed, marked, tile_in_input
 from tilepipe.storage.retries import retried
+from tilepipe.storage.urls import Location
 
 
 @cache
@@ -57,7 +57,9 @@ def filter_and_write(plan: Plan, folders: Folders, index: Shape, outputs: Sequen
     return host_tiles.filter_and_write(plan, folders, index, outputs, block)
 
 
-def _written(plan: Plan, number: int, folder: Path, index: Shape, pixels: Array, memory: DeviceMemory) -> TileRecord:
+def _written(
+    plan: Plan, number: int, folder: Location, index: Shape, pixels: Array, memory: DeviceMemory
+) -> TileRecord:
     layout = plan.targets[number].tile_layout
     if plan.codecs.encode == "device":
         with timed("write"):

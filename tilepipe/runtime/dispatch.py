@@ -6,14 +6,22 @@ import logging
 import queue
 import uuid
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from pathlib import Path
 from typing import Any, NoReturn
 
 from dask.task_spec import Task
 
-from tilepipe.errors import ClusterLostError, RunError, StalledError, TilepipeError, first_line
+from tilepipe.errors import (
+    ClusterLostError,
+    OutputBusyError,
+    RunError,
+    StalledError,
+    StoreError,
+    TilepipeError,
+    first_line,
+)
 from tilepipe.geometry.regions import Region
 from tilepipe.runtime.executors import Executor, Graph
+from tilepipe.storage.urls import Location
 
 _CHECK_SECONDS = 0.25
 
@@ -38,7 +46,7 @@ def dispatch(
     executor: Executor,
     graphs: Iterable[Graph],
     at_once: int,
-    subject: Path,
+    subject: Location,
     keep: Callable[[Any], None],
     tell: Callable[[Any], None] = lambda result: None,
 ) -> None:
@@ -69,14 +77,14 @@ def dispatch(
 
 
 def _keep_rest(events: queue.SimpleQueue[Any], keep: Callable[[Any], None]) -> None:
-    with contextlib.suppress(queue.Empty, OSError):
+    with contextlib.suppress(queue.Empty, OSError, OutputBusyError, StoreError):
         while True:
             if not isinstance(event := events.get_nowait()[1], BaseException):
                 keep(event)
 
 
 def _next_event(
-    events: queue.SimpleQueue[Any], executor: Executor, subject: Path, under_way: Mapping[Any, Region | None]
+    events: queue.SimpleQueue[Any], executor: Executor, subject: Location, under_way: Mapping[Any, Region | None]
 ) -> Any:
     # Turns are counted, and not the clock, which runs on while a scheduler has the job suspended.
     watchdog, waited, results, may_restart = executor.watchdog, 0.0, executor.watchdog.results, True
@@ -101,7 +109,7 @@ def _next_event(
         waited, may_restart = 0.0, False
 
 
-def _fail(error: BaseException, subject: Path) -> NoReturn:
+def _fail(error: BaseException, subject: Location) -> NoReturn:
     if isinstance(error, TilepipeError):
         raise error
     kind = type(error).__name__

@@ -2,13 +2,13 @@
 
 import itertools
 from functools import partial
-from pathlib import Path
 
 from tilepipe.formats.layouts.fill import Draft, Fill, Usage
 from tilepipe.runtime.phases import Phases
+from tilepipe.storage.urls import Location
 
 
-def find_fill(draft: Draft, zarr_format: int | None, folder: Path, phases: Phases) -> Fill:
+def find_fill(draft: Draft, zarr_format: int | None, folder: Location, phases: Phases) -> Fill:
     usage = draft.unused
 
     def add(more: Usage) -> None:

@@ -8,14 +8,19 @@ from pathlib import Path
 from tilepipe.checkpoint.journal import JOURNAL, Journal, TileRecord
 from tilepipe.formats.layouts.levels import Level
 from tilepipe.runtime.phases import Phases
+from tilepipe.storage.snapshots import snapshot
+from tilepipe.storage.urls import Url
 
 
+@snapshot(is_fresh=True)
 def keep_whole_tiles(journal: Journal, known: Sequence[Level], phases: Phases) -> int:
     """Gives the number of recorded tiles that turn out to be damaged. Only those whose files have changed are read."""
     levels, folder, damaged = {level.number: level for level in known}, journal.folder, 0
     for number in journal.levels.keys() - levels.keys():
         del journal.levels[number]
     checks = []
+    if isinstance(folder, Url):
+        folder.tree()  # one listing then answers for every tile
     for number, records in journal.levels.items():
         level = levels[number]
         for record in list(records.values()):
@@ -41,13 +46,19 @@ def keep_whole_tiles(journal: Journal, known: Sequence[Level], phases: Phases) -
 
 def _remove_unrecorded(journal: Journal, levels: list[Level]) -> None:
     """Temporary files, and those of tiles that will be written again."""
+
+    def is_recorded(key: str) -> bool:
+        owners = ((level.number, array.tile_of(key)) for level in levels for array in level.arrays)
+        return key.partition("/")[0] == JOURNAL or any(tile in journal.levels[level] for level, tile in owners)
+
+    if isinstance(journal.folder, Url):
+        journal.guard()
+        journal.folder.delete(key for key in journal.folder.tree() if not is_recorded(key))
+        return
     for parent, folders, names in os.walk(journal.folder, topdown=False):
         prefix = Path(parent).relative_to(journal.folder).parts
-        for name in names:
-            key = "/".join((*prefix, name))
-            owners = ((level.number, array.tile_of(key)) for level in levels for array in level.arrays)
-            if key != JOURNAL and not any(tile in journal.levels[level] for level, tile in owners):
-                Path(parent, name).unlink(missing_ok=True)
+        for name in (name for name in names if not is_recorded("/".join((*prefix, name)))):
+            Path(parent, name).unlink(missing_ok=True)
         for folder in (Path(parent, name) for name in folders):
             if next(folder.iterdir(), None) is None:
                 folder.rmdir()

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from tilepipe.errors import OutputBusyError
+from tilepipe.storage.buckets import redacted
 from tilepipe.storage.locks import hold_lock
 
 REPORT_VERSION = 2
@@ -17,8 +18,8 @@ def job_report(input: object, output: object) -> Report:
     return {
         "format": REPORT_VERSION,
         "status": "not started",
-        "input": str(input),
-        "output": str(output),
+        "input": redacted(input),
+        "output": redacted(output),
         "outputs": None,
         "backend": None,
         "decode": None,
@@ -54,7 +55,7 @@ def verification_report(output: object) -> Report:
     """docs/resuming.md lists the keys."""
     counts = {"tiles": 0, "windows": 0, "windows_undecided": 0, "unchecked": None}
     told: Report = {"problems": [], "repaired": [], "summary": None, "seconds": 0.0, "error": None}
-    return {"format": REPORT_VERSION, "status": None, "output": str(output), **counts, **told}
+    return {"format": REPORT_VERSION, "status": None, "output": redacted(output), **counts, **told}
 
 
 class Claim(contextlib.ExitStack):
@@ -68,7 +69,7 @@ class Claim(contextlib.ExitStack):
         if not self.is_held:
             self.path.parent.mkdir(parents=True, exist_ok=True)
             with contextlib.suppress(OutputBusyError):
-                self.enter_context(hold_lock(self.path.with_name(f".{self.path.name}.lock"), self.path, warns=False))
+                self.enter_context(hold_lock(self.path.with_name(f".{self.path.name}.lock"), self.path))
                 self.is_held = True
         return self.is_held
 

@@ -2,7 +2,6 @@
 
 import contextlib
 import itertools
-import shutil
 from collections import defaultdict
 from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from functools import partial
@@ -14,6 +13,7 @@ from tilepipe.errors import (
     OutputBusyError,
     RunError,
     StalledError,
+    StoreError,
     TilepipeError,
     first_line,
 )
@@ -39,6 +39,7 @@ from tilepipe.runtime.reduction import Records, run_reduction
 from tilepipe.runtime.seam_check import check_seams
 from tilepipe.runtime.tasks import TileResult, Work
 from tilepipe.runtime.workers import Workers
+from tilepipe.storage.atomic_files import remove_tree
 
 _LONG_JOIN_PIXELS = 2**28
 
@@ -118,7 +119,7 @@ def _inputs_watched(jobs: Sequence[Job], journals: Sequence[Journal]) -> Iterato
 
     try:
         yield
-    except StalledError:
+    except (StalledError, StoreError):
         raise  # a look at the input may never end either
     except TilepipeError:
         try:
@@ -175,7 +176,7 @@ def _write_tiles(jobs: Sequence[Job], journals: Sequence[Journal], phases: Phase
     counts.tell(attempt, is_whole=not kept)
     for folder in work.folders if plan.copies or plan.reductions else ():
         if (folder / RECHUNKED_FOLDER).exists():
-            shutil.rmtree(folder / RECHUNKED_FOLDER)
+            remove_tree(folder / RECHUNKED_FOLDER)
 
 
 def _write_levels(target: Target, journal: Journal, phases: Phases) -> tuple[Layout, ByLevel, Fill | None]:
@@ -217,4 +218,5 @@ def _finish(job: Job, target: Target, journal: Journal, layout: Layout, records:
     record = job.output.record | ({} if fill is None else {"fill": fill._asdict()})
     levels = [layout.level(number).manifest_entry(records[number]) for number in range(len(layout.levels))]
     recipe = {**job.recipe, "tile": target.grid.tile, "chunk": target.grid.chunk}
-    job.output.finish(journal, Result(layout, job.metadata, record, levels, recipe))
+    journal.guard()
+    job.output.finish(journal, Result(layout, job.metadata, record, levels, recipe, records))

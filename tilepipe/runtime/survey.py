@@ -14,10 +14,15 @@ import numpy as np
 
 from tilepipe.backends.choice import load_backend
 from tilepipe.backends.cuda.device import Device, visible_devices
-from tilepipe.errors import RequestError, first_line
+from tilepipe.checkpoint.run_folder import CHECKPOINT
+from tilepipe.errors import AccessError, RequestError, StoreError, first_line
+from tilepipe.formats.file_patterns import FilePattern
 from tilepipe.options import ClusterOptions
 from tilepipe.planner.machine import machine_memory, memory_limit
 from tilepipe.planner.resources import Resources
+from tilepipe.storage.paths import Stamp, stamp_of
+from tilepipe.storage.snapshots import snapshot
+from tilepipe.storage.urls import Location, Url
 from tilepipe.version import __version__
 
 # A network file system may take a moment to show a new folder on another machine.
@@ -69,17 +74,28 @@ def try_backend(client: Any, backend: str) -> None:
     _ask(client, _try_backend, backend)
 
 
-def check_sight(client: Any, input: Path, folder: Path) -> None:
-    """`folder` is new and has a random name, so whoever sees it has the same file system."""
-    input = input if input.exists() else input.parent  # a pattern
-    for worker, (stamp, sees_folder) in _ask(client, _look, input, folder).items():
-        if stamp != _stamp(input):
-            what = "does not see" if stamp is None else "sees another file at"
-            raise RequestError(f"the worker {worker} {what} {input}; put the input on a file system that all share")
-        if not sees_folder:
-            raise RequestError(
-                f"the worker {worker} cannot write to {folder.parent}; put it on a file system that all share"
-            )
+def check_sight(client: Any, input: Location, folder: Location) -> None:
+    """`folder` is new and has a random name, so whoever sees it has the same file system. A bucket is asked."""
+    if isinstance(input, Url) and input.bucket.handle:
+        raise RequestError(
+            f"the URL of {input} has a query or a password, which is never sent to the workers of a --scheduler; "
+            "use the bucket's own address, for which they have their credentials"
+        )
+    with snapshot():
+        input = input if input.exists() else FilePattern.of(input).folder
+        expected = _stamp(input)
+    for worker, seen in _ask(client, _look, input, folder).items():
+        if isinstance(seen, str):
+            raise AccessError(f"on the worker {worker}, {seen}")
+        if seen[0] != expected:
+            what = "does not see" if seen[0] is None else "sees another file at"
+            raise RequestError(f"the worker {worker} {what} {input}; {_remedy(input, 'the input')}")
+        if not seen[1]:
+            raise RequestError(f"the worker {worker} cannot write to {folder.parent}; {_remedy(folder, 'it')}")
+
+
+def _remedy(path: Location, what: str) -> str:
+    return f"put {what} on a file system that all share" if isinstance(path, Path) else "give all the same endpoint"
 
 
 @cache
@@ -117,18 +133,37 @@ def _try_backend(name: str) -> None:
         backend.download(backend.upload(np.zeros(1, np.uint8)))
 
 
-def _look(input: Path, folder: Path) -> tuple[Any, bool]:
+def _look(input: Location, folder: Location) -> tuple[Any, bool] | str:
+    """Or why a store refuses this worker."""
+    try:
+        with snapshot():
+            may_write = _may_write(folder) if isinstance(folder, Path) else _may_put(folder)
+            return _stamp(input), may_write
+    except StoreError as error:
+        return str(error)
+
+
+def _may_write(folder: Path) -> bool:
     deadline = time.monotonic() + _SIGHT_SECONDS
     while not os.access(folder, os.W_OK) and time.monotonic() < deadline:
         time.sleep(0.2)
         for parent in folder.parents[1], folder.parent:
             with contextlib.suppress(OSError):
                 next(parent.iterdir(), None)  # which renews what is cached of it
-    return _stamp(input), os.access(folder, os.W_OK)
+    return os.access(folder, os.W_OK)
 
 
-def _stamp(path: Path) -> tuple[int, int] | None:
+def _may_put(folder: Url) -> bool:
+    """The run removes the object, as it does all that is no tile."""
+    if is_seen := (folder.parent / CHECKPOINT).is_file():
+        (folder / f"seen-{os.urandom(8).hex()}").write_bytes(b"seen")
+    return is_seen
+
+
+def _stamp(path: Location) -> Stamp | None:
     """A folder's size differs between file systems' clients, and mounts may round times."""
+    if isinstance(path, Url):
+        return stamp_of(path) if path.is_file() else (0, 0) if path.is_dir() else None
     if not os.access(path, os.R_OK):
         return None
     return (0, 0) if path.is_dir() else (path.stat().st_size, int(path.stat().st_mtime))

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -16,9 +15,10 @@ from tilepipe.geometry.edges import Reader, read_extended
 from tilepipe.geometry.regions import Region, Shape
 from tilepipe.planner.plan import Plan, Target
 from tilepipe.storage.retries import retried
+from tilepipe.storage.urls import Location
 
 # The run folder of each output.
-Folders = Sequence[Path]
+Folders = Sequence[Location]
 
 
 @dataclass

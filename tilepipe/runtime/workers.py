@@ -7,7 +7,6 @@ import time
 from collections.abc import Iterator
 from concurrent.futures import CancelledError, ThreadPoolExecutor
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 from tilepipe.backends.cache import announce_if_empty
@@ -20,6 +19,9 @@ from tilepipe.runtime import head_start
 from tilepipe.runtime.allocator import share_heaps
 from tilepipe.runtime.executors import ClusterExecutor, Executor, Loads, SharedClusterExecutor, ThreadExecutor
 from tilepipe.runtime.watchdog import Watchdog
+from tilepipe.storage import byte_cache
+from tilepipe.storage.buckets import Secrets, known_secrets
+from tilepipe.storage.urls import Location
 
 _WORKERLESS_SECONDS = 60
 _SURVEY_SECONDS = 2
@@ -34,7 +36,8 @@ class Workers:
         self._client: Any = None
         self._pool: ThreadPoolExecutor | None = None
         self._stopping, self._loads, self.watchdog = threading.Event(), Loads(), Watchdog()
-        self._seen: set[tuple[Path, Path]] = set()
+        self._shared: dict[str, Secrets] = {}  # with the workers that this process has started
+        self._seen: set[tuple[Location, Location]] = set()
         if options.scheduler is not None:
             from tilepipe.runtime.cluster import join_cluster
             from tilepipe.runtime.survey import cluster_resources
@@ -51,6 +54,8 @@ class Workers:
                 calls.check_can_travel()  # Dask would bury the reason
         if kept is None:
             return local_resources(self._options, load)
+        if load.is_remote:
+            kept = replace(kept, cache_bytes=byte_cache.MOST_BYTES)
         if load.cpu_only and self._options.backend == "auto" and self._options.devices is None:
             return [replace(kept, backend="cpu", reason=load.cpu_only, device=None)]
         return [kept]
@@ -60,6 +65,7 @@ class Workers:
         if self._options.scheduler is None:
             self._local.close()
             self._resources = self._client = self._pool = None
+            self._shared = {}
 
     def keep_to(self, resources: Resources) -> None:
         """All later jobs get the same."""
@@ -89,6 +95,11 @@ class Workers:
         """For one job."""
         self.start(resources)
         self._check()
+        if self._client is not None and self._options.scheduler is None and self._shared != known_secrets:
+            from tilepipe.runtime.cluster import KnowSecrets
+
+            self._client.register_plugin(KnowSecrets(shared := dict(known_secrets)), name="tilepipe-secrets")
+            self._shared = shared
         executor: Executor
         if self._pool is None:
             kind = ClusterExecutor if self._options.scheduler is None else SharedClusterExecutor
@@ -98,7 +109,7 @@ class Workers:
         with contextlib.closing(executor):
             yield executor
 
-    def check_sight(self, input: Path, folder: Path) -> None:
+    def check_sight(self, input: Location, folder: Location) -> None:
         """That a user's cluster sees the input and the run folder; in a batch, once for each pair of folders."""
         if self._options.scheduler is not None and (places := (input.parent, folder.parents[1])) not in self._seen:
             from tilepipe.runtime.survey import check_sight

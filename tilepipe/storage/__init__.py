@@ -1,1 +1,1 @@
-"""Paths, locks, atomic files and retries, on local and shared file systems."""
+"""Paths and URLs, stores, locks and leases, atomic files and retries."""

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import shutil
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -10,6 +11,8 @@ from typing import Any
 
 from tilepipe.geometry.pixels import json_number
 from tilepipe.storage.retries import retried
+from tilepipe.storage.snapshots import snapshot
+from tilepipe.storage.urls import Location, Url
 
 # A file's bytes, in pieces.
 Content = Sequence[bytes | memoryview]
@@ -19,7 +22,7 @@ _MOST_PIECES = 1024  # in one `writev`, on Linux and macOS
 _FILES_AT_ONCE = 8
 
 
-def read_json(path: Path) -> dict[str, Any]:
+def read_json(path: Location) -> dict[str, Any]:
     """Empty for a file that is absent or holds no JSON object."""
     try:
         content = json.loads(retried(path.read_bytes))
@@ -28,13 +31,21 @@ def read_json(path: Path) -> dict[str, Any]:
     return content if isinstance(content, dict) else {}
 
 
-def write_json(path: Path, content: Mapping[str, Any], indent: int | None = 2) -> None:
-    text, part = json.dumps(without_nan(content), indent=indent, allow_nan=False), path.with_name(f"{path.name}.part")
+def json_bytes(content: Mapping[str, Any], indent: int | None = 2) -> bytes:
+    return json.dumps(without_nan(content), indent=indent, allow_nan=False).encode()
+
+
+def write_json(path: Location, content: Mapping[str, Any], indent: int | None = 2) -> None:
+    text = json_bytes(content, indent)
+    if isinstance(path, Url):
+        path.write_bytes(text)
+        return
+    part = path.with_name(f"{path.name}.part")
 
     def write() -> None:
         path.parent.mkdir(parents=True, exist_ok=True)
         with part.open("wb") as file:
-            file.write(text.encode())
+            file.write(text)
             file.flush()
             os.fsync(file.fileno())
         part.replace(path)
@@ -111,7 +122,33 @@ def sync_tree(top: Path) -> None:
         sync(path)
 
 
-def sync(path: Path) -> None:
+def remove_tree(folder: Location, *, ignore_errors: bool = False) -> None:
+    if isinstance(folder, Url):
+        with snapshot(is_fresh=True):
+            folder.delete(folder.tree())
+    else:
+        shutil.rmtree(folder, ignore_errors=ignore_errors)
+
+
+def move(file: Location, target: Location) -> None:
+    """Over any that is there, on one disk or in one bucket."""
+    if isinstance(file, Url) and isinstance(target, Url):
+        file.copy_to(target)
+        file.unlink()
+    else:
+        assert isinstance(file, Path) and isinstance(target, Path)
+        file.replace(target)
+
+
+def make_folder(folder: Location) -> None:
+    """A bucket needs none."""
+    if isinstance(folder, Path):
+        folder.mkdir(parents=True, exist_ok=True)
+
+
+def sync(path: Location) -> None:
+    if isinstance(path, Url):
+        return
     descriptor = os.open(path, os.O_RDONLY)
     try:
         # Some network file systems cannot sync a folder.

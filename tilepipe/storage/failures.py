@@ -2,9 +2,9 @@
 
 import contextlib
 from collections.abc import Iterator
-from pathlib import Path
 
 from tilepipe.errors import InputError, TilepipeError, first_line
+from tilepipe.storage.urls import Location
 
 
 @contextlib.contextmanager
@@ -18,7 +18,7 @@ def failing_as(kind: type[TilepipeError], what: str, caught: type[Exception] = O
 
 
 @contextlib.contextmanager
-def reading_input(path: Path | str) -> Iterator[None]:
+def reading_input(path: Location | str) -> Iterator[None]:
     """Blames `path`, unless the error names a file."""
     try:
         yield

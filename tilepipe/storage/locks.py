@@ -1,39 +1,39 @@
-"""One run at a time for each output. The operating system releases the lock of a run that dies."""
+"""One run of a machine at a time for each output. The operating system releases the lock of a run that dies."""
 
 import contextlib
 import errno
 import fcntl
-import logging
 import os
 from collections.abc import Iterator
 from pathlib import Path
 
-from tilepipe.errors import OutputBusyError
+from tilepipe.errors import busy
 
 # The last is the kernel's own ENOTSUPP, which Cray's file systems let through.
 _UNSUPPORTED = (errno.ENOLCK, errno.ENOSYS, errno.EOPNOTSUPP, 524)
-_log = logging.getLogger("tilepipe")
 
 
 @contextlib.contextmanager
-def hold_lock(lock: Path, output: Path, *, warns: bool = True) -> Iterator[None]:
+def hold_lock(lock: Path, output: Path, lease: Path | None = None) -> Iterator[bool]:
+    """Gives whether the file system has locks. The file stays while `lease` does, for the machine that has that."""
+    has_locks = True
     while True:
         with lock.open("ab") as file:
             try:
                 fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
             except BlockingIOError:
-                raise OutputBusyError(f"another run is writing {output}; wait for it, or use another output") from None
+                raise busy(output) from None
             except OSError as error:
                 if error.errno not in _UNSUPPORTED:
                     raise
-                if warns:
-                    _log.warning("%s cannot be locked; never run two jobs on it at once", output)
+                has_locks = False
             # The last holder may have removed the file between our opening and our locking it.
             if _is_at(file.fileno(), lock):
                 try:
-                    yield
+                    yield has_locks
                 finally:
-                    lock.unlink(missing_ok=True)
+                    if lease is None or not lease.exists():
+                        lock.unlink(missing_ok=True)
                 return
 
 

@@ -1,15 +1,88 @@
-"""Checks of a user's paths. A report needs them before anything slow is imported, NumPy included."""
+"""A user's paths and URLs. A report needs them before anything slow is imported, NumPy included."""
 
+import contextlib
 import os
 import re
+from collections.abc import Iterator, Sequence
+from contextvars import ContextVar
 from pathlib import Path
+from typing import NamedTuple
 
 from tilepipe.errors import RequestError
+from tilepipe.storage.buckets import CLOUDS, WEB, Bucket, Secrets, handle_of, redacted
 from tilepipe.storage.failures import failing_as
+from tilepipe.storage.store import Status
+from tilepipe.storage.urls import ZARR_METADATA, AnyLocation, Location, Url
 from tilepipe.values import PathLike
 
-ZARR_METADATA = ("zarr.json", ".zarray", ".zgroup")
+# A size, with a file's modification time or an object's ETag.
+Stamp = tuple[int, int | str]
+
 _MOST_NAME_BYTES, _MOST_PATH_BYTES = 255, 4095
+
+
+_URL = re.compile(r"([A-Za-z][A-Za-z0-9+.-]+)://(.*)", re.DOTALL)
+_is_anonymous = ContextVar("is_anonymous", default=False)
+
+
+def locate(path: PathLike | Url) -> Location:
+    """Of an image or an output."""
+    if isinstance(path, Url):
+        return path
+    if not isinstance(path, str) or not (found := _URL.fullmatch(path)):
+        return local_path(path)
+    scheme, rest, secrets = found[1].lower(), found[2], Secrets()
+    if scheme not in (*CLOUDS, *WEB):
+        raise RequestError(f"{redacted(path)} is of no kind that tilepipe takes; use s3://, gs://, az:// or https://")
+    if not path.isprintable():
+        raise RequestError(f"{redacted(path)!r} is not a URL: it holds a character that cannot be printed")
+    if scheme in WEB:
+        rest, _, query = rest.partition("#")[0].partition("?")
+        secrets = Secrets(rest.partition("/")[0].rpartition("@")[0], query)
+        rest = rest.removeprefix(f"{secrets.user}@")
+    name, _, key = rest.partition("/")
+    if scheme in CLOUDS and (not re.fullmatch(r"[\w.$-]*", name) or re.search(r"\?[\w-]+=", key)):
+        raise RequestError(
+            f"a URL of {scheme}:// has a bucket's name and a key, and no more; credentials come from the cloud's "
+            "variables and files"
+        )
+    if not name or re.search(r"\s", name) or ".." in key.split("/"):
+        raise RequestError(
+            f"{redacted(path)} is not a URL: " + ("it has '..' or a space" if name else "it has no host")
+        )
+    return Url(Bucket(scheme, name, handle_of(secrets), "never" if _is_anonymous.get() else "always")) / key
+
+
+def locate_output(path: PathLike | Url) -> Location:
+    if isinstance(location := locate(path), Path):
+        return location
+    if location.bucket.is_web:
+        raise RequestError(f"the output {location} is on a web server, which is only read; use s3://, gs:// or az://")
+    if not location.key:
+        raise RequestError(f"the output {location} is a whole bucket; give it a name, as in {location}/out.zarr")
+    return location.for_writing()
+
+
+def is_url(path: object) -> bool:
+    return isinstance(path, Url) or (isinstance(path, str) and _URL.fullmatch(path) is not None)
+
+
+@contextlib.contextmanager
+def anonymously(is_anonymous: bool) -> Iterator[None]:
+    """For the URLs that are located meanwhile. Each then says so itself, wherever it goes."""
+    token = _is_anonymous.set(is_anonymous)
+    try:
+        yield
+    finally:
+        _is_anonymous.reset(token)
+
+
+def spelled(location: Location) -> str:
+    """For `locate`, and not to be shown."""
+    if isinstance(location, Path):
+        return str(location)
+    user, query = location.bucket.secrets
+    return str(location).replace("://", f"://{user}@" if user else "://", 1) + f"?{query}" * bool(query)
 
 
 def local_path(path: PathLike) -> Path:
@@ -22,8 +95,12 @@ def local_path(path: PathLike) -> Path:
         names = os.fsencode(text).split(b"/")
     except UnicodeEncodeError as error:
         raise RequestError(f"{text!r} is not a path: {error.reason}") from None
-    if re.match(r"[A-Za-z][A-Za-z0-9+.-]+://", text):
-        raise RequestError(f"{text} is a URL; tilepipe takes only paths on a local or shared file system")
+    if is_url(text):
+        raise RequestError(f"{redacted(text)} is a URL; only images and outputs may be, so give a file on this machine")
+    if re.match(f"({'|'.join((*CLOUDS, *WEB))}):/", text) and not os.path.lexists(text.partition("/")[0]):
+        raise RequestError(
+            f"{redacted(text.replace(':/', '://', 1))} has lost a slash; give a URL as a str, not a Path"
+        )
     resolved = os.path.realpath(os.path.expanduser(text))  # noqa: PTH111  # Path's own raise on odd names
     is_long = max(map(len, names)) > _MOST_NAME_BYTES or len(os.fsencode(resolved)) > _MOST_PATH_BYTES
     # Some file systems count characters.
@@ -34,22 +111,77 @@ def local_path(path: PathLike) -> Path:
     return Path(resolved)
 
 
-def is_zarr(path: Path) -> bool:
+def is_inside(path: Location, folder: Location) -> bool:
+    """Or is that folder."""
+    return type(path) is type(folder) and path.parts[: len(folder.parts)] == folder.parts
+
+
+def relative(path: Location, folder: Location) -> Path:
+    if not is_inside(path, folder):
+        raise ValueError(f"{path} is not inside {folder}")
+    return Path(*path.parts[len(folder.parts) :])
+
+
+def suffixed(path: AnyLocation, ending: str) -> AnyLocation:
+    return path.with_name(path.name + ending)
+
+
+def normalized(path: Location) -> Location:
+    """Without "..", but with its links."""
+    return path if isinstance(path, Url) else Path(os.path.normpath(path))
+
+
+def is_there(path: Location) -> bool:
+    """Also for a link that leads nowhere. No odd name on a disk makes it raise."""
+    return path.exists() if isinstance(path, Url) else os.path.lexists(path)
+
+
+def is_a_file(path: Location) -> bool:
+    """No odd name on a disk makes it raise."""
+    return path.is_file() if isinstance(path, Url) else os.path.isfile(path)  # noqa: PTH113
+
+
+def stamp_of(path: Location) -> Stamp:
+    status = path.stat()
+    return status.st_size, status.tag if isinstance(status, Status) else status.st_mtime_ns
+
+
+def scan(folder: Location) -> Sequence["os.DirEntry[str] | Entry"]:
+    if isinstance(folder, Url):
+        return [Entry(name, status is None) for name, status in folder.entries().items()]
+    with os.scandir(folder) as listing:
+        return list(listing)
+
+
+class Entry(NamedTuple):
+    """Of a bucket, with the interface of a folder's."""
+
+    name: str
+    is_folder: bool
+
+    def is_dir(self, follow_symlinks: bool = True) -> bool:
+        return self.is_folder
+
+    def is_symlink(self) -> bool:
+        return False
+
+
+def is_zarr(path: Location) -> bool:
     return any((path / name).is_file() for name in ZARR_METADATA)
 
 
-def is_named_tiff(path: Path) -> bool:
+def is_named_tiff(path: Location) -> bool:
     return path.suffix.lower() in (".tif", ".tiff")
 
 
-def is_tiff(path: Path) -> bool:
+def is_tiff(path: Location) -> bool:
     if not path.is_file():  # opening a named pipe would wait for ever
         return False
     with path.open("rb") as file:
         return file.read(4) in (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 
 
-def beside(output: Path, purpose: str) -> Path:
+def beside(output: AnyLocation, purpose: str) -> AnyLocation:
     """A hidden file or folder that belongs to an output."""
     return output.with_name(f".{output.name}.tilepipe-{purpose}")
 

@@ -1,7 +1,6 @@
 """Computes the damaged parts of a finished output again. Each is built aside, and then takes its file's place."""
 
 import contextlib
-import shutil
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
@@ -9,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from tilepipe.checkpoint import run_folder, tiff_tag
+from tilepipe.checkpoint.folders import Documents
 from tilepipe.checkpoint.journal import TileRecord
 from tilepipe.checkpoint.manifest import Manifest, file_checksum
 from tilepipe.errors import InputChangedError, RequestError, RunError, first_line
@@ -29,12 +29,17 @@ from tilepipe.runtime.phases import Phases
 from tilepipe.runtime.run import prepare_tiles
 from tilepipe.runtime.tasks import Work
 from tilepipe.runtime.workers import Workers
-from tilepipe.storage.atomic_files import read_json, sync, write_json
+from tilepipe.storage.atomic_files import make_folder, move, read_json, remove_tree, sync, write_json
+from tilepipe.storage.lease import check_lease
+from tilepipe.storage.paths import relative
+from tilepipe.storage.snapshots import snapshot
+from tilepipe.storage.urls import Location, Url
 from tilepipe.verification.stored import Damage, Stored, open_level, read_parts
 
 READ_OTHERWISE = "another version of tilepipe made it, which read its input otherwise; --update makes it anew"
 
 
+@snapshot(is_fresh=True, seconds=0)  # since the workers write meanwhile
 def repair(job: Job, record: dict[str, Any], manifest: Manifest, damage: Damage, workers: Workers) -> None:
     """The caller holds the output. The manifest changes last, so that a repair that is cut short can be repeated."""
     output, recipe = job.output.path, manifest.content["recipe"]
@@ -58,9 +63,10 @@ def repair(job: Job, record: dict[str, Any], manifest: Manifest, damage: Damage,
         if damage.files:
             # OME-Zarr's root takes its display range from the pixels, so it waits until those have been repaired.
             root_waits = bool(damage.unread_levels) and plan.targets[0].layout.name == "ome"
-            documents = describe_output(
-                plan.targets[0].layout, job.metadata, record, scratch if root_waits else output, scratch
+            describe = partial(
+                describe_output, plan.targets[0].layout, job.metadata, record, scratch if root_waits else output
             )
+            documents = describe(scratch) if isinstance(scratch, Path) else _described_in_bucket(describe, scratch)
             for name in (name for name in damage.files if "/" in name or not root_waits):
                 expected = manifest.content["files"][name]
                 if isinstance(expected, dict) and (name in documents or (scratch / name).is_file()):
@@ -70,9 +76,17 @@ def repair(job: Job, record: dict[str, Any], manifest: Manifest, damage: Damage,
                 elif (scratch / name).is_file():
                     manifest.content["files"][name] = expected and file_checksum(scratch / name)
                     _move([name], scratch, output)
-        name = str(manifest.path.relative_to(output))
+        name = str(relative(manifest.path, output))
         write_json(scratch / name, manifest.content)
         _move([name], scratch, output)
+
+
+def _described_in_bucket(describe: Callable[[Path], Documents], scratch: Url) -> Documents:
+    """They are all in `scratch` then."""
+    from tilepipe.formats.sinks.bucket import upload_described
+
+    upload_described(describe, scratch)
+    return {}
 
 
 def _repair_tiff(
@@ -83,11 +97,11 @@ def _repair_tiff(
         raise RequestError(f"{sink.path} is not repaired, since that would undo what another program has added to it")
     if manifest.series is not None and (damage.files or damage.unread_levels):
         raise RequestError(f"of {sink.path} only tiles can be repaired; run its command again with --overwrite")
-    (folder := repair_folder(sink.path)).mkdir(exist_ok=True)
+    make_folder(folder := repair_folder(sink.path))
     wanted, copies = set(damage.tiles), list[Callable[[], TileRecord]]()
     try:
         with _scratch(folder) as scratch:
-            (shards := folder / "shards").mkdir()
+            make_folder(shards := folder / "shards")
             for level, tiles in enumerate(manifest.grids):
                 if level in damage.unread_levels:
                     wanted |= {(level, number) for number in range(len(tiles))}
@@ -100,16 +114,17 @@ def _repair_tiff(
                 dispatch(executor, as_graphs("copy", copies), plan.schedule.threads, sink.path, lambda record: None)
             _repair_tiles(plan, sink, record, manifest, wanted, shards, scratch, workers)
             content = manifest.content
+            check_lease(sink.path)
             sink.rewrite(
                 Result(plan.targets[0].layout, job.metadata, record, content["levels"], content["recipe"]),
                 shards,
                 manifest.series,
             )
     finally:
-        shutil.rmtree(folder, ignore_errors=True)
+        remove_tree(folder, ignore_errors=True)
 
 
-def _copy_tile(stored: Sequence[Stored], level: Level, folder: Path, tile: Region) -> TileRecord:
+def _copy_tile(stored: Sequence[Stored], level: Level, folder: Location, tile: Region) -> TileRecord:
     return level.write(folder, tile, read_parts(stored, tile))
 
 
@@ -119,8 +134,8 @@ def _repair_tiles(
     record: dict[str, Any],
     manifest: Manifest,
     damaged: Collection[tuple[int, int]],
-    store: Path,
-    scratch: Path,
+    store: Location,
+    scratch: Location,
     workers: Workers,
 ) -> None:
     """In `store`, and in the manifest's checksums."""
@@ -136,15 +151,17 @@ def _repair_tiles(
         if changed and not sink.input.is_read_alike(record["input"]):
             raise RequestError(f"{sink.path} cannot be repaired: {READ_OTHERWISE}")
         for each in records:
+            check_lease(sink.path)
             _move(stored.keys(stored.tiles.numbered(each.number)), scratch, store)
             checksums[each.number] = each.checksum
 
 
 @contextlib.contextmanager
-def _scratch(output: Path) -> Iterator[Path]:
+def _scratch(output: Location) -> Iterator[Location]:
     try:
-        run_folder.tidy(output)
-        (folder := run_folder.new_run_folder(output)).mkdir()
+        with snapshot(is_fresh=True):
+            run_folder.tidy(output)
+        make_folder(folder := run_folder.new_run_folder(output))
         try:
             yield folder
         finally:
@@ -154,7 +171,7 @@ def _scratch(output: Path) -> Iterator[Path]:
 
 
 def _compute(
-    plan: Plan, store: Path, scratch: Path, level: int, wanted: Collection[int], workers: Workers
+    plan: Plan, store: Location, scratch: Location, level: int, wanted: Collection[int], workers: Workers
 ) -> list[TileRecord]:
     def run(graphs: Iterable[Graph], at_once: int) -> list[Any]:
         results: list[Any] = []
@@ -189,7 +206,7 @@ def _made_from(layout: Layout, level: int, above: Iterable[int]) -> set[int]:
     return numbers
 
 
-def _restored(path: Path, document: dict[str, Any]) -> dict[str, Any]:
+def _restored(path: Location, document: dict[str, Any]) -> dict[str, Any]:
     """Any attributes that can still be read stay as they are."""
     found = read_json(path)
     if path.name == ".zattrs":
@@ -199,11 +216,11 @@ def _restored(path: Path, document: dict[str, Any]) -> dict[str, Any]:
     return document
 
 
-def _move(keys: Iterable[str], scratch: Path, output: Path) -> None:
+def _move(keys: Iterable[str], scratch: Location, output: Location) -> None:
     for key in keys:
         if (scratch / key).exists():
-            (output / key).parent.mkdir(parents=True, exist_ok=True)
-            (scratch / key).replace(output / key)
+            make_folder((output / key).parent)
+            move(scratch / key, output / key)
             sync((output / key).parent)
         else:
             (output / key).unlink(missing_ok=True)

@@ -5,14 +5,13 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 from numpy.typing import NDArray
 
 from tilepipe.checkpoint import tiff_tag
 from tilepipe.checkpoint.manifest import Manifest, file_checksum, has_outline
-from tilepipe.errors import InputError, TilepipeError, first_line
+from tilepipe.errors import InputError, StoreError, TilepipeError, first_line
 from tilepipe.formats.layouts.encoding import checksum_of
 from tilepipe.formats.sinks.tiff.levels import TiffLevel, open_tiff_level
 from tilepipe.formats.sinks.tiff.sidecars import has_our_sidecar, sidecar_of
@@ -22,6 +21,7 @@ from tilepipe.geometry.regions import Grid, Region, format_shape
 from tilepipe.runtime.dispatch import as_graphs, dispatch
 from tilepipe.runtime.workers import Workers
 from tilepipe.storage.retries import retried
+from tilepipe.storage.urls import Location
 
 # As it is stored, decoded and gathered.
 _COPIES_OF_A_TILE = 3
@@ -42,12 +42,14 @@ class Damage:
         return [*self.files.values(), *(self.tiles[key] for key in sorted(self.tiles))]
 
 
-def find_damage(output: Path, manifest: Manifest, workers: Workers, progress: Callable[[int, int], None]) -> Damage:
+def find_damage(output: Location, manifest: Manifest, workers: Workers, progress: Callable[[int, int], None]) -> Damage:
     damage = Damage(_tiff_problems(output, manifest) if output.is_file() else _store_problems(output, manifest))
     levels: dict[int, Sequence[Stored]] = {}
     for number, level in enumerate(manifest.content["levels"]):
         try:
             levels[number] = open_level(output, manifest, number)
+        except StoreError:
+            raise
         except TilepipeError as error:
             damage.unread_levels.add(number)
             if output.is_file():
@@ -79,7 +81,7 @@ def find_damage(output: Path, manifest: Manifest, workers: Workers, progress: Ca
     return damage
 
 
-def open_level(output: Path, manifest: Manifest, number: int) -> Sequence[Stored]:
+def open_level(output: Location, manifest: Manifest, number: int) -> Sequence[Stored]:
     """Its pixels, and their mask if it has one."""
     level = manifest.content["levels"][number]
     arrays: Sequence[Stored] = (
@@ -113,7 +115,7 @@ def _check_tile(
     return level, number, "is missing: it reads as one value" if is_blank else "does not match its checksum"
 
 
-def _store_problems(output: Path, manifest: Manifest) -> dict[str, str]:
+def _store_problems(output: Location, manifest: Manifest) -> dict[str, str]:
     problems = {}
     for name, expected in manifest.content["files"].items():
         if name.endswith(("spatial_ref/0", "spatial_ref/c")) and not (output / name).exists():
@@ -123,7 +125,7 @@ def _store_problems(output: Path, manifest: Manifest) -> dict[str, str]:
     return problems
 
 
-def _tiff_problems(output: Path, manifest: Manifest) -> dict[str, str]:
+def _tiff_problems(output: Location, manifest: Manifest) -> dict[str, str]:
     """Of a file that has been edited, only the pixels are known."""
     problems = {}
     if not tiff_tag.is_edited(output) and not tiff_tag.has_whole_head(output):
@@ -133,10 +135,10 @@ def _tiff_problems(output: Path, manifest: Manifest) -> dict[str, str]:
     return problems
 
 
-def _file_problem(path: Path, expected: Any) -> str | None:
+def _file_problem(path: Location, expected: Any) -> str | None:
     """`expected` is a checksum, an outline, or None for any content."""
     try:
-        is_empty = not retried(path.stat).st_size
+        is_empty = not retried(lambda: path.stat().st_size)
         if isinstance(expected, str):
             return None if retried(partial(file_checksum, path)) == expected else "does not match its checksum"
         is_whole = not is_empty if expected is None else has_outline(json.loads(retried(path.read_bytes)), expected)

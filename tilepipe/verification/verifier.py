@@ -2,13 +2,11 @@
 
 import contextlib
 import os
-import shutil
 import time
 import zlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 from tilepipe.checkpoint.collection import finished_collection, member_records
@@ -29,8 +27,11 @@ from tilepipe.options import JobOptions, Progress, VerifyOptions
 from tilepipe.planner.job import Inputs, Job, open_inputs, open_others, recorded_job
 from tilepipe.runtime.reports import Report, verification_report
 from tilepipe.runtime.workers import open_workers
+from tilepipe.storage.atomic_files import remove_tree
 from tilepipe.storage.failures import reading_input
-from tilepipe.storage.paths import local_path
+from tilepipe.storage.paths import is_inside, locate, locate_output
+from tilepipe.storage.snapshots import snapshot
+from tilepipe.storage.urls import Location, Url
 from tilepipe.values import PathLike
 from tilepipe.verification import repair
 from tilepipe.verification.samples import compare_samples
@@ -50,12 +51,15 @@ class _ReadOtherwiseError(RequestError):
 def verify_output(
     output: PathLike, options: VerifyOptions, functions: Function | Sequence[Function], progress: Progress | None
 ) -> dict[str, Any]:
-    started, path = time.perf_counter(), local_path(output)
+    started, path = time.perf_counter(), locate(output)
+    if isinstance(path, Url):
+        path = locate_output(path) if options.repair else path.for_writing()
     listed = [functions] if isinstance(functions, str | os.PathLike) or callable(functions) else list(functions)
     with (
         reading_input(path),
         keeping_open(),
         held(path) if options.repair and path.exists() else contextlib.nullcontext(),
+        snapshot(is_fresh=True),
     ):
         reports, images = {}, list(_images_in(path))
         for number, (name, image, series) in enumerate(images):
@@ -76,12 +80,12 @@ def _tell(progress: Progress | None, number: int, images: int, done: int, total:
         progress(number * total + done, images * total)
 
 
-def _images_in(path: Path, name: str = "") -> Iterator[tuple[str, Path, int | None]]:
+def _images_in(path: Location, name: str = "") -> Iterator[tuple[str, Location, int | None]]:
     """Each with its name, and its number in a TIFF of several."""
     if (collection := None if name else finished_collection(path)) is None:
         yield name, path, None
         for label in (finished_record(path) or {}).get(LABELS, ()):
-            if (path / LABELS / label).resolve().is_relative_to(path):
+            if ".." not in label.split("/") and is_inside((path / LABELS / label).resolve(), path):
                 yield joined(name, LABELS, label), path / LABELS / label, None
     elif path.is_file():
         yield from ((f"image {number}", path, number) for number in range(len(collection["images"])))
@@ -89,7 +93,7 @@ def _images_in(path: Path, name: str = "") -> Iterator[tuple[str, Path, int | No
         yield from (each for member in collection["images"] for each in _images_in(path / member, member))
 
 
-def _summed_up(path: Path, reports: dict[str, Report]) -> Report:
+def _summed_up(path: Location, reports: dict[str, Report]) -> Report:
     report, statuses = verification_report(path), {each["status"] for each in reports.values()}
     for key in "tiles", "windows", "windows_undecided":
         report[key] = sum(each[key] for each in reports.values())
@@ -107,7 +111,7 @@ def _summed_up(path: Path, reports: dict[str, Report]) -> Report:
 
 @dataclass
 class _Verification:
-    path: Path
+    path: Location
     series: int | None
     report: dict[str, Any]
     options: VerifyOptions
@@ -130,11 +134,12 @@ class _Verification:
             self.report["problems"] = ["it is missing, or its root's metadata is"]
             return self._conclude("damaged", "is lost; run its command again with --update")
         if record is None:
-            self.path.stat()
+            if not self.path.is_dir():
+                self.path.stat()
             raise InputError(f"{self.path} is no output of tilepipe, or its root's metadata is lost")
         refuse_newer(record, self.path)
         if repairs and self.path.is_file():
-            shutil.rmtree(repair_folder(self.path), ignore_errors=True)
+            remove_tree(repair_folder(self.path), ignore_errors=True)
         elif repairs and has_leftovers(self.path):
             tidy(self.path)
         if not is_whole(record) or (manifest := read_manifest(self.path, record, self.series)) is None:

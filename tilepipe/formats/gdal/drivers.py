@@ -1,9 +1,9 @@
 """The drivers that are allowed, and which of them a file needs."""
 
 import re
-from pathlib import Path
 
 from tilepipe.errors import InputError
+from tilepipe.storage.urls import Location
 
 TIFF, VRT, GTI, JPEG_2000, NETCDF, HDF5 = "GTiff", "VRT", "GTI", "JP2OpenJPEG", "netCDF", "HDF5"
 ENVI, ERDAS, ASCII_GRID, PNG, JPEG = "ENVI", "HFA", "AAIGrid", "PNG", "JPEG"
@@ -37,7 +37,7 @@ _GRID_KEY = re.compile(rb"(ncols|nrows|[xy]ll(corner|center)|cellsize|d[xy])\s",
 _START_BYTES = 2**14
 
 
-def driver_of(path: Path) -> str | None:
+def driver_of(path: Location) -> str | None:
     """None for a file that no allowed driver reads."""
     if not path.is_file():  # opening a named pipe would wait for ever
         return None
@@ -61,16 +61,15 @@ def driver_of(path: Path) -> str | None:
     return ENVI if not is_sidecar and envi_header(path) else None
 
 
-def envi_header(path: Path) -> Path | None:
+def envi_header(path: Location) -> Location | None:
     """In the order in which GDAL looks for it."""
-    stems = str(path), str(path).removesuffix(path.suffix)
-    for header in (Path(stem + suffix) for stem in stems for suffix in (".hdr", ".HDR")):
+    for header in (path.with_name(stem + suffix) for stem in (path.name, path.stem) for suffix in (".hdr", ".HDR")):
         if header.is_file():
             with header.open("rb") as file:
                 return header if file.read(4) == b"ENVI" else None
     return None
 
 
-def unknown_format(path: Path) -> InputError:
+def unknown_format(path: Location) -> InputError:
     others = ", ".join(name for driver, name in NAMES.items() if driver != TIFF)
     return InputError(f"{path} is not a TIFF file, nor in another format that tilepipe reads: Zarr, {others}")

@@ -22,9 +22,9 @@ from tilepipe.formats.source import noting_failure, require_level
 from tilepipe.formats.tiff.mask_kinds import BandMask
 from tilepipe.formats.tiff.metadata import NOTES
 from tilepipe.formats.tiff.nodata import has_tolerance, near_nodata, parse_nodata
-from tilepipe.formats.tiff.picks import stamp_of
 from tilepipe.geometry.pixels import as_pixel, native_type
 from tilepipe.geometry.regions import Grid, Region, Shape, round_up
+from tilepipe.storage.paths import stamp_of
 from tilepipe.values import Number
 
 # Where a VRT resamples, a pixel may depend on the window that it is read in. So the windows are always these.

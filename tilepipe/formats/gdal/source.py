@@ -15,14 +15,17 @@ from tilepipe.formats.gdal.survey import Survey
 from tilepipe.formats.packed_names import packed, unpacked
 from tilepipe.formats.source import InPlaceSource
 from tilepipe.formats.tiff.gdal import described_by_all
-from tilepipe.formats.tiff.picks import changed, stamp_of
+from tilepipe.formats.tiff.picks import changed
 from tilepipe.storage.failures import reading_input
+from tilepipe.storage.paths import Stamp, stamp_of
+from tilepipe.storage.urls import Location
 
 
 @dataclass(frozen=True, kw_only=True)
 class GdalSource(InPlaceSource):
+    path: Path
     handles: Handles
-    stamp: tuple[int, int]
+    stamp: Stamp
     packed_files: bytes
     packed_images: bytes  # those of the files that may have sidecars
     current_folder: Path | None  # if a name in a VRT is relative to it
@@ -50,10 +53,10 @@ class GdalSource(InPlaceSource):
                 raise changed(self.path)
 
     @property
-    def parts(self) -> tuple[Path, ...]:
+    def parts(self) -> tuple[Location, ...]:
         return tuple(dict.fromkeys(path.resolve() for path in self.pixel_files()))
 
-    def pixel_files(self) -> list[Path]:
+    def pixel_files(self) -> list[Location]:
         return list(map(Path, unpacked(self.packed_files)))
 
     def sidecar_content(self) -> bytes:

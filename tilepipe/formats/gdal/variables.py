@@ -20,11 +20,11 @@ from tilepipe.formats.gdal_metadata import georeference_of
 from tilepipe.formats.metadata import RANGE_ATTRIBUTES, Georeference, Metadata
 from tilepipe.formats.source import noting_failure, require_level
 from tilepipe.formats.tiff.nodata import has_tolerance, near_nodata
-from tilepipe.formats.tiff.picks import stamp_of
 from tilepipe.formats.zarr.missing import ValueMask
 from tilepipe.geometry.axis_names import role_of
 from tilepipe.geometry.pixels import as_pixel, native_type
 from tilepipe.geometry.regions import Region, format_list, format_shape
+from tilepipe.storage.paths import stamp_of
 
 _WHOLE_ROW_BYTES = 2**17
 # Those of netCDF's default fill values that rasterio rounds.

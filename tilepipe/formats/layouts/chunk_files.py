@@ -14,17 +14,31 @@ from tilepipe.formats.layouts.encoding import EncodedChunks
 from tilepipe.formats.layouts.stored_array import LEFT_OUT, StoredArray
 from tilepipe.geometry.regions import Grid, Region, Shape
 from tilepipe.storage.atomic_files import Content, replace_files
+from tilepipe.storage.lanes import in_lanes
+from tilepipe.storage.paths import Stamp
 from tilepipe.storage.retries import error_number, retried
+from tilepipe.storage.urls import Location
+
+_WRITES_AT_ONCE = 32
 
 
-def write_chunks(folder: Path, array: StoredArray, tile: Region, chunks: EncodedChunks) -> None:
-    """Each file is replaced atomically and durably. One that would hold no chunk is removed."""
+def write_chunks(folder: Location, array: StoredArray, tile: Region, chunks: EncodedChunks) -> dict[str, Stamp]:
+    """Each file is replaced atomically and durably. One that would hold no chunk is removed.
+
+    A bucket tells the stamps of what it takes. A run has cleared its folder there, so nothing is to be removed.
+    """
     if array.is_sharded:
         contents = [_shard(chunks, Grid(tile.shape, array.chunk).counts, Grid(array.tile_shape, array.chunk).counts)]
     else:
         data, spans = chunks.data.data, zip(chunks.starts.tolist(), chunks.lengths.tolist(), strict=True)
         contents = [[data[start : start + length]] if length else [] for start, length in spans]
-    _store(folder, dict(zip(array.keys(tile), contents, strict=True)))
+    files = dict(zip(array.keys(tile), contents, strict=True))
+    if isinstance(folder, Path):
+        _store(folder, files)
+        return {}
+    names = [name for name, content in files.items() if content]
+    statuses = in_lanes(lambda name: (folder / name).write_bytes(b"".join(files[name])), names, _WRITES_AT_ONCE)
+    return {name: (each.st_size, each.tag) for name, each in zip(names, statuses, strict=True)}
 
 
 def _shard(chunks: EncodedChunks, counts: Shape, whole: Shape) -> Content:

@@ -11,9 +11,12 @@ from tilepipe.formats.layouts.stored_array import group_documents
 from tilepipe.formats.metadata import IMAGE_ATTRIBUTE, Metadata
 from tilepipe.formats.result_metadata import keeps_intensities, without_alpha
 from tilepipe.geometry.pixels import json_number
+from tilepipe.storage.urls import Location
 
 
-def describe_output(layout: Layout, metadata: Metadata, record: dict[str, Any], folder: Path, into: Path) -> Documents:
+def describe_output(
+    layout: Layout, metadata: Metadata, record: dict[str, Any], folder: Location, into: Path
+) -> Documents:
     """`folder` holds all the pixels. Coordinate arrays and GDAL's sidecars are written under `into`."""
     y, x = layout.arrangement.yx
     if layout.levels[0].dtype.name != record["dtype"]:

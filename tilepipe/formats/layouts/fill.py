@@ -6,7 +6,6 @@ does any array of v3. Only the whole result shows which value is free, so its ti
 
 from collections.abc import Mapping
 from dataclasses import replace
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,6 +17,7 @@ from tilepipe.compression import parse_codec
 from tilepipe.errors import RunError
 from tilepipe.formats.layouts.layout import Layout
 from tilepipe.geometry.regions import Region
+from tilepipe.storage.urls import Location
 
 # The values that are considered, from the type's end that is furthest from 0.
 _MOST_CANDIDATES = 2**16
@@ -59,7 +59,7 @@ class Draft(NamedTuple):
         count = min(_MOST_CANDIDATES, 256**self.true_type.itemsize)
         return Usage(np.full(count, self.true_type.kind == "b"), False)
 
-    def usage_in(self, folder: Path, tile: Region) -> Usage:
+    def usage_in(self, folder: Location, tile: Region) -> Usage:
         pixels, dtype, taken = self.layout.read(folder, 0, tile).ravel(), self.true_type, self.unused.taken
         present = pixels if self.layout.sentinel is None else pixels[pixels != self.layout.sentinel]
         if dtype.kind != "b":
@@ -82,7 +82,7 @@ class Draft(NamedTuple):
         distance = int(free[-1] if free[0] and free[-1] + 1 == 256**dtype.itemsize else free[0])
         return Fill(_far_end(dtype) + (distance if dtype.kind == "i" else -distance), dtype.name, usage.has_missing)
 
-    def copy(self, final: Layout, folder: Path, tile: Region) -> TileRecord:
+    def copy(self, final: Layout, folder: Location, tile: Region) -> TileRecord:
         held = self.layout.read(folder, 0, tile)
         pixels = held.astype(final.held_type)
         if (

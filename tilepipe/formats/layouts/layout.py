@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -18,6 +17,7 @@ from tilepipe.formats.layouts.pyramid import halved
 from tilepipe.formats.layouts.read_back import read_back
 from tilepipe.formats.layouts.stored_array import StoredArray
 from tilepipe.geometry.regions import Grid, Region, Shape, ceil_div
+from tilepipe.storage.urls import Location
 from tilepipe.values import Number
 
 _PRESENT = 255  # as in GDAL's masks
@@ -68,7 +68,9 @@ class Layout:
         """Of the tile at `index`, among the tiles of the finest level."""
         return self.levels[0].tiles.number_at(self.arrangement.region(self.tiles.region(index)).start)
 
-    def write_tile(self, folder: Path, index: Shape, pixels: Pixels, encoder: TileEncoder = HOST_ENCODER) -> TileRecord:
+    def write_tile(
+        self, folder: Location, index: Shape, pixels: Pixels, encoder: TileEncoder = HOST_ENCODER
+    ) -> TileRecord:
         """Atomically and durably. No metadata is written: that comes last, and means "finished".
 
         The pixels stay where they are, for `encoder`: only what NumPy's and CuPy's arrays both have is used on them.
@@ -81,7 +83,7 @@ class Layout:
             lower.append(self.write(folder, level, self.levels[level].tiles.numbered(record.number), pixels, encoder))
         return record._replace(lower=tuple(lower))
 
-    def write_lower_tile(self, folder: Path, into: Path, level: int, tile: Region) -> TileRecord:
+    def write_lower_tile(self, folder: Location, into: Location, level: int, tile: Region) -> TileRecord:
         """From the level above in `folder`, a quarter at a time, so as to hold no more of that than a tile."""
         axes = self.arrangement.yx
         factors = [2 if axis in axes else 1 for axis in range(len(tile.shape))]
@@ -94,14 +96,14 @@ class Layout:
         return self.write(into, level, tile, pixels)
 
     def write(
-        self, folder: Path, level: int, tile: Region, pixels: Pixels, encoder: TileEncoder = HOST_ENCODER
+        self, folder: Location, level: int, tile: Region, pixels: Pixels, encoder: TileEncoder = HOST_ENCODER
     ) -> TileRecord:
         if not self.has_mask:
             return self.level(level).write(folder, tile, [pixels], encoder)
         is_present = pixels != self.sentinel
         return self.level(level).write(folder, tile, [pixels * is_present, is_present * np.uint8(_PRESENT)], encoder)
 
-    def read(self, folder: Path, level: int, region: Region) -> NDArray[Any]:
+    def read(self, folder: Location, level: int, region: Region) -> NDArray[Any]:
         pixels = read_back(folder, self.levels[level], region).astype(self.held_type, copy=False)
         if self.has_mask:
             pixels[read_back(folder, self.mask_of(level), region) == 0] = self.sentinel

@@ -3,7 +3,7 @@
 import contextlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
+from functools import partial
 from typing import Any
 
 import xxhash
@@ -15,7 +15,10 @@ from tilepipe.formats.layouts.encoding import HOST_ENCODER, Pixels, TileEncoder,
 from tilepipe.formats.layouts.read_back import read_back
 from tilepipe.formats.layouts.stored_array import StoredArray
 from tilepipe.geometry.regions import Grid, Region
+from tilepipe.storage.paths import Stamp, stamp_of
 from tilepipe.storage.retries import retried
+from tilepipe.storage.snapshots import snapshot
+from tilepipe.storage.urls import Location, Url
 
 
 @dataclass(frozen=True)
@@ -30,14 +33,16 @@ class Level:
         return self.arrays[0].tiles
 
     def write(
-        self, folder: Path, tile: Region, parts: Sequence[Pixels], encoder: TileEncoder = HOST_ENCODER
+        self, folder: Location, tile: Region, parts: Sequence[Pixels], encoder: TileEncoder = HOST_ENCODER
     ) -> TileRecord:
         """Returns once the tile is on disk."""
         stored = [encoder.contiguous(part, array.dtype) for array, part in zip(self.arrays, parts, strict=True)]
         checksum = encoder.checksum(stored)
+        told = dict[str, Stamp]()
         for array, part in zip(self.arrays, stored, strict=True):
-            write_chunks(folder, array, tile, encoder.encode(array, part))
-        return TileRecord(self.number, self.tiles.number_at(tile.start), checksum, self.stamp(folder, tile))
+            told |= write_chunks(folder, array, tile, encoder.encode(array, part))
+        stamp = self._hashed(told) if isinstance(folder, Url) else self.stamp(folder, tile)
+        return TileRecord(self.number, self.tiles.number_at(tile.start), checksum, stamp)
 
     def manifest_entry(self, records: Mapping[int, TileRecord]) -> dict[str, Any]:
         pixels, checksums = self.arrays[0], [records[number].checksum for number in range(len(self.tiles))]
@@ -49,15 +54,20 @@ class Level:
         """The files that the tile may have. A chunk of nothing but the fill value has none."""
         return [key for array in self.arrays for key in array.keys(tile)]
 
-    def stamp(self, folder: Path, tile: Region) -> str:
-        digest = xxhash.xxh3_64(repr((self.arrays[0].tile_shape, self.arrays[0].chunk)).encode())
+    def stamp(self, folder: Location, tile: Region) -> str:
+        stamps = {}
         for key in self.keys(tile):
             with contextlib.suppress(FileNotFoundError, NotADirectoryError):
-                status = retried((folder / key).stat)
-                digest.update(f"{key} {status.st_size} {status.st_mtime_ns}\n".encode())
+                stamps[key] = retried(partial(stamp_of, folder / key))
+        return self._hashed(stamps)
+
+    def _hashed(self, stamps: Mapping[str, Stamp]) -> str:
+        digest = xxhash.xxh3_64(repr((self.arrays[0].tile_shape, self.arrays[0].chunk)).encode())
+        digest.update("".join(f"{key} {size} {version}\n" for key, (size, version) in stamps.items()).encode())
         return digest.hexdigest()
 
-    def check(self, folder: Path, record: TileRecord) -> tuple[TileRecord, bool]:
+    @snapshot()
+    def check(self, folder: Location, record: TileRecord) -> tuple[TileRecord, bool]:
         """Reads a tile back. Gives its record with a new stamp, and whether it still has its checksum."""
         tile = self.tiles.numbered(record.number)
         renewed = record._replace(stamp=self.stamp(folder, tile))

@@ -1,7 +1,6 @@
 """The attributes of an OME-Zarr image: 0.5 in Zarr v3, and 0.4 in v2."""
 
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -11,6 +10,7 @@ from tilepipe.formats.layouts.layout import Layout
 from tilepipe.formats.metadata import Channel, Metadata, Spacing
 from tilepipe.geometry.pixels import missing_among
 from tilepipe.geometry.regions import Region
+from tilepipe.storage.urls import Location
 
 _AXIS_TYPES = {"t": "time", "c": "channel", **dict.fromkeys("zyx", "space")}
 # Of the patch from which a channel's display range is taken. Channels past the count share the last one's.
@@ -18,7 +18,7 @@ _PATCH_SIDE, _MOST_SAMPLED_CHANNELS = 2048, 64
 _MOST_SHOWN_CHANNELS = 6
 
 
-def image_attributes(layout: Layout, metadata: Metadata, folder: Path, keeps_intensities: bool) -> dict[str, Any]:
+def image_attributes(layout: Layout, metadata: Metadata, folder: Location, keeps_intensities: bool) -> dict[str, Any]:
     names = layout.arrangement.names
     spacings = [metadata.spacings.get(axis, Spacing(1.0)) for axis in range(len(names))]
     axes = [
@@ -52,7 +52,7 @@ def ome_group(described: Mapping[str, Any], zarr_format: int) -> dict[str, Any]:
     return parts if zarr_format == 2 or not parts else {"ome": {"version": "0.5", **parts}}
 
 
-def _rendering(layout: Layout, metadata: Metadata, folder: Path, keeps_intensities: bool) -> dict[str, Any]:
+def _rendering(layout: Layout, metadata: Metadata, folder: Location, keeps_intensities: bool) -> dict[str, Any]:
     array = layout.levels[0]
     lengths = dict(zip(array.axis_names, array.shape, strict=True))
     count, channels = lengths.get("c", 1), []
@@ -79,7 +79,7 @@ def _rendering(layout: Layout, metadata: Metadata, folder: Path, keeps_intensiti
     return {"channels": channels, "rdefs": {"model": model, "defaultT": 0, "defaultZ": lengths.get("z", 1) // 2}}
 
 
-def _sampled_range(layout: Layout, channel: int, folder: Path) -> tuple[float, float]:
+def _sampled_range(layout: Layout, channel: int, folder: Location) -> tuple[float, float]:
     """From the middle of the plane that viewers show first, in the finest level that the patch covers."""
     fitting = (level for level, array in enumerate(layout.levels) if max(array.shape[-2:]) <= _PATCH_SIDE)
     level = next(fitting, len(layout.levels) - 1)

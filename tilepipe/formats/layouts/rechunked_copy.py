@@ -5,7 +5,6 @@ That is a copy of an image whose own chunks are so large that many tiles would d
 
 from dataclasses import dataclass, replace
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import xxhash
@@ -19,6 +18,7 @@ from tilepipe.formats.source import Source
 from tilepipe.geometry.edges import read_extended
 from tilepipe.geometry.regions import Grid, Region, Shape
 from tilepipe.storage.retries import retried
+from tilepipe.storage.urls import Location
 
 RECHUNKED_FOLDER = "staged"
 
@@ -53,11 +53,11 @@ class Rechunking:
         array = replace(self.array, path=f"{RECHUNKED_FOLDER}/{name}")
         return replace(self, array=array, number=RECHUNKED_LEVEL - 1 - int(name[:14], 16), owner=owner)
 
-    def copy(self, source: Source, folder: Path, tile: Region) -> TileRecord:
+    def copy(self, source: Source, folder: Location, tile: Region) -> TileRecord:
         read = partial(read_extended, source.read, self.image, tile.shifted(self.start), "wrap", source.dtype.type(0))
         return self.level.write(folder, tile, [retried(read)])
 
-    def read(self, folder: Path, region: Region) -> NDArray[Any]:
+    def read(self, folder: Location, region: Region) -> NDArray[Any]:
         """`region` lies inside the image."""
         start = [each % length for each, length in zip(region.relative_to(self.start).start, self.image, strict=True)]
         part = Region.at(start, region.shape)

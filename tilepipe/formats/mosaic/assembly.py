@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 
@@ -27,6 +26,7 @@ from tilepipe.formats.tiff.file_order import natural_key
 from tilepipe.formats.tiff.nodata import has_tolerance
 from tilepipe.geometry.regions import Shape, format_shape
 from tilepipe.storage.paths import is_zarr
+from tilepipe.storage.urls import Location
 from tilepipe.values import Number
 
 # In pixels. Headers round their numbers, some to few digits.
@@ -34,7 +34,7 @@ _TOLERANCE = 0.01
 _WHOLE = "the tiles of a mosaic"
 
 
-def tiles_pattern(path: Path) -> FilePattern:
+def tiles_pattern(path: Location) -> FilePattern:
     if path.is_dir():
         return FilePattern(path, "*")
     if path.exists():
@@ -47,7 +47,7 @@ def tiles_pattern(path: Path) -> FilePattern:
     return pattern
 
 
-def open_mosaic(path: Path, choice: Choice, user_nodata: Number | str) -> MosaicSource:
+def open_mosaic(path: Location, choice: Choice, user_nodata: Number | str) -> MosaicSource:
     require_level(path, choice.level, 1)
     if is_zarr(path):
         raise RequestError(f"--mosaic takes a folder or a quoted pattern of tiles, but {path} is a Zarr store")

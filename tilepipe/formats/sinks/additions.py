@@ -1,27 +1,31 @@
 """What users have added to a Zarr output, with all its images and their labels. Replacing it would lose that."""
 
-from pathlib import Path
-
 from tilepipe.checkpoint.collection import finished_collection
 from tilepipe.checkpoint.manifest import read_manifest
 from tilepipe.checkpoint.record import finished_record
 from tilepipe.checkpoint.run_folder import is_unfinished
 from tilepipe.checkpoint.store_entries import first_addition, first_addition_around
-from tilepipe.errors import RequestError, TilepipeError
+from tilepipe.errors import InputError, RequestError
 from tilepipe.formats.collections import LABELS
 from tilepipe.formats.layouts.encoding import checksum_of
+from tilepipe.storage.snapshots import snapshot
+from tilepipe.storage.urls import Location, Url
 
 
-def refuse_additions(store: Path) -> None:
-    if (addition := _addition(store)) is not None:
+def refuse_additions(store: Location) -> None:
+    with snapshot():
+        if isinstance(store, Url):
+            store.tree()  # one listing then answers for every folder
+        addition = _addition(store)
+    if addition is not None:
         raise RequestError(f"{store} is not replaced, since {addition}; move that away, or the whole store")
 
 
-def is_carried_label(store: Path) -> bool:
+def is_carried_label(store: Location) -> bool:
     return any(each.name == LABELS and LABELS in (finished_record(each.parent) or {}) for each in store.parents)
 
 
-def _addition(store: Path) -> str | None:
+def _addition(store: Location) -> str | None:
     if (collection := finished_collection(store)) is not None:
         images = (store / name for name in collection["images"] if (store / name).exists())
         return first_addition_around(store, set(collection["images"])) or next(
@@ -40,7 +44,7 @@ def _addition(store: Path) -> str | None:
     )
 
 
-def _is_edited(label: Path) -> bool:
+def _is_edited(label: Location) -> bool:
     """Viewers paint into labels in place."""
     from tilepipe.formats.zarr.source import open_array
 
@@ -51,5 +55,5 @@ def _is_edited(label: Path) -> bool:
         array = open_array(label / level["arrays"][0])
         tiles = zip(manifest.grids[0], level["checksums"], strict=True)
         return any(checksum_of([array.read(tile)]) != checksum for tile, checksum in tiles)
-    except TilepipeError:
+    except (InputError, RequestError):
         return True

@@ -5,7 +5,7 @@ Each image is built as an output of its own, in a hidden folder. When all are wh
 
 import contextlib
 import logging
-import shutil
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -17,9 +17,10 @@ import numpy as np
 
 from tilepipe.checkpoint import collection
 from tilepipe.checkpoint.collection import finished_collection, member_records
+from tilepipe.checkpoint.placing import place
 from tilepipe.checkpoint.record import job_hash
 from tilepipe.checkpoint.run_folder import CHECKPOINT
-from tilepipe.errors import RequestError
+from tilepipe.errors import OutputBusyError, RequestError, StoreError
 from tilepipe.formats import ome_xml
 from tilepipe.formats.collections import Collection, Member
 from tilepipe.formats.layouts.ome import ome_group
@@ -30,14 +31,19 @@ from tilepipe.formats.sinks.choice import sink_for
 from tilepipe.formats.sinks.sink import Sink, examining, held, writing
 from tilepipe.formats.sinks.tiff import sidecars
 from tilepipe.formats.sinks.tiff import sink as tiff
-from tilepipe.formats.sinks.tiff.merge import merge
+from tilepipe.formats.sinks.tiff.join import join
+from tilepipe.formats.sinks.tiff.merge import merged
 from tilepipe.formats.sinks.zarr import end_swap, swap_in
 from tilepipe.geometry.regions import Shape
-from tilepipe.storage.atomic_files import read_json, sync, sync_tree, write_json
+from tilepipe.storage.atomic_files import make_folder, move, read_json, remove_tree, sync, write_json
+from tilepipe.storage.lease import check_lease
 from tilepipe.storage.paths import beside, is_tiff, is_zarr
+from tilepipe.storage.snapshots import snapshot
+from tilepipe.storage.urls import Location, Url
 from tilepipe.version import __version__
 
 _IMAGES = "images"
+_HIDDEN = re.compile(r"(^|/)\.[^/]+\.tilepipe-")  # what a late worker may have left beside an image
 _log = logging.getLogger("tilepipe")
 
 
@@ -52,14 +58,14 @@ class Image(NamedTuple):
 
 @dataclass(frozen=True)
 class Container(ABC):
-    path: Path
-    input: Path
+    path: Location
+    input: Location
     collection: Collection
     overwrite: bool
     update: bool
 
     @abstractmethod
-    def place_of(self, member: Member) -> Path:
+    def place_of(self, member: Member) -> Location:
         """While it is built."""
 
     def is_done(self, images: Sequence[Image]) -> bool:
@@ -95,30 +101,38 @@ class Container(ABC):
     def claim(self, images: Sequence[Image]) -> Iterator[bool]:
         """Holds the output. Gives whether its images are to be built, or else it is done."""
         with held(self.path):
-            with writing(self.path):
-                end_swap(self.path)
+            with writing(self.path), snapshot(is_fresh=True):
+                if isinstance(self.path, Path):
+                    end_swap(self.path)
                 is_done, job = self.is_done(images), _hash_of(images)
                 is_other = not is_done and read_json(self._folder / CHECKPOINT).get("job") != job
                 if self._folder.exists() and (is_other or (is_done and self.has_leftovers(images))):
-                    (self._folder / CHECKPOINT).unlink(missing_ok=True)
-                    shutil.rmtree(self._folder)
+                    self._tidy()
                 if not is_done:
                     write_json(self._folder / CHECKPOINT, {**self._described()[collection.ATTRIBUTE], "job": job})
-                    (self._folder / _IMAGES).mkdir(exist_ok=True)
+                    make_folder(self._folder / _IMAGES)
             try:
                 yield not is_done
             except BaseException:
                 # With nothing stored, a corrected command should not need --overwrite.
-                if not is_done and not any(each.is_file() for each in (self._folder / _IMAGES).rglob("*")):
-                    shutil.rmtree(self._folder, ignore_errors=True)
+                with contextlib.suppress(StoreError, OutputBusyError), snapshot(is_fresh=True):
+                    if not is_done and not _has_files(self._folder / _IMAGES):
+                        check_lease(self.path)
+                        remove_tree(self._folder, ignore_errors=True)
                 raise
 
     def finish(self, images: Sequence[Image]) -> None:
-        with writing(self.path):
+        with writing(self.path), snapshot(is_fresh=True):
+            check_lease(self.path)
             self._assemble(images)
             sync(self.path.parent)
-            (self._folder / CHECKPOINT).unlink()
-            shutil.rmtree(self._folder)
+            self._tidy()
+
+    def _tidy(self) -> None:
+        if isinstance(self.path, Url) and finished_collection(self.path) and (self.path / CHECKPOINT).is_file():
+            (self.path / CHECKPOINT).unlink()
+        (self._folder / CHECKPOINT).unlink(missing_ok=True)
+        remove_tree(self._folder)
 
     @abstractmethod
     def _is_free(self) -> bool:
@@ -131,7 +145,7 @@ class Container(ABC):
     def _assemble(self, images: Sequence[Image]) -> None: ...
 
     @property
-    def _folder(self) -> Path:
+    def _folder(self) -> Location:
         return beside(self.path, "images")
 
     def _described(self) -> dict[str, Any]:
@@ -157,12 +171,14 @@ class Container(ABC):
 
 
 class ZarrContainer(Container):
-    def place_of(self, member: Member) -> Path:
+    def place_of(self, member: Member) -> Location:
         return self._folder / _IMAGES / member.path
 
     def _is_free(self) -> bool:
         if not self.path.exists() or (self.path.is_dir() and not any(self.path.iterdir())):
             return True
+        if isinstance(self.path, Url) and not is_zarr(self.path) and read_json(self.path / CHECKPOINT).get("images"):
+            return True  # a run died while it placed them
         if not is_zarr(self.path):
             raise RequestError(f"{self.path} exists and is no Zarr store, so it is never replaced; choose another path")
         return False
@@ -180,23 +196,29 @@ class ZarrContainer(Container):
                 "OME": {"series": [each.path for each in self.collection.members]},
             }
             if all(each.sink.work["dtype"] in ome_xml.PIXEL_TYPES for each in images):
-                (store / "OME").mkdir(exist_ok=True)
+                make_folder(store / "OME")
                 (store / "OME/METADATA.ome.xml").write_bytes(
                     ome_xml.serialized(ome_xml.without_pages(self._document(images)))
                 )
-                sync_tree(store / "OME")
+                sync(store / "OME/METADATA.ome.xml")
+                sync(store / "OME")
         for path in sorted(groups, reverse=True):
             attributes = ome_group(groups[path], version) | ({} if path else self._described())
             for name, document in reversed(group_documents(path, version, attributes).items()):
                 write_json(store / name, document)
-        if self._is_free():
-            store.replace(self.path)
+        if isinstance(store, Url) and isinstance(self.path, Url):
+            self._refuse_additions()
+            files = {name: each for name, each in store.tree().items() if not _HIDDEN.search(name)}
+            place(store, files, self.path, read_json(self._folder / CHECKPOINT))
+        elif self._is_free():
+            move(store, self.path)
         else:
+            assert isinstance(store, Path) and isinstance(self.path, Path)
             swap_in(store, self.path)
 
 
 class TiffContainer(Container):
-    def place_of(self, member: Member) -> Path:
+    def place_of(self, member: Member) -> Location:
         return self._folder / _IMAGES / f"{member.name}.ome.tif"
 
     def _is_free(self) -> bool:
@@ -209,20 +231,34 @@ class TiffContainer(Container):
 
     def _assemble(self, images: Sequence[Image]) -> None:
         joined, files = self._folder / "joined", list(map(self.place_of, self.collection.members))
-        merge(files, ome_xml.serialized(self._document(images)), self._described(), joined)
-        self.is_done(images)  # for its refusals, since the building may have taken hours
+        blueprint = merged(files, ome_xml.serialized(self._document(images)), self._described())
         if any(sidecars.sidecar_of(each).exists() for each in files[1:]):
             _log.warning(
                 "note: GDAL has a sidecar only for a file's first image, so the others lack their classes or CRS"
             )
         if is_needed := sidecars.sidecar_of(files[0]).exists():
-            shutil.copyfile(sidecars.sidecar_of(files[0]), sidecars.sidecar_of(joined))
-        sidecars.replace_sidecars(joined, self.path, is_needed=is_needed)
-        joined.replace(self.path)
+            sidecars.sidecar_of(joined).write_bytes(sidecars.sidecar_of(files[0]).read_bytes())
+
+        @snapshot(is_fresh=True)
+        def at_the_end() -> None:
+            self.is_done(images)  # for its refusals, since the building may have taken hours
+            check_lease(self.path)
+            sidecars.replace_sidecars(joined, self.path, is_needed=is_needed)
+
+        if isinstance(self.path, Url):
+            join(blueprint, self.path, at_the_end)
+        else:
+            join(blueprint, joined)
+            at_the_end()
+            move(joined, self.path)
 
 
-def container_for(path: Path) -> type[Container]:
-    return TiffContainer if sink_for(path) is tiff.TiffSink else ZarrContainer
+def _has_files(folder: Location) -> bool:
+    return folder.is_dir() if isinstance(folder, Url) else any(each.is_file() for each in folder.rglob("*"))
+
+
+def container_for(path: Location) -> type[Container]:
+    return TiffContainer if sink_for(path).is_tiff else ZarrContainer
 
 
 def _hash_of(images: Sequence[Image]) -> str:

@@ -5,20 +5,24 @@ import os
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 from tilepipe.checkpoint import run_folder
-from tilepipe.checkpoint.journal import Journal
+from tilepipe.checkpoint.journal import Journal, TileRecord
 from tilepipe.checkpoint.record import FORMAT_VERSION, Record, refuse_newer
 from tilepipe.checkpoint.run_folder import Progress, TileGrid
-from tilepipe.errors import OutputBusyError, RequestError, TilepipeError
+from tilepipe.errors import OutputBusyError, RequestError, StoreError, TilepipeError
 from tilepipe.formats.identity import InputIdentity
 from tilepipe.formats.layouts.layout import Layout
 from tilepipe.formats.metadata import Metadata
 from tilepipe.storage.failures import failing_as
+from tilepipe.storage.lease import check_lease, hold_lease
 from tilepipe.storage.locks import hold_lock
-from tilepipe.storage.paths import beside
+from tilepipe.storage.paths import beside, is_inside
+from tilepipe.storage.snapshots import snapshot
+from tilepipe.storage.urls import Location
 from tilepipe.version import __version__
 
 
@@ -30,6 +34,7 @@ class Result(NamedTuple):
     record: dict[str, Any]
     levels: Sequence[Mapping[str, Any]]  # as the manifest has them
     recipe: Mapping[str, Any]
+    tiles: Mapping[int, Mapping[int, TileRecord]] = {}  # by level and number
 
 
 @dataclass(frozen=True)
@@ -39,7 +44,9 @@ class Sink(ABC):
     `overwrite` replaces any output of this kind. `update` replaces only what tilepipe has made of the same image.
     """
 
-    path: Path
+    is_tiff: ClassVar[bool] = False
+
+    path: Location
     job: str
     input: InputIdentity
     work: Mapping[str, Any]
@@ -50,7 +57,8 @@ class Sink(ABC):
     labels: tuple[str, ...] = ()  # the input's label images, which follow the result
 
     @classmethod
-    def records_at(cls, path: Path, *, overwrite: bool) -> list[dict[str, Any]]:
+    @snapshot()
+    def records_at(cls, path: Location, *, overwrite: bool) -> list[dict[str, Any]]:
         """Of the jobs that a run might find done or go on with, the most wanted first. A checkpoint has `tiles`."""
         with examining(path):
             finished, begun = cls._records(path)
@@ -93,12 +101,12 @@ class Sink(ABC):
 
     def recover(self) -> bool:
         """Does what a run with leftovers had left to do. Gives whether that ended this very job."""
-        with held(self.path), writing(self.path):
+        with held(self.path), writing(self.path), snapshot(is_fresh=True):
             return self._recover()
 
     def drop_dead_lock(self) -> None:
         """A run may die between finishing and letting go."""
-        if beside(self.path, "lock").exists():
+        if is_locked(self.path):
             with contextlib.suppress(TilepipeError), held(self.path):
                 pass
 
@@ -113,45 +121,56 @@ class Sink(ABC):
     def claim(self, grid: TileGrid, tiles: int) -> Iterator[Journal | None]:
         """Holds the output, and gives the journal of its tiles; or None, if the job turns out to be done."""
         with held(self.path):
-            with writing(self.path):
+            with writing(self.path), snapshot(is_fresh=True):
                 journal = None if self._recover() or self.is_done() else self._begin(grid, tiles)
+            if journal is None:
+                yield None
+                return
+            journal.guard = partial(check_lease, self.path)
             try:
                 yield journal
-            except BaseException:
+            except BaseException as error:
+                try:
+                    journal.guard()
+                except OutputBusyError as cause:
+                    raise cause if isinstance(error, Exception) else error from None
+                except StoreError:
+                    raise error from None
                 # With nothing stored there is nothing to keep, and a corrected command should not need --overwrite.
-                if journal is not None and not any(journal.levels.values()):
+                if not any(journal.levels.values()):
                     run_folder.discard(journal.folder.parent)
+                with contextlib.suppress(StoreError):
+                    journal.flush()
                 raise
 
     @staticmethod
     @abstractmethod
-    def _records(path: Path) -> tuple[dict[str, Any] | None, list[dict[str, Any]]]:
+    def _records(path: Location) -> tuple[dict[str, Any] | None, list[dict[str, Any]]]:
         """Of what is finished, and of what has been begun."""
 
     @property
     @abstractmethod
-    def _building(self) -> Path:
+    def _building(self) -> Location:
         """The folder of the checkpoint."""
 
     @abstractmethod
     def _recover(self) -> bool: ...
 
     @abstractmethod
-    def _clear(self) -> None:
-        """Removes what earlier runs built, and no run can go on with."""
+    def _journal(self, record: Record, grid: TileGrid, tiles: int) -> Journal:
+        """Takes over what earlier runs built, and removes what no run can go on with."""
 
     def _begin(self, grid: TileGrid, tiles: int) -> Journal:
         earlier = self.progress()
         if earlier is not None and earlier.grid != grid:
             raise OutputBusyError(f"another run began {self.path} while this one was planning; run it again")
-        self._clear()
-        return run_folder.begin(self._building, {**self.record, "options": self.options}, grid, tiles)
+        return self._journal({**self.record, "options": self.options}, grid, tiles)
 
     def _check_unfinished(self, checkpoint: Record, asks_lock: bool) -> None:
         # A checkpoint that names no job is damaged, and its tiles are of no use to anyone.
         if checkpoint.get("job", self.job) != self.job and not self._may_replace(checkpoint):
             # If that job is running, waiting is the better advice.
-            with held(self.path) if asks_lock and beside(self.path, "lock").exists() else contextlib.nullcontext():
+            with held(self.path) if asks_lock and is_locked(self.path) else contextlib.nullcontext():
                 raise self._refusal("is the unfinished output of another job, with", checkpoint)
 
     def is_result(self, made_by: Record | None, kind: str) -> bool:
@@ -182,12 +201,12 @@ class Sink(ABC):
         )
 
 
-def check_output_path(output: Path, source: Path) -> None:
+def check_output_path(output: Location, source: Location) -> None:
     if output == source:
         raise RequestError(f"the output {output} is the input itself; choose another path")
-    if output.is_relative_to(source):
+    if is_inside(output, source):
         raise RequestError(f"the output {output} lies inside the input {source}; choose a path outside it")
-    if source.is_relative_to(output):
+    if is_inside(source, output):
         raise RequestError(f"the input {source} lies inside the output {output}; choose another output path")
 
 
@@ -200,18 +219,26 @@ def nearest_folder(path: Path) -> Path:
 
 
 @contextlib.contextmanager
-def held(path: Path) -> Iterator[None]:
+def held(path: Location) -> Iterator[None]:
     """Keeps other runs away from the output."""
     with contextlib.ExitStack() as stack:
         with writing(path):
-            path.parent.mkdir(parents=True, exist_ok=True)
-            stack.enter_context(hold_lock(beside(path, "lock"), path))
+            has_lock = False
+            if isinstance(path, Path):
+                path.parent.mkdir(parents=True, exist_ok=True)
+                has_lock = stack.enter_context(hold_lock(beside(path, "lock"), path, beside(path, "lease")))
+            stack.enter_context(hold_lease(beside(path, "lease"), path, has_lock=has_lock))
         yield
 
 
-def examining(path: Path) -> contextlib.AbstractContextManager[None]:
+def is_locked(path: Location) -> bool:
+    """Or was, by a run that died."""
+    return beside(path, "lock").exists() if isinstance(path, Path) else beside(path, "lease").is_file()
+
+
+def examining(path: Location) -> contextlib.AbstractContextManager[None]:
     return failing_as(RequestError, f"cannot use {path} as the output")
 
 
-def writing(path: Path) -> contextlib.AbstractContextManager[None]:
+def writing(path: Location) -> contextlib.AbstractContextManager[None]:
     return failing_as(RequestError, f"cannot write {path} or beside it")

@@ -12,8 +12,8 @@ from tilepipe.checkpoint import run_folder
 from tilepipe.checkpoint.collection import finished_collection
 from tilepipe.checkpoint.journal import Journal
 from tilepipe.checkpoint.manifest import manifest_document
-from tilepipe.checkpoint.record import finished_record
-from tilepipe.checkpoint.run_folder import CHECKPOINT, is_unfinished
+from tilepipe.checkpoint.record import Record, finished_record
+from tilepipe.checkpoint.run_folder import CHECKPOINT, TileGrid, is_unfinished
 from tilepipe.checkpoint.store_entries import is_run_folder
 from tilepipe.errors import RequestError
 from tilepipe.formats.layouts.documents import describe_output
@@ -21,13 +21,19 @@ from tilepipe.formats.sinks.additions import refuse_additions
 from tilepipe.formats.sinks.sink import Result, Sink, examining
 from tilepipe.storage.atomic_files import sync
 from tilepipe.storage.paths import beside, is_zarr
+from tilepipe.storage.urls import Location, Url
 
 
 class ZarrSink(Sink):
     def is_done(self, *, asks_lock: bool = False) -> bool:
         path = self.path
         with examining(path):
-            if not path.exists() or (path.is_dir() and all(map(_is_leftover, path.iterdir()))):
+            if isinstance(path, Url) and not path.exists():
+                self._check_unfinished(run_folder.read_checkpoint(self._building), asks_lock)
+                return False
+            if isinstance(path, Path) and (
+                not path.exists() or (path.is_dir() and all(map(_is_leftover, path.iterdir())))
+            ):
                 return False
             if is_unfinished(path):
                 self._check_unfinished(run_folder.read_checkpoint(path), asks_lock)
@@ -38,6 +44,10 @@ class ZarrSink(Sink):
                 return True
             refuse_additions(path)
             return False
+
+
+class DiskZarrSink(ZarrSink):
+    path: Path
 
     def has_leftovers(self) -> bool:
         with examining(self.path):
@@ -50,6 +60,7 @@ class ZarrSink(Sink):
 
     def finish(self, journal: Journal, result: Result) -> None:
         folder, record = journal.folder, result.record
+        assert isinstance(folder, Path)
         documents = describe_output(result.layout, result.metadata, record, folder, folder)
         run_folder.finish(
             folder, documents | manifest_document(record, result.levels, documents, folder, result.recipe)
@@ -59,7 +70,7 @@ class ZarrSink(Sink):
         sync(self.path.parent)
 
     @staticmethod
-    def _records(path: Path) -> tuple[dict[str, Any] | None, list[dict[str, Any]]]:
+    def _records(path: Location) -> tuple[dict[str, Any] | None, list[dict[str, Any]]]:
         new, finished = beside(path, "new"), finished_record(path) or finished_record(beside(path, "old"))
         begun = [finished_record(new) or run_folder.read_checkpoint(new)]
         return finished, begun + ([run_folder.read_checkpoint(path)] if is_unfinished(path) else [])
@@ -85,9 +96,10 @@ class ZarrSink(Sink):
             run_folder.tidy(self.path)
         return made_by is not None and made_by.get("job") == self.job
 
-    def _clear(self) -> None:
+    def _journal(self, record: Record, grid: TileGrid, tiles: int) -> Journal:
         if self._new.exists() and (self._building != self._new or not is_unfinished(self._new)):
             _delete(self._new, self.path)
+        return run_folder.begin(self._building, record, grid, tiles)
 
 
 def swap_in(new: Path, path: Path) -> None:
@@ -114,5 +126,5 @@ def _delete(store: Path, path: Path) -> None:
     shutil.rmtree(store.rename(beside(path, "trash")))
 
 
-def _is_leftover(path: Path) -> bool:
+def _is_leftover(path: Location) -> bool:
     return is_run_folder(path) or path.name == f"{CHECKPOINT}.part"

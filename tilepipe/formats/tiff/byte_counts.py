@@ -2,13 +2,13 @@
 
 import math
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from tilepipe.formats.tiff.parser import damaged
+from tilepipe.storage.urls import Location
 
 _COUNT_TAGS = (279, 325, 514)  # of strips, tiles and old-style JPEG
 _MOST_PADDING = 16
@@ -21,7 +21,7 @@ def stated_lengths(page: Any) -> Sequence[int]:
 
 
 def true_lengths(
-    path: Path, key: Any, offsets: NDArray[np.int64], lengths: NDArray[np.int64], size: int
+    path: Location, key: Any, offsets: NDArray[np.int64], lengths: NDArray[np.int64], size: int
 ) -> NDArray[np.int64]:
     """With a row for each page. A tile that was never written has no offset either, or that of the next tile."""
     if ((offsets == 0) & (lengths > 0)).any():

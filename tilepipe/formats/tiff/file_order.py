@@ -5,10 +5,10 @@ import itertools
 import re
 from collections.abc import Sequence
 from decimal import Decimal
-from pathlib import Path
 from typing import NamedTuple
 
 from tilepipe.errors import RequestError
+from tilepipe.storage.urls import Location
 
 # A spelling is the names with their numbers written out in one of the ways in which they can be read.
 Spelling = Sequence[str]
@@ -64,7 +64,7 @@ class _Run(NamedTuple):
         return len(self.numbers) > 2 and len(set(self.steps)) == 1
 
 
-def order_of(path: Path, names: list[str]) -> Order:
+def order_of(path: Location, names: list[str]) -> Order:
     """Refuses names that are not one run of planes, or that give two orders. `path` is the folder or pattern."""
     names = sorted(names)
     stems = [re.sub(r"[^\D0-9]", lambda digit: str(int(digit[0])), name.rpartition(".")[0]) for name in names]

@@ -1,10 +1,13 @@
 """Keeps a TIFF of several images open while each is taken in turn. Opening it takes time in proportion to them all."""
 
 import contextlib
-import os
 import threading
 from collections.abc import Hashable, Iterator
 from typing import Any
+
+from tilepipe.storage.paths import Stamp
+from tilepipe.storage.store import Status
+from tilepipe.storage.urls import Location
 
 _MOST_KEPT = 2  # an input and an output
 _lock = threading.Lock()
@@ -38,9 +41,9 @@ def put(key: Hashable, file: Any, stack: contextlib.ExitStack) -> None:
             _close_down_to(_MOST_KEPT)
 
 
-def stamp_of(name: str) -> tuple[int, int]:
-    status = os.stat(name)  # noqa: PTH116  # thousands of them for each image
-    return status.st_ino, status.st_ctime_ns
+def stamp_of(path: Location) -> Stamp:
+    status = path.stat()
+    return (status.st_size, status.tag) if isinstance(status, Status) else (status.st_ino, status.st_ctime_ns)
 
 
 def _close_down_to(count: int) -> None:

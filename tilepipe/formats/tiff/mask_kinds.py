@@ -1,7 +1,6 @@
 """The ways, beside one nodata value, in which a TIFF hides pixels. Each `read` is a `Source.read_mask`."""
 
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -10,6 +9,8 @@ from numpy.typing import NDArray
 from tilepipe.formats.tiff.nodata import near_nodata
 from tilepipe.formats.tiff.picks import Pick
 from tilepipe.geometry.regions import Region
+from tilepipe.storage.paths import suffixed
+from tilepipe.storage.urls import Location
 
 
 @dataclass(frozen=True)
@@ -21,11 +22,11 @@ class StoredMask:
     suffix: str = ""  # that its file's name adds to the image's
 
     @property
-    def files(self) -> tuple[Path, ...]:
+    def files(self) -> tuple[Location, ...]:
         return (self.pick.path,)
 
-    def of_file(self, path: Path) -> "StoredMask":
-        return replace(self, pick=self.pick.of_file(Path(f"{path}{self.suffix}")))
+    def of_file(self, path: Location) -> "StoredMask":
+        return replace(self, pick=self.pick.of_file(suffixed(path, self.suffix) if self.suffix else path))
 
     def read(self, region: Region, pixels: NDArray[Any]) -> NDArray[np.bool_]:
         part = Region(tuple(region.start[axis] for axis in self.axes), tuple(region.stop[axis] for axis in self.axes))
@@ -44,7 +45,7 @@ class ColorMask:
     color: tuple[np.generic, ...]
     files = ()
 
-    def of_file(self, path: Path) -> "ColorMask":
+    def of_file(self, path: Location) -> "ColorMask":
         return replace(self, pick=self.pick.of_file(path))
 
     def read(self, region: Region, pixels: NDArray[Any]) -> NDArray[np.bool_]:
@@ -65,7 +66,7 @@ class BandMask:
     values: tuple[np.generic | None, ...]
     files = ()
 
-    def of_file(self, path: Path) -> "BandMask":
+    def of_file(self, path: Location) -> "BandMask":
         return self
 
     def read(self, region: Region, pixels: NDArray[Any]) -> NDArray[np.bool_]:
@@ -84,7 +85,7 @@ class NearMask:
     nodata: np.generic
     files = ()
 
-    def of_file(self, path: Path) -> "NearMask":
+    def of_file(self, path: Location) -> "NearMask":
         return self
 
     def read(self, region: Region, pixels: NDArray[Any]) -> NDArray[np.bool_]:

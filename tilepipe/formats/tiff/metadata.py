@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import replace
-from pathlib import Path
 from typing import Any, NamedTuple
 
 from tilepipe.formats.metadata import GEOSPATIAL, MICROSCOPY, Metadata, Spacing, with_spacings
@@ -12,6 +11,7 @@ from tilepipe.formats.tiff.instruments import instrument_spacings
 from tilepipe.formats.tiff.microscopy import imagej_calibration, is_sized_anew, microscopy_metadata
 from tilepipe.formats.tiff.ome import ome_metadata, plane_size
 from tilepipe.geometry.regions import Shape
+from tilepipe.storage.urls import Location
 
 _COLORS = {0: "min-is-white", 2: "rgb", 3: "palette", 6: "rgb"}  # by photometric interpretation
 NOTES = {
@@ -28,7 +28,7 @@ class Description(NamedTuple):
     reading: int = 1
 
 
-def describe_image(path: Path, file: Any, series: int, shape: Shape) -> Description:
+def describe_image(path: Location, file: Any, series: int, shape: Shape) -> Description:
     """For the level that has `shape`."""
     base = file.series[series]
     page, metadata = base.keyframe, Metadata()

@@ -4,11 +4,9 @@ As in GDAL, only the first of these that a file has counts: a mask, a nodata col
 """
 
 import contextlib
-import os
 import re
 import struct
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any, NamedTuple
 from xml.etree.ElementTree import ParseError
 
@@ -18,9 +16,11 @@ from tilepipe.errors import InputError, RequestError
 from tilepipe.formats.tiff import gdal, pam
 from tilepipe.formats.tiff.mask_kinds import BandMask, ColorMask, NearMask, StoredMask
 from tilepipe.formats.tiff.nodata import has_tolerance, may_be_rounded, normal_spelling, parse_nodata
-from tilepipe.formats.tiff.picks import Pick, stamp_of
+from tilepipe.formats.tiff.picks import Pick
 from tilepipe.formats.tiff.series import levels_of, opened
 from tilepipe.geometry.pixels import as_pixel
+from tilepipe.storage.paths import Stamp, is_a_file, stamp_of, suffixed
+from tilepipe.storage.urls import Location
 from tilepipe.values import Number, as_number
 
 Mask = StoredMask | ColorMask | BandMask | NearMask
@@ -54,7 +54,7 @@ class _Declared(NamedTuple):
     is_new: bool = False  # they are not what the tag, or else a sidecar's first band, literally says
 
 
-def missing_pixels(path: Path, stamp: tuple[int, int], file: Any, chosen: Any, image: Any) -> MissingPixels:
+def missing_pixels(path: Location, stamp: Stamp, file: Any, chosen: Any, image: Any) -> MissingPixels:
     """`image` is a level of the series `chosen`."""
     page = chosen.keyframe
     if page.dtype is None:
@@ -91,7 +91,7 @@ def _by_stored_mask(pick: Pick, file: Any, page: Any, image: Any, declared: _Dec
     path, stamp, suffix = pick.path, pick.stamp, "" if masks else _mask_suffix(pick.path)
     with contextlib.ExitStack() as stack:
         if suffix:
-            path = Path(f"{path}{suffix}")
+            path = suffixed(path, suffix)
             stamp, sidecar = stamp_of(path), stack.enter_context(opened(path))
             masks = list(enumerate(sidecar.series)) if _is_gdals(sidecar.pages.first, page) else []
         fitting = [
@@ -109,7 +109,7 @@ def _by_stored_mask(pick: Pick, file: Any, page: Any, image: Any, declared: _Dec
     return _masked(fitting[0], *notes, is_new=overrules or suffix.isupper() or len(fitting[0].axes) > 2)
 
 
-def _by_color(pick: Pick, page: Any, image: Any, sidecars: list[Path]) -> MissingPixels | None:
+def _by_color(pick: Pick, page: Any, image: Any, sidecars: list[Location]) -> MissingPixels | None:
     stated, dtype = _nodata_color(page, sidecars), _type_of(page)
     if len(stated) < 2:
         return None
@@ -134,7 +134,7 @@ def _by_values(image: Any, declared: _Declared) -> MissingPixels | None:
     return MissingPixels(declared.values[0], None, mask, None, reading=1 + may_be_rounded(nodata))
 
 
-def _by_alpha(pick: Pick, file: Any, page: Any, image: Any, sidecars: list[Path]) -> MissingPixels | None:
+def _by_alpha(pick: Pick, file: Any, page: Any, image: Any, sidecars: list[Location]) -> MissingPixels | None:
     """GDAL's rule, for maps and pictures. Scientists' programs call any fourth channel alpha, and hide nothing."""
     if page.samplesperpixel not in (2, 4) or page.dtype not in ("u1", "u2"):
         return None
@@ -162,7 +162,7 @@ def _type_of(page: Any) -> np.dtype[Any]:
     return dtype
 
 
-def _declared(path: Path, page: Any, sidecars: list[Path]) -> _Declared:
+def _declared(path: Location, page: Any, sidecars: list[Location]) -> _Declared:
     # Read as text: tifffile's reading turns some values near the float32 minimum into 0.
     tag, dtype = str(page.tags.valueof(_GDAL_NODATA) or "").strip(" \0"), _type_of(page)
     try:
@@ -173,10 +173,10 @@ def _declared(path: Path, page: Any, sidecars: list[Path]) -> _Declared:
         return _Declared(unread=str(error))
 
 
-def _nodata_beside(path: Path, page: Any, sidecars: list[Path]) -> list[str]:
+def _nodata_beside(path: Location, page: Any, sidecars: list[Location]) -> list[str]:
     """For each band, or an empty text."""
     texts: dict[int, str] = {}
-    if (sidecar := Path(f"{path}{pam.SUFFIX}")) in sidecars:
+    if (sidecar := suffixed(path, pam.SUFFIX)) in sidecars:
         try:
             texts = pam.nodata_texts(sidecar)
         except (ParseError, ValueError, struct.error) as error:
@@ -203,8 +203,9 @@ def _is_read_anew(text: str, values: list[Number | None], dtype: np.dtype[Any]) 
     return any(repr(None if value is None else as_pixel(value, dtype)) != repr(literal) for value in values)
 
 
-def _mask_suffix(path: Path) -> str:
-    return next((suffix for suffix in (".msk", ".MSK") if os.path.isfile(f"{path}{suffix}")), "")  # noqa: PTH113
+def _mask_suffix(path: Location) -> str:
+    suffixes = (".msk",) if gdal.is_probed_briefly(path) else (".msk", ".MSK")
+    return next((suffix for suffix in suffixes if is_a_file(suffixed(path, suffix))), "")
 
 
 def _is_gdals(mask: Any, page: Any) -> bool:
@@ -227,7 +228,7 @@ def _axes_in(mask: Any, image: Any) -> tuple[int, ...]:
     return axes if tuple(image.shape[axis] for axis in axes) == mask.shape else ()
 
 
-def _nodata_color(page: Any, sidecars: list[Path]) -> list[str]:
+def _nodata_color(page: Any, sidecars: list[Location]) -> list[str]:
     stated = re.findall(r'"NODATA_VALUES">([^<]*)', gdal.items_text(page, sidecars))
     texts: list[str] = stated[-1].split() if stated else []
     return texts if len(texts) == page.samplesperpixel else []

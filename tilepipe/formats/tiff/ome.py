@@ -5,11 +5,10 @@ import math
 import re
 from collections.abc import Sequence
 from functools import lru_cache
-from pathlib import Path
 from typing import Any, NamedTuple
 from xml.etree import ElementTree
 
-from tilepipe.errors import InputError, first_line
+from tilepipe.errors import InputError, RequestError, first_line
 from tilepipe.formats.display import wavelength_color
 from tilepipe.formats.metadata import MICROSCOPY, Channel, Metadata, OmeOrigin, make_spacing, with_spacings
 from tilepipe.formats.source import MOST_PIXELS
@@ -18,13 +17,14 @@ from tilepipe.formats.tiff.images import MOST_PLANES
 from tilepipe.formats.tiff.parser import MisfitError, damaged, parsed
 from tilepipe.geometry.regions import format_shape
 from tilepipe.geometry.units import METERS, unit_name
+from tilepipe.storage.urls import AnyLocation, Location, Url
 
 _STOKES_SHIFT = 25  # in nanometers, as of the usual dyes
 
 
 class Description(NamedTuple):
     text: str  # in which the root has the UUID of the file at hand, as tifffile wants it
-    holder: Path | None  # of the text, if that is another file
+    holder: Location | None  # of the text, if that is another file
     is_new: bool  # whether the first release read another file's planes for this one's
 
 
@@ -33,7 +33,7 @@ def xml_of(page: Any) -> str:
     return next((text for text in (page.description, page.description1) if text[-10:].strip().endswith("OME>")), "")
 
 
-def description_of(path: Path, text: str, pages: Sequence[Directory]) -> Description:
+def description_of(path: Location, text: str, pages: Sequence[Directory]) -> Description:
     """For the file that has `text` and `pages`. Makes sure that its other files are there."""
     root, holder = _parse(path, text), None
     stated = root.get("UUID")
@@ -56,7 +56,7 @@ def description_of(path: Path, text: str, pages: Sequence[Directory]) -> Descrip
     return Description(text, holder, uuid in files and uuid != stated and (stated in files or files[uuid] != path.name))
 
 
-def check_companions(path: Path, text: str) -> None:
+def check_companions(path: Location, text: str) -> None:
     """For a file whose planes are found by other means. One that has been renamed stands for one that is absent."""
     names = set(_files(_parse(path, text)).values())
     absent = sorted(name for name in names if not (path.parent / name).is_file())
@@ -64,10 +64,10 @@ def check_companions(path: Path, text: str) -> None:
         _companion(path, name)
 
 
-def file_set(path: Path) -> set[Path]:
+def file_set(path: Location) -> set[Location]:
     """The files that hold an OME-TIFF or its description, if `path` is one of several; or else nothing."""
     with contextlib.suppress(InputError, OSError):
-        if not path.is_file():  # opening a named pipe would wait for ever
+        if isinstance(path, Url) or not path.is_file():  # opening a named pipe would wait for ever
             return set()
         with path.open("rb") as file:
             start = file.read(4096)
@@ -80,7 +80,7 @@ def file_set(path: Path) -> set[Path]:
         files = {path.with_name(name) for name in _files(root).values() if name and "/" not in name}
         # A copy under another name is an image of its own.
         if path in files or (b"<OME" in start and start[:2] not in (b"II", b"MM")):
-            return files | {holder}
+            return {*files, holder}
     return set()
 
 
@@ -100,7 +100,7 @@ def _plane_size(pixels: ElementTree.Element) -> tuple[int, int]:
     return int(pixels.get("SizeY", 0)), int(pixels.get("SizeX", 0))
 
 
-def _check_sizes(path: Path, root: ElementTree.Element, pages: Sequence[Directory]) -> None:
+def _check_sizes(path: Location, root: ElementTree.Element, pages: Sequence[Directory]) -> None:
     sizes = set()
     for pixels in root.iterfind("{*}Image/{*}Pixels"):
         counts = [int(data.get("PlaneCount", 1)) for data in pixels.iterfind("{*}TiffData")]
@@ -119,7 +119,7 @@ def _files(root: ElementTree.Element) -> dict[str | None, str]:
 
 
 def _identify(
-    path: Path, root: ElementTree.Element, files: dict[str | None, str], *, is_pointed_to: bool
+    path: Location, root: ElementTree.Element, files: dict[str | None, str], *, is_pointed_to: bool
 ) -> str | None:
     """The UUID under which its planes are listed, for a file that does not say so itself."""
     for uuid, name in files.items():
@@ -135,7 +135,7 @@ def _identify(
     )
 
 
-def _uuid_of(path: Path) -> str | None:
+def _uuid_of(path: Location) -> str | None:
     with parsed(path) as file:
         found = re.search(r"""<(?:\w+:)?OME\b[^>]*\sUUID=["']([^"']*)""", xml_of(file.pages.first))
     return found[1] if found else None
@@ -149,7 +149,7 @@ def syntax_problem(text: str) -> str | None:
     return None
 
 
-def first_file_of(companion: Path) -> Path:
+def first_file_of(companion: Location) -> Location:
     """A TIFF that the OME-XML file `companion` describes."""
     named = _parse(companion, _read_description(companion)).find(".//{*}TiffData/{*}UUID")
     if named is None:
@@ -191,14 +191,20 @@ def _samples(channel: ElementTree.Element) -> int:
     return min(int(channel.get("SamplesPerPixel", 1)), 2**16)
 
 
-def _companion(path: Path, name: str) -> Path:
+def spread(path: Url) -> RequestError:
+    return RequestError(f"{path} is one of several files of an image, which is read only from a disk; download them")
+
+
+def _companion(path: AnyLocation, name: str) -> AnyLocation:
     companion = path.parent / (name or path.name)
+    if isinstance(path, Url) and companion != path:
+        raise spread(path)
     if not companion.is_file():
         raise InputError(f"{path} needs its companion file {name}, which is missing; put it in the same folder")
     return companion
 
 
-def _read_description(path: Path) -> str:
+def _read_description(path: Location) -> str:
     with path.open("rb") as file:
         if file.read(2) not in (b"II", b"MM"):
             return path.read_text("utf-8-sig", errors="replace")
@@ -206,7 +212,7 @@ def _read_description(path: Path) -> str:
         return xml_of(file.pages.first)
 
 
-def _parse(path: Path, text: str) -> ElementTree.Element:
+def _parse(path: Location, text: str) -> ElementTree.Element:
     try:
         return ElementTree.fromstring(text)
     except ElementTree.ParseError as error:

@@ -22,6 +22,8 @@ from tilepipe.geometry.buffers import empty_block
 from tilepipe.geometry.pixels import as_pixel
 from tilepipe.geometry.regions import Grid, Region, Shape
 from tilepipe.storage.failures import reading_input
+from tilepipe.storage.ranges import Fetched, File, Pinned, read_at
+from tilepipe.storage.urls import Location, Url
 from tilepipe.values import Number
 
 # Up to this many bytes a row, whole rows of an uncompressed image are better read in one call than parts in many.
@@ -35,7 +37,7 @@ _CODECS = {1: "none", 5: "lzw", 8: "zlib", 32946: "zlib", 50000: "zstd"}
 
 
 class _Page(NamedTuple):
-    path: str
+    path: str | Pinned
     directory: int  # its offset
     offsets: NDArray[np.int64]
     lengths: NDArray[np.int64]
@@ -45,7 +47,7 @@ class _Page(NamedTuple):
 class PageReader:
     """An image is a run of pages, each with the axes (separate sample, depth, y, x, interleaved sample)."""
 
-    def __init__(self, path: Path, image: Any, nodata: Number | None) -> None:
+    def __init__(self, path: Location, image: Any, nodata: Number | None) -> None:
         key = image.keyframe
         if key.dtype is None:
             raise InputError(f"{path} has pixels of {key.bitspersample} bits in a format that cannot be read")
@@ -70,11 +72,13 @@ class PageReader:
         self.segment_bytes = math.prod(self._segments.tile_shape) * self.dtype.itemsize
         self.reading = 1
         self._pages = self._list_pages(image)
-        self.files = tuple(dict.fromkeys(page.path for page in self._pages))
+        names = dict.fromkeys(str(page.path) for page in self._pages)
+        self.files: tuple[Location, ...] = (path,) if isinstance(path, Url) else tuple(map(Path, names))
 
         least = list(self._segments.tile_shape)
         if self.is_raw:
-            least[2:4] = 1, least[3] if least[3] * least[4] * self.dtype.itemsize <= _WHOLE_ROW_BYTES else 1
+            is_whole = isinstance(path, Url) or least[3] * least[4] * self.dtype.itemsize <= _WHOLE_ROW_BYTES
+            least[2:4] = 1, least[3] if is_whole else 1
         sides = dict(zip(self._page_axes, least, strict=True))
         self.chunk_shape = tuple(min(length, sides.get(axis, 1)) for axis, length in enumerate(image.shape))
         self.encoding = None if self.is_raw or self._needs_gdal or self._transform else self._encoding(key)
@@ -133,16 +137,34 @@ class PageReader:
         )
         pages = Grid(self._leading, (1,) * count)
         wanted = pages.touched_by(Region(region.start[:count], region.stop[:count]))
-        for index, place in zip(wanted, np.ndindex(region.shape[:count]), strict=True):
-            self._read_page(
-                self._pages[pages.number(index)], within, out[*place, ...].reshape(within.shape, copy=False)
-            )
-
-    def _read_page(self, page: _Page, region: Region, out: NDArray[Any]) -> None:
+        chosen = [self._pages[pages.number(index)] for index in wanted]
         read = self._read_rows if self.is_raw else self._read_tiles if self._tile_rows else self._read_segments
-        # Not kept open: a stack may have more files than a process can hold.
-        with reading_input(page.path), Path(page.path).open("rb", buffering=0) as file:
-            (self._read_by_gdal if self._needs_gdal else read)(file.fileno(), page, region, out)
+        read, fetched = self._read_by_gdal if self._needs_gdal else read, self._fetched(chosen, within)
+        for page, place in zip(chosen, np.ndindex(region.shape[:count]), strict=True):
+            target = out[*place, ...].reshape(within.shape, copy=False)
+            if fetched is not None:
+                read(fetched, page, within, target)
+                continue
+            # Not kept open: a stack may have more files than a process can hold.
+            with reading_input(name := str(page.path)), Path(name).open("rb", buffering=0) as file:
+                read(file.fileno(), page, within, target)
+
+    def _fetched(self, pages: list[_Page], region: Region) -> Fetched | None:
+        """From a URL, all that these pages hold of the region, before any of it is decoded."""
+        if not isinstance(pinned := self._pages[0].path, Pinned):
+            return None
+        if self.is_raw:
+            planes = list(itertools.product(*map(range, region.start[:2], region.stop[:2])))
+            row_bytes = region.shape[3] * self._segments.shape[4] * self._stored_type.itemsize
+            runs = (run for page in pages for plane in planes for run in self._runs_of_rows(page, region, *plane))
+            wanted = [(start, (rows.stop - rows.start) * row_bytes) for start, rows in runs if start]
+        else:
+            numbers = list(map(self._segments.number, self._segments.touched_by(region)))
+            places = (
+                zip(page.offsets[numbers].tolist(), page.lengths[numbers].tolist(), strict=True) for page in pages
+            )
+            wanted = [each for listed in places for each in listed if all(each)]
+        return Fetched(pinned, wanted)
 
     def _list_pages(self, image: Any) -> list[_Page]:
         key, count, segments = image.keyframe, math.prod(self._leading), len(self._segments)
@@ -153,14 +175,15 @@ class PageReader:
                 listed = len(stated_lengths(page)) if listed == segments else listed
                 raise damaged(self.path, f"it lists {listed} of {segments} tiles or strips")
         paths, directories = [page.parent.filehandle.path for page in image], [page.offset for page in image]
-        tables, sizes = [page.jpegtables for page in image], {name: Path(name).stat().st_size for name in set(paths)}
+        tables, files = [page.jpegtables for page in image], {name: self._file_named(name) for name in set(paths)}
+        sizes = {name: file.stat().st_size for name, file in files.items()}
         offsets = np.array([page.dataoffsets for page in image], np.int64)
         lengths = np.array([stated_lengths(page) for page in image], np.int64)
         if ((offsets == 0) != (lengths == 0)).any():
             stated = lengths.copy()
             for name, size in sizes.items():
                 rows = np.array(paths) == name
-                lengths[rows] = true_lengths(Path(name), key, offsets[rows], lengths[rows], size)
+                lengths[rows] = true_lengths(files[name], key, offsets[rows], lengths[rows], size)
             self.reading = 1 + bool((lengths != stated).any())
             if self.reading > 1 and self._needs_gdal and segments > 1:
                 raise damaged(self.path, "the byte counts of its tiles or strips are 0")
@@ -176,21 +199,25 @@ class PageReader:
         for name, end in zip(paths, (offsets + lengths).max(axis=1).tolist(), strict=True):
             if end > sizes[name]:
                 raise damaged(self.path, f"it ends at byte {sizes[name]:,}, but its pixels go on to {end:,}")
-        return list(map(_Page, paths, directories, offsets, lengths, tables))
+        places = [self.path.pinned()] * count if isinstance(self.path, Url) else paths
+        return list(map(_Page, places, directories, offsets, lengths, tables))
 
-    def _read_by_gdal(self, file: int, page: _Page, region: Region, out: NDArray[Any]) -> None:
+    def _file_named(self, name: str) -> Location:
+        return self.path if isinstance(self.path, Url) else Path(name)
+
+    def _read_by_gdal(self, file: File, page: _Page, region: Region, out: NDArray[Any]) -> None:
         for index in self._segments.touched_by(region) if self._ends_early else ():
             if page.lengths[number := self._segments.number(index)]:
                 self._encoded(file, page, number)
-        gdal.read_directory(Path(page.path), page.directory, region, out)
+        gdal.read_directory(file if isinstance(file, Fetched) else Path(str(page.path)), page.directory, region, out)
 
-    def _encoded(self, file: int, page: _Page, number: int) -> bytes:
-        data = os.pread(file, int(page.lengths[number]), int(page.offsets[number]))
+    def _encoded(self, file: File, page: _Page, number: int) -> bytes:
+        data = read_at(file, int(page.offsets[number]), int(page.lengths[number]))
         if len(data) < page.lengths[number] or (self._ends_early and self._ends_early(data, number)):
             raise damaged(self.path, f"tile or strip {number} ends early")
         return data
 
-    def _read_tiles(self, file: int, page: _Page, region: Region, out: NDArray[Any]) -> None:
+    def _read_tiles(self, file: File, page: _Page, region: Region, out: NDArray[Any]) -> None:
         rows, (_, _, height, width, samples) = self._tile_rows, self._segments.tile_shape
         assert rows is not None
         runs = Grid(self._segments.shape, (1, 1, height, width * rows.most_tiles, samples))
@@ -208,7 +235,7 @@ class PageReader:
             else:
                 lay_side_by_side(tiles[..., sample : part.stop[4]], x % width, target[0, 0])
 
-    def _read_segments(self, file: int, page: _Page, region: Region, out: NDArray[Any]) -> None:
+    def _read_segments(self, file: File, page: _Page, region: Region, out: NDArray[Any]) -> None:
         for index in self._segments.touched_by(region):
             number, segment = self._segments.number(index), self._segments.region(index)
             part = segment.intersect(region)
@@ -232,33 +259,41 @@ class PageReader:
                 pixels = self._decode(data + b"\0", number)[0][np.newaxis][part.relative_to(segment.start).slices]
             target[...] = pixels
 
-    def _read_rows(self, file: int, page: _Page, region: Region, out: NDArray[Any]) -> None:
-        width, samples = self._segments.shape[3:]
-        pixel_bytes = samples * self._stored_type.itemsize
-        strips, rows = np.divmod(np.arange(region.start[2], region.stop[2]), self._segments.tile_shape[2])
+    def _read_rows(self, file: File, page: _Page, region: Region, out: NDArray[Any]) -> None:
+        samples = self._segments.shape[4]
         is_direct = region.shape[4] == samples and out[0, 0].flags.c_contiguous
         whole = out if is_direct else empty_block((*region.shape[:4], samples), self._stored_type)
         for sample, layer in itertools.product(*map(range, region.start[:2], region.stop[:2])):
-            numbers = strips + self._segments.number((sample, layer, 0, 0, 0))
-            is_sparse = (page.offsets[numbers] == 0) | (page.lengths[numbers] == 0)
-            if (~is_sparse & ((rows + 1) * width * pixel_bytes > page.lengths[numbers])).any():
-                raise damaged(self.path, "a strip is too short for its rows")
-            starts = page.offsets[numbers] + (rows * width + region.start[3]) * pixel_bytes
-            plane = whole[sample - region.start[0], layer - region.start[1]]
-            # Rows that follow one another in the file are read in one call.
-            breaks = np.flatnonzero((np.diff(starts) != plane[0].nbytes) | is_sparse[1:] | is_sparse[:-1]) + 1
-            for first, stop in itertools.pairwise([0, *breaks.tolist(), len(plane)]):
-                if not is_sparse[first]:
-                    self._read_into(file, int(starts[first]), plane[first:stop].data.cast("B"))
+            plane, runs = (
+                whole[sample - region.start[0], layer - region.start[1]],
+                self._runs_of_rows(page, region, sample, layer),
+            )
+            for start, rows in runs:
+                if start:
+                    self._read_into(file, start, plane[rows].data.cast("B"))
             if self._is_swapped:
                 plane.byteswap(inplace=True)
-            plane[is_sparse] = self._sparse_value()
+            plane[[rows.start for start, rows in runs if not start]] = self._sparse_value()
         if whole is not out:
             out[...] = whole[..., region.slices[4]]
 
-    def _read_into(self, file: int, offset: int, buffer: memoryview) -> None:
+    def _runs_of_rows(self, page: _Page, region: Region, sample: int, layer: int) -> list[tuple[int, slice]]:
+        """Rows that follow one another in the file, with their offset; or a row that was never written, with 0."""
+        width, samples = self._segments.shape[3:]
+        pixel_bytes = samples * self._stored_type.itemsize
+        strips, rows = np.divmod(np.arange(region.start[2], region.stop[2]), self._segments.tile_shape[2])
+        numbers = strips + self._segments.number((sample, layer, 0, 0, 0))
+        is_sparse = (page.offsets[numbers] == 0) | (page.lengths[numbers] == 0)
+        if (~is_sparse & ((rows + 1) * width * pixel_bytes > page.lengths[numbers])).any():
+            raise damaged(self.path, "a strip is too short for its rows")
+        starts = (page.offsets[numbers] + (rows * width + region.start[3]) * pixel_bytes) * ~is_sparse
+        is_break = (np.diff(starts) != region.shape[3] * pixel_bytes) | is_sparse[1:] | is_sparse[:-1]
+        edges = [0, *(np.flatnonzero(is_break) + 1).tolist(), len(rows)]
+        return list(zip(starts[edges[:-1]].tolist(), map(slice, edges[:-1], edges[1:]), strict=True))
+
+    def _read_into(self, file: File, offset: int, buffer: memoryview) -> None:
         while buffer:
-            count = os.preadv(file, [buffer], offset)
+            count = os.preadv(file, [buffer], offset) if isinstance(file, int) else file.read_into(offset, buffer)
             if not count:
                 raise damaged(self.path, f"it ends at byte {offset:,}")
             offset, buffer = offset + count, buffer[count:]
@@ -269,7 +304,7 @@ class PageReader:
         return 0 if pixel is None else pixel
 
 
-def _match_axes(path: Path, shape: Shape, page_shape: Shape) -> tuple[tuple[int | None, ...], Shape]:
+def _match_axes(path: Location, shape: Shape, page_shape: Shape) -> tuple[tuple[int | None, ...], Shape]:
     """The image's axis for each axis of a page that is longer than one, and the shape of the run of pages."""
     long_axes = [axis for axis, length in enumerate(shape) if length > 1]
     matched = [long_axes.pop() if length > 1 and long_axes else None for length in reversed(page_shape)][::-1]

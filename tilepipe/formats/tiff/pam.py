@@ -1,15 +1,16 @@
 """The .aux.xml in which GDAL and ArcGIS keep what they add to a TIFF. GDAL calls it PAM."""
 
 import struct
-from pathlib import Path
 from xml.etree import ElementTree
+
+from tilepipe.storage.urls import Location
 
 SUFFIX = ".aux.xml"
 # The other domains are the programs' notes to themselves.
 _DESCRIBING_DOMAINS = ("", "RPC", "xml:ESRI")
 
 
-def nodata_texts(path: Path) -> dict[int, str]:
+def nodata_texts(path: Location) -> dict[int, str]:
     """By band, from 0. They are read here because rasterio rounds 64-bit integers."""
     texts = {}
     for band in _root(path).iterfind("PAMRasterBand"):
@@ -20,7 +21,7 @@ def nodata_texts(path: Path) -> dict[int, str]:
     return texts
 
 
-def description(path: Path) -> bytes:
+def description(path: Location) -> bytes:
     """Without the statistics and histograms that programs add whenever a user looks at the image."""
     try:
         return _described(_root(path)).encode()
@@ -37,6 +38,6 @@ def _described(node: ElementTree.Element) -> str:
     return "" if is_hollow else f"{node.tag}{sorted(node.items())}({content})"
 
 
-def _root(path: Path) -> ElementTree.Element:
+def _root(path: Location) -> ElementTree.Element:
     # GDAL takes any bytes for text.
     return ElementTree.fromstring(path.read_bytes().decode("utf-8-sig", "replace").strip())

@@ -3,13 +3,14 @@
 import contextlib
 import re
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
 import tifffile
 
 from tilepipe.errors import InputError, TilepipeError, first_line
 from tilepipe.formats.tiff.complaints import complaints_about
+from tilepipe.storage.ranges import Pinned
+from tilepipe.storage.urls import Location, Url
 
 # tifffile logs these and goes on with fewer pages or tags, or with zeros.
 _DAMAGE = re.compile(
@@ -27,12 +28,12 @@ class DoubtError(MisfitError):
     """The file was cut short, or else its description is wrong."""
 
 
-def damaged(path: Path, cause: str) -> InputError:
+def damaged(path: Location | Pinned, cause: str) -> InputError:
     return InputError(f"{path} is truncated or damaged ({cause}); copy or export it again")
 
 
 @contextlib.contextmanager
-def parsed(path: Path, **options: Any) -> Iterator[Any]:
+def parsed(path: Location, **options: Any) -> Iterator[Any]:
     """The open file. The options are tifffile's."""
     with diagnosed(path) as complaints, bare_file(path, **options) as file:
         if complaints:
@@ -41,16 +42,17 @@ def parsed(path: Path, **options: Any) -> Iterator[Any]:
 
 
 @contextlib.contextmanager
-def bare_file(path: Path, **options: Any) -> Iterator[Any]:
+def bare_file(path: Location, **options: Any) -> Iterator[Any]:
     """For use within `diagnosed`."""
     # Otherwise tifffile looks at a few pages, and takes all the others to be like them, or as far apart.
-    with tifffile.TiffFile(path, is_uniform=False, is_scanimage=False, **options) as file:
+    source = path.open("rb") if isinstance(path, Url) else path
+    with tifffile.TiffFile(source, is_uniform=False, is_scanimage=False, **options) as file:
         file.is_scanimage = file.pages.first.is_scanimage  # type: ignore[attr-defined]
         yield file
 
 
 @contextlib.contextmanager
-def diagnosed(path: Path) -> Iterator[list[str]]:
+def diagnosed(path: Location) -> Iterator[list[str]]:
     """Gives tifffile's complaints so far."""
     with complaints_about(_DAMAGE) as complaints:
         try:

@@ -14,6 +14,9 @@ from tilepipe.formats.tiff.series import levels_of, opened
 from tilepipe.geometry.buffers import empty_block
 from tilepipe.geometry.regions import Region
 from tilepipe.storage.failures import reading_input
+from tilepipe.storage.paths import Stamp, stamp_of
+from tilepipe.storage.snapshots import snapshot
+from tilepipe.storage.urls import Location, Url
 from tilepipe.values import Number
 
 opening = threading.Lock()
@@ -23,18 +26,20 @@ opening = threading.Lock()
 class Pick:
     """One level of one image of a file, as the file was when it was opened."""
 
-    path: Path
-    stamp: tuple[int, int] | None  # None for as it is now
+    path: Location
+    stamp: Stamp | None  # None for as it is now
     series: int | None  # None for all of them as one stack
     level: int
     nodata: Number | None = None  # what a tile that was never written holds
     companions: int = 0  # a hash of the other files' stamps, so that no reader is kept from before they changed
 
     def reader(self) -> PageReader:
+        if isinstance(self.path, Url):
+            return _remote_reader(self, self.stamp or (None if self.companions else stamp_of(self.path)))
         with opening:
             return _reader(self, self.stamp or stamp_of(self.path))
 
-    def of_file(self, path: Path) -> "Pick":
+    def of_file(self, path: Location) -> "Pick":
         """The same image of another file, as that is now."""
         return replace(self, path=path, stamp=None)
 
@@ -47,21 +52,26 @@ class Pick:
     def check_unchanged(self) -> None:
         """Pixels from another version must not reach a tile, which would count again if this one came back."""
         with reading_input(self.path):
-            if self.stamp not in (None, stamp_of(self.path)):
+            # Every reply of a server has been checked.
+            if isinstance(self.path, Path) and self.stamp not in (None, stamp_of(self.path)):
                 raise changed(self.path)
 
 
-def stamp_of(path: Path) -> tuple[int, int]:
-    status = path.stat()
-    return status.st_size, status.st_mtime_ns
-
-
-def changed(path: Path) -> InputChangedError:
+def changed(path: Location) -> InputChangedError:
     return InputChangedError(f"{path} has changed since it was opened; start again once it is whole")
 
 
+@lru_cache(maxsize=1024)
+def _remote_reader(pick: Pick, stamp: Stamp | None) -> PageReader:
+    """With no `stamp`, of the version that this process meets first. Other threads need not wait for the server."""
+    with snapshot(is_fresh=True, lists=False), reading_input(pick.path):
+        now = stamp_of(pick.path)
+        with opening:
+            return _reader(pick, stamp or now)
+
+
 @lru_cache(maxsize=256)
-def _reader(pick: Pick, stamp: tuple[int, int]) -> PageReader:
+def _reader(pick: Pick, stamp: Stamp) -> PageReader:
     path = pick.path
     with reading_input(path):
         if stamp_of(path) != stamp:

@@ -15,8 +15,10 @@ from tilepipe.formats.tiff import descriptions, kept_file, ome
 from tilepipe.formats.tiff.directories import Directories, is_extra
 from tilepipe.formats.tiff.images import Series, plain_series
 from tilepipe.formats.tiff.parser import DoubtError, MisfitError, bare_file, damaged, diagnosed
-from tilepipe.formats.tiff.tifffile_series import OTHER_KINDS, format_series
+from tilepipe.formats.tiff.tifffile_series import OTHER_KINDS, claimed_planes, format_series
 from tilepipe.geometry.regions import format_list, format_shape
+from tilepipe.storage.paths import Stamp
+from tilepipe.storage.urls import Location, Url
 
 _PROGRESS_SECONDS = 2
 
@@ -24,11 +26,11 @@ _PROGRESS_SECONDS = 2
 class Tiff:
     """tifffile's open file, but with the `series` that its pages bear out."""
 
-    def __init__(self, path: Path, stack: contextlib.ExitStack, *, is_stack: bool, is_lenient: bool) -> None:
+    def __init__(self, path: Location, stack: contextlib.ExitStack, *, is_stack: bool, is_lenient: bool) -> None:
         self._path, self._stack, self._is_lenient = path, stack, is_lenient
         self._file = stack.enter_context(bare_file(path))
         self.directories = Directories(self._file)
-        self.holder: Path | None = None  # of its OME-XML, if that is another file
+        self.holder: Location | None = None  # of its OME-XML, if that is another file
         self.ome_metadata = ome.xml_of(self._file.pages.first)
         self.is_stack = is_stack  # whether each page's description is passed over
 
@@ -38,10 +40,12 @@ class Tiff:
         return getattr(self._file, name)
 
     @cached_property
-    def stamps(self) -> dict[str, tuple[int, int]]:
+    def stamps(self) -> dict[Location, Stamp]:
         """Of all the files that it has read."""
-        names = {page.parent.filehandle.path for series in self.series for page in series}
-        return {name: kept_file.stamp_of(name) for name in {*names, str(self._path), str(self.holder or self._path)}}
+        if isinstance(self._path, Url):
+            return {self._path: kept_file.stamp_of(self._path)}
+        paths = map(Path, {page.parent.filehandle.path for series in self.series for page in series})
+        return {path: kept_file.stamp_of(path) for path in {*paths, self._path, self.holder or self._path}}
 
     @cached_property
     def series(self) -> list[Series]:
@@ -82,6 +86,8 @@ class Tiff:
         if file.is_shaped:
             yield self._shaped
             return
+        if isinstance(self._path, Url) and _is_spread(self._path, file):
+            raise ome.spread(self._path)
         if file.is_lsm or file.is_mmstack:
             if file.is_ome and not ome.syntax_problem(self.ome_metadata):
                 ome.check_companions(self._path, self.ome_metadata)
@@ -121,7 +127,7 @@ class Tiff:
 
 
 @contextlib.contextmanager
-def opened(path: Path, *, as_stack: bool = False, is_lenient: bool = True) -> Iterator[Tiff]:
+def opened(path: Location, *, as_stack: bool = False, is_lenient: bool = True) -> Iterator[Tiff]:
     """If `is_lenient`, a file that may have been cut short, or else has a wrong description, is taken as its pages."""
     with diagnosed(path) as complaints, contextlib.ExitStack() as stack:
         if (file := kept_file.take(key := (path, as_stack, is_lenient), stack)) is not None:
@@ -138,7 +144,7 @@ def opened(path: Path, *, as_stack: bool = False, is_lenient: bool = True) -> It
 
 
 @contextlib.contextmanager
-def _announced(path: Path, directories: Directories) -> Iterator[None]:
+def _announced(path: Location, directories: Directories) -> Iterator[None]:
     """From a thread, as much of the time may be spent inside tifffile."""
     is_open = threading.Event()
 
@@ -153,7 +159,7 @@ def _announced(path: Path, directories: Directories) -> Iterator[None]:
         is_open.set()
 
 
-def choose_series(path: Path, file: Any, wanted: int | None) -> int:
+def choose_series(path: Location, file: Any, wanted: int | None) -> int:
     if wanted is not None:
         if not 0 <= wanted < len(file.series):
             raise RequestError(f"{path} has no series {wanted}; use --series 0 to {len(file.series) - 1}")
@@ -209,6 +215,13 @@ def _with_other_pages(directories: Directories, series: list[Series]) -> list[Se
             other.is_extra = True
             series[0].amend(f"--series {number} reads pages that the description leaves out", is_new=False)
     return series + others
+
+
+def _is_spread(path: Url, file: Any) -> bool:
+    """Whether it may be one of the files of a Micro-Manager acquisition, which tifffile seeks only on a disk."""
+    if file.is_mmstack:
+        return len(file.micromanager_metadata["IndexMap"]) < claimed_planes(file.micromanager_metadata)
+    return bool(file.is_micromanager and path.with_name("NDTiff.index").is_file())
 
 
 def _agree(described: Series, shaped: Series) -> bool:

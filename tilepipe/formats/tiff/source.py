@@ -1,8 +1,8 @@
 """TIFF and BigTIFF: choosing a file's image, and making sure that all of it is there."""
 
 import hashlib
+import uuid
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -16,17 +16,20 @@ from tilepipe.formats.tiff.mask_kinds import NearMask
 from tilepipe.formats.tiff.metadata import describe_image, describe_storage
 from tilepipe.formats.tiff.missing_pixels import Mask, missing_pixels
 from tilepipe.formats.tiff.pages import PageReader
-from tilepipe.formats.tiff.picks import Pick, opening, stamp_of
+from tilepipe.formats.tiff.picks import Pick, opening
 from tilepipe.formats.tiff.series import choose_series, levels_of, opened
 from tilepipe.geometry.pixels import native_type
 from tilepipe.geometry.regions import Region
+from tilepipe.storage.paths import stamp_of
+from tilepipe.storage.snapshots import snapshot
+from tilepipe.storage.urls import Location, Url
 
 
 @dataclass(frozen=True, kw_only=True)
 class TiffSource(InPlaceSource):
     pick: Pick
     mask: Mask | None
-    files: tuple[str, ...]  # with other planes, its mask or its description
+    files: tuple[Location, ...]  # with other planes, its mask or its description
     segment_bytes: int
 
     @property
@@ -44,14 +47,14 @@ class TiffSource(InPlaceSource):
         self.pick.check_unchanged()
 
     @property
-    def parts(self) -> tuple[Path, ...]:
-        return tuple(dict.fromkeys(Path(name).resolve() for name in (str(self.path), *self.files)))
+    def parts(self) -> tuple[Location, ...]:
+        return tuple(dict.fromkeys(path.resolve() for path in (self.path, *self.files)))
 
     def read_mask(self, region: Region, pixels: NDArray[Any]) -> NDArray[np.bool_]:
         assert self.mask is not None
         return self.mask.read(region, pixels)
 
-    def pixel_files(self) -> list[Path]:
+    def pixel_files(self) -> list[Location]:
         return list(self.parts)
 
     def sidecar_content(self) -> bytes:
@@ -60,12 +63,12 @@ class TiffSource(InPlaceSource):
     def fingerprint(self) -> str:
         with self.path.open("rb") as file:
             header = file.read(65536)
-        stamps = [stamp_of(Path(name)) for name in (str(self.path), *self.files)]
+        stamps = [stamp_of(path) for path in (self.path, *self.files)]
         sidecars = b"".join(gdal.sidecar_content(self.path, each) for each in gdal.sidecars(self.path))
         return hashlib.sha256(repr(stamps).encode() + header + sidecars).hexdigest()
 
 
-def series_in(path: Path) -> list[int | None]:
+def series_in(path: Location) -> list[int | None]:
     """Of its images, without thumbnails, labels and masks; None for pages that are taken as one stack."""
     with opening, opened(path, is_lenient=False) as file:
         if is_written_page_by_page(file.directories):
@@ -73,7 +76,8 @@ def series_in(path: Path) -> list[int | None]:
         return [number for number, series in enumerate(file.series) if not series.is_extra] or [0]
 
 
-def open_tiff(path: Path, series: int | None, level: int) -> TiffSource:
+@snapshot()
+def open_tiff(path: Location, series: int | None, level: int) -> TiffSource:
     stamp = stamp_of(path)
     with opening, opened(path, is_lenient=series is not None) as file:
         if series is None and is_written_page_by_page(file.directories):
@@ -90,7 +94,9 @@ def open_tiff(path: Path, series: int | None, level: int) -> TiffSource:
         if series is None:
             notes.append(f"taking its {len(image)} images of one shape as a stack; --series picks one")
         others = [*reader.files, *([file.holder] if file.holder else []), *(mask.files if mask else [])]
-        files = tuple(dict.fromkeys(map(str, others)))
+        files = tuple(dict.fromkeys(others))
+        # A server is not asked for each read whether the other files of a stack are still the same.
+        companions = uuid.uuid4().int if isinstance(path, Url) else hash(tuple(map(stamp_of, files)))
         return TiffSource(
             path=path,
             shape=tuple(image.shape),
@@ -109,7 +115,7 @@ def open_tiff(path: Path, series: int | None, level: int) -> TiffSource:
             reading=max(each.reading for each in (chosen, image, reader, missing, described)),
             metadata=replace(described.metadata, colors=missing.colors or described.metadata.colors),
             notes=tuple(notes),
-            pick=Pick(path, stamp, series, level, missing.unwritten, hash(tuple(map(stamp_of, map(Path, files))))),
+            pick=Pick(path, stamp, series, level, missing.unwritten, companions),
             mask=mask,
             segment_bytes=reader.segment_bytes,
             files=files,

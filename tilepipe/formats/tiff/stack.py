@@ -5,7 +5,6 @@ import hashlib
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -22,17 +21,19 @@ from tilepipe.formats.tiff.file_order import natural_key, order_of
 from tilepipe.formats.tiff.mask_kinds import NearMask
 from tilepipe.formats.tiff.missing_pixels import Mask
 from tilepipe.formats.tiff.pages import PageReader
-from tilepipe.formats.tiff.picks import Pick, changed, stamp_of
+from tilepipe.formats.tiff.picks import Pick, changed
 from tilepipe.formats.tiff.source import TiffSource, open_tiff
 from tilepipe.geometry.regions import Region, format_shape
 from tilepipe.storage.failures import failing_as, reading_input
+from tilepipe.storage.paths import stamp_of
+from tilepipe.storage.urls import Location, for_each
 
 LEAST_FILE_PIXELS = 2**21
 
 
 @dataclass(frozen=True, kw_only=True)
 class StackSource(InPlaceSource):
-    folder: Path
+    folder: Location
     packed_names: bytes  # every task carries them
     first: Pick
     masks: tuple[Mask | None, ...]  # each kind that occurs, as if it were the first file's
@@ -40,8 +41,8 @@ class StackSource(InPlaceSource):
 
     def read_into(self, region: Region, out: NDArray[Any]) -> None:
         within = Region(region.start[1:], region.stop[1:])
-        for reader, plane in zip(self._readers(region), out, strict=True):
-            reader.read_into(within, plane)
+        planes = zip(self._readers(region), out, strict=True)
+        for_each(self.folder, lambda each: each[0].read_into(within, each[1]), planes)
 
     def stored_chunks(self, region: Region) -> StoredChunks:
         assert self.encoding is not None
@@ -52,13 +53,15 @@ class StackSource(InPlaceSource):
             [each.stored_chunks(within) if each.encoding == first else unusual for each in self._readers(region)]
         )
 
-    def _readers(self, region: Region) -> Iterator[PageReader]:
-        for name in unpacked(self.packed_names)[region.slices[0]]:
-            with reading_input(self.folder / name):
-                reader = self.first.of_file(self.folder / name).reader()
-            if reader.shape != self.shape[1:]:
-                raise changed(self.folder / name)
-            yield reader
+    def _readers(self, region: Region) -> list[PageReader]:
+        return for_each(self.folder, self._reader, unpacked(self.packed_names)[region.slices[0]])
+
+    def _reader(self, name: str) -> PageReader:
+        with reading_input(self.folder / name):
+            reader = self.first.of_file(self.folder / name).reader()
+        if reader.shape != self.shape[1:]:
+            raise changed(self.folder / name)
+        return reader
 
     def read_mask(self, region: Region, pixels: NDArray[Any]) -> NDArray[np.bool_]:
         within, is_hidden = Region(region.start[1:], region.stop[1:]), np.zeros(region.shape, bool)
@@ -68,12 +71,12 @@ class StackSource(InPlaceSource):
                     out[...] = hidden
         return is_hidden
 
-    def _planes(self, which: slice = slice(None)) -> Iterator[tuple[Path, Mask | None]]:
+    def _planes(self, which: slice = slice(None)) -> Iterator[tuple[Location, Mask | None]]:
         for name, kind in zip(unpacked(self.packed_names)[which], unpacked(self.packed_masks)[which], strict=True):
             path, mask = self.folder / name, self.masks[int(kind)]
             yield path, mask and mask.of_file(path)
 
-    def pixel_files(self) -> list[Path]:
+    def pixel_files(self) -> list[Location]:
         files = (each for path, mask in self._planes() for each in (path, *(mask.files if mask else ())))
         return list(dict.fromkeys(files))
 
@@ -86,21 +89,21 @@ class StackSource(InPlaceSource):
         return hashlib.sha256(repr(stamps).encode()).hexdigest()
 
 
-def open_stack(path: Path, series: int | None, level: int) -> Source:
+def open_stack(path: Location, series: int | None, level: int) -> Source:
     paths = sorted(tiff_files(path), key=lambda each: natural_key(each.name))
     if not paths:
         hint = ", or stack other formats with {z} or {t} in the pattern" * bool(FilePattern.of(path).names())
         raise InputError(f"{path} does not exist, and as a pattern matches no TIFF file; check the path{hint}")
     first, folder = open_tiff(paths[0], series, level), paths[0].parent
-    if len(paths) > 1 and set(map(str, paths)) <= set(first.files):
+    if len(paths) > 1 and set(paths) <= set(first.files):
         return first  # an OME-TIFF that is spread over them
     _refuse_tiles(path, first, paths[-1], series, level)
     order = order_of(path, [each.name for each in paths])
     first = first if first.path.name == order.names[0] else open_tiff(folder / order.names[0], series, level)
     masks: dict[Mask | None, int] = {}
     kinds, unread, reading = [], None, 1 if order.is_plain else 2
-    for name in with_progress(path, order.names):
-        other = first if name == order.names[0] else open_tiff(folder / name, series, level)
+    for file in with_progress(path, [folder / name for name in order.names]):
+        other = first if (name := file.name) == order.names[0] else open_tiff(file, series, level)
         _check_alike(first, other)
         kinds.append(masks.setdefault(other.mask and other.mask.of_file(first.path), len(masks)))
         unread = unread or (other.unread_missing and f"{other.unread_missing} in {name}")
@@ -140,7 +143,7 @@ def open_stack(path: Path, series: int | None, level: int) -> Source:
     )
 
 
-def tiff_files(path: Path) -> list[Path]:
+def tiff_files(path: Location) -> list[Location]:
     folder, pattern = (path, "*") if path.is_dir() else (path.parent, path.name)
     found = (
         each for each in folder.iterdir() if each.suffix.lower() in TIFF_SUFFIXES and not each.name.startswith(".")
@@ -152,7 +155,7 @@ def tiff_files(path: Path) -> list[Path]:
     return [each for each, names in spellings if any(fnmatch.fnmatchcase(name, pattern) for name in names)]
 
 
-def _refuse_tiles(path: Path, first: TiffSource, last: Path, series: int | None, level: int) -> None:
+def _refuse_tiles(path: Location, first: TiffSource, last: Location, series: int | None, level: int) -> None:
     """Before their names, which need not count along one axis, are blamed."""
     if (place := first.metadata.georeference) and place.transform:
         other = open_tiff(last, series, level).metadata.georeference
@@ -184,5 +187,5 @@ def _check_alike(first: TiffSource, other: TiffSource) -> None:
     bands, firsts = ([channel.name or "" for channel in each.metadata.channels] for each in (other, first))
     if bands != firsts and sorted(bands) == sorted(firsts):
         raise InputError(f"{other.path} has the bands of {first.path.name} in another order, so they are no stack")
-    if len({name for name in other.files if Path(name).suffix.lower() in TIFF_SUFFIXES}) > 1:
+    if len({name for name in other.files if name.suffix.lower() in TIFF_SUFFIXES}) > 1:
         raise RequestError(f"{other.path} is part of an OME-TIFF of several files; give that file, not the folder")

@@ -5,6 +5,7 @@ from typing import Any
 
 import tifffile
 
+from tilepipe.errors import TilepipeError
 from tilepipe.formats.tiff.directories import Directories, is_extra
 from tilepipe.formats.tiff.images import Series, fitted, plain_series, shortfall
 from tilepipe.formats.tiff.parser import MisfitError
@@ -20,6 +21,8 @@ def format_series(directories: Directories, file: Any) -> list[Series]:
     """`file` is that of the directories, or the same one opened with another description."""
     try:
         found = list(file.series)
+    except TilepipeError:
+        raise
     except Exception as error:
         has_more = file.is_ome and any(map(is_extra, directories.chain))
         if has_more or any(getattr(file, f"is_{kind}", False) for kind in SLIDE_KINDS):
@@ -83,6 +86,10 @@ def _check_acquisition(file: Any, series: Series) -> None:
     indexed = {tuple(row[:4]): row[4] for row in described["IndexMap"].tolist() if row[4]}
     if len(inside) < len(series) and len(inside) < len(indexed):
         raise MisfitError("another file beside it claims the same planes; keep each acquisition apart")
-    claimed = math.prod(int(described["Summary"].get(key, 1)) for key in ("Channels", "Slices", "Frames", "Positions"))
-    if len(series) < claimed and not series.notes:
+    if len(series) < (claimed := claimed_planes(described)) and not series.notes:
         series.amend(shortfall(len(series), claimed))
+
+
+def claimed_planes(described: Any) -> int:
+    """By Micro-Manager's metadata."""
+    return math.prod(int(described["Summary"].get(key, 1)) for key in ("Channels", "Slices", "Frames", "Positions"))

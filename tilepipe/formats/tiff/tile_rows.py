@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from tilepipe.formats.tiff.stream_ends import SHORT_BLANK, lacks_lzw_end
 from tilepipe.geometry.regions import Shape
-from tilepipe.storage.ranges import read_scattered
+from tilepipe.storage.ranges import File, read_scattered
 
 # Of each of a thread's two buffers.
 MOST_ROW_BYTES = 6 * 2**20
@@ -56,7 +56,7 @@ class TileRows(NamedTuple):
     def most_tiles(self) -> int:
         return MOST_ROW_BYTES // self._tile_bytes
 
-    def read(self, file: int, offsets: list[int], lengths: list[int], lines: slice) -> NDArray[Any] | None:
+    def read(self, file: File, offsets: list[int], lengths: list[int], lines: slice) -> NDArray[Any] | None:
         """With the axes (tile, y, x, sample), until the thread's next call. None if anything is out of the ordinary."""
         size, decode = self._tile_bytes, _DECODERS[self.compression]
         if not all(offsets) or not all(0 < each <= 2 * size if decode else each == size for each in lengths):
@@ -98,7 +98,7 @@ def lay_side_by_side(tiles: NDArray[Any], first_column: int, out: NDArray[Any]) 
 
 
 def _decode_all(
-    file: int, offsets: list[int], lengths: list[int], decode: Callable[..., Any], decoded: memoryview
+    file: File, offsets: list[int], lengths: list[int], decode: Callable[..., Any], decoded: memoryview
 ) -> bool:
     encoded, sources, start = _buffer("encoded", sum(lengths) + len(lengths) * len(_ENCODED_FENCE)), [], 0
     for length in lengths:

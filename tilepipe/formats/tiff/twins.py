@@ -2,10 +2,11 @@
 
 import os
 import struct
-from pathlib import Path
-from typing import NamedTuple
+from typing import BinaryIO, NamedTuple
 
 import numpy as np
+
+from tilepipe.storage.urls import Location
 
 _TYPE_BYTES = {1: 1, 2: 1, 3: 2, 4: 4, 5: 8, 6: 1, 7: 1, 8: 2, 9: 4, 10: 8, 11: 4, 12: 8, 16: 8, 17: 8}
 _OFFSETS, _LENGTHS = (273, 324), (279, 325)
@@ -18,22 +19,23 @@ class Header(NamedTuple):
     place: tuple[float, ...]  # the x and y of its one tie point, if it has one
 
 
-def header_of(path: Path) -> Header | None:
+def header_of(path: Location) -> Header | None:
     """None for a file that needs a closer look."""
     with path.open("rb", buffering=0) as file:
         try:
-            return _header(file.fileno())
+            return _header(file)
         except (struct.error, LookupError, ValueError, TypeError):
             return None
 
 
-def _header(descriptor: int) -> Header:
-    size = os.fstat(descriptor).st_size
+def _header(file: BinaryIO) -> Header:
+    size = file.seek(0, os.SEEK_END)
 
     def read(start: int, length: int) -> bytes:
         if start + length > size:
             raise ValueError
-        return os.pread(descriptor, length, start)
+        file.seek(start)
+        return file.read(length)
 
     start = read(0, 16)
     order = {b"II": "<", b"MM": ">"}[start[:2]]

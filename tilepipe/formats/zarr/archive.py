@@ -14,6 +14,10 @@ from typing import Any
 from zarr.abc.store import OffsetByteRequest, RangeByteRequest, SuffixByteRequest
 from zarr.storage import LocalStore, StorePath, ZipStore
 
+from tilepipe.formats.zarr.remote import UrlStore, known_children
+from tilepipe.storage.paths import relative, scan
+from tilepipe.storage.urls import Location, Url
+
 _LOCAL_HEADER = struct.Struct("<26xHH")  # ends with the lengths of the name and of the extra field
 
 
@@ -33,10 +37,10 @@ class Archive:
             while (name := name.rpartition("/")[0]) not in self.folders:
                 self.folders.add(name)
 
-    def name_of(self, path: Path) -> str:
-        return "/".join(path.relative_to(self.path).parts)
+    def name_of(self, path: Location) -> str:
+        return "/".join(relative(path, self.path).parts)
 
-    def keys_under(self, folder: Path) -> Iterator[str]:
+    def keys_under(self, folder: Location) -> Iterator[str]:
         prefix = posixpath.join(self.name_of(folder), "")
         return (name.removeprefix(prefix) for name in self.members if name.startswith(prefix))
 
@@ -72,8 +76,10 @@ class _ArchiveStore(ZipStore):
         return None if content is None else prototype.buffer.from_bytes(content)
 
 
-def archive_of(folder: Path) -> Archive | None:
+def archive_of(folder: Location) -> Archive | None:
     """The zip file that `folder` is, or lies in."""
+    if isinstance(folder, Url):
+        return None
     for path in folder, *folder.parents:
         try:
             status = path.stat()
@@ -92,42 +98,48 @@ def _opened(path: Path, stamp: tuple[int, ...]) -> Archive | None:
     return Archive(path) if zipfile.is_zipfile(path) else None
 
 
-def store_of(folder: Path) -> StorePath:
+def store_of(folder: Location) -> StorePath:
+    if isinstance(folder, Url):
+        return StorePath(UrlStore(folder))
     if archive := archive_of(folder):
         return StorePath(_ArchiveStore(archive), archive.name_of(folder))
     return StorePath(LocalStore(folder, read_only=True))
 
 
-def read_file(folder: Path, name: str) -> bytes | None:
+def read_file(folder: Location, name: str) -> bytes | None:
     if archive := archive_of(folder):
         return archive.read(archive.name_of(folder / name))
     return (folder / name).read_bytes() if (folder / name).is_file() else None
 
 
-def has_file(folder: Path, name: str) -> bool:
+def has_file(folder: Location, name: str) -> bool:
     archive = archive_of(folder)
     return archive.name_of(folder / name) in archive.members if archive else (folder / name).is_file()
 
 
-def is_folder(path: Path) -> bool:
+def is_folder(path: Location) -> bool:
     archive = archive_of(path)
     return archive.name_of(path) in archive.folders if archive else path.is_dir()
 
 
-def folders_in(folder: Path) -> list[Path]:
+def folders_in(folder: Location) -> list[Location]:
     if archive := archive_of(folder):
         parent = archive.name_of(folder)
         return sorted(archive.path / name for name in archive.folders if name and name.rpartition("/")[0] == parent)
-    return sorted(filter(Path.is_dir, folder.iterdir()))
+    if isinstance(folder, Url) and folder.bucket.is_web:
+        return [folder / name for name in known_children(folder)]
+    return [folder / name for name in sorted(entry.name for entry in scan(folder) if entry.is_dir())]
 
 
-def keys_under(folder: Path) -> Iterator[str]:
+def keys_under(folder: Location) -> Iterator[str]:
     """At least those of chunks, in no order. A folder is listed only as far as they are taken."""
+    if isinstance(folder, Url):
+        return iter(folder.some_names())
     archive = archive_of(folder)
     return archive.keys_under(folder) if archive else _listed(folder)
 
 
-def is_deflated(folder: Path) -> bool:
+def is_deflated(folder: Location) -> bool:
     """Whether chunks under it can be unpacked only whole."""
     if (archive := archive_of(folder)) is None:
         return False

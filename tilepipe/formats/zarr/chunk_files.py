@@ -2,6 +2,7 @@
 
 import math
 import os
+import uuid
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -14,21 +15,29 @@ from tilepipe.formats.zarr.archive import archive_of
 from tilepipe.formats.zarr.chunks import Naming, mended, stated_naming
 from tilepipe.formats.zarr.nodes import Node
 from tilepipe.geometry.regions import Grid, Region, Shape
+from tilepipe.storage import byte_cache
+from tilepipe.storage.lanes import in_lanes
+from tilepipe.storage.ranges import Pinned
+from tilepipe.storage.urls import Location, Url
 
 _LEAST_FILE_PIXELS = 2**17
 _CRC_BYTES = 4
 
+# With the offset and the length of each of its chunks, or one word for them all.
+_File = tuple[str | Pinned | bytes, NDArray[np.int64]]
+
 
 class ChunkFiles(NamedTuple):
-    folder: Path
+    folder: Location
     naming: Naming
     encoding: Encoding
     per_shard: Shape | None  # chunks along each axis
     has_index_first: bool = False
+    opening: str = ""  # so that nothing fetched is kept from an earlier one
 
     @classmethod
-    def of(cls, node: Node, array: Any) -> "ChunkFiles | None":
-        document, dtype, per_shard, sharding = mended(node, as_stated=False), array.dtype, None, {}
+    def of(cls, node: Node, array: Any, *, as_stated: bool = False) -> "ChunkFiles | None":
+        document, dtype, per_shard, sharding = mended(node, as_stated), array.dtype, None, {}
         if archive_of(node.folder) or dtype.kind not in "iuf" or document.get("storage_transformers"):
             return None
         if node.zarr_format == 2:
@@ -50,37 +59,70 @@ class ChunkFiles(NamedTuple):
             return None
         is_small = math.prod(array.shards or array.chunks) < _LEAST_FILE_PIXELS
         encoding, naming = Encoding(name, tuple(array.chunks), dtype, has_small_files=is_small), stated_naming(document)
-        return cls(node.folder, naming, encoding, per_shard, sharding.get("index_location") == "start")
+        return cls(
+            node.folder, naming, encoding, per_shard, sharding.get("index_location") == "start", uuid.uuid4().hex
+        )
 
     def stored_chunks(self, region: Region) -> StoredChunks:
         touched, per_file = self.encoding.touched_by(region), self.per_shard or (1,) * len(region.start)
-        paths, table = list[str](), np.empty((*touched.shape, 3), np.int64)
-        for index in Grid(touched.stop, per_file).touched_by(touched):
-            paths.append(f"{self.folder}/{self.naming.key(list(map(str, index)))}")
+        paths, table = list[str | Pinned | bytes](), np.empty((*touched.shape, 3), np.int64)
+        indices = list(Grid(touched.stop, per_file).touched_by(touched))
+        keys = [self.naming.key(list(map(str, index))) for index in indices]
+        for index, (path, ranges) in zip(indices, self._files(keys), strict=True):
+            paths.append(path)
             held = Region.at([number * count for number, count in zip(index, per_file, strict=True)], per_file)
             part = held.intersect(touched)
             rows = table[part.relative_to(touched.start).slices]
             rows[..., 0] = len(paths) - 1
-            try:
-                rows[..., 1:] = self._ranges(paths[-1])[part.relative_to(held.start).slices if self.per_shard else ...]
-            except FileNotFoundError:
-                rows[..., 1:] = ABSENT
-            except (OSError, ValueError):
-                rows[..., 1:] = UNUSUAL
+            rows[..., 1:] = ranges[part.relative_to(held.start).slices] if ranges.ndim > 1 else ranges
         sizes = np.full(touched.size, Region.whole(self.encoding.chunk_shape).size * self.encoding.dtype.itemsize)
         files, offsets, lengths = table.reshape(-1, 3).T
         return StoredChunks(paths, files, offsets, lengths, sizes)
 
-    def _ranges(self, path: str) -> NDArray[np.int64]:
-        """The offset and the length of each of a file's chunks."""
+    def _files(self, keys: list[str]) -> list[_File]:
+        if not isinstance(folder := self.folder, Url):
+            return [self._on_disk(f"{folder}/{key}") for key in keys]
+        return byte_cache.kept(
+            [(self.opening, folder / key) for key in keys],
+            lambda lacking: in_lanes(self._at_url, [url for _, url in lacking]),
+        )
+
+    def _on_disk(self, path: str) -> _File:
+        try:
+            if self.per_shard is None:
+                return path, np.array([0, Path(path).stat().st_size or UNUSUAL])
+            with Path(path).open("rb", buffering=0) as file:
+                size = os.fstat(file.fileno()).st_size
+                index = os.pread(
+                    file.fileno(), self._index_bytes, 0 if self.has_index_first else size - self._index_bytes
+                )
+        except OSError as error:
+            return path, np.array(ABSENT if isinstance(error, FileNotFoundError) else UNUSUAL)
+        return path, self._ranges(index, size)
+
+    def _at_url(self, url: Url) -> tuple[_File, int]:
+        """With the memory that it takes. A shard's chunks are then read from the version that its index is of."""
+        span = (
+            () if self.per_shard is None else (0, self._index_bytes) if self.has_index_first else (-self._index_bytes,)
+        )
+        try:
+            content, status = url.store.get(url.key, *span)
+        except FileNotFoundError:
+            return (b"", np.array(ABSENT)), 0
         if self.per_shard is None:
-            return np.array([0, Path(path).stat().st_size or UNUSUAL])
-        index_bytes = 16 * Region.whole(self.per_shard).size + _CRC_BYTES
-        with Path(path).open("rb", buffering=0) as file:
-            size = os.fstat(file.fileno()).st_size
-            index = os.pread(file.fileno(), index_bytes, 0 if self.has_index_first else size - index_bytes)
-        if google_crc32c.value(index[:-_CRC_BYTES]) != int.from_bytes(index[-_CRC_BYTES:], "little"):
-            raise ValueError
+            return (bytes(content), np.array([0, len(content) or UNUSUAL])), len(content)
+        pinned = Pinned(url.bucket, url.key, status.st_size, status.tag)
+        return (pinned, self._ranges(bytes(content), status.st_size)), len(content)
+
+    @property
+    def _index_bytes(self) -> int:
+        return 16 * math.prod(self.per_shard or ()) + _CRC_BYTES
+
+    def _ranges(self, index: bytes, size: int) -> NDArray[np.int64]:
+        assert self.per_shard is not None
+        checksum = google_crc32c.value(index[:-_CRC_BYTES]).to_bytes(_CRC_BYTES, "little")
+        if len(index) != self._index_bytes or checksum != index[-_CRC_BYTES:]:
+            return np.array(UNUSUAL)
         ranges = np.frombuffer(index[:-_CRC_BYTES], "<i8").reshape(*self.per_shard, 2)
         offsets, lengths = ranges[..., :1], ranges[..., 1:]
         is_inside = (offsets >= 0) & (lengths > 0) & (lengths <= size - offsets)

@@ -9,6 +9,7 @@ import os
 import re
 from collections.abc import Callable, Mapping
 from itertools import islice
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import tensorstore
@@ -55,7 +56,7 @@ def chunk_reader(node: Node, *, as_stated: bool) -> Callable[[tuple[slice, ...]]
     memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
     _require_room(node, array, memory, "that is more than this machine's memory")
     # Its driver for zip files passes over their checksums.
-    if archive_of(node.folder) is None:
+    if isinstance(node.folder, Path) and archive_of(node.folder) is None:
         document = mended(node, as_stated)
         spec = {
             "driver": "zarr3" if node.zarr_format == 3 else "zarr",

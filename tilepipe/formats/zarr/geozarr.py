@@ -7,11 +7,13 @@ from typing import Any
 from tilepipe.formats.metadata import Affine
 from tilepipe.formats.zarr.nodes import Node, is_node, open_node
 from tilepipe.geometry.axis_names import role_of
+from tilepipe.storage import paths
+from tilepipe.storage.urls import Location
 
 Attributes = Mapping[str, Any]
 
 
-def layout_of(group: Node) -> dict[Path, Attributes]:
+def layout_of(group: Node) -> dict[Location, Attributes]:
     """What it says of each of its levels, which is an array or a group of them."""
     pyramid = group.attributes.get("multiscales")
     return {
@@ -40,7 +42,7 @@ def stated_transform(array: Node, names: tuple[str | None, ...]) -> Affine | Non
     layers, found = inherited(array), _pyramid_of(array)
     transform = next(filter(None, map(transform_in, layers[:-1] if found else layers)), None)
     if transform is None and found:
-        transform = _derived(*found, array.folder.relative_to(found[1]), names)
+        transform = _derived(*found, paths.relative(array.folder, found[1]), names)
     return transform and at_corners(transform, first_of(layers, "spatial:registration"))
 
 
@@ -51,7 +53,7 @@ def at_corners(transform: Affine, registration: object) -> Affine:
     return a, b, c - shift * (a + b), d, e, f - shift * (d + e)
 
 
-def _pyramid_of(array: Node) -> tuple[Node, Path] | None:
+def _pyramid_of(array: Node) -> tuple[Node, Location] | None:
     """With the level that the array is, or lies in."""
     for group in map(open_node, filter(is_node, array.folder.parents[:3])):
         for level in array.folder, array.folder.parent:
@@ -68,7 +70,7 @@ def transform_in(attributes: Attributes) -> Affine | None:
     return a, b, c, d, e, f
 
 
-def _derived(pyramid: Node, level: Path, inner: Path, names: tuple[str | None, ...]) -> Affine | None:
+def _derived(pyramid: Node, level: Location, inner: Path, names: tuple[str | None, ...]) -> Affine | None:
     """From the level that this one was made of. `inner` leads from a level to its array."""
     layout = layout_of(pyramid)
     entry, first = layout[level], next(iter(layout))

@@ -1,7 +1,5 @@
 """Finds the image of a Zarr store that the user means."""
 
-from pathlib import Path
-
 from tilepipe.errors import InputError, RequestError
 from tilepipe.formats.zarr.archive import archive_of, folders_in, is_folder
 from tilepipe.formats.zarr.conventions import helper_names
@@ -9,12 +7,14 @@ from tilepipe.formats.zarr.geozarr import layout_of
 from tilepipe.formats.zarr.nodes import Node, is_node, open_node
 from tilepipe.formats.zarr.ome import ome_attributes, pyramids_of
 from tilepipe.geometry.regions import format_list
+from tilepipe.storage.paths import relative
+from tilepipe.storage.urls import Location
 
 # Some writers leave out the metadata of the groups above an array.
 _DEEPEST_IMPLICIT_GROUP = 2
 
 
-def store_root(path: Path) -> Path:
+def store_root(path: Location) -> Location:
     """A zip file may hold the store's folder, or what is in it."""
     if path.is_file() and not archive_of(path):
         raise InputError(f"{path} is a zip file that is damaged or cut short; copy it again")
@@ -23,7 +23,7 @@ def store_root(path: Path) -> Path:
     return path
 
 
-def choose_levels(path: Path, series: int | None, name: str | None) -> list[Path]:
+def choose_levels(path: Location, series: int | None, name: str | None) -> list[Location]:
     """The folders of the image's arrays, from the finest."""
     if series is not None:
         if name is not None or not is_node(path) or "bioformats2raw.layout" not in ome_attributes(open_node(path)):
@@ -42,18 +42,18 @@ def choose_levels(path: Path, series: int | None, name: str | None) -> list[Path
     if not images:
         raise InputError(f"{path} is a Zarr group with no image in it")
     if len(images) > 1:
-        listed = format_list(sorted(str(image.relative_to(path)) for image in images), 8)
+        listed = format_list(sorted(str(relative(image, path)) for image in images), 8)
         raise RequestError(f"{path} holds {len(images)} images; pick one with --array ({listed})")
     return next(iter(images.values()))
 
 
-def image_names(root: Path) -> list[str]:
+def image_names(root: Location) -> list[str]:
     """As `--array` takes them, with the numbered ones in their order."""
-    names = ("/".join(image.relative_to(root).parts) for image in _images_under(root, _DEEPEST_IMPLICIT_GROUP))
+    names = ("/".join(relative(image, root).parts) for image in _images_under(root, _DEEPEST_IMPLICIT_GROUP))
     return sorted(names, key=lambda name: (len(name) * name.isdecimal(), name))
 
 
-def ome_image_of(array: Path) -> tuple[Node, int] | None:
+def ome_image_of(array: Location) -> tuple[Node, int] | None:
     """The OME-Zarr image of which `array` is a level, and which."""
     for image in map(open_node, filter(is_node, array.parents[:2])):
         if levels := _ome_levels(image):
@@ -61,22 +61,22 @@ def ome_image_of(array: Path) -> tuple[Node, int] | None:
     return None
 
 
-def _visible_folders(folder: Path) -> list[Path]:
+def _visible_folders(folder: Location) -> list[Location]:
     return [child for child in folders_in(folder) if not child.name.startswith((".", "__MACOSX"))]
 
 
-def _ome_levels(node: Node) -> list[Path]:
+def _ome_levels(node: Node) -> list[Location]:
     return [node.folder / dataset["path"] for pyramid in pyramids_of(node)[:1] for dataset in pyramid["datasets"]]
 
 
-def _images_under(folder: Path, depth: int) -> dict[Path, list[Path]]:
+def _images_under(folder: Location, depth: int) -> dict[Location, list[Location]]:
     if is_node(folder):
         return _images(open_node(folder))
     children = _visible_folders(folder) if depth else []
     return {name: levels for child in children for name, levels in _images_under(child, depth - 1).items()}
 
 
-def _images(node: Node) -> dict[Path, list[Path]]:
+def _images(node: Node) -> dict[Location, list[Location]]:
     folder = node.folder
     if node.is_array:
         return {folder: [folder]}

@@ -2,17 +2,16 @@
 
 import json
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 from tilepipe.formats.zarr.archive import folders_in, has_file, read_file
 from tilepipe.geometry.regions import Shape
-from tilepipe.storage.paths import ZARR_METADATA
+from tilepipe.storage.urls import ZARR_METADATA, Location
 
 
 @dataclass(frozen=True)
 class Node:
-    folder: Path
+    folder: Location
     document: dict[str, Any]  # zarr.json, .zarray or .zgroup
     attributes: dict[str, Any]
 
@@ -53,11 +52,11 @@ class Node:
         return {child.name: open_node(child) for child in folders_in(self.folder) if is_node(child)}
 
 
-def is_node(folder: Path) -> bool:
+def is_node(folder: Location) -> bool:
     return any(has_file(folder, name) for name in ZARR_METADATA)
 
 
-def open_node(folder: Path) -> Node:
+def open_node(folder: Location) -> Node:
     for name in ZARR_METADATA:
         if (text := read_file(folder, name)) is not None:
             document = json.loads(text)

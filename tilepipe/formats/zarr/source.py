@@ -23,7 +23,8 @@ from tilepipe.formats.stored_chunks import StoredChunks
 from tilepipe.formats.zarr import conventions, gdal, ome
 from tilepipe.formats.zarr.archive import archive_of
 from tilepipe.formats.zarr.chunk_files import ChunkFiles
-from tilepipe.formats.zarr.chunks import chunk_reader, is_misnamed, zarr_array
+from tilepipe.formats.zarr.chunks import chunk_reader, is_misnamed, stated_naming, zarr_array
+from tilepipe.formats.zarr.fetched_chunks import read_fetched
 from tilepipe.formats.zarr.first_release import first_release_steps
 from tilepipe.formats.zarr.geozarr import inherited
 from tilepipe.formats.zarr.image_choice import choose_levels, ome_image_of, store_root
@@ -34,6 +35,9 @@ from tilepipe.geometry.axis_names import role_of
 from tilepipe.geometry.pixels import native_type
 from tilepipe.geometry.regions import Grid, Region, format_shape, round_up
 from tilepipe.storage.failures import failing_as
+from tilepipe.storage.paths import relative, stamp_of
+from tilepipe.storage.snapshots import snapshot
+from tilepipe.storage.urls import ZARR_METADATA, Location, Url
 
 _MOST_SAMPLED_BYTES = 2**26
 
@@ -41,11 +45,11 @@ _MOST_SAMPLED_BYTES = 2**26
 @dataclass(frozen=True, kw_only=True)
 class ZarrSource(Source):
     holds_all_chunks: bool = True
-    array_path: Path
+    array_path: Location
     opening: str  # tells this opening from others of the path, whose store may have been replaced since
     chunk_files: ChunkFiles | None = None
-    group: Path | None = None  # whose attributes describe it
-    helpers: tuple[Path, ...] = ()  # its coordinates and grid mapping
+    group: Location | None = None  # whose attributes describe it
+    helpers: tuple[Location, ...] = ()  # its coordinates and grid mapping
     as_stated: bool = False  # its chunks are sought only where its metadata says
     has_stored_mask: bool = False
     value_mask: ValueMask | None = None
@@ -69,7 +73,7 @@ class ZarrSource(Source):
         return self.chunk_files.stored_chunks(region)
 
     @property
-    def parts(self) -> tuple[Path, ...]:
+    def parts(self) -> tuple[Location, ...]:
         is_image = self.group is not None and bool(ome.pyramids_of(open_node(self.group)))
         return self.path, *self.helpers, *([self.group] if self.group and is_image else [])
 
@@ -84,7 +88,7 @@ class ZarrSource(Source):
             is_hidden = is_hidden | (pixels.take([-1], axis) == 0)
         return is_hidden
 
-    def pixel_files(self) -> list[Path]:
+    def pixel_files(self) -> list[Location]:
         if archive := archive_of(self.array_path):
             return [archive.path]
         return [path for top in (self.array_path, *self.helpers) for path in _files_under(top)]
@@ -101,9 +105,8 @@ class ZarrSource(Source):
             return digest.hexdigest()
         for top in self.array_path, *self.helpers:
             for path in _files_under(top):
-                status = path.stat()
                 content = path.read_bytes() if path.name in ("zarr.json", ".zarray", ".zattrs") else b""
-                digest.update(repr((str(path.relative_to(top)), status.st_size, status.st_mtime_ns, content)).encode())
+                digest.update(repr((str(relative(path, top)), *stamp_of(path), content)).encode())
         for path in [self.group / "zarr.json", self.group / ".zattrs"] if self.group else []:
             attributes = json.loads(path.read_bytes()) if path.is_file() else {}
             # Not the rest: consolidating a group's metadata changes no image.
@@ -112,7 +115,7 @@ class ZarrSource(Source):
 
     def _read_at_once(self, region: Region) -> NDArray[Any]:
         try:
-            pixels = _reader(self.array_path, self.opening, self.as_stated)(region.slices)
+            pixels = _reader(self.array_path, self.opening, self.as_stated, self.chunk_files)(region)
         except (MemoryError, TilepipeError):
             raise
         except Exception as error:
@@ -120,24 +123,25 @@ class ZarrSource(Source):
         return np.asarray(pixels, self.dtype)
 
 
-def open_zarr(path: Path, series: int | None, level: int, array_name: str | None) -> ZarrSource:
+def open_zarr(path: Location, series: int | None, level: int, array_name: str | None) -> ZarrSource:
     with failing_as(InputError, f"the Zarr metadata in {path} cannot be read", Exception):
         root = store_root(path)
         levels = choose_levels(root, series, array_name)
         require_level(path, level, len(levels))
         if not is_node(levels[level]):
             raise InputError(f"{path} lists the array {levels[level]}, which is missing; copy the store again")
-        source = _open_image(open_node(levels[level]), "/".join(levels[level].relative_to(root).parts))
+        source = _open_image(open_node(levels[level]), "/".join(relative(levels[level], root).parts))
         return replace(source, path=path, levels=tuple(open_node(each).shape for each in levels if is_node(each)))
 
 
-def open_array(folder: Path) -> ZarrSource:
+@snapshot()
+def open_array(folder: Location) -> ZarrSource:
     """Just its pixels, as any program finds them, whatever its attributes and its group say."""
     with failing_as(InputError, f"the Zarr metadata in {folder} cannot be read", Exception):
         return replace(_plain_source(folder, zarr_array(open_node(folder), as_stated=True)), as_stated=True)
 
 
-def _plain_source(folder: Path, array: Any) -> ZarrSource:
+def _plain_source(folder: Location, array: Any) -> ZarrSource:
     return ZarrSource(
         path=folder,
         shape=tuple(array.shape),
@@ -215,8 +219,12 @@ def _middle_chunk(source: Source) -> NDArray[Any]:
     return source.read(chunks.region(tuple(count // 2 for count in chunks.counts)))
 
 
-def _files_under(top: Path) -> list[Path]:
-    found = []
+def _files_under(top: Location) -> list[Location]:
+    if isinstance(top, Url):
+        if not (top.is_dir() and top.can_list):  # then only its metadata can be known
+            return [*top.files_among([*ZARR_METADATA, ".zattrs"])]
+        return [top / name for name in top.tree() if not name.endswith(".aux.xml")]
+    found = list[Location]()
     for folder, folders, names in os.walk(top, followlinks=True):
         folders.sort()
         # GDAL leaves its statistics in any store that it looks at.
@@ -225,5 +233,19 @@ def _files_under(top: Path) -> list[Path]:
 
 
 @lru_cache(maxsize=8)
-def _reader(folder: Path, opening: str, as_stated: bool) -> Callable[[tuple[slice, ...]], Any]:
-    return chunk_reader(open_node(folder), as_stated=as_stated)
+def _reader(folder: Location, opening: str, as_stated: bool, files: ChunkFiles | None) -> Callable[[Region], Any]:
+    with snapshot(is_fresh=True, lists=False):
+        node = open_node(folder)
+        if isinstance(folder, Path):
+            read = chunk_reader(node, as_stated=as_stated)
+            return lambda region: read(region.slices)
+        # The chunks' names have been looked into, and no worker need list them again.
+        array = zarr_array(
+            node, as_stated=as_stated or (files is not None and files.naming == stated_naming(node.document))
+        )
+        if files is None or files.folder != folder:
+            files = ChunkFiles.of(node, array, as_stated=as_stated)
+    if files is None:
+        return lambda region: array[region.slices]
+    fill = 0 if array.fill_value is None else array.fill_value
+    return lambda region: read_fetched(files, fill, region, lambda part: array[part.slices])

@@ -2,11 +2,12 @@
 
 import math
 from collections.abc import Mapping
-from pathlib import Path
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
-from tilepipe.errors import RunError
+from tilepipe.errors import InputChangedError, RunError
 from tilepipe.formats.layouts.layout import Layout
 from tilepipe.formats.layouts.read_back import shard_index
 from tilepipe.formats.layouts.stored_array import StoredArray
@@ -14,9 +15,13 @@ from tilepipe.formats.metadata import Metadata
 from tilepipe.formats.sinks.tiff.join import Blueprint, Directory, Tag, Tiles, tile_reader, tiles_of
 from tilepipe.formats.sinks.tiff.tags import image_tags, mask_tags
 from tilepipe.geometry.regions import Grid, Region
+from tilepipe.storage.lanes import in_lanes
+from tilepipe.storage.snapshots import snapshot
+from tilepipe.storage.urls import Location, Url, as_it_is
 
 
-def blueprint_of(layout: Layout, metadata: Metadata, first_tags: Mapping[int, Tag], folder: Path) -> Blueprint:
+@snapshot()
+def blueprint_of(layout: Layout, metadata: Metadata, first_tags: Mapping[int, Tag], folder: Location) -> Blueprint:
     """`folder` holds the shards. `first_tags` describe the whole image."""
     is_one_page = layout.name == "geo" or math.prod(layout.levels[0].shape[: layout.arrangement.yx[0]]) == 1
     if layout.name == "ome" or not is_one_page:
@@ -43,7 +48,7 @@ def blueprint_of(layout: Layout, metadata: Metadata, first_tags: Mapping[int, Ta
     return Blueprint(chain, groups, _ghost(is_planar, is_paired) if layout.name == "geo" else b"")
 
 
-def _pages(layout: Layout, metadata: Metadata, first_tags: Mapping[int, Tag], folder: Path) -> Blueprint:
+def _pages(layout: Layout, metadata: Metadata, first_tags: Mapping[int, Tag], folder: Location) -> Blueprint:
     """A directory for each plane, with its levels under it."""
     levels = [(image_tags(layout, level, metadata), _planes(each, folder)) for level, each in enumerate(layout.levels)]
     chain = []
@@ -53,20 +58,26 @@ def _pages(layout: Layout, metadata: Metadata, first_tags: Mapping[int, Tag], fo
     return Blueprint(chain, [(each,) for page in chain for each in (page, *page.overviews)])
 
 
-def _planes(array: StoredArray, folder: Path) -> Tiles:
+def _planes(array: StoredArray, folder: Location) -> Tiles:
     """With a table for each plane, or for each sample that has chunks of its own."""
     chunks, in_shard = Grid(array.shape, array.chunk), Grid(array.tile_shape, array.chunk).counts
     files = [folder / key for key in array.keys(Region.whole(array.shape))]
     table = np.empty((*chunks.counts, 3), np.int64)
-    for number, (path, region) in enumerate(zip(files, Grid(chunks.counts, in_shard), strict=True)):
+
+    def index_of(path: Location) -> NDArray[Any]:
         try:
             with path.open("rb") as file:
-                entries = shard_index(file, in_shard)[tuple(map(slice, region.shape))]
-        except ValueError as error:
+                return shard_index(file, in_shard)
+        except (ValueError, InputChangedError) as error:
             raise RunError(f"cannot read back {path}: {error}; run again to resume") from error
-        table[region.slices][..., 0], table[region.slices][..., 1:] = number, entries
+
+    indices = in_lanes(index_of, files) if isinstance(folder, Url) else map(index_of, files)
+    for number, (index, region) in enumerate(zip(indices, Grid(chunks.counts, in_shard), strict=True)):
+        table[region.slices][..., 0], table[region.slices][..., 1:] = number, index[tuple(map(slice, region.shape))]
     y = array.x_axis - 1
-    return Tiles(files, np.moveaxis(table, (y, y + 1), (-3, -2)).reshape(-1, _tiles_a_plane(array), 3))
+    return Tiles(
+        list(map(as_it_is, files)), np.moveaxis(table, (y, y + 1), (-3, -2)).reshape(-1, _tiles_a_plane(array), 3)
+    )
 
 
 def _tiles_a_plane(array: StoredArray) -> int:

@@ -1,11 +1,13 @@
 """Writes a TIFF from tiles that are encoded already: first every directory, and then the tiles as they are."""
 
 import contextlib
+import itertools
 import os
 import shutil
 import struct
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
@@ -13,8 +15,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tilepipe.checkpoint import tiff_tag
-from tilepipe.errors import RunError
+from tilepipe.errors import InputChangedError, RunError
 from tilepipe.geometry.regions import format_bytes
+from tilepipe.storage.ranges import Pinned, fetch_once
+from tilepipe.storage.urls import Location, Url
 
 _ASCII, _LONG, _LONG8 = 2, 4, 16
 _TYPES = {"u2": 3, "u4": _LONG, "u8": _LONG8}
@@ -23,7 +27,7 @@ PLACES = _TILE_OFFSETS, _TILE_BYTE_COUNTS, _SUB_IFDS = 324, 325, 330
 _BULKY = _TILE_OFFSETS, _TILE_BYTE_COUNTS, tiff_tag.TAG
 MOST_CLASSIC_BYTES = 2**32 - 2**25  # which leaves room for programs that edit it
 _SIGNATURE_BYTES, _FRAME_BYTES = 4, 4
-_MOST_OPEN_FILES, _TILES_AT_ONCE = 64, 2**12
+_MOST_OPEN_FILES, _TILES_AT_ONCE, _FETCHED_BYTES = 64, 2**12, 2**25
 
 
 class Tag(NamedTuple):
@@ -44,7 +48,7 @@ class Tag(NamedTuple):
 class Tiles(NamedTuple):
     """`table` has a row for each: its file's number, its start and its length."""
 
-    files: Sequence[Path]
+    files: Sequence[Path | Pinned]
     table: NDArray[np.int64]
 
 
@@ -63,13 +67,16 @@ class Blueprint(NamedTuple):
     ghost: bytes = b""
 
 
-def join(blueprint: Blueprint, path: Path) -> None:
-    """The signature comes last, so that a file that is not whole is no TIFF."""
+def join(blueprint: Blueprint, path: Location, at_the_end: Callable[[], None] = lambda: None) -> None:
+    """The signature comes last, so that a file that is not whole is no TIFF. An object appears after `at_the_end`."""
     head, size = _head(blueprint, is_big=False) or _head(blueprint, is_big=True) or (b"", 0)
     for directory in blueprint.chain:
         if tiff_tag.TAG in directory.tags:
             head = tiff_tag.sealed(head, directory.tags[tiff_tag.TAG].data, size)
             break
+    if isinstance(path, Url):
+        path.upload(size, partial(_parts, head, blueprint, at_the_end))
+        return
     path.unlink(missing_ok=True)
     if size > (free := shutil.disk_usage(path.parent).free):
         raise RunError(
@@ -77,14 +84,9 @@ def join(blueprint: Blueprint, path: Path) -> None:
             "make room, and run again to resume"
         )
     try:
-        with path.open("xb") as file, tile_reader() as read:
+        with path.open("xb") as file:
             file.write(bytes(_SIGNATURE_BYTES) + head[_SIGNATURE_BYTES:])
-            for group in blueprint.groups:
-                for tile in tiles_of(group, read):
-                    if blueprint.ghost:
-                        file.writelines([len(tile).to_bytes(_FRAME_BYTES, "little"), tile, tile[-_FRAME_BYTES:]])
-                    else:
-                        file.write(tile)
+            file.writelines(_pieces(blueprint))
             assert file.tell() == size
             _flush(file)
             file.seek(0)
@@ -93,6 +95,25 @@ def join(blueprint: Blueprint, path: Path) -> None:
     except BaseException:
         path.unlink(missing_ok=True)
         raise
+
+
+def _pieces(blueprint: Blueprint) -> Iterator[bytes]:
+    with tile_reader() as read:
+        for group in blueprint.groups:
+            for tile in tiles_of(group, read):
+                if blueprint.ghost:
+                    yield from (len(tile).to_bytes(_FRAME_BYTES, "little"), tile, tile[-_FRAME_BYTES:])
+                else:
+                    yield tile
+
+
+def _parts(head: bytes, blueprint: Blueprint, at_the_end: Callable[[], None]) -> Iterator[bytes]:
+    """For a bucket. A plane has few tiles, so those of many directories are fetched together."""
+    yield head
+    for tiles in _fetched(place for group in blueprint.groups for place in _places(group)):
+        frames = ((len(tile).to_bytes(_FRAME_BYTES, "little"), tile, tile[-_FRAME_BYTES:]) for tile in tiles)
+        yield b"".join(itertools.chain(*frames) if blueprint.ghost else tiles)
+    at_the_end()
 
 
 @contextlib.contextmanager
@@ -117,10 +138,32 @@ def tile_reader() -> Iterator[Callable[[Path, int, int], bytes]]:
 
 
 def tiles_of(group: Sequence[Directory], read: Callable[[Path, int, int], bytes]) -> Iterator[bytes]:
+    if isinstance(group[0].tiles.files[0], Pinned):
+        return itertools.chain.from_iterable(_fetched(_places(group)))
+    return itertools.starmap(read, _places(group))
+
+
+def _places(group: Sequence[Directory]) -> Iterator[tuple[Any, int, int]]:
     for first in range(0, len(group[0].tiles.table), _TILES_AT_ONCE):
         for rows in zip(*(each.tiles.table[first : first + _TILES_AT_ONCE].tolist() for each in group), strict=True):
             for each, (file, start, length) in zip(group, rows, strict=True):
-                yield read(each.tiles.files[file], start, length)
+                yield each.tiles.files[file], start, length
+
+
+def _fetched(places: Iterator[tuple[Pinned, int, int]]) -> Iterator[list[bytes]]:
+    while True:
+        some, size = [], 0
+        for place in places:
+            some.append(place)
+            if (size := size + place[2]) >= _FETCHED_BYTES:
+                break
+        if not some:
+            return
+        try:
+            tiles = fetch_once(some)
+        except InputChangedError as error:
+            raise RunError(f"a tile in {some[0][0].bucket} was changed during the join; run again to resume") from error
+        yield tiles
 
 
 def _flush(file: BinaryIO) -> None:

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,6 +12,7 @@ from tilepipe.errors import InputError
 from tilepipe.formats.source import Source
 from tilepipe.formats.tiff.source import open_tiff
 from tilepipe.geometry.regions import Grid, Region, Shape, format_shape
+from tilepipe.storage.urls import Location
 
 
 @dataclass(frozen=True)
@@ -39,7 +39,7 @@ class TiffLevel:
         return pixels
 
 
-def open_tiff_level(path: Path, series: int, number: int, level: Mapping[str, Any]) -> list[TiffLevel]:
+def open_tiff_level(path: Location, series: int, number: int, level: Mapping[str, Any]) -> list[TiffLevel]:
     """Its pixels, and their mask if it has one. `level` is the manifest's entry."""
     source, shape, y, dtype = (
         open_tiff(path, series, number),

@@ -9,10 +9,10 @@ import xxhash
 from tilepipe.formats.layouts.layout import Layout
 from tilepipe.formats.metadata import Metadata
 from tilepipe.formats.sinks.tiff.geotiff import channel_of_each_band
-from tilepipe.formats.tiff import pam
-from tilepipe.geometry.silence import silenced
-from tilepipe.storage.atomic_files import sync
-from tilepipe.storage.paths import is_tiff
+from tilepipe.formats.tiff import gdal, pam
+from tilepipe.storage.atomic_files import move, sync
+from tilepipe.storage.paths import is_tiff, suffixed
+from tilepipe.storage.urls import AnyLocation, Location
 
 _DOMAIN = "tilepipe"
 _PIXEL_COUNT = "1"  # among the usages of a table's columns
@@ -21,11 +21,11 @@ _DERIVED = (".ovr", ".OVR", f".ovr{pam.SUFFIX}")
 _DESCRIBING = (".msk", ".MSK", ".aux", ".AUX", ".vat.dbf")
 
 
-def sidecar_of(tiff: Path) -> Path:
-    return Path(f"{tiff}{pam.SUFFIX}")
+def sidecar_of(tiff: AnyLocation) -> AnyLocation:
+    return suffixed(tiff, pam.SUFFIX)
 
 
-def write_sidecar(tiff: Path, layout: Layout, metadata: Metadata, crs: str | None) -> bool:
+def write_sidecar(tiff: Location, layout: Layout, metadata: Metadata, crs: str | None) -> bool:
     """Gives whether one is needed. It has the hash of what it says, by which later runs know that it is all ours."""
     root, path = Element("PAMDataset"), sidecar_of(tiff)
     if crs is not None:
@@ -40,17 +40,17 @@ def write_sidecar(tiff: Path, layout: Layout, metadata: Metadata, crs: str | Non
         return False
     checksum = _checksum(root)
     SubElement(SubElement(root, "Metadata", domain=_DOMAIN), "MDI", key="checksum").text = checksum
-    path.write_text(tostring(root, "unicode"), "utf-8")
+    path.write_bytes(tostring(root, "unicode").encode())
     sync(path)
     return True
 
 
-def has_our_sidecar(tiff: Path) -> bool:
+def has_our_sidecar(tiff: Location) -> bool:
     root = _parsed(sidecar_of(tiff))
     return root is not None and _stated(root) is not None
 
 
-def first_addition(tiff: Path) -> Path | None:
+def first_addition(tiff: Location) -> Location | None:
     """One that says more than statistics, or than we did."""
     if (path := sidecar_of(tiff)).is_file() and pam.description(path):
         if (root := _parsed(path)) is None:
@@ -58,30 +58,24 @@ def first_addition(tiff: Path) -> Path | None:
         _drop_repeated_names(root, tiff)
         if _checksum(root) not in (_stated(root), _checksum(Element("PAMDataset"))):
             return path
-    return next((path for suffix in _DESCRIBING if (path := Path(f"{tiff}{suffix}")).exists()), None)
+    return next((path for suffix in _DESCRIBING if (path := suffixed(tiff, suffix)).exists()), None)
 
 
-def replace_sidecars(new: Path, tiff: Path, *, is_needed: bool) -> None:
+def replace_sidecars(new: Location, tiff: Location, *, is_needed: bool) -> None:
     """Safe to repeat."""
-    for suffix in _DERIVED:
-        Path(f"{tiff}{suffix}").unlink(missing_ok=True)
-    if not is_needed:
-        sidecar_of(tiff).unlink(missing_ok=True)
-    elif sidecar_of(new).exists():
-        sidecar_of(new).replace(sidecar_of(tiff))
+    others = [suffixed(tiff, suffix) for suffix in (*_DERIVED, *[pam.SUFFIX] * (not is_needed))]
+    for path in [each for each in others if isinstance(each, Path) or each.is_file()]:
+        path.unlink(missing_ok=True)
+    if is_needed and sidecar_of(new).exists():
+        move(sidecar_of(new), sidecar_of(tiff))
 
 
-def _drop_repeated_names(root: Element, tiff: Path) -> None:
+def _drop_repeated_names(root: Element, tiff: Location) -> None:
     """When GDAL saves statistics, it adds the bands' names that it has from the file."""
     if root.find("PAMRasterBand/Description") is not None and is_tiff(tiff):
         import rasterio
 
-        with (
-            contextlib.suppress(OSError),
-            silenced(),
-            rasterio.Env(GDAL_PAM_ENABLED="NO"),
-            rasterio.open(tiff, driver="GTiff") as image,
-        ):
+        with contextlib.suppress(OSError), rasterio.Env(GDAL_PAM_ENABLED="NO"), gdal.opened(tiff) as image:
             names = {str(number): name for number, name in enumerate(image.descriptions, 1)}
             for band in root.iterfind("PAMRasterBand"):
                 band[:] = [
@@ -100,7 +94,7 @@ def _drop_counts(table: Element) -> None:
         column.set("index", str(place))
 
 
-def _parsed(path: Path) -> Element | None:
+def _parsed(path: Location) -> Element | None:
     try:
         return fromstring(path.read_bytes())
     except (FileNotFoundError, ParseError):
