@@ -7,6 +7,7 @@ from importlib import import_module
 NAMES = (
     *("median", "windows", "cliffs", "tiers", "launch", "streams"),  # arrays in memory
     *("files", "codecs", "cog", "graphs", "batch", "startup", "memory", "planning", "kills", "timeline"),  # commands
+    *("latency", "faults", "scheduler"),  # buckets and clusters
 )
 
 

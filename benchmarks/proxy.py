@@ -3,6 +3,7 @@
 import contextlib
 import http.client
 import random
+import select
 import socket
 import struct
 import threading
@@ -14,7 +15,7 @@ from typing import NamedTuple
 from benchmarks.servers import LoopbackServer, QuietHandler
 
 FAULTS = "503", "reset", "cut", "lost"
-_SLOW_DOWN = b"<Error><Code>SlowDown</Code><Message>Please reduce your request rate.</Message></Error>"
+_REFUSALS = {"503": "SlowDown", "429": "TooManyRequests", "403": "AccessDenied", "301": "PermanentRedirect"}
 
 
 class Request(NamedTuple):
@@ -36,7 +37,7 @@ class Proxy(LoopbackServer):
         super().__init__(_Handler)
 
     def fault_for(self, request: Request) -> str | None:
-        fault = self.watch(request)
+        fault = self.watch(request) or None
         with self._lock:
             if fault is None and self._random.random() < self.failing:
                 fault = self._random.choice(FAULTS)
@@ -46,11 +47,16 @@ class Proxy(LoopbackServer):
     def exchange(
         self, connection: http.client.HTTPConnection, request: Request, body: bytes
     ) -> tuple[int, bytes, dict[str, str]]:
+        if connection.sock is not None and select.select([connection.sock], [], [], 0)[0]:
+            connection.close()  # the server has
         connection.request(request.method, request.path, body or None, request.headers)
         response = connection.getresponse()
         headers = {name.lower(): value for name, value in response.getheaders()}
-        headers.pop("transfer-encoding", None)
-        return response.status, response.read(), headers
+        headers = {name: value for name, value in headers.items() if name not in ("transfer-encoding", "connection")}
+        content = response.read()
+        if response.status == 412:
+            connection.close()  # MinIO is about to, and does not say so
+        return response.status, content, headers
 
 
 class _Handler(QuietHandler):
@@ -65,15 +71,16 @@ class _Handler(QuietHandler):
         request = Request(self.command, self.path, {name.lower(): value for name, value in self.headers.items()})
         fault = proxy.fault_for(request)
         time.sleep(proxy.delay)
-        if fault in ("503", "reset"):
+        if fault == "reset" or fault in _REFUSALS:
             proxy.requests.append(request)
-            return self._reset() if fault == "reset" else self.reply(503, _SLOW_DOWN)
+            body = f"<Error><Code>{_REFUSALS.get(fault)}</Code></Error>".encode()
+            return self._reset() if fault == "reset" else self.reply(int(fault), body)
         status, content, headers = proxy.exchange(self._upstream, request, body)
         proxy.requests.append(request._replace(fetched=len(content)))
         if fault == "lost" or (fault == "cut" and not content):
             return self._reset()
         self.reply(status, content, headers, len(content) // 2 if fault == "cut" else None)
-        self.close_connection = fault == "cut" or headers.get("connection") == "close"
+        self.close_connection = fault == "cut"
         return None
 
     do_HEAD = do_PUT = do_POST = do_DELETE = do_GET

@@ -26,7 +26,9 @@ NO_CREDENTIALS = {
     **dict.fromkeys(["AWS_CONFIG_FILE", "AWS_SHARED_CREDENTIALS_FILE", "BOTO_CONFIG"], os.devnull),
 }
 # Those of the clouds' libraries, which could lead away from loopback.
-_VARIABLES = re.compile(r"(AWS|AZURE|AZURITE|GOOGLE|BOTO)_.*|STORAGE_EMULATOR_HOST|(HTTPS?|ALL)_PROXY", re.IGNORECASE)
+_VARIABLES = re.compile(
+    r"(AWS|AZURE|AZURITE|GOOGLE|CLOUDSDK|BOTO)_.*|STORAGE_EMULATOR_HOST|(HTTPS?|ALL)_PROXY", re.IGNORECASE
+)
 
 
 def cloud_variables() -> list[str]:

@@ -15,7 +15,7 @@ from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
 from dataclasses import replace
 from functools import cached_property, partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from tilepipe.errors import ClusterLostError, InputChangedError, InputError
 from tilepipe.formats.collections import collection_in
@@ -36,6 +36,10 @@ from tilepipe.runtime.run import run_jobs
 from tilepipe.runtime.workers import Workers
 from tilepipe.storage.paths import is_inside, spelled
 from tilepipe.storage.snapshots import snapshot
+from tilepipe.storage.urls import with_heads
+
+if TYPE_CHECKING:
+    from tilepipe.pipeline.ledger import Ledger
 
 # A small job spends much of its time on its metadata, so the threads need more of them than they can run at once.
 _TILES_A_THREAD = 3
@@ -56,7 +60,9 @@ class FileJobs:
         progress: Progress | None,
         trace: Trace | None,
         pipeline: Path | None = None,
+        ledger: "Ledger | None" = None,
     ) -> None:
+        self._ledger = ledger
         self._pipeline, self._started, self._trace = pipeline, time.perf_counter(), trace
         self._recipe, self._options, self._tasks = recipe, options, tasks
         self._tally = _Tally(len(tasks), progress)
@@ -81,7 +87,10 @@ class FileJobs:
         preparation = Preparation(self._recipe, workers, len(self._tasks), self._wait_for_all)
         with ThreadPoolExecutor(_MOST_JOBS, "tilepipe-job") as threads, snapshot(seconds=LISTING_SECONDS):
             try:
-                for task, attempt in zip(self._tasks, self._attempts, strict=True):
+                inputs = with_heads(
+                    None if self._ledger and self._ledger.may_skip(task) else task.input for task in self._tasks
+                )
+                for task, attempt, _ in zip(self._tasks, self._attempts, inputs, strict=True):
                     runs: list[Run] = []
                     with attempt.contained():
                         runs = self._prepare(task, attempt, workers, preparation, settling)
@@ -106,6 +115,11 @@ class FileJobs:
     def _prepare(
         self, task: Task, attempt: "_FileAttempt", workers: Workers, preparation: Preparation, settling: Settling | None
     ) -> list[Run]:
+        if self._ledger and (entry := self._ledger.done(task)):
+            attempt.report.update(status="up to date", pixels=entry.pixels)
+            if task.outputs[0][0] is not None:
+                attempt.report["outputs"] = {name: str(path) for name, path in task.outputs}
+            return []
         check, options = settling.check if settling else lambda *paths: None, task.options or self._options
         options = (
             replace(options, with_={name: spelled(path) for name, path in task.images}) if task.images else options
@@ -130,7 +144,10 @@ class FileJobs:
             check(source.path, *source.parts[1:])
         self._labelled += [(job, attempt) for job in jobs if job.output.labels]
         # The jobs of a container's images are part of its record.
-        return preparation.runs(jobs, attempt, make if task.name is None else None)
+        runs = preparation.runs(jobs, attempt, make if task.name is None else None)
+        if self._ledger:
+            self._ledger.opened(task, jobs, is_done=not runs)
+        return runs
 
     def _wait_for_all(self) -> None:
         while self._running:

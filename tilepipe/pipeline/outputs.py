@@ -20,7 +20,7 @@ from tilepipe.pipeline.patterns import Found
 from tilepipe.storage.atomic_files import read_json
 from tilepipe.storage.buckets import redacted
 from tilepipe.storage.paths import is_url, is_zarr, locate, locate_output, normalized
-from tilepipe.storage.urls import Location
+from tilepipe.storage.urls import Location, Url
 
 _OUTPUT = "the output"
 _FIELDS = ("stem", "name", "parent", "folders", "series")
@@ -69,6 +69,20 @@ class Template:
         self._folder = folder
         self._text = os.path.expanduser(text)  # noqa: PTH111  # Path's own raises on odd names
 
+    @property
+    def bucket_folder(self) -> Url | None:
+        """That all its paths lie under, if they are in a bucket."""
+        if not isinstance(whole := self._locate(self._text), Url):
+            return None
+        return next(each for each in whole.parents if not _FIELD.search(each.key))
+
+    def may_give(self, path: Location) -> bool:
+        """For some input or other."""
+        if not isinstance(path, Url):
+            return not is_url(self._text)
+        start, *fixed = _FIELD.split(str(self._locate(self._text)))[::2]
+        return str(path).startswith(start.rstrip("/")) and str(path).endswith("".join(fixed[-1:]).lstrip("/"))
+
     def path_for(self, found: Found) -> Location:
         # The series waits until the file is open.
         path = normalized(found.alias or found.path)
@@ -111,7 +125,8 @@ def tasks_for(
     )
     for task, each in list(tasks.items()):
         with contextlib.suppress(OSError):
-            origin = _made_from(task.input) if each.is_match else None
+            may_be_ours = each.is_match and any(template.may_give(task.input) for template in outputs.values())
+            origin = _made_from(task.input) if may_be_ours else None
             if origin is not None:
                 its_outputs = (str(template.path_for(each._replace(path=origin))) for template in outputs.values())
                 pattern = "|".join(re.escape(path).replace(re.escape(SERIES), "[^/]+") for path in its_outputs)

@@ -46,16 +46,24 @@ def run_pipeline(
     options = PipelineOptions(**_merged(pipeline.settings, {**settings, "dry_run": dry_run, "trace": trace}))
     head_start.begin(options)
     with anonymously(options.anonymous), snapshot(seconds=LISTING_SECONDS):
-        tasks = _tasks(pipeline, inputs, output, options)
+        outputs = pipeline.outputs if output is None else _overridden(pipeline.outputs, output)
+        tasks = _tasks(pipeline, inputs, outputs, options)
         recipe = Recipe(pipeline.steps)
         for task in tasks[:1]:
             for name, _ in task.outputs:
                 recipe.part(name, [image for image, _ in task.images])  # a mistake here is no one file's
         with open_trace(None if options.dry_run else trace) as timeline:
-            jobs = FileJobs(tasks, recipe, options, progress, timeline, pipeline.path)
+            ledger, folder = None, next(iter(outputs.values())).bucket_folder
+            if tasks and folder is not None and not (options.overwrite or options.dry_run):
+                from tilepipe.pipeline.ledger import Ledger
+
+                ledger = Ledger(folder, tasks, recipe, options)
+            jobs = FileJobs(tasks, recipe, options, progress, timeline, pipeline.path, ledger)
             if tasks:
                 with open_workers(options) as workers:
                     jobs.run(workers, Settling(options.settle, [task.input for task in tasks]))
+            if ledger is not None:
+                ledger.save()
     return jobs.report()
 
 
@@ -64,7 +72,7 @@ def outputs_of(path: PathLike, anonymous: bool | None = None) -> tuple[list[str]
     pipeline, outputs = load_pipeline(path), list[str]()
     options = PipelineOptions(**_merged(pipeline.settings, {"anonymous": anonymous or None}))
     with anonymously(options.anonymous), snapshot():
-        for task in _tasks(pipeline, None, None, options):
+        for task in _tasks(pipeline, None, pipeline.outputs, options):
             for each in task.paths:
                 outputs += _with_any_series(each) if SERIES in str(each) else [str(each)]
     named = (str(step.get("filter") or step.get("function") or "") for step in pipeline.steps)
@@ -97,12 +105,13 @@ def _merged(in_file: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]:
     return {**{key: value for key, value in in_file.items() if key not in dropped}, **given}
 
 
-def _tasks(pipeline: Pipeline, inputs: Any, output: Any, options: PipelineOptions) -> list[Task]:
+def _tasks(
+    pipeline: Pipeline, inputs: Any, outputs: Mapping[str | None, Template], options: PipelineOptions
+) -> list[Task]:
     entries, folder = pipeline.inputs, pipeline.folder
     if inputs:
         listed = [inputs] if isinstance(inputs, str | os.PathLike) else inputs
         entries, folder = tuple(os.fsdecode(each) for each in listed), Path.cwd()
-    outputs = pipeline.outputs if output is None else _overridden(pipeline.outputs, output)
     images = {name: Template(os.fspath(path), Path.cwd(), name) for name, path in (options.with_ or {}).items()}
     if not entries or not outputs:
         key, flag = ("output", "--output") if entries else ("inputs", "--input")
@@ -116,7 +125,7 @@ def _tasks(pipeline: Pipeline, inputs: Any, output: Any, options: PipelineOption
     for entry in (entry for entry, matches in found.items() if not matches):
         logging.getLogger("tilepipe").warning("note: nothing matches %s", redacted(entry))
     matches = (each for listed in found.values() for each in listed)
-    if inputs and output is None:
+    if inputs and outputs is pipeline.outputs:
         matches = (placed_under(each, pipeline.inputs, pipeline.folder) for each in matches)
     return tasks_for(matches, outputs, {**pipeline.images, **images})
 

@@ -25,10 +25,16 @@ _FILES_AT_ONCE = 8
 def read_json(path: Location) -> dict[str, Any]:
     """Empty for a file that is absent or holds no JSON object."""
     try:
-        content = json.loads(retried(path.read_bytes))
+        content = json.loads(retried(path.read_bytes) if isinstance(path, Path) else _if_there(path))
     except (FileNotFoundError, NotADirectoryError, IsADirectoryError, ValueError, RecursionError):
         return {}
     return content if isinstance(content, dict) else {}
+
+
+@snapshot(lists=False)
+def _if_there(url: Url) -> bytes:
+    """A server that may not be listed refuses a name that it lacks."""
+    return url.read_bytes() if url.is_file() else b""
 
 
 def json_bytes(content: Mapping[str, Any], indent: int | None = 2) -> bytes:

@@ -48,8 +48,10 @@ class Lease:
                 raise busy(self._output)  # its holder let go just now
             if not self._has_died(found.holder, has_lock):
                 self._watch(found)
-            if not self._write(found.status):
-                raise busy(self._output)
+            while not self._write(found.status):
+                # A renewal may arrive after its sender has died.
+                if (found := self._read()) is None or not self._has_died(found.holder, has_lock):
+                    raise busy(self._output)
             if isinstance(self._store, DiskStore) and not self._has_died(found.holder, has_lock):
                 time.sleep(RENEW_SECONDS / 3)  # for another machine's write, which a disk would not have refused
                 if not self._is_ours(self._read()):

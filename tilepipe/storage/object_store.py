@@ -51,7 +51,7 @@ class ObjectStore(Store):
     def put(self, key: str, content: bytes, condition: Condition = None) -> Status:
         mode: Any = "create" if condition == "absent" else None
         if isinstance(condition, Status):
-            mode = {"e_tag": f'"{condition.tag}"', "version": condition.version}
+            mode = {"e_tag": f'"{condition.tag}"'} | ({"version": condition.version} if condition.version else {})
         client = self._writer(is_bulk=len(content) > _SMALL_BYTES)
         put = self._patiently("write", key, lambda: obstore.put(client, key, content, mode=mode, use_multipart=False))
         return Status(len(content), 0.0, (put["e_tag"] or "").strip('"'), put["version"])

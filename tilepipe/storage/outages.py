@@ -86,7 +86,7 @@ class Patience:
             return AccessError(f"the bucket {service.url_of('')} does not exist; check its name, and {service.address}")
         if _OF_REGIONS.search(code) or status == 301 or "redirect without LOCATION" in text:
             return AccessError(f"the bucket {service.url_of('')} lies in another region; set AWS_REGION to that")
-        if _OF_KEYS.search(code):
+        if _OF_KEYS.search(code) and not service.bucket.is_web:  # where a signature is for one object
             return AccessError(f"cannot {verb} {url}: the credentials are refused ({said}); {service.remedy}")
         if status in (401, 403):
             return DeniedError(f"cannot {verb} {url}: access is denied ({said}); {service.remedy}")

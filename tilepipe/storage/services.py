@@ -79,10 +79,12 @@ def _gcs(bucket: Bucket) -> Service:
     remedy = f"check GOOGLE_APPLICATION_CREDENTIALS, or run 'gcloud auth application-default login'; {_ANONYMOUS}"
     has_keys = bool(
         _variable("GOOGLE_APPLICATION_CREDENTIALS", "GOOGLE_SERVICE_ACCOUNT", "GOOGLE_SERVICE_ACCOUNT_KEY")
-        or _variable("GOOGLE_SERVICE_ACCOUNT_PATH", "GOOGLE_BEARER_TOKEN")
+        or _variable("GOOGLE_SERVICE_ACCOUNT_PATH", "GOOGLE_BEARER_TOKEN", "CLOUDSDK_AUTH_ACCESS_TOKEN")
         or os.path.exists(os.path.expanduser("~/.config/gcloud/application_default_credentials.json"))  # noqa: PTH110, PTH111
     )
     settings: dict[str, Any] = {"skip_signature": _is_unsigned(bucket, has_keys, remedy)}
+    if token := _variable("GOOGLE_BEARER_TOKEN", "CLOUDSDK_AUTH_ACCESS_TOKEN"):
+        settings["bearer_token"] = token
     if host := _variable("STORAGE_EMULATOR_HOST"):
         settings["base_url"] = host if "://" in host else f"http://{host}"
     return Service(bucket, partial(GCSStore, bucket.name, **settings), "STORAGE_EMULATOR_HOST", remedy)

@@ -53,11 +53,15 @@ class View:
         self._listings = deque[_Listing](maxlen=_MOST_LISTINGS)
         self._folders: dict[str, Entries] = {}
         self._probed: dict[str, Status | Exception | None] = {}
+        self._wide: set[str] = set()
 
     @property
     def can_list(self) -> bool:
         """As far as is known."""
         return self._may_list
+
+    def widen(self, folder: str) -> None:
+        self._wide.add(folder)
 
     def status(self, key: str) -> Status | Exception | None:
         """Or the refusal, which is what some servers answer for an object that is absent."""
@@ -111,6 +115,8 @@ class View:
     def tree(self, folder: str) -> dict[str, Status]:
         """By their keys from `folder` on, in order."""
         prefix = _prefix(folder)
+        if not self._covering(prefix, prefix + _LAST) and (wide := self._wide_around(folder)) is not None:
+            self._list_page(wide, folder)
         if (listing := self._covering(prefix, prefix + _LAST)) is None:
             self._listings.appendleft(
                 listing := _Listing(prefix, prefix + _LAST, self._listable(folder).everything(folder))
@@ -126,7 +132,14 @@ class View:
     def _list_near(self, key: str) -> None:
         folder, _, name = key.rpartition("/")
         start = name.partition(".")[0] if "." in name else name[:-1]
-        self._list_page(folder, _prefix(folder) + start if start else "")
+        if (wide := self._wide_around(key)) is None or wide == folder:
+            self._list_page(folder, _prefix(folder) + start if start else "")
+        else:
+            self._list_page(wide, _prefix(folder) + start if start else folder)
+
+    def _wide_around(self, key: str) -> str | None:
+        folders = (key[:place] for place in (0, *(at for at, each in enumerate(key) if each == "/")))
+        return next(filter(self._wide.__contains__, folders), None) if self._wide else None
 
     def _list_page(self, folder: str, after: str = "") -> None:
         from tilepipe.storage.object_store import PAGE

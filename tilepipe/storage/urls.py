@@ -3,6 +3,7 @@
 It is no `os.PathLike`, so a function of the file system fails on it at once, and the type checker finds such calls.
 """
 
+import contextlib
 import errno
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -118,6 +119,10 @@ class Url:
         """All the objects under it, by their names from here on."""
         return self._view.tree(self.key)
 
+    def list_widely(self) -> None:
+        """For a snapshot that will ask after many things under it: a page of a listing then goes on past each."""
+        self._view.widen(self.key)
+
     def some_names(self) -> list[str]:
         """Of the first objects under it, if it can be listed."""
         return self._view.sample(self.key)
@@ -197,5 +202,6 @@ def with_heads(paths: Iterable[_Item]) -> Iterator[_Item]:
     """For files that are opened in turn. The first bytes of the next ones are fetched together."""
     rest = iter(paths)
     while some := list(itertools.islice(rest, _HEADS_AT_ONCE)):
-        fetch_starts(each.pinned() for each in some if isinstance(each, Url) and each.is_file())
+        with contextlib.suppress(InputChangedError):  # which opening that one will meet again
+            fetch_starts(each.pinned() for each in some if isinstance(each, Url) and each.can_list and each.is_file())
         yield from some

@@ -25,7 +25,7 @@ from tilepipe.storage.lease import check_lease
 from tilepipe.storage.paths import beside
 from tilepipe.storage.snapshots import snapshot
 from tilepipe.storage.store import Status
-from tilepipe.storage.urls import ZARR_METADATA, Location, Url
+from tilepipe.storage.urls import Location, Url
 
 
 class _BucketSink(Sink):
@@ -163,6 +163,6 @@ def _tiles_in(folder: Url, result: Result) -> dict[str, Status]:
 
 
 def _version_of(output: Url) -> list[object] | None:
-    """Of the object that is written last."""
-    last = next(filter(Url.is_file, (output, *(output / name for name in ZARR_METADATA))), None)
-    return None if last is None else [(status := last.stat()).tag, int(status.st_mtime)]
+    """Of the object that has its record."""
+    found = next(filter(Url.is_file, (output, output / "zarr.json", output / ".zattrs")), None)
+    return None if found is None else [(status := found.stat()).tag, int(status.st_mtime)]

@@ -16,7 +16,9 @@ from tilepipe.errors import first_line
 from tilepipe.formats.gdal_metadata import class_tables, dataset_metadata, described_bands
 from tilepipe.formats.metadata import Affine, Metadata
 from tilepipe.formats.tiff import pam
+from tilepipe.formats.tiff.gdal_opener import Opener
 from tilepipe.formats.tiff.parser import damaged
+from tilepipe.formats.tiff.stand_in import stand_in
 from tilepipe.geometry.regions import Region
 from tilepipe.geometry.silence import silenced
 from tilepipe.storage.paths import scan
@@ -215,13 +217,13 @@ def opened(file: Location | Fetched, directory: int | None = None, **options: An
     import rasterio
 
     with contextlib.ExitStack() as stack:
+        if isinstance(file, Url):
+            file = stack.enter_context(stand_in(file, directory, sidecars(file) if directory is None else []))
+            directory = None
         name = str(file) if directory is None else f"GTIFF_DIR:off:{directory}:{file}"
-        if not isinstance(file, Path):
-            from tilepipe.formats.tiff.gdal_opener import Opener
-
-            others = sidecars(file) if isinstance(file, Url) and directory is None else []
-            options["opener"] = opener = stack.enter_context(Opener(file, directory, others))
-            name = opener.name
+        if isinstance(file, Fetched) and directory is not None:
+            options["opener"] = stack.enter_context(Opener(file, directory))
+            name = options["opener"].name
         # Without a listing, GDAL asks for each sidecar by name, which is quicker in a folder of thousands.
         stack.enter_context(rasterio.Env(GDAL_DISABLE_READDIR_ON_OPEN="TRUE"))
         with silenced():

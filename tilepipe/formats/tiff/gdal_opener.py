@@ -1,25 +1,20 @@
-"""Hands GDAL a TIFF at a URL. GDAL makes no request itself, so it sees the pinned version and needs no keys."""
+"""Hands GDAL the pixels of a TIFF at a URL. It makes no request itself, so it sees the pinned version."""
 
 import io
-import posixpath
-from collections.abc import Sequence
 from typing import Any
 
-from rasterio.abc import FileContainer
-
-from tilepipe.storage.ranges import Fetched, Pinned, RemoteFile
-from tilepipe.storage.urls import Location, Url
+from tilepipe.storage.ranges import Fetched, RemoteFile
 
 
-class Opener(FileContainer):  # type: ignore[misc]
-    """With a `directory`, the header seems to point to that one. GDAL swallows errors, so leaving raises them."""
+class Opener:
+    """The header seems to point to `directory`. GDAL swallows errors, so leaving the context raises them."""
 
-    def __init__(self, file: Url | Fetched, directory: int | None, sidecars: Sequence[Location]) -> None:
-        self._fetched = Fetched(file.pinned(), ()) if isinstance(file, Url) else file
-        self._sidecars = {each.name: each.read_bytes() for each in sidecars}
-        self._directory, self._errors = directory, list[BaseException]()
-        # rasterio tells its openers apart by the name.
-        self.name = f"{id(self)}/{posixpath.basename(self._fetched.pinned.key)}"
+    def __init__(self, fetched: Fetched, directory: int) -> None:
+        self._fetched, self._errors = fetched, list[BaseException]()
+        start = RemoteFile(fetched.pinned, "").read(8) or b""
+        width = 8 if b"+" in start[2:4] else 4
+        self._header = start[:width] + directory.to_bytes(width, "little" if start[:2] == b"II" else "big")
+        self.name = f"{id(self)}.tif"  # by which rasterio tells its openers apart
 
     def __enter__(self) -> "Opener":
         return self
@@ -28,54 +23,27 @@ class Opener(FileContainer):  # type: ignore[misc]
         if self._errors:
             raise self._errors[0]
 
-    def open(self, path: str, mode: str = "rb", **_: Any) -> Any:
-        if "r" not in mode or "+" in mode or not self.isfile(path):
-            raise FileNotFoundError(path)
+    def __call__(self, path: str, mode: str = "rb") -> io.RawIOBase:
         if path != self.name:
-            return io.BytesIO(self._sidecars[posixpath.basename(path)])
-        return _File(self._fetched, self._directory, self._errors)
-
-    def isfile(self, path: str) -> bool:
-        return path == self.name or posixpath.basename(path) in self._sidecars
-
-    def size(self, path: str) -> int:
-        return self._fetched.pinned.size if path == self.name else len(self._sidecars.get(posixpath.basename(path), ""))
-
-    def isdir(self, path: str) -> bool:
-        return False
-
-    def ls(self, path: str) -> list[str]:
-        return []
-
-    def mtime(self, path: str) -> int:
-        return 0
-
-    def rm(self, path: str) -> None:
-        raise PermissionError(path)
+            raise FileNotFoundError(path)
+        return _File(self._fetched, self._header, self._errors)
 
 
 class _File(RemoteFile):
-    def __init__(self, fetched: Fetched, directory: int | None, errors: list[BaseException]) -> None:
+    def __init__(self, fetched: Fetched, header: bytes, errors: list[BaseException]) -> None:
         super().__init__(fetched.pinned, "")
-        self._fetched, self._directory, self._errors = fetched, directory, errors
+        self._fetched, self._header, self._errors = fetched, header, errors
 
     def readinto(self, buffer: Any) -> int:
         target, start = memoryview(buffer).cast("B"), self.tell()
+        if (held := self._fetched.held(start, len(target))) is not None:
+            target[:] = held
+            return self.seek(start + len(held)) - start
         try:
-            if (held := self._fetched.held(start, len(target))) is not None:
-                target[:] = held
-                return self.seek(start + len(held)) - start
             count = 0 if self._errors else super().readinto(target)
-            if self._directory is not None and start < 16:
-                header = _pointing_to(self._directory, self.pinned)[start : start + count]
-                target[: len(header)] = header
         except BaseException as error:
             self._errors.append(error)
             return 0
+        header = self._header[start : start + count]
+        target[: len(header)] = header
         return count
-
-
-def _pointing_to(directory: int, pinned: Pinned) -> bytes:
-    start = RemoteFile(pinned, "").read(8) or b""
-    width = 8 if b"+" in start[2:4] else 4
-    return start[:width] + directory.to_bytes(width, "little" if start[:2] == b"II" else "big")

@@ -8,7 +8,7 @@ import numpy as np
 
 from tilepipe.storage.urls import Location
 
-_TYPE_BYTES = {1: 1, 2: 1, 3: 2, 4: 4, 5: 8, 6: 1, 7: 1, 8: 2, 9: 4, 10: 8, 11: 4, 12: 8, 16: 8, 17: 8}
+TYPE_BYTES = {1: 1, 2: 1, 3: 2, 4: 4, 5: 8, 6: 1, 7: 1, 8: 2, 9: 4, 10: 8, 11: 4, 12: 8, 16: 8, 17: 8}
 _OFFSETS, _LENGTHS = (273, 324), (279, 325)
 _TIE_POINT, _DATE, _SUB_DIRECTORIES = 33922, 306, 330
 _MOST_DIRECTORIES, _MOST_TAGS = 64, 256
@@ -51,10 +51,10 @@ def _header(file: BinaryIO) -> Header:
         (count,) = struct.unpack(order + counter, read(directory, first))
         listed, pieces = read(directory + first, min(count, _MOST_TAGS) * entry.size + width), {}
         for code, kind, number, value in entry.iter_unpack(listed[: count * entry.size]):
-            length = number * _TYPE_BYTES[kind]
+            length = number * TYPE_BYTES[kind]
             value = value[:length] if length <= width else read(struct.unpack(order + pointer, value)[0], length)
             if code in _OFFSETS + _LENGTHS:
-                pieces[code in _LENGTHS], value = np.frombuffer(value, f"{order}u{_TYPE_BYTES[kind]}"), b""
+                pieces[code in _LENGTHS], value = np.frombuffer(value, f"{order}u{TYPE_BYTES[kind]}"), b""
             elif code == _TIE_POINT and length == 48 and not place:
                 place, value = struct.unpack_from(f"{order}2d", value, 24), value[:24] + value[40:]
             elif code == _SUB_DIRECTORIES:
