@@ -47,8 +47,10 @@ class Proxy(LoopbackServer):
     def exchange(
         self, connection: http.client.HTTPConnection, request: Request, body: bytes
     ) -> tuple[int, bytes, dict[str, str]]:
-        if connection.sock is not None and select.select([connection.sock], [], [], 0)[0]:
-            connection.close()  # the server has
+        if connection.sock is not None:
+            (poll := select.poll()).register(connection.sock, select.POLLIN)
+            if poll.poll(0):
+                connection.close()  # the server has
         connection.request(request.method, request.path, body or None, request.headers)
         response = connection.getresponse()
         headers = {name.lower(): value for name, value in response.getheaders()}

@@ -12,7 +12,7 @@ _Result = TypeVar("_Result")
 def in_lanes(action: Callable[[_Item], _Result], items: Iterable[_Item], lanes: int = 64) -> list[_Result]:
     """In order. After a failure no more are begun. The threads are this call's own, so an action may call it too."""
     listed = list(items)
-    if len(listed) < 2:
+    if min(len(listed), lanes) < 2:
         return list(map(action, listed))
     results, waiting = dict[int, _Result](), list(range(len(listed)))[::-1]
 

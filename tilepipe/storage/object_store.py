@@ -153,6 +153,7 @@ class ObjectStore(Store):
 
     def _connect(self, options: dict[str, Any], retries: dict[str, Any]) -> Any:
         options |= {"allow_http": True, "timeout": timedelta(minutes=15), "user_agent": f"tilepipe/{__version__}"}
+        options |= {"pool_max_idle_per_host": "128"}
         with contextlib.suppress(obstore.exceptions.BaseError):  # which may quote a key
             return self._service.connect(client_options=options, retry_config=retries)
         raise AccessError(f"the settings for {self.bucket} are not valid; {self._service.remedy}")

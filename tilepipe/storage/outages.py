@@ -7,6 +7,7 @@ import errno
 import logging
 import random
 import re
+import threading
 import time
 from collections.abc import Callable
 from http import HTTPStatus
@@ -29,6 +30,8 @@ _OF_KEYS = re.compile("InvalidAccessKeyId|Signature|Token|Authentication|Invalid
 _OF_REGIONS = re.compile("AuthorizationHeaderMalformed|IllegalLocationConstraint|PermanentRedirect")
 _PASSING = ("RequestTimeout", "ConditionalRequestConflict", "OperationAborted", "IncompleteBody", "NoSuchUpload")
 _CAUSES = re.compile(r"connection (refused|reset)|dns error|timed ?out|invalid ?certificate", re.IGNORECASE)
+# Each request has a socket, and a process may commonly have 1,024 files open.
+_under_way = threading.Semaphore(256)
 
 
 class DeniedError(AccessError):
@@ -51,7 +54,8 @@ class Patience:
         first_failure, pause, url = None, _FIRST_PAUSE, self._service.url_of(key)
         while True:
             try:
-                result = request()
+                with _under_way:
+                    result = request()
             except (exceptions.BaseError, FileNotFoundError) as error:
                 verdict = self._verdict(error, verb, url)
             else:

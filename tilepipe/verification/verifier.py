@@ -14,7 +14,7 @@ from tilepipe.checkpoint.folders import joined
 from tilepipe.checkpoint.manifest import Manifest, read_manifest
 from tilepipe.checkpoint.record import finished_record, is_whole, refuse_newer
 from tilepipe.checkpoint.run_folder import building_folder, has_leftovers, is_unfinished, progress_in, tidy
-from tilepipe.errors import InputError, RequestError, require_choice
+from tilepipe.errors import AccessError, InputError, RequestError, require_choice
 from tilepipe.formats.collections import LABELS
 from tilepipe.formats.layouts.fill import Fill
 from tilepipe.formats.sinks.additions import is_carried_label
@@ -199,7 +199,7 @@ class _Verification:
             raise InputError(f"the recipe in {manifest.path} is damaged") from error
         try:
             identity = open_inputs(self.options.input or made_from["path"], options, ()).input
-        except InputError as error:
+        except (InputError, AccessError) as error:
             raise InputError(f"{error}{'; --input names its new place' * (self.options.input is None)}") from error
         for name, path in (self.options.with_ or {}).items():
             options = replace(
@@ -207,7 +207,7 @@ class _Verification:
             )
         try:
             inputs = Inputs(identity, open_others(options, options.with_ or ()))
-        except InputError as error:
+        except (InputError, AccessError) as error:
             raise InputError(f"{error}; --with NAME=PATH names its new place") from error
         is_alike = identity.is_read_alike(made_from)
         if not identity.has_same_files(made_from) and (is_alike or self.options.input):

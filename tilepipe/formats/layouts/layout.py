@@ -17,10 +17,13 @@ from tilepipe.formats.layouts.pyramid import halved
 from tilepipe.formats.layouts.read_back import read_back
 from tilepipe.formats.layouts.stored_array import StoredArray
 from tilepipe.geometry.regions import Grid, Region, Shape, ceil_div
-from tilepipe.storage.urls import Location
+from tilepipe.storage.lanes import in_lanes
+from tilepipe.storage.urls import Location, Url
 from tilepipe.values import Number
 
 _PRESENT = 255  # as in GDAL's masks
+# The quarters of such a tile take less time to read than to ask a server for, so they are fetched together.
+_SMALL_TILE_BYTES = 2**23
 
 
 @dataclass(frozen=True)
@@ -88,11 +91,15 @@ class Layout:
         axes = self.arrangement.yx
         factors = [2 if axis in axes else 1 for axis in range(len(tile.shape))]
         pixels, above = np.empty(tile.shape, self.held_type), Region.whole(self.levels[level - 1].shape)
-        for part in Grid(tile.shape, tuple(map(ceil_div, self.levels[level].tile_shape, factors))):
+
+        def fill(part: Region) -> None:
             start, shape = np.add(tile.start, part.start) * factors, np.multiply(part.shape, factors)
             covered = Region.at(start.tolist(), shape.tolist())
             source = self.read(folder, level - 1, covered.intersect(above))
             pixels[part.slices] = halved(source, axes, self.sentinel, is_categorical=self.is_categorical)
+
+        parts = Grid(tile.shape, tuple(map(ceil_div, self.levels[level].tile_shape, factors)))
+        in_lanes(fill, parts, 4 if isinstance(folder, Url) and pixels.nbytes <= _SMALL_TILE_BYTES else 1)
         return self.write(into, level, tile, pixels)
 
     def write(

@@ -36,7 +36,7 @@ class _BucketSink(Sink):
 
     @staticmethod
     def _records(path: Location) -> tuple[dict[str, Any] | None, list[dict[str, Any]]]:
-        return finished_record(path), [read_checkpoint(beside(path, "new")) or read_checkpoint(path)]
+        return finished_record(path), [read_checkpoint(beside(path, "new"))]
 
     @property
     def _building(self) -> Url:
@@ -49,7 +49,7 @@ class _BucketSink(Sink):
         if repair_folder(self.path).is_dir():
             remove_tree(repair_folder(self.path))
         if is_spent:
-            self._tidy()
+            self._tidy(is_marked=(self.path / CHECKPOINT).is_file() and finished_record(self.path) is not None)
         return is_spent and checkpoint.get("job") == self.job
 
     def _journal(self, record: Record, grid: TileGrid, tiles: int) -> Journal:
@@ -73,15 +73,13 @@ class _BucketSink(Sink):
     def _has_repair_inside(self) -> bool:
         return not self.is_tiff and finished_record(self.path) is not None and run_folder.has_runs(self.path)
 
-    def _tidy(self) -> None:
+    def _tidy(self, *, is_marked: bool) -> None:
         """The checkpoint goes last, for `_is_spent`."""
         check_lease(self.path)
         with snapshot(is_fresh=True):
             names = self._building.tree().keys() - {CHECKPOINT}
-            is_marked = (self.path / CHECKPOINT).is_file() and finished_record(self.path) is not None
-        self._building.delete(names)
-        if is_marked:
-            (self.path / CHECKPOINT).unlink()
+        hidden = [f"{self._building.name}/{name}" for name in names]
+        self.path.parent.delete([*hidden, *[f"{self.path.name}/{CHECKPOINT}"] * is_marked])
         (self._building / CHECKPOINT).unlink()
 
 
@@ -97,10 +95,11 @@ class BucketZarrSink(_BucketSink, ZarrSink):
 
         described = upload_described(describe, folder)
         with snapshot(is_fresh=True):
-            files, checkpoint = _tiles_in(folder, result) | described, read_checkpoint(self._building)
+            self._building.tree()  # which answers for the checkpoint too
+            files = _tiles_in(folder, result) | described
             self.is_done()  # asked again for its refusals, since the building may have taken hours
-        place(folder, files, self.path, checkpoint)
-        self._tidy()
+        place(folder, files, self.path, record)
+        self._tidy(is_marked=True)
 
 
 class BucketTiffSink(_BucketSink, TiffSink):
@@ -116,13 +115,14 @@ class BucketTiffSink(_BucketSink, TiffSink):
 
         @snapshot(is_fresh=True)
         def at_the_end() -> None:
+            self._building.tree()  # which answers for the checkpoint too
             _tiles_in(folder, result)
             self.is_done()  # for its refusals
             check_lease(self.path)
             sidecars.replace_sidecars(joined, self.path, is_needed=has_sidecar)
 
         join(blueprint, self.path, at_the_end)
-        self._tidy()
+        self._tidy(is_marked=False)
 
     @snapshot(is_fresh=True)
     def rewrite(self, result: Result, shards: Location, series: int | None) -> None:

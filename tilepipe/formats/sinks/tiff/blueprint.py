@@ -1,7 +1,7 @@
 """Which directories a TIFF has in each layout, and where in the shards their tiles are."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -17,7 +17,7 @@ from tilepipe.formats.sinks.tiff.tags import image_tags, mask_tags
 from tilepipe.geometry.regions import Grid, Region
 from tilepipe.storage.lanes import in_lanes
 from tilepipe.storage.snapshots import snapshot
-from tilepipe.storage.urls import Location, Url, as_it_is
+from tilepipe.storage.urls import Location, Url, as_it_is, for_each
 
 
 @snapshot()
@@ -27,13 +27,13 @@ def blueprint_of(layout: Layout, metadata: Metadata, first_tags: Mapping[int, Ta
     if layout.name == "ome" or not is_one_page:
         return _pages(layout, metadata, first_tags, folder)
     images, masks = list[Directory](), list[Directory]()
-    for level, array in enumerate(layout.levels):
-        tiles, tags = _planes(array, folder), image_tags(layout, level, metadata)
+    for level, tiles in enumerate(_levels(layout.levels, folder)):
+        tags = image_tags(layout, level, metadata)
         images.append(
             Directory({**tags, **({} if level else first_tags)}, tiles._replace(table=tiles.table.reshape(-1, 3)))
         )
     if layout.has_mask:
-        planes = [_planes(layout.mask_of(level), folder) for level in range(len(images))]
+        planes = _levels(map(layout.mask_of, range(len(images))), folder)
         bands = 1 if _are_alike(planes[0]) else len(planes[0].table)
         masks = [
             Directory(mask_tags(layout, level, bands), tiles._replace(table=tiles.table[:bands].reshape(-1, 3)))
@@ -50,12 +50,16 @@ def blueprint_of(layout: Layout, metadata: Metadata, first_tags: Mapping[int, Ta
 
 def _pages(layout: Layout, metadata: Metadata, first_tags: Mapping[int, Tag], folder: Location) -> Blueprint:
     """A directory for each plane, with its levels under it."""
-    levels = [(image_tags(layout, level, metadata), _planes(each, folder)) for level, each in enumerate(layout.levels)]
+    levels = [(image_tags(layout, level, metadata), each) for level, each in enumerate(_levels(layout.levels, folder))]
     chain = []
     for plane in range(len(levels[0][1].table)):
         finest, *lower = (Directory(tags, tiles._replace(table=tiles.table[plane])) for tags, tiles in levels)
         chain.append(Directory({**finest.tags, **({} if plane else first_tags)}, finest.tiles, lower))
     return Blueprint(chain, [(each,) for page in chain for each in (page, *page.overviews)])
+
+
+def _levels(arrays: Iterable[StoredArray], folder: Location) -> list[Tiles]:
+    return for_each(folder, lambda array: _planes(array, folder), arrays)
 
 
 def _planes(array: StoredArray, folder: Location) -> Tiles:

@@ -35,7 +35,8 @@ def write_sidecar(tiff: Location, layout: Layout, metadata: Metadata, crs: str |
             SubElement(root, "PAMRasterBand", band=str(band)).extend(fromstring(f"<band>{table}</band>"))
     for attribute_table in root.iter("GDALRasterAttributeTable"):
         _drop_counts(attribute_table)
-    path.unlink(missing_ok=True)
+    if path.is_file():
+        path.unlink()
     if not len(root):
         return False
     checksum = _checksum(root)
