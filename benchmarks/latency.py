@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 import rasterio
+import tifffile
 import zarr
 
 from benchmarks.buckets import S3Bucket, own_bucket
@@ -48,6 +49,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--delay", type=float, default=0.05, help="in seconds")
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--outputs", default="out.zarr,out.tif")
+    parser.add_argument("--files", type=int, default=2000, help="of a pipeline, which is then run again")
     parser.set_defaults(flags=[])
 
 
@@ -74,4 +76,22 @@ def run(arguments: argparse.Namespace) -> None:
                 cells = f"{direct:.1f} | {delayed:.1f} | {delayed / direct:.2f} | {traffic.fetched:.2f}"
                 print(f"| {source.name} | {name} | {cells} | {traffic.requests:,} |", flush=True)
         subprocess.run(tilepipe_command("info", f"{bucket.url}/{sources[0].name}"), check=True, capture_output=True)
-        print(f"info of the COG: {traffic_of(bucket, sources[0]).requests} requests")
+        print(f"info of the COG: {traffic_of(bucket, sources[0]).requests} requests", flush=True)
+        if arguments.files:
+            _rerun(bucket, folder, arguments.files, arguments.delay)
+
+
+def _rerun(bucket: S3Bucket, folder: Path, files: int, delay: float) -> None:
+    tifffile.imwrite(small := folder / "small.tif", np.arange(2**12, dtype="u2").reshape(64, 64))
+    for number in range(files):
+        bucket.upload(small, f"raw/{number}.tif")
+    lines = (
+        f"inputs: {bucket.url}/raw/*.tif",
+        f"output: {bucket.url}/clean/{{stem}}.zarr",
+        "steps: [{filter: median, size: 3}]",
+    )
+    (pipeline := folder / "pipeline.yaml").write_text("\n".join(["version: 1", *lines]))
+    for name, bucket.proxy.delay in ("run", 0), ("delayed rerun", delay):
+        bucket.proxy.requests.clear()
+        seconds = command_seconds(tilepipe_command("run", pipeline, "-q"))
+        print(f"{name} of {files:,} small files: {len(bucket.proxy.requests):,} requests, {seconds:.1f} s", flush=True)

@@ -4,7 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 from tilepipe.api import open, process, verify
-from tilepipe.errors import InputError, OutputBusyError, RequestError, RunError, TilepipeError
+from tilepipe.errors import InputError, OutputBusyError, RequestError, RunError, StoreError, TilepipeError
 from tilepipe.version import __version__
 
 if TYPE_CHECKING:
@@ -26,6 +26,7 @@ __all__ = [
     "OutputBusyError",
     "RequestError",
     "RunError",
+    "StoreError",
     "TilepipeError",
     "__version__",
     "calc",

@@ -1,6 +1,7 @@
 """The errors that tilepipe raises on purpose, each with its exit status."""
 
 import difflib
+import re
 from collections.abc import Collection
 from typing import Any, NoReturn
 
@@ -91,8 +92,16 @@ def suggestion(word: object, choices: Collection[str]) -> str:
 def message_of(error: BaseException) -> str:
     """For the user, of any error."""
     if isinstance(error, TilepipeError) or not isinstance(error, Exception):
-        return str(error) or type(error).__name__
-    return f"unexpected {type(error).__name__}: {first_line(error)}; --debug shows where"
+        return redacted(error) or type(error).__name__
+    return f"unexpected {type(error).__name__}: {redacted(first_line(error))}; --debug shows where"
+
+
+def redacted(text: object) -> str:
+    """With no password and no query in any URL."""
+    without_user = re.sub(r"(?<=://)[^/\s]*@|(?<=://)[^/\s:@]+:(?!\d+(?:/|$))\S*@", "", str(text))
+    return re.sub(
+        r"(?i)(https?://[^\s?]*)\?[^\s'\"]*[^\s'\",.;:)]|(://[^\s?]*)\?[\w-]+=[^\s'\"]*", r"\1\2", without_user
+    )
 
 
 def first_line(error: BaseException) -> str:

@@ -13,10 +13,11 @@ import pytest
 from distributed import Client
 
 import tilepipe
+from benchmarks.scheduler import costs_on, idle_cluster
 from tests import oracle
-from tests.helpers import command, median, noise, read_zarr, run_cli, workers_in
+from tests.helpers import InterruptionError, command, median, noise, read_zarr, run_cli, stop_after, workers_in
 from tilepipe import RequestError
-from tilepipe.planner.resources import choose_devices
+from tilepipe.planner.resources import Resources, choose_devices
 
 IMAGE = noise((250, 260))
 EXPECTED = oracle.rank_filter(IMAGE, 5)
@@ -63,6 +64,26 @@ def test_separate_workers_give_the_same_bits_and_keep_running(cluster, write_tif
         oracle.assert_same_bits(read_zarr(tmp_path / name), EXPECTED)
     assert tilepipe.verify(tmp_path / "b.zarr", scheduler=cluster)["status"] == "verified"
     assert len(cluster.nthreads()) == 2
+
+
+def test_a_wide_cluster_takes_several_tiles_in_a_task(cluster, write_tiff, tmp_path, monkeypatch):
+    def tasks():
+        return sum(cluster.run(lambda dask_worker: dask_worker.state.executed_count).values())
+
+    monkeypatch.setattr(Resources, "is_wide", True)
+    arguments, before = (write_tiff(IMAGE), tmp_path / "out.zarr", median(5)), tasks()
+    with pytest.raises(InterruptionError):
+        tilepipe.process(*arguments, tile=20, scheduler=cluster, progress=stop_after(0.3))
+    report = tilepipe.process(*arguments, scheduler=cluster)
+    assert (report["tiles_kept"] > 50, report["tiles_kept"] + report["tiles_computed"]) == (True, 169)
+    assert tasks() - before < 169 / 4
+    oracle.assert_same_bits(read_zarr(tmp_path / "out.zarr"), EXPECTED)
+
+
+@pytest.mark.slow
+def test_every_one_of_many_workers_gets_tiles(tmp_path):
+    with idle_cluster(tmp_path, 16, 32, 1) as cluster:
+        assert costs_on(*cluster, tmp_path, 40, None)[:2] == (1600, 16)
 
 
 def test_a_batch_stays_on_one_worker(cluster, write_tiff, tmp_path):

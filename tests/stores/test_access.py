@@ -19,10 +19,9 @@ from benchmarks.servers import ACCOUNT, ACCOUNT_KEY, KEY, SECRET, FileServer
 from tests.helpers import ROOT, files_in, median, noise, read_zarr, run_cli, workers_in
 from tests.runtime.test_users_clusters import started
 from tilepipe import RequestError
-from tilepipe.errors import AccessError, StoreError
+from tilepipe.errors import AccessError, StoreError, redacted
 from tilepipe.runtime import executors
 from tilepipe.storage import outages, ranges
-from tilepipe.storage.buckets import redacted
 from tilepipe.storage.paths import locate, spelled
 
 IMAGE = noise((100, 120))

@@ -19,9 +19,8 @@ from tilepipe.cli.reports import report_misuse
 from tilepipe.cli.run import run
 from tilepipe.cli.signals import Stopped, abort_hooks, stop_on_signals
 from tilepipe.cli.verify import verify
-from tilepipe.errors import StalledError, message_of
+from tilepipe.errors import StalledError, message_of, redacted
 from tilepipe.runtime import head_start
-from tilepipe.storage.buckets import redacted
 from tilepipe.version import __version__
 
 

@@ -9,6 +9,7 @@ import time
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from tilepipe.errors import redacted
 from tilepipe.runtime.reports import outputs_in
 
 _LINE_SECONDS = 10
@@ -41,7 +42,7 @@ def summary(report: dict[str, Any]) -> str:
 class _Handler(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         with contextlib.suppress(OSError):
-            _say(self.format(record))
+            _say(redacted(self.format(record)))
 
 
 def _say(line: str) -> None:

@@ -11,10 +11,9 @@ from tilepipe.api import verify as verify_output
 from tilepipe.cli.flags import debug_flag, flags, given, quiet_flag, report_flag
 from tilepipe.cli.progress import reporting
 from tilepipe.cli.reports import report_kept
-from tilepipe.errors import RequestError, TilepipeError, message_of
+from tilepipe.errors import RequestError, TilepipeError, message_of, redacted
 from tilepipe.options import Progress, VerifyOptions
 from tilepipe.runtime.reports import Report, verification_report
-from tilepipe.storage.buckets import redacted
 
 _MOST_LISTED = 10
 _BAD = "failed", "damaged", "unfinished"

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from tilepipe.checkpoint.collection import finished_collection
 from tilepipe.checkpoint.record import finished_record
 from tilepipe.checkpoint.run_folder import CHECKPOINT
-from tilepipe.errors import RequestError, suggestion
+from tilepipe.errors import RequestError, redacted, suggestion
 from tilepipe.formats.file_patterns import check_outputs_are_no_members
 from tilepipe.formats.sinks.sink import check_output_path
 from tilepipe.formats.tiff.ome import file_set
@@ -18,7 +18,6 @@ from tilepipe.formats.tiff.stack import tiff_files
 from tilepipe.options import SERIES, JobOptions
 from tilepipe.pipeline.patterns import Found
 from tilepipe.storage.atomic_files import read_json
-from tilepipe.storage.buckets import redacted
 from tilepipe.storage.paths import is_url, is_zarr, locate, locate_output, normalized
 from tilepipe.storage.urls import Location, Url
 

@@ -8,7 +8,7 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
-from tilepipe.errors import InputError, RequestError, suggestion
+from tilepipe.errors import InputError, RequestError, redacted, suggestion
 from tilepipe.formats.file_patterns import root_of
 from tilepipe.graph.recipes import Recipe
 from tilepipe.options import SERIES, PipelineOptions, Progress, options_of
@@ -20,7 +20,6 @@ from tilepipe.pipeline.quiescence import Settling
 from tilepipe.runtime import head_start
 from tilepipe.runtime.profile import open_trace
 from tilepipe.runtime.workers import open_workers
-from tilepipe.storage.buckets import redacted
 from tilepipe.storage.paths import anonymously, is_there, is_url, scan
 from tilepipe.storage.snapshots import snapshot
 from tilepipe.storage.urls import Location

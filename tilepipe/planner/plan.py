@@ -39,6 +39,7 @@ from tilepipe.planner.resources import Resources
 from tilepipe.storage.urls import Location
 
 _LEAST_VALUES_A_SECOND = {"cpu": 2e7, "cuda": 1e9}
+_TASKS_A_THREAD, _MOST_TILES_A_TASK = 8, 8
 _FUNCTION_VALUES = 10_000
 _OTHER_FORMATS = (".png", ".jpg", ".jpeg", ".jp2", ".nc", ".h5", ".img", ".asc", ".vrt", ".btf")
 
@@ -98,6 +99,12 @@ class Plan:
     def pixels(self) -> int:
         return self.region.size
 
+    @property
+    def tiles_a_task(self) -> int:
+        """Of those that read their own halos. A wide cluster would wait for its scheduler if each were a task."""
+        most = len(self.schedule.tiles) // (_TASKS_A_THREAD * self.schedule.threads)
+        return max(1, min(most, _MOST_TILES_A_TASK)) if self.resources.is_wide else 1
+
     @cached_property
     def stores(self) -> Mapping[str, Rechunking]:
         """Of the reductions' results."""
@@ -110,7 +117,9 @@ class Plan:
             (self.graph, self.schedule.block_pixels),
             *((each.graph, each.pixels // len(each.tiles)) for each in self.reductions),
         ]
-        values = max(pixels * sum(map(_values_a_pixel, graph.ops.values())) for graph, pixels in tasks)
+        values = self.tiles_a_task * max(
+            pixels * sum(map(_values_a_pixel, graph.ops.values())) for graph, pixels in tasks
+        )
         # The threads of a process take turns at a function in Python.
         calls = sum(each.python_seconds for graph, _ in tasks for each in graph.calls) * self.resources.threads
         return values / _LEAST_VALUES_A_SECOND[self.resources.backend] + 4 * calls * max(each for _, each in tasks)
@@ -161,7 +170,8 @@ def _plan_on(
             with contextlib.suppress(ImportError):  # the client of a cluster needs no CUDA
                 check_compiles(op.step, resources.device)
     frees = [_free_bytes(job.output.path) for job in jobs]
-    batch, grids = options.batch if division.lead else 1, [each and each.grid for each in earlier]
+    batch = (options.batch or (1 if resources.is_wide else None)) if division.lead else 1
+    grids = [each and each.grid for each in earlier]
     if not any(grids):
         schedules = tiler.schedules(options.tile, batch, resources, images, on_device=codecs.use_device)
         is_asked = options.tile or options.chunk or options.batch

@@ -21,6 +21,7 @@ _PIXELS_A_WORKER, _STREAMS_A_WORKER = 2**30, 4
 # What one GPU gets through in a second, roughly: pixels from file to file, and values in a function's windows.
 _PIXELS_A_SECOND, _VALUES_A_SECOND = 2**30, 2**41
 _CLUSTER_START_SECONDS = 2
+_WIDE_WORKERS, _WIDE_THREADS = 16, 512
 _WAITING_THREADS, _LEAST_REMOTE_STREAMS = 4, 12
 
 
@@ -51,6 +52,11 @@ class Resources:
         workers = min(self.workers, most) if "workers" in self.left_open else self.workers
         threads = max(self.threads, self.gpus * _LEAST_CODEC_STREAMS) if "streams" in self.left_open else self.threads
         return replace(self, workers=workers, threads=round_up(threads, workers or 1))
+
+    @property
+    def is_wide(self) -> bool:
+        """Whether it ends tiles sooner than one scheduler could hand out those of a `map_overlap`."""
+        return self.workers >= _WIDE_WORKERS and (self.device is not None or self.threads >= _WIDE_THREADS)
 
     @property
     def is_tight(self) -> bool:

@@ -26,6 +26,10 @@ from tilepipe.storage.urls import Location
 _CHECK_SECONDS = 0.25
 
 
+class Several(list[Any]):
+    """The results of a task that does the work of several."""
+
+
 def as_graphs(name: str, tasks: Iterable[Callable[[], Any]], together: int = 1) -> Iterator[Graph]:
     """Of `together` independent tasks each."""
     rest = iter(tasks)
@@ -58,8 +62,10 @@ def dispatch(
         if isinstance(result, BaseException):
             _fail(result, subject)
         del under_way[key]
-        keep(result)
-        tell(result)
+        for each in _each_of(result):
+            keep(each)
+        for each in _each_of(result):
+            tell(each)
 
     try:
         for graph in graphs:
@@ -80,7 +86,12 @@ def _keep_rest(events: queue.SimpleQueue[Any], keep: Callable[[Any], None]) -> N
     with contextlib.suppress(queue.Empty, OSError, OutputBusyError, StoreError):
         while True:
             if not isinstance(event := events.get_nowait()[1], BaseException):
-                keep(event)
+                for each in _each_of(event):
+                    keep(each)
+
+
+def _each_of(result: Any) -> list[Any]:
+    return result if isinstance(result, Several) else [result]
 
 
 def _next_event(

@@ -22,20 +22,25 @@ from dask.task_spec import Alias, GraphNode, List, Task, TaskRef
 
 from tilepipe.geometry.regions import Grid, Region, Shape
 from tilepipe.planner.plan import Plan
-from tilepipe.runtime.dispatch import as_graphs
+from tilepipe.runtime.dispatch import Several, as_graphs
 from tilepipe.runtime.executors import Graph
 from tilepipe.runtime.pieces import Pieces
 from tilepipe.runtime.tasks import BatchTasks, Work
 
+# Is asked of an output and one of its tiles, by their numbers. None stands for all.
+IsWanted = Callable[[int, int], bool] | None
 
-def tile_graphs(work: Work, is_wanted: Callable[[int, int], bool]) -> Iterator[Graph]:
+
+def tile_graphs(work: Work, is_wanted: IsWanted) -> Iterator[Graph]:
     """They give a `TileResult` for each tile that some output wants, by its own number and that of its tile.
 
     A tile that is alone, or whose batch is wanted only in part, is one task that reads its own halo.
     """
     schedule = work.plan.schedule
     for is_lone, parts in itertools.groupby(_wanted_parts(work.plan, is_wanted), lambda part: part[0].size == 1):
-        if is_lone:
+        if is_lone and work.plan.tiles_a_task > 1:
+            yield from as_graphs("tiles", _runs_of_tiles(work, parts), schedule.lone_tiles_together)
+        elif is_lone:
             lone = (
                 partial(BatchTasks.of(work, *part).lone_tile, schedule.tiles.region(part[0].start)) for part in parts
             )
@@ -44,16 +49,32 @@ def tile_graphs(work: Work, is_wanted: Callable[[int, int], bool]) -> Iterator[G
             yield from (_batch_graph(BatchTasks.of(work, *part), part[0]) for part in parts)
 
 
-def outputs_wanting(plan: Plan, index: Shape, is_wanted: Callable[[int, int], bool]) -> Shape:
+def _runs_of_tiles(work: Work, parts: Iterator[tuple[Region, dict[Shape, Shape]]]) -> Iterator[Callable[[], Several]]:
+    while run := [each for _, outputs in itertools.islice(parts, work.plan.tiles_a_task) for each in outputs.items()]:
+        yield partial(_lone_tiles, work, work.plan.schedule.tiles.region(run[0][0]), run)
+
+
+def _lone_tiles(work: Work, first: Region, run: list[tuple[Shape, Shape]]) -> Several:
+    """`first` names the task if it stalls."""
+    each = (BatchTasks.of(work, Region.at(index, [1] * len(index)), {index: outputs}) for index, outputs in run)
+    return Several(tasks.lone_tile(first) for tasks in each)
+
+
+def outputs_wanting(plan: Plan, index: Shape, is_wanted: IsWanted) -> Shape:
     return tuple(
         number
         for number, target in enumerate(plan.targets)
-        if target.is_written_by(index) and is_wanted(number, target.layout.tile_number(index))
+        if target.is_written_by(index) and (is_wanted is None or is_wanted(number, target.layout.tile_number(index)))
     )
 
 
-def _wanted_parts(plan: Plan, is_wanted: Callable[[int, int], bool]) -> Iterator[tuple[Region, dict[Shape, Shape]]]:
+def _wanted_parts(plan: Plan, is_wanted: IsWanted) -> Iterator[tuple[Region, dict[Shape, Shape]]]:
     """Whole batches and lone tiles, in the grid of tiles; with the outputs of each tile."""
+    if max(plan.schedule.batch) == 1:  # which spares each tile the arithmetic of a batch
+        for index in itertools.product(*map(range, plan.schedule.tiles.counts)):
+            if outputs := outputs_wanting(plan, index, is_wanted):
+                yield Region(index, tuple(each + 1 for each in index)), {index: outputs}
+        return
     for batch in Grid(plan.schedule.tiles.counts, plan.schedule.batch):
         indices = itertools.product(*map(range, batch.start, batch.stop))
         wanted = {index: outputs for index in indices if (outputs := outputs_wanting(plan, index, is_wanted))}

@@ -4,8 +4,7 @@ import contextlib
 from pathlib import Path
 from typing import Any
 
-from tilepipe.errors import OutputBusyError
-from tilepipe.storage.buckets import redacted
+from tilepipe.errors import OutputBusyError, redacted
 from tilepipe.storage.locks import hold_lock
 
 REPORT_VERSION = 2

@@ -40,6 +40,7 @@ from tilepipe.runtime.seam_check import check_seams
 from tilepipe.runtime.tasks import TileResult, Work
 from tilepipe.runtime.workers import Workers
 from tilepipe.storage.atomic_files import remove_tree
+from tilepipe.storage.paths import is_url
 
 _LONG_JOIN_PIXELS = 2**28
 
@@ -69,8 +70,8 @@ def run_jobs(jobs: Sequence[Job], plan: Plan, workers: Workers, attempt: Attempt
                 _write_tiles(jobs, journals, phases)
                 levels = [_write_levels(*each, phases) for each in zip(plan.targets, journals, strict=True)]
             for job, target, journal, its in zip(jobs, plan.targets, journals, levels, strict=True):
-                if target.layout.levels[0].is_tiff and job.pixels > _LONG_JOIN_PIXELS:
-                    attempt.note("joining the tiles")
+                if (job.output.is_tiff or is_url(target.path)) and job.pixels > _LONG_JOIN_PIXELS:
+                    attempt.note("joining the tiles" if job.output.is_tiff else "copying the tiles into place")
                 phases.run_here("finish", partial(_finish, job, target, journal, *its))
         except OSError as error:
             paths = " or ".join(str(each.path) for each in plan.targets)
@@ -172,7 +173,8 @@ def _write_tiles(jobs: Sequence[Job], journals: Sequence[Journal], phases: Phase
         # A majority may take more rounds than were planned.
         prepare_tiles(work, phases, journals, partial(advance, most=sum(kept) + reduced))
         done = sum(kept) + reduced
-    dispatch(executor, tile_graphs(work, is_wanted), plan.schedule.tiles_in_flight, plan.source.path, keep, tell)
+    graphs = tile_graphs(work, is_wanted if any(stored) else None)
+    dispatch(executor, graphs, plan.schedule.tiles_in_flight, plan.source.path, keep, tell)
     counts.tell(attempt, is_whole=not kept)
     for folder in work.folders if plan.copies or plan.reductions else ():
         if (folder / RECHUNKED_FOLDER).exists():

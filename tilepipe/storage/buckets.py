@@ -1,7 +1,6 @@
 """Names a bucket or a web server, in a form that tasks may carry: with no key, token or query in it."""
 
 import os
-import re
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
@@ -51,11 +50,3 @@ def handle_of(secrets: Secrets) -> str:
         return ""
     known_secrets[handle := _handles.setdefault(secrets, os.urandom(8).hex())] = secrets
     return handle
-
-
-def redacted(text: object) -> str:
-    """With no password and no query in any URL."""
-    without_user = re.sub(r"(?<=://)[^/\s]*@|(?<=://)[^/\s:@]+:(?!\d+(?:/|$))\S*@", "", str(text))
-    return re.sub(
-        r"(?i)(https?://[^\s?]*)\?[^\s'\"]*[^\s'\",.;:)]|(://[^\s?]*)\?[\w-]+=[^\s'\"]*", r"\1\2", without_user
-    )

@@ -5,6 +5,7 @@ has seen it unchanged for long enough by its own clock, or at once if the holder
 """
 
 import contextlib
+import itertools
 import json
 import logging
 import os
@@ -165,7 +166,7 @@ def hold_lease(place: Location, output: Location, *, has_lock: bool = False) -> 
 
 def check_lease(output: Location) -> None:
     """Before a step that could harm the run that has taken over. An image may be held as a part of its plate."""
-    next(_held[each] for each in (output, *output.parents) if each in _held).check()
+    next(_held[each] for each in itertools.chain([output], output.parents) if each in _held).check()
 
 
 @cache

@@ -8,8 +8,8 @@ from contextvars import ContextVar
 from pathlib import Path
 from typing import NamedTuple
 
-from tilepipe.errors import RequestError
-from tilepipe.storage.buckets import CLOUDS, WEB, Bucket, Secrets, handle_of, redacted
+from tilepipe.errors import RequestError, redacted
+from tilepipe.storage.buckets import CLOUDS, WEB, Bucket, Secrets, handle_of
 from tilepipe.storage.failures import failing_as
 from tilepipe.storage.store import Status
 from tilepipe.storage.urls import ZARR_METADATA, AnyLocation, Location, Url
