@@ -40,8 +40,8 @@ TILE = 128
 
 class Kill(NamedTuple):
     output: str
-    request: int  # at which it was killed
-    requests: int  # of an undisturbed run
+    write: int  # at which it was killed
+    writes: int  # of an undisturbed run
     state: str
     tiles_kept: int
 
@@ -86,11 +86,11 @@ def run_kills(
         if name not in lengths:
             begin(f"undisturbed/{name}")
             process(f"undisturbed/{name}", 5)
-            lengths[name] = len(proxy.requests)
+            lengths[name] = sum(map(_is_write, proxy.requests))
         begin(key := f"{number}/{name}")
         proxy.delay, proxy.failing = delay, failing
-        # Half fall among the last requests, with which the output is put in place and the rest removed.
-        moment = draw.randint(1, lengths[name]) if draw.random() < 0.5 else lengths[name] - draw.randint(0, 30)
+        # Half fall among the last writes, with which the output is put in place and the rest removed.
+        moment = draw.randint(1, lengths[name]) if draw.random() < 0.5 else lengths[name] + draw.randint(-8, 3)
         _kill(bucket, _command(source, f"{bucket.url}/{key}", **KINDS[name]), moment)
         found = pixels_at(bucket, key, folder)
         state = "does not open" if found is None else "old result" if np.array_equal(found, old) else "finished"
@@ -130,10 +130,15 @@ def _command(source: str, output: str, **options: Any) -> list[str]:
     return tilepipe_command("median", source, output, "-q", *flags)
 
 
+def _is_write(request: Request) -> bool:
+    """Their number, unlike that of reads and renewals, is much the same in every run."""
+    return request.method != "GET" and not request.path.endswith("-lease")
+
+
 def _kill(bucket: S3Bucket, command: list[str], moment: int) -> None:
     """That request still reaches the server, as do the others that are under way."""
     count = itertools.count(1)
-    bucket.proxy.watch = lambda request: process.kill() if next(count) == moment else None
+    bucket.proxy.watch = lambda request: process.kill() if _is_write(request) and next(count) == moment else None
     with subprocess.Popen(command) as process:
         assert process.wait() in (0, -9), "the run failed by itself"
     bucket.proxy.watch = lambda request: None

@@ -143,8 +143,9 @@ def save_cuda(block):
     return f"{function}.cu"
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES + EXAMPLES if blocks_of(page)])
+@pytest.mark.parametrize("page", [page for page in PAGES + EXAMPLES if blocks_of(page) and page != "docs/stores.md"])
 def test_the_snippets_of_a_page_run_in_turn(page, folder):
+    """tests/stores/ has the page that needs a bucket."""
     names = {"tilepipe": tilepipe, "image": IMAGE, "heights": HEIGHTS}
     text = "".join(block.text for block in blocks_of(page) if block.language == "python")
     names |= {name: import_module(module) for name, module in LIBRARIES.items() if f"{name}." in text}

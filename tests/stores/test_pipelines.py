@@ -8,7 +8,11 @@ from scipy import ndimage
 import tilepipe
 from benchmarks.faults import pixels_at
 from tests.helpers import noise
-from tests.test_manual import folder  # noqa: F401
+from tests.manual import blocks_of
+from tests.test_manual import (
+    folder,  # noqa: F401
+    run_command,
+)
 from tilepipe.cli.main import cli
 
 IMAGES = [noise((20, 30), seed=seed) for seed in range(12)]
@@ -61,6 +65,14 @@ def test_a_pattern_passes_over_its_own_outputs_and_verify_takes_them_all(bucket,
         assert list(pipeline("raw/{stem}_{series}.zarr", inputs="raw/1*").values()) == expected
     result = CliRunner().invoke(cli, ["verify", str(tmp_path / "p.yaml"), "--samples=4"], standalone_mode=False)
     assert (result.return_value, result.output.count("is verified")) == (0, 3)
+
+
+def test_the_manuals_commands(bucket, folder):  # noqa: F811
+    for name in "scene.tif", "planes":
+        bucket.upload(folder / name)
+    for words in (words for block in blocks_of("docs/stores.md") for words in block.commands):
+        run_command([word.replace("s3://lab", bucket.url) for word in words])
+    assert {name.partition("/")[0] for name in bucket.names()} == {"scene.tif", "planes", "smooth.tif", "even.ome.zarr"}
 
 
 def test_a_store_that_is_still_arriving_is_left_for_the_next_run(bucket, pipeline, tmp_path):

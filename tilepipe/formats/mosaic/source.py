@@ -15,10 +15,12 @@ from tilepipe.formats.tiff.picks import changed
 from tilepipe.geometry.axis_names import name_axes, role_of
 from tilepipe.geometry.pixels import as_pixel, missing_among
 from tilepipe.geometry.regions import Region, Shape
+from tilepipe.storage.urls import Url, for_each
 from tilepipe.values import Number
 
 # The mask of each thread's last read, which would otherwise take decoding its tiles again.
 _last = threading.local()
+_MOST_PLANES_AHEAD = 4
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -34,7 +36,10 @@ class MosaicSource(JoinedSource):
         others = _along(region, tuple(axis for axis in range(out.ndim) if axis not in self.yx))
         is_hidden = np.ones(pixels.shape, bool) if self.has_mask else None
         is_covered = np.zeros(window.shape, bool)
-        for number, box in index_of(self.packed_boxes).touched_by(window):
+        touched = list(index_of(self.packed_boxes).touched_by(window))
+        if isinstance(self.path, Url):
+            for_each(self.path, lambda each: self._fetch(*each, window), touched)
+        for number, box in touched:
             part = box.intersect(window)
             at: Any = (..., *part.relative_to(window.start).slices)
             within = part.relative_to(box.start)
@@ -57,6 +62,17 @@ class MosaicSource(JoinedSource):
             self.read(region)
         is_hidden: NDArray[np.bool_] = vars(_last).pop("mask")[2]
         return is_hidden
+
+    def _fetch(self, number: int, box: Region, window: Region) -> None:
+        """The tiles are laid in turn, and then find their headers and chunks at hand."""
+        with self.members.opened(number) as tile:
+            region, within = Region.whole(tile.shape), box.intersect(window).relative_to(box.start)
+            for axis, start, stop in zip(yx_of(tile), within.start, within.stop, strict=True):
+                region = region.along(axis, start, stop)
+            is_small = region.size <= _MOST_PLANES_AHEAD * within.size
+            if is_small and tile.encoding is not None and region.intersect(Region.whole(tile.shape)) == region:
+                stored = tile.stored_chunks(region)
+                stored.fetched(np.flatnonzero(stored.lengths > 0))
 
     def _lay(
         self,
