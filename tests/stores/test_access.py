@@ -54,6 +54,15 @@ def test_a_wrong_key_or_bucket_fails_at_once_and_says_which(any_bucket, small_ti
     assert caught.value.exit_status == 2
 
 
+@pytest.mark.parametrize(
+    ("name", "value"), [("AWS_ENDPOINT_URL", "127.0.0.1:1"), ("AWS_ACCESS_KEY_ID", f"{KEY}\r"), ("AWS_REGION", "a b")]
+)
+def test_a_setting_that_no_request_can_carry_is_refused(bucket, monkeypatch, name, value):
+    monkeypatch.setenv(name, value)
+    with pytest.raises(AccessError, match=r"is no address|stray character"):
+        tilepipe.open(f"{bucket.url}/in.tif")
+
+
 def test_another_region_is_named(bucket):
     bucket.proxy.watch = lambda request: "301"
     with pytest.raises(AccessError, match="lies in another region"):

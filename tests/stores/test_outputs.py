@@ -200,6 +200,20 @@ def test_what_is_not_ours_is_never_replaced(bucket, small_tiff):
     assert bucket.names("late") == ["late.zarr/notes.txt"]
 
 
+def test_a_file_that_comes_during_the_copy_is_kept(bucket, small_tiff, tmp_path):
+    bucket.proxy.watch = lambda request: (
+        "x-amz-copy-source" in request.headers and bucket.put("out.zarr/mine.txt", b"x")
+    )
+    for _ in range(2):
+        with pytest.raises(RequestError, match=r"mine\.txt is no part of a Zarr store"):
+            run(small_tiff, bucket, "out.zarr")
+        bucket.proxy.watch = lambda request: None
+    assert tilepipe.verify(f"{bucket.url}/out.zarr")["status"] == "unfinished"
+    bucket.delete("out.zarr/mine.txt")
+    assert run(small_tiff, bucket, "out.zarr")["tiles_computed"] == 0
+    np.testing.assert_array_equal(pixels_at(bucket, "out.zarr", tmp_path), EXPECTED)
+
+
 def test_a_folders_marker_is_no_file(bucket, small_tiff, tmp_path):
     bucket.put("results/", b""), bucket.put("results/out.zarr/", b"")
     run(small_tiff, bucket, "results/out.zarr")

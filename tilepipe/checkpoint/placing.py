@@ -5,12 +5,14 @@ outlives its run never touches an output. From the first deletion until the root
 the output says that it is unfinished, and the hidden folder still has all that a rerun needs.
 """
 
+import itertools
 import time
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from tilepipe.checkpoint.run_folder import CHECKPOINT
-from tilepipe.errors import RunError
+from tilepipe.checkpoint.store_entries import could_belong
+from tilepipe.errors import RequestError, RunError
 from tilepipe.storage.atomic_files import write_json
 from tilepipe.storage.lanes import in_lanes
 from tilepipe.storage.lease import check_lease
@@ -29,6 +31,7 @@ def place(folder: Url, files: Mapping[str, Status], output: Url, checkpoint: Map
     check_lease(output)
     old = _listed(output)
     old.pop(CHECKPOINT, None)
+    _refuse_others(output, old)
     write_json(output / CHECKPOINT, checkpoint, indent=None)
     for stage in 2, 1, 0:
         check_lease(output)
@@ -65,8 +68,15 @@ def _check_copies(folder: Url, copied: Mapping[str, Status], files: Mapping[str,
             raise RunError(f"the server has not copied all of {output}; run again to resume")
         time.sleep(1)
         found = _listed(output)
+    _refuse_others(output, found)
     for name in sorted(found.keys() - copied.keys() - {CHECKPOINT})[:1]:
         raise RunError(f"{output / name} is in the way of the output; run again to resume")
+
+
+def _refuse_others(output: Url, names: Iterable[str]) -> None:
+    """What came while the store had no metadata that would tell it for an addition."""
+    if (name := next(itertools.filterfalse(could_belong, names), None)) is not None:
+        raise RequestError(f"{output / name} is no part of a Zarr store; move that away, and run again to resume")
 
 
 def _listed(folder: Url) -> dict[str, Status]:

@@ -33,6 +33,13 @@ def is_run_folder(path: Location) -> bool:
     return path.name.startswith(RUN_PREFIX) and path.is_dir()
 
 
+def could_belong(key: str) -> bool:
+    """To some store or other, by its name alone."""
+    name = _TEMPORARY.sub("", key.rpartition("/")[2])
+    is_hidden = re.search(r"(^|/)(\.[^/]+\.tilepipe-|tilepipe-run-)", key)
+    return bool(is_hidden or _METADATA.fullmatch(name) or re.fullmatch(r"(c|\d+)(\.\d+)*|METADATA\.ome\.xml", name))
+
+
 def first_addition_around(store: Location, images: Collection[str]) -> str | None:
     """To the groups that hold these images, which are not looked into."""
     groups = {"/".join(name.split("/")[:depth]) for name in images for depth in range(name.count("/") + 1)}

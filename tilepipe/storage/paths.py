@@ -41,7 +41,7 @@ def locate(path: PathLike | Url) -> Location:
         secrets = Secrets(rest.partition("/")[0].rpartition("@")[0], query)
         rest = rest.removeprefix(f"{secrets.user}@")
     name, _, key = rest.partition("/")
-    if scheme in CLOUDS and (not re.fullmatch(r"[\w.$-]*", name) or re.search(r"\?[\w-]+=", key)):
+    if scheme in CLOUDS and (not re.fullmatch(r"[\w.$-]*", name, re.ASCII) or re.search(r"\?[\w-]+=", key)):
         raise RequestError(
             f"a URL of {scheme}:// has a bucket's name and a key, and no more; credentials come from the cloud's "
             "variables and files"

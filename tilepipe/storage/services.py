@@ -4,6 +4,7 @@ import base64
 import contextlib
 import datetime
 import os
+import re
 from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
@@ -11,7 +12,7 @@ from urllib.parse import unquote
 
 from obstore.store import AzureStore, GCSStore, HTTPStore, S3Store
 
-from tilepipe.errors import AccessError, first_line
+from tilepipe.errors import AccessError, first_line, redacted
 from tilepipe.storage.buckets import Bucket
 
 _ANONYMOUS = "--anonymous is for a public bucket"
@@ -54,10 +55,11 @@ def _s3(bucket: Bucket) -> Service:
         if bucket.signing == "if possible":
             session.get_component("credential_provider").remove("iam-role")
         credentials: Any = None if bucket.signing == "never" else session.get_credentials()
-        if credentials is not None:
-            credentials.get_frozen_credentials()
+        keys = "".join(filter(None, credentials.get_frozen_credentials()[:3])) if credentials else ""
     except (BotoCoreError, ClientError) as error:
         raise AccessError(f"cannot get credentials for {bucket}: {first_line(error)}") from None
+    if not (keys.isascii() and keys.isprintable() and re.fullmatch(r"[\w-]+", region, re.ASCII)):
+        raise AccessError(f"the credentials or the region for {bucket} hold a stray character; {remedy}")
     if credentials is None and bucket.signing == "always":
         raise AccessError(f"there are no credentials for {bucket}; {remedy}")
 
@@ -70,7 +72,7 @@ def _s3(bucket: Bucket) -> Service:
     endpoint = _variable("AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL") or own.get(
         "endpoint_url", profile.get("endpoint_url")
     )
-    settings: dict[str, Any] = {"region": region, **({"endpoint": endpoint} if endpoint else {})}
+    settings: dict[str, Any] = {"region": region, **({"endpoint": _address(endpoint)} if endpoint else {})}
     settings |= {"skip_signature": True} if credentials is None else {"credential_provider": provide}
     return Service(bucket, partial(S3Store, bucket.name, **settings), "AWS_ENDPOINT_URL", remedy, 1000)
 
@@ -86,7 +88,7 @@ def _gcs(bucket: Bucket) -> Service:
     if token := _variable("GOOGLE_BEARER_TOKEN", "CLOUDSDK_AUTH_ACCESS_TOKEN"):
         settings["bearer_token"] = token
     if host := _variable("STORAGE_EMULATOR_HOST"):
-        settings["base_url"] = host if "://" in host else f"http://{host}"
+        settings["base_url"] = _address(host if "://" in host else f"http://{host}")
     return Service(bucket, partial(GCSStore, bucket.name, **settings), "STORAGE_EMULATOR_HOST", remedy)
 
 
@@ -99,6 +101,8 @@ def _azure(bucket: Bucket) -> Service:
         raise AccessError(f"{bucket} needs its account; set AZURE_STORAGE_ACCOUNT or AZURE_STORAGE_CONNECTION_STRING")
     if suffix := stated.get("EndpointSuffix"):
         settings.setdefault("endpoint", f"https://{account}.blob.{suffix}")
+    if "endpoint" in settings:
+        _address(settings["endpoint"])
     others = "AZURE_STORAGE_TOKEN", "AZURE_CLIENT_SECRET", "AZURE_FEDERATED_TOKEN_FILE", "AZURE_USE_AZURE_CLI"
     has_keys = bool(found["account_key"] or found["sas_key"] or _variable(*others, "AZURE_STORAGE_ACCESS_KEY"))
     connect = partial(AzureStore, bucket.name, skip_signature=_is_unsigned(bucket, has_keys, remedy), **settings)
@@ -118,6 +122,13 @@ def _web(bucket: Bucket) -> Service:
         raise AccessError(f"{bucket} is no address of a server")
 
     return Service(bucket, connect, "the address", "give the URL with its signed query, if it needs one")
+
+
+def _address(endpoint: str) -> str:
+    """obstore panics at what is none."""
+    if not re.fullmatch(r"https?://([\w.-]+|\[[0-9a-fA-F:]+\])(:\d{1,5})?(/[\w./~-]*)?", endpoint, re.ASCII):
+        raise AccessError(f"the endpoint {redacted(endpoint)!r} is no address such as https://host:9000")
+    return endpoint
 
 
 def _is_unsigned(bucket: Bucket, has_keys: bool, remedy: str) -> bool:

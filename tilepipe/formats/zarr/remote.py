@@ -4,20 +4,29 @@ import asyncio
 import itertools
 from typing import Any
 
-from zarr.abc.store import OffsetByteRequest, RangeByteRequest, SuffixByteRequest
-from zarr.storage import MemoryStore
+from zarr.abc.store import OffsetByteRequest, RangeByteRequest, Store, SuffixByteRequest
 
 from tilepipe.errors import RequestError
 from tilepipe.storage.atomic_files import read_json
 from tilepipe.storage.urls import Url
 
 
-class UrlStore(MemoryStore):
+class UrlStore(Store):
     """It is asked only for chunks."""
+
+    supports_writes = supports_deletes = supports_listing = False
 
     def __init__(self, folder: Url) -> None:
         super().__init__(read_only=True)
         self._folder = folder
+
+    def __eq__(self, other: object) -> bool:
+        return other is self
+
+    def _unused(self, *arguments: Any, **options: Any) -> Any:
+        raise NotImplementedError
+
+    get_partial_values = exists = set = delete = list = list_prefix = list_dir = _unused
 
     async def get(self, key: str, prototype: Any = None, byte_range: Any = None) -> Any:
         span: tuple[int, ...] = ()
