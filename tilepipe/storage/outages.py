@@ -62,7 +62,10 @@ class Patience:
                 self._has_answered, self._given_up = True, -float("inf")
                 return result
             if isinstance(verdict, Exception):
-                raise verdict  # out here, so that the library's error is not its context
+                try:
+                    raise verdict  # out here, so that the library's error is not its context
+                finally:
+                    del verdict  # or a cycle would keep the callers' pixels
             now = time.monotonic()
             waited = now - (first_failure := first_failure or now)
             limit = OUTAGE_SECONDS if self._has_answered else min(OUTAGE_SECONDS, FIRST_CONTACT_SECONDS)

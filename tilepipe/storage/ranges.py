@@ -147,23 +147,25 @@ class RemoteFile(io.RawIOBase):
         return self._at
 
     def readall(self) -> bytes:
-        return self.read(max(0, self.pinned.size - self._at)) or b""
+        return self.read()
 
-    def readinto(self, buffer: Any) -> int:
-        target = memoryview(buffer).cast("B")
-        start, stop = self._at, min(self._at + len(target), self.pinned.size)
+    def read(self, size: int | None = -1) -> bytes:
+        start = self._at
+        stop = self.pinned.size if size is None or size < 0 else min(start + size, self.pinned.size)
         if stop <= start:
-            return 0
+            return b""
         if len(self._blocks) > 8 * _BLOCKS_AHEAD:
             self._blocks.clear()
         numbers = range(start // _BLOCK_BYTES, (stop - 1) // _BLOCK_BYTES + 1)
         if lacking := [number for number in numbers if number not in self._blocks]:
             self._fetch(lacking)
-        for number in numbers:
-            part = memoryview(self._blocks[number])[self._at - number * _BLOCK_BYTES :][: stop - self._at]
-            target[self._at - start : self._at - start + len(part)] = part
-            self._at += len(part)
-        return stop - start
+        first, self._at = numbers[0] * _BLOCK_BYTES, stop
+        return b"".join([self._blocks[number] for number in numbers])[start - first : stop - first]
+
+    def readinto(self, buffer: Any) -> int:
+        content = self.read(memoryview(buffer).nbytes)
+        memoryview(buffer).cast("B")[: len(content)] = content
+        return len(content)
 
     def _fetch(self, numbers: list[int]) -> None:
         is_running_on = numbers[0] == len(self._blocks) > 0

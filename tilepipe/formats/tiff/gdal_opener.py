@@ -1,7 +1,6 @@
 """Hands GDAL the pixels of a TIFF at a URL. It makes no request itself, so it sees the pinned version."""
 
 import io
-from typing import Any
 
 from tilepipe.storage.ranges import Fetched, RemoteFile
 
@@ -11,7 +10,7 @@ class Opener:
 
     def __init__(self, fetched: Fetched, directory: int) -> None:
         self._fetched, self._errors = fetched, list[BaseException]()
-        start = RemoteFile(fetched.pinned, "").read(8) or b""
+        start = RemoteFile(fetched.pinned, "").read(8)
         width = 8 if b"+" in start[2:4] else 4
         self._header = start[:width] + directory.to_bytes(width, "little" if start[:2] == b"II" else "big")
         self.name = f"{id(self)}.tif"  # by which rasterio tells its openers apart
@@ -34,16 +33,15 @@ class _File(RemoteFile):
         super().__init__(fetched.pinned, "")
         self._fetched, self._header, self._errors = fetched, header, errors
 
-    def readinto(self, buffer: Any) -> int:
-        target, start = memoryview(buffer).cast("B"), self.tell()
-        if (held := self._fetched.held(start, len(target))) is not None:
-            target[:] = held
-            return self.seek(start + len(held)) - start
+    def read(self, size: int | None = -1) -> bytes:
+        start = self.tell()
+        if size is not None and (held := self._fetched.held(start, size)) is not None:
+            self.seek(start + size)
+            return bytes(held)
         try:
-            count = 0 if self._errors else super().readinto(target)
+            content = b"" if self._errors else super().read(size)
         except BaseException as error:
             self._errors.append(error)
-            return 0
-        header = self._header[start : start + count]
-        target[: len(header)] = header
-        return count
+            return b""
+        header = self._header[start : start + len(content)]
+        return header + content[len(header) :]
