@@ -32,8 +32,14 @@ class Case(NamedTuple):
     their_image: Any = None
 
 
-def _majority(backend: str, footprint: Any, image: Any) -> Any:
-    return import_module(f"{'cucim.' * (backend == 'cuda')}skimage.filters.rank").majority(image, footprint)
+def entropy(values: Any) -> Any:
+    counts = np.unique(values, return_counts=True)[1]
+    shares = counts / counts.sum()
+    return -np.sum(shares * np.log2(shares))
+
+
+def _rank(backend: str, name: str, footprint: Any, image: Any) -> Any:
+    return getattr(import_module(f"{'cucim.' * (backend == 'cuda')}skimage.filters.rank"), name)(image, footprint)
 
 
 def _minimum(backend: str, footprint: Any, image: Any) -> Any:
@@ -51,7 +57,7 @@ def cases(timer: Timer, micrograph: Path, elevation: Path) -> Iterator[Case]:
         make_image("real", dtype, shape, path, xp) for dtype, path in (("uint16", micrograph), ("float32", elevation))
     )
 
-    def ours(name: str, size: int, footprint: str = "box") -> Filter:
+    def ours(name: str | Filter, size: int, footprint: str = "box") -> Filter:
         return partial(tilepipe.window_filter, function=name, size=size, footprint=footprint, backend=backend)
 
     voids = xp.where(random.random(shape, dtype="f4") < 0.05, np.float32("nan"), heights)
@@ -63,8 +69,21 @@ def cases(timer: Timer, micrograph: Path, elevation: Path) -> Iterator[Case]:
     yield Case("median, float32, box of 15", heights, ours("median", 15))
     classes = random.integers(0, 256, shape, dtype="u1")
     peer = "cuCIM" if backend == "cuda" else "scikit-image"
-    theirs = partial(_majority, backend, xp.ones((15, 15), bool))
+    theirs = partial(_rank, backend, "majority", xp.ones((15, 15), bool))
     yield Case("majority, 15 x 15, 256 classes", classes, ours("majority", 15), peer, theirs, classes[corner].copy())
+    grey, theirs = (
+        make_image("real", "uint8", shape, micrograph, xp),
+        partial(_rank, backend, "entropy", xp.asarray(disk((15, 15)))),
+    )
+    for name, image in ("the micrograph", grey), ("256 classes", classes):
+        yield Case(
+            f"entropy by `np.unique`, disk of 15, {name}",
+            image,
+            ours(entropy, 15, "disk"),
+            peer,
+            theirs,
+            image[corner].copy(),
+        )
     peer, theirs = "CuPy" if backend == "cuda" else "DIPlib", partial(_minimum, backend, xp.asarray(disk((51, 51))))
     yield Case("min, float32, disk of 51", heights, ours("min", 51, "disk"), peer, theirs, heights[corner].copy())
     yield Case("mean, float32, box of 511", heights, ours("mean", 511))
@@ -100,5 +119,5 @@ def run(arguments: argparse.Namespace) -> None:
                 except ImportError:
                     peer += ", not installed"
             ours, *theirs = (max(rates) / scale for rates in in_turns(runs, _REPEATS))
-            figures = (f"{theirs[0]:,.1f}", ours / theirs[0]) if theirs else ("-", "-")
+            figures = (f"{theirs[0]:.3g}", ours / theirs[0]) if theirs else ("-", "-")
             print_row(case.name, f"{ours:,.1f}", peer, *figures)

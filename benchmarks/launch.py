@@ -40,17 +40,17 @@ def build_host(folder: Path, device: Device) -> int:
     return variant.shared_bytes
 
 
-def from_python(side: int, launches: int) -> tuple[float, float]:
+def from_python(side: int, launches: int, has_output: bool = False) -> tuple[float, float]:
     """The seconds for each call: between events on the stream, and on the host."""
     import cupy
 
     image, timings = cupy.zeros((side, side), "f4"), []
-    start, stop = cupy.cuda.Event(), cupy.cuda.Event()
+    start, stop, output = cupy.cuda.Event(), cupy.cuda.Event(), cupy.empty_like(image) if has_output else None
     for _ in range(6):  # the first compiles
         start.record()
         started = time.perf_counter()
         for _ in range(launches):
-            tilepipe.window_filter(image, darker, SIZE)
+            tilepipe.window_filter(image, darker, SIZE, output=output)
         on_host = time.perf_counter() - started
         stop.record()
         stop.synchronize()
@@ -65,7 +65,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> None:
     device = current_device()
     print(f"On {device.name}, in microseconds a launch:\n")
-    print_head("kernel", "from C++", "from tilepipe", "ratio", "tilepipe's host time")
+    print_head("kernel", "from C++", "from tilepipe", "ratio", "tilepipe's host time", "with `output=`")
     with temporary_folder() as folder:
         shared = build_host(folder, device)
         for name in arguments.cases:
@@ -73,4 +73,5 @@ def run(arguments: argparse.Namespace) -> None:
             command = [f"{folder}/host", *map(str, (side, SIZE // 2, shared, launches))]
             native = float(subprocess.check_output(command))
             ours, on_host = from_python(side, launches)
-            print_row(name, f"{native * 1e6:.1f}", f"{ours * 1e6:.1f}", f"{ours / native:.3f}", f"{on_host * 1e6:.1f}")
+            times = [f"{each * 1e6:.1f}" for each in (native, ours, on_host, from_python(side, launches, True)[1])]
+            print_row(name, *times[:2], f"{ours / native:.3f}", *times[2:])

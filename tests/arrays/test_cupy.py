@@ -95,3 +95,14 @@ def test_a_repeated_call_reads_its_own_array(cupy, options):
         stream.synchronize()
     for image, result in zip(images, results, strict=True):
         oracle.assert_same_bits(result.get(), tilepipe.window_filter(image, **options, backend="cpu"))
+
+
+def test_a_repeated_call_writes_its_own_output(cupy):
+    image = noise((70, 300))
+    room = cupy.zeros((210, 300), image.dtype)
+    # Apart, adjacent, overlapping from either side, and in place.
+    for source, target in (0, 140), (140, 70), (70, 139), (70, 1), (70, 70), (0, 70):
+        room[source : source + 70] = cupy.asarray(image)
+        out = room[target : target + 70]
+        assert tilepipe.median_filter(room[source : source + 70], 5, output=out) is out
+        oracle.assert_same_bits(out.get(), oracle.rank_filter(image, 5))

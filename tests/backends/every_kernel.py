@@ -6,6 +6,7 @@ import numpy as np
 import tilepipe
 from tests.backends.devices import T4
 from tests.helpers import noise
+from tests.windows import fields
 from tilepipe.backends.cuda import arrays
 from tilepipe.backends.cuda.backend import CudaBackend
 from tilepipe.backends.cuda.codecs.device_runner import DeviceRunner
@@ -24,6 +25,7 @@ CASES = [
     ("u2", (20, 130), {"size": 161}),
     ("f8", (3, 4), {"size": 161}),
     ("f4", (50, 20), {"size": 21, "footprint": "disk"}),
+    ("u1", (5, 20), {"size": 161, "footprint": "disk"}),
     ("f4", (20, 70), {"footprint": np.eye(35, dtype=bool), "even": "mean"}),
 ]
 PROGRAM_CASES = [
@@ -32,6 +34,9 @@ PROGRAM_CASES = [
     ("f4", (90, 600), {"size": (35, 101), "mode": "wrap"}, "std"),
     ("u1", (40, 70), {"size": (3, 401)}, "max"),
     ("f4", (140, 200), {"size": 9, "footprint": "disk"}, "mean"),
+    ("f4", (70, 70), {"size": 31, "footprint": "disk"}, "min"),
+    ("f4", (40, 37), {"size": 11}, "majority"),
+    ("u1", (40, 37), {"size": 9}, fields.minority),
     ("u2", (9, 20, 40), {"size": 5, "nodata": 0}, "mean"),
     ("f8", (20, 70), {"size": 171}, lambda window: np.abs(window - window[0, 0]).sum()),
 ]

@@ -5,10 +5,14 @@ import pytest
 
 from tests.backends.devices import DEVICES, H100
 from tests.backends.hasty import optimising
+from tilepipe.backends.algorithms import can_count
 from tilepipe.backends.cuda.codecs.encoders import encoder_kernel
 from tilepipe.backends.cuda.codecs.runner import codec_sources
-from tilepipe.backends.cuda.variants import Pixels, average_variant, choose_general_variant, choose_variant
+from tilepipe.backends.cuda.patch_variants import classes_variant
+from tilepipe.backends.cuda.variant import Pixels
+from tilepipe.backends.cuda.variants import average_variant, choose_general_variant, choose_variant
 from tilepipe.geometry.windows import make_window
+from tilepipe.ops.rank import UPPER_MIDDLE
 
 pytest.importorskip("tilepipe.backends.cuda.compiler", reason="NVRTC's bindings are not installed")
 
@@ -19,6 +23,7 @@ WINDOWS = [
     ((1, 255, 255), "box"),
     ((7, 7, 7), "box"),
     ((1, 31, 31), "disk"),
+    ((1, 161, 161), "disk"),
     (None, np.eye(35)[np.newaxis]),
 ]
 # Every card compiles each of these, and optimises the one that has its place in DEVICES.
@@ -30,12 +35,15 @@ PIXELS = [("u1", True), ("i8", False), ("u2", False), ("f4", False)]
 def test_every_family_compiles(device, dtype, has_nodata):
     pixels = Pixels(np.dtype(dtype), has_nodata)
     windows = [make_window(3, *arguments) for arguments in WINDOWS]
-    variants = [choose_variant(window, window.count // 2, pixels, device) for window in windows]
+    variants = [choose_variant(window, UPPER_MIDDLE, pixels, device, "mean") for window in windows]
     variants.append(average_variant(pixels, (1, 8, 256)))
+    variants.append(classes_variant(windows[1], pixels, device, 256 * has_nodata, True))
     assert {variant.kernel for variant in variants} == {
         "network",
         "tile_sort",
         "wide_tile_sort",
+        "patch_walk",
+        "classes",
         "pivot",
         "bisection",
         "average",
@@ -59,5 +67,7 @@ def test_every_size_fits_the_device(device):
     sizes = [(1, k, k) for k in [*range(1, 200), 1025]] + [(k, k, k) for k in range(2, 40)]
     for size in [*sizes, (1, 1, 1025), (1, 1025, 2), (1025, 1, 1), (1025, 20, 20), *np.eye(3, dtype=int) * 2999 + 1]:
         for footprint in "box", "disk":
-            variant = choose_general_variant(make_window(3, size, footprint), Pixels(np.dtype("f8"), False), device)
-            assert variant.shared_bytes <= device.shared_bytes
+            window, pixels = make_window(3, size, footprint), Pixels(np.dtype("f8"), False)
+            assert choose_general_variant(window, pixels, device).shared_bytes <= device.shared_bytes
+            if can_count(window, "cuda"):
+                assert classes_variant(window, pixels, device, 0, True).shared_bytes <= device.shared_bytes

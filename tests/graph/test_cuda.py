@@ -17,6 +17,7 @@ from tilepipe.graph.recipes import Recipe
 from tilepipe.graph.scene import Image, Scene
 from tilepipe.ops.missing import MissingPolicy
 from tilepipe.ops.program import ProgramFilter
+from tilepipe.ops.rank import UPPER_MIDDLE
 
 TEXTS = [
     "hillshade(fill(input, 4)) + aspect(input) + tri(input) + tpi(input, size=9)",
@@ -39,7 +40,9 @@ def test_they_compile(text, device):
         elif isinstance(op, Filter) and isinstance(op.step, ProgramFilter):
             found += variants_of(op.step, device)
         elif isinstance(op, Filter):
-            found.append(variants.choose_variant(op.step.window, 0, variants.Pixels(dtypes[0], True), device))
+            found.append(
+                variants.choose_variant(op.step.window, op.step.rule, variants.Pixels(dtypes[0], True), device)
+            )
     assert found
     with optimising(False) as compiler:
         for variant in found:
@@ -49,4 +52,6 @@ def test_they_compile(text, device):
 
 def test_a_card_with_little_shared_memory_refuses_the_longest_medians():
     with pytest.raises(RequestError, match="--backend cpu"):
-        variants.choose_variant(make_window(3, (16385, 1, 1), None), 0, variants.Pixels(np.dtype("u2"), False), T4)
+        variants.choose_variant(
+            make_window(3, (16385, 1, 1), None), UPPER_MIDDLE, variants.Pixels(np.dtype("u2"), False), T4
+        )

@@ -9,10 +9,10 @@ from tests.backends.hasty import optimising
 from tests.helpers import ROOT, TYPES, noise, steps_of
 from tests.windows import fields, functions
 from tilepipe import RequestError, process, window_filter
-from tilepipe.backends.cuda.scan_variants import box_scan_variant, scan_variant
-from tilepipe.backends.cuda.stencil_variants import stencil_variant
+from tilepipe.backends.cuda.scan_variants import box_scan_variant, row_scan_variants, scan_variant
+from tilepipe.backends.cuda.stencil_variants import chords_variant, stencil_variant
 from tilepipe.backends.programs.lowering import stages_of
-from tilepipe.backends.programs.stages import Scan
+from tilepipe.backends.programs.stages import Chords, Scan
 from tilepipe.graph.recipes import Recipe
 from tilepipe.ops.catalogue import BUILT_IN
 from tilepipe.options import JobOptions
@@ -24,7 +24,11 @@ DARKER = f"{ROOT / 'pipelines' / 'census.cu'}:darker"
 
 
 def variants_of(step, device):
-    kernels = stages_of(step.program, "cuda").kernels
+    stages = stages_of(step.program, "cuda")
+    yield from (
+        chords_variant(each, step.program.source_type, device) for each in stages.fields if isinstance(each, Chords)
+    )
+    kernels = stages.kernels
     while kernels:
         kernel, *kernels = kernels
         if not isinstance(kernel, Scan):
@@ -32,6 +36,9 @@ def variants_of(step, device):
         elif kernel.turns and (both := box_scan_variant(kernel, kernels[0], device)):
             kernels.pop(0)
             yield both
+        elif kernel.turns and (pair := row_scan_variants(kernel, kernels[0], device)):
+            kernels.pop(0)
+            yield from pair
         else:
             yield from map(scan_variant, [kernel, kernels.pop(0)] if kernel.turns else [kernel])
 
@@ -52,6 +59,20 @@ def test_traced_functions_compile(function):
 @pytest.mark.parametrize("function", [fields.entropy, fields.kuwahara, fields.modal_class, fields.sigma_clipped_mean])
 def test_branches_and_counts_compile(function):
     assert_compiles({"filter": lambda window: function(window.ravel()), "size": 5}, "u1", T4)
+
+
+@pytest.mark.parametrize(
+    "spec",
+    [
+        {"filter": "min", "size": 51, "footprint": "disk"},
+        {"filter": "mean", "size": 511},
+        {"filter": fields.minority, "size": 15},
+    ],
+    ids=["chords", "wide box", "lists"],
+)
+@pytest.mark.parametrize("device", [T4, H100], ids=lambda device: device.name)
+def test_the_kernels_for_large_windows_compile(spec, device):
+    assert_compiles(spec, "f4", device)
 
 
 def test_a_dry_run_compiles_a_cuda_function(small_tiff, tmp_path):

@@ -89,10 +89,10 @@ def check_kernel(array: Any, request: ArrayRequest, backend: str) -> None:
 def filter_cupy(array: Any, request: ArrayRequest, backend: str, out: Any = None) -> Any:
     if backend == "cpu":
         raise RequestError("a CuPy array is filtered on its device; for backend='cpu' pass array.get()")
-    job = array, request.axes, request.whole_pass, request.missing, request.result_type
-    if out is None and array.size and request.axes.is_in_order and array.flags.c_contiguous:
+    job = array, request.axes, request.whole_pass, request.missing, request.result_type, out
+    if array.size and request.axes.is_in_order and array.flags.c_contiguous:
         return _cuda_arrays().filter_repeatedly(*job, request.recordings)
-    return _cuda_arrays().filter_on_device(*job, out)
+    return _cuda_arrays().filter_on_device(*job)
 
 
 @cache

@@ -10,7 +10,7 @@ import numpy as np
 from tilepipe.backends.networks import build_network
 from tilepipe.geometry.regions import Shape
 from tilepipe.geometry.windows import MAX_SIDE, Window
-from tilepipe.ops.rank import RankFilter, RankRule
+from tilepipe.ops.rank import RankRule
 
 NETWORK = "selection network"
 TILE_SORT = "tile sort"
@@ -18,11 +18,13 @@ WIDE_TILE_SORT = "tile sort in global memory"
 HISTOGRAM = "column histograms"
 BISECTION = "bisection"
 SORTED_LINE = "sorted lines"
+PATCH_WALK = "patch walk"
 PIVOT = "sliding pivot"
 SCANS = "prefix and suffix scans"
 SEPARABLE = "one pass an axis"
 CHORDS = "chords"
 SLIDING_HISTOGRAM = "sliding histograms"
+SORTED_RUNS = "runs in a sorted tile"
 LOOPS = "loops over the window"
 POINTWISE = "pixel by pixel"
 
@@ -42,12 +44,16 @@ _NETWORK_MAX_BOX = 400
 # Compiling takes about a second for each 2,500 comparisons, or 1,000 of eight bytes.
 _NETWORK_MAX_COMPARISONS = {1: 12_000, 2: 12_000, 4: 11_000, 8: 5_000}
 # Up to this count a network serves windows with any number of missing pixels; beyond it, with up to a share of them.
-_MOST_WITH_ANY_MISSING = 49
+MOST_WITH_ANY_MISSING = 49
 _MISSING_SHARE = 0.2
 # Of a line across the rows, up to which keeping it sorted beats a tile sort.
 _MOST_LINE_BYTES = 1500
 # Sorting pays while a footprint's box holds at most this many times its pixels to the power 1.5.
 _SPARSE_FROM = {"cpu": 0.4, "cuda": 3.0}
+# The least tile in which each back end counts classes, and the most pixels under it. A CPU's counts and classes have 16
+# bits, and each pixel may be a class of its own. On a GPU the tile must fit the least shared memory of any card.
+COUNTING_TILES = {"cpu": (1, 128, 32), "cuda": (1, 16, 16)}
+_MOST_COUNTED = {"cpu": 2**16 - 1, "cuda": 7000}
 
 
 def network_block(
@@ -63,13 +69,19 @@ def network_block(
     return next((block for block in blocks if build_network(window, rank, block).comparisons <= most), None)
 
 
-def compile_share(step: RankFilter) -> float:
+def compile_share(window: Window, even: str) -> float:
     """The mean of an even window's middles takes two networks, which share the time; each also has a fixed cost."""
-    return 0.3 if step.even == "mean" and step.window.count % 2 == 0 else 1.0
+    return 0.3 if even == "mean" and window.count % 2 == 0 else 1.0
 
 
 def is_sparse(backend: str, window: Window) -> bool:
     return window.count < 2**16 and bool(math.prod(window.shape) > _SPARSE_FROM[backend] * window.count**1.5)
+
+
+def can_count(window: Window, backend: str) -> bool:
+    """Whether the back end has a kernel that counts the window's classes."""
+    sides = zip(COUNTING_TILES[backend], window.shape, strict=True)
+    return math.prod(tile + side - 1 for tile, side in sides) <= _MOST_COUNTED[backend]
 
 
 @lru_cache(maxsize=256)
@@ -84,7 +96,7 @@ def cpu_network_rows(window: Window, rank: int, dtype: np.dtype[Any], budget_sha
 def cpu_gap_network(window: Window, rule: RankRule, dtype: np.dtype[Any]) -> tuple[int, Shape] | None:
     """For windows with missing pixels: a block's height, and the rank for each count of them that it serves, from 0."""
     count = window.count
-    served = count if count <= _MOST_WITH_ANY_MISSING else int(count * _MISSING_SHARE) + 1
+    served = count if count <= MOST_WITH_ANY_MISSING else int(count * _MISSING_SHARE) + 1
     ranks = tuple(rule.among(count - absent) for absent in range(served))
     for rows in _block_heights(window):
         network = build_network(window, ranks[0], (1, rows, 1), ranks[0] - ranks[-1])

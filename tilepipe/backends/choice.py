@@ -9,7 +9,7 @@ from tilepipe.backends import algorithms
 from tilepipe.backends.base import Backend
 from tilepipe.backends.cuda.device import Device, visible_devices
 from tilepipe.backends.programs.lowering import stages_of
-from tilepipe.backends.programs.stages import Chords, Commonest, Ranking, Separable, Stencil, Sweep
+from tilepipe.backends.programs.stages import Chords, Classes, Commonest, Ranking, Separable, Stencil, Sweep
 from tilepipe.errors import RequestError
 from tilepipe.graph.ops import Filter, Function, Op
 from tilepipe.ops.missing import MissingPolicy
@@ -69,14 +69,16 @@ def algorithm_for(step: Step, dtype: np.dtype[Any], missing: MissingPolicy, devi
     """What will compute `step` on `device`, or for None on a CPU."""
     if isinstance(step, ProgramFilter):
         return _program_algorithms(step, dtype, missing, device)
-    rank, share = step.rule.among(step.window.count), algorithms.compile_share(step)
     if device is None:
+        rank, share = step.rule.among(step.window.count), algorithms.compile_share(step.window, step.even)
         has_network = algorithms.cpu_network_rows(step.window, rank, dtype, share)
         return algorithms.NETWORK if has_network else algorithms.cpu_general_algorithm(step.window, dtype)
-    from tilepipe.backends.cuda.variants import Pixels, choose_variant
+    from tilepipe.backends.cuda.variant import Pixels
+    from tilepipe.backends.cuda.variants import choose_variant
 
-    pixels = Pixels(dtype, missing.nodata is not None)
-    return choose_variant(step.window, rank, pixels, device, share).algorithm
+    return choose_variant(
+        step.window, step.rule, Pixels(dtype, missing.nodata is not None), device, step.even
+    ).algorithm
 
 
 def _program_algorithms(
@@ -87,7 +89,9 @@ def _program_algorithms(
         Sweep: algorithms.SCANS,
         Separable: algorithms.SEPARABLE,
         Chords: algorithms.CHORDS,
-        Commonest: algorithms.SLIDING_HISTOGRAM,
+        **dict.fromkeys(
+            (Commonest, Classes), algorithms.SLIDING_HISTOGRAM if device is None else algorithms.SORTED_RUNS
+        ),
     }
     for stage in *stages.fields, stages.last:
         if isinstance(stage, Ranking):

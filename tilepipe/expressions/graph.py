@@ -10,6 +10,7 @@ computes them one at a time. A number broadcasts against any vector. The kinds o
     stack      a vector of the operands, which are numbers
     part       one result of an operand that has several
     reduce, order, ranked, separable     see reductions.py
+    distinct, entry                      see classes.py
     fold, repeat, argument               see loops.py
     call       the user's CUDA function, on the pixels of its operand
     others     element by element; see operations.py
@@ -26,7 +27,7 @@ from numpy.typing import NDArray
 
 DType = np.dtype[Any]
 LOOPS = ("fold", "repeat")
-_GIVE_NUMBERS = frozenset({"reduce", "order", "ranked", "separable", "call", *LOOPS})
+_GIVE_NUMBERS = frozenset({"reduce", "order", "ranked", "separable", "distinct", "call", *LOOPS})
 
 
 class Node:

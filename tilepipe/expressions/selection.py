@@ -10,6 +10,7 @@ from tilepipe.expressions.graph import Node
 from tilepipe.expressions.loops import repeat
 from tilepipe.expressions.operations import (
     INT32,
+    TRUE,
     add,
     apply,
     both,
@@ -30,6 +31,8 @@ from tilepipe.expressions.reductions import Elements, Rule, rank_position
 
 # Beyond this a sorting network spills its registers, and takes seconds to compile.
 MOST_SORTED = 81
+# A function that sorts mostly uses many ranks, so a network pays for longer than it does for one rank.
+MOST_IN_A_NETWORK = 256
 
 
 def sorted_values(elements: Elements) -> list[Node]:
@@ -39,6 +42,19 @@ def sorted_values(elements: Elements) -> list[Node]:
     for low, high in _exchanges(len(keys)):
         keys[low], keys[high] = minimum(keys[low], keys[high]), maximum(keys[low], keys[high])
     return [value_of(key, elements.values.dtype) for key in keys]
+
+
+def sorted_with_nan(elements: Elements) -> list[Node]:
+    """With NaN last. Each rank of a long vector costs a selection, but only those that the function goes on to use."""
+    numbers = elements.without_nan()
+    if elements.length <= MOST_IN_A_NETWORK:
+        values = sorted_values(numbers)
+    else:
+        values = [numbers.order((0.0, -float(rank), 1.0)) for rank in range(elements.length)]
+    if numbers.selected == TRUE or elements.values.dtype.kind != "f":
+        return values
+    count = numbers.count()
+    return [where(less(rank, count), value, np.nan) for rank, value in enumerate(values)]
 
 
 def select(elements: Elements, rule: Rule, above: int) -> Node:

@@ -7,24 +7,11 @@ from typing import Any
 import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
-from tilepipe.expressions.conversions import computable
-from tilepipe.expressions.operations import (
-    INT64,
-    TRUE,
-    add,
-    both,
-    constant,
-    either,
-    equal,
-    gather,
-    is_nan,
-    negate,
-    stack,
-    where,
-)
+from tilepipe.expressions.classes import classes_of
+from tilepipe.expressions.conversions import cast
+from tilepipe.expressions.operations import INT64, less
 from tilepipe.tracing.array import Traced, as_traced, handles, known
 from tilepipe.tracing.paths import require_no_handlers
-from tilepipe.tracing.reductions import sorted_selection
 from tilepipe.tracing.refusals import Untraceable
 
 # Each is a loop over the window. For more, a loop of Numba's that goes through it once is faster.
@@ -33,21 +20,12 @@ _MOST_BINS = 64
 
 @handles(np.unique)
 def _unique(ar: Any, *, return_counts: bool = False) -> Any:
-    """The runs of the sorted values: each is selected at its first, where it also has its length."""
-    ordered = sorted_selection(as_traced(ar))
-    count = ordered.places.size
-    values, held = (
-        [gather(node, np.array(each)) for each in range(count)] for node in (ordered.node, ordered.selected)
+    require_no_handlers()
+    array = as_traced(ar)
+    values, numbers = classes_of(array.elements)
+    found, counts = (
+        Traced.of(each, (array.places.size,), less(0, numbers)) for each in (cast(values, array.dtype), numbers)
     )
-    repeats = [
-        both(is_held, either(equal(computable(one), computable(other)), is_nan(one)))  # NaN comes last
-        for (one, other), is_held in zip(itertools.pairwise(values), held[1:], strict=True)
-    ]
-    lengths = [constant(1, INT64)]
-    for is_repeated in reversed(repeats):
-        lengths.append(where(is_repeated, add(lengths[-1], 1), 1))
-    selected = stack([both(*pair) for pair in zip(held, [TRUE, *map(negate, repeats)], strict=True)])
-    found, counts = (Traced.of(stack(each), (count,), selected) for each in (values, lengths[::-1]))
     return (found, counts) if return_counts else found
 
 
@@ -117,7 +95,7 @@ class Bins(NDArrayOperatorsMixin):
 
     def argmax(self) -> Any:
         """Of counts, which no blank one can win."""
-        if self._places is None or self._values.dtype != INT64 or self._values.node.op != "stack":
+        if self._places is None or self._values.dtype != INT64 or self._values.node.op != "entry":
             raise Untraceable("argmax of what is computed from bincount cannot be traced")
         return np.where(self._places.size > 0, self._places[self._values == self._values.max()].min(), 0)
 

@@ -34,14 +34,12 @@ from tilepipe.expressions.operations import (
     where,
 )
 from tilepipe.expressions.reductions import Elements, Rule, rank_position
-from tilepipe.expressions.selection import sorted_values
+from tilepipe.expressions.selection import MOST_IN_A_NETWORK, sorted_with_nan
 from tilepipe.geometry.silence import silenced
 from tilepipe.tracing.array import HANDLERS, Traced, as_traced, handles, known, traceable_type
 from tilepipe.tracing.paths import require_no_handlers
 from tilepipe.tracing.refusals import Untraceable
 
-# A function that sorts mostly uses many ranks, so a network pays for longer than it does for one rank.
-_MOST_IN_A_NETWORK = 256
 # How each method rounds a percentile's position, and which way to lean so that the right rank is among the two taken.
 _ROUNDINGS = {"lower": ("floor", -1e-7), "higher": ("ceil", 1e-7), "nearest": ("rint", 0.0)}
 _METHODS = ("linear", "midpoint", *_ROUNDINGS)
@@ -211,33 +209,20 @@ HANDLERS.update(
 @handles(np.sort)
 def _sort(a: Traced, axis: int | None = -1, kind: Any = None, *, stable: Any = None) -> Traced:
     if a.is_selection:
-        return sorted_selection(a)
+        return _sorted_selection(a)
     array = a.reshape(-1) if axis is None else a
     rows = _rows(array, axis)
-    numbers = [number for row in rows for number in _in_order(array.elements.at(row).without_nan())]
+    numbers = [number for row in rows for number in sorted_with_nan(array.elements.at(row))]
     return Traced.of(gather(stack(numbers), np.argsort(rows, axis=None)), array.shape)
 
 
-def sorted_selection(array: Traced) -> Traced:
+def _sorted_selection(array: Traced) -> Traced:
     """Flat, with the selected values first."""
     require_no_handlers()
-    if (elements := array.elements).length > _MOST_IN_A_NETWORK:
-        raise Untraceable(f"a selection is sorted, and values are counted, among up to {_MOST_IN_A_NETWORK}")
-    values = _in_order(elements.without_nan()) if array.dtype.kind == "f" else sorted_values(elements)
+    if (elements := array.elements).length > MOST_IN_A_NETWORK:
+        raise Untraceable(f"a selection is sorted among up to {MOST_IN_A_NETWORK} values")
     selected = stack([less(rank, elements.count()) for rank in range(elements.length)])
-    return Traced.of(stack(values), (elements.length,), selected)
-
-
-def _in_order(elements: Elements) -> list[Node]:
-    """With NaN last. Each rank of a long vector costs a selection, but only those that the function goes on to use."""
-    if elements.length <= _MOST_IN_A_NETWORK:
-        values = sorted_values(elements)
-    else:
-        values = [elements.order((0.0, -float(rank), 1.0)) for rank in range(elements.length)]
-    if elements.selected == TRUE:
-        return values
-    count = elements.count()
-    return [where(less(rank, count), value, np.nan) for rank, value in enumerate(values)]
+    return Traced.of(stack(sorted_with_nan(elements)), (elements.length,), selected)
 
 
 @handles(np.partition)

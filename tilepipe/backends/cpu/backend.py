@@ -16,8 +16,8 @@ from tilepipe.backends.cpu.launch import (
     make_selection,
     run_bisection,
     run_chords,
+    run_classes,
     run_histogram,
-    run_majority,
     run_network,
     run_scan,
     run_sorted_line,
@@ -28,14 +28,14 @@ from tilepipe.backends.cpu.launch import (
 from tilepipe.backends.cpu.tile_shape import piece_pixels
 from tilepipe.backends.keys import bits_type
 from tilepipe.backends.programs.runner import Reading
-from tilepipe.backends.programs.stages import Chords, Commonest, Field, Scan, Stages, Stencil
+from tilepipe.backends.programs.stages import Chords, Classes, Commonest, Scan, Stages, Stencil
 from tilepipe.backends.timeline import timed
 from tilepipe.geometry.edges import read_extended
 from tilepipe.geometry.pixels import missing_among
 from tilepipe.geometry.regions import Region, Shape, ceil_div
 from tilepipe.ops.missing import MissingPolicy
 from tilepipe.ops.passes import Pass
-from tilepipe.ops.rank import LOWER_MIDDLE, UPPER_MIDDLE, RankFilter, RankRule
+from tilepipe.ops.rank import LOWER_MIDDLE, RankFilter, RankRule
 
 _GENERAL_KERNELS = {
     algorithms.BISECTION: run_bisection,
@@ -73,18 +73,15 @@ class CpuBackend(Backend):
         # Rows an odd number of vectors apart spread over all of the cache's sets.
         return np.empty((*shape[:3], SCAN_LANES * (ceil_div(shape[3], SCAN_LANES) | 1)), dtype)[..., : shape[3]]
 
-    def _field(self, field: Field, reading: Reading, shape: Shape, missing: MissingPolicy) -> Sequence[Any]:
-        if not isinstance(field, Chords | Commonest):
-            return super()._field(field, reading, shape, missing)
-        pixels = _pixels_under(reading.moved(field.start), Region.whole(shape), field.window.shape)
-        out = self._temporary(shape, field.dtype)
-        if isinstance(field, Chords):
-            run_chords(field, pixels, out)
-        else:
-            # The kernel has no use for a rank.
-            selection = make_selection(field.window, UPPER_MIDDLE, field.dtype, MissingPolicy(field.nodata))
-            run_majority(pixels.view(bits := bits_type(field.dtype)), out.view(bits), field.window, selection)
-        return [out]
+    def _chords(self, chords: Chords, reading: Reading, out: Any) -> None:
+        run_chords(chords, _pixels_under(reading, Region.whole(out.shape), chords.window.shape), out)
+
+    def _commonest(self, field: Commonest, reading: Reading, out: Any) -> None:
+        pixels = _pixels_under(reading, Region.whole(out.shape), field.window.shape)
+        run_classes(pixels, field.window, MissingPolicy(field.nodata), 0, None, out)
+
+    def _classes(self, field: Classes, reading: Reading, counts: Any, values: Any) -> None:
+        run_classes(reading.arrays[0], field.window, field.missing, field.room, counts, values)
 
     def _stencil(self, stencil: Stencil, reading: Reading, inputs: Sequence[Any], outs: Sequence[Any]) -> None:
         run_stencil(stencil, _pixels_under(reading, Region.whole(outs[0].shape), stencil.box.shape), inputs, outs)
@@ -122,7 +119,9 @@ def _select(
 ) -> NDArray[np.bool_] | None:
     """Put the value that `rule` picks from each window into `out`. Returns a network's flags, if one ran."""
     rank = rule.among(step.window.count)
-    rows = algorithms.cpu_network_rows(step.window, rank, source.dtype, algorithms.compile_share(step))
+    rows = algorithms.cpu_network_rows(
+        step.window, rank, source.dtype, algorithms.compile_share(step.window, step.even)
+    )
     if not rows:
         _run_general_kernel(source, out, Region.whole(out.shape), step, rule, offset, missing)
         return None

@@ -22,6 +22,12 @@ class Array:
     def load(self, place: Sequence[Any], count: Any = None) -> Any:
         return self._code.load(self.address(place), self.dtype, count)
 
+    def load_listed(self, place: Sequence[Any], row: Any, rows: int, count: Any) -> Any:
+        """From an array that has a list of `rows` in place of each row."""
+        code, pitch = self._code, self._code.total(self._strides[2])
+        address = code.address(self.address(place), (row, code.builder.udiv(pitch, pitch.type(rows))))
+        return code.load(address, self.dtype, count)
+
     def store(self, place: Sequence[Any], value: Any, count: Any = None) -> None:
         self._code.store(self.address(place), value, self.dtype, count)
 

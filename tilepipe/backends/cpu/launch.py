@@ -12,18 +12,18 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
+from tilepipe.backends.algorithms import COUNTING_TILES
 from tilepipe.backends.cpu.loader import run_kernel
-from tilepipe.backends.cpu.tile_shape import chords_span, largest_tile, majority_span, stencil_span
+from tilepipe.backends.cpu.tile_shape import chords_span, counting_span, largest_tile, stencil_span
 from tilepipe.backends.keys import bits_of, bits_type, key_format, missing_bits
 from tilepipe.backends.moves import changed_pixels
-from tilepipe.backends.programs import majorities
 from tilepipe.backends.programs.chords import runs_covering
 from tilepipe.backends.programs.stages import Chords, Scan, Stencil
 from tilepipe.geometry.edges import MODES
 from tilepipe.geometry.regions import Shape, ceil_div, round_up
 from tilepipe.geometry.windows import Window
 from tilepipe.ops.missing import MissingPolicy
-from tilepipe.ops.rank import RankFilter, RankRule
+from tilepipe.ops.rank import UPPER_MIDDLE, RankFilter, RankRule
 
 VECTOR_BYTES = 64
 # Rows and columns of the areas in which a network flags windows that hold a missing pixel. Its blocks divide them.
@@ -175,13 +175,20 @@ def run_chords(chords: Chords, source: NDArray[Any], out: NDArray[Any]) -> None:
     run_kernel(".chords", variant, _job(out.shape, [source, table, out, plan, offsets]))
 
 
-def run_majority(source: NDArray[Any], out: NDArray[Any], window: Window, selection: Selection) -> None:
-    span, (shifts, offsets) = majority_span(window), _majority_moves(window)
-    count, places = math.prod(span), span[0] << shifts[0]
-    sorting = np.empty((2, count), np.uint64), np.empty(1 << MAX_DIGIT_BITS, np.uint32), np.empty(places, source.dtype)
-    names, bins = np.zeros(count + 1, source.dtype), np.zeros(places, np.uint32)
-    counts = _aligned(((count + 1) * majorities.TILE[2],), np.uint16)
-    run_kernel(".majority", (), source, out, selection, shifts, offsets, (*sorting, names, bins, counts))
+def run_classes(
+    source: NDArray[Any], window: Window, missing: MissingPolicy, room: int, counts: Any, values: Any
+) -> None:
+    """Fills the arrays of `Classes`; or with no `room`, `values` with the commonest."""
+    selection = make_selection(window, UPPER_MIDDLE, source.dtype, missing)  # the kernel has no use for a rank
+    span, (shifts, offsets), bits = counting_span(window), _counting_moves(window), bits_type(source.dtype)
+    count, places, variant = math.prod(span), span[0] << shifts[0], (room > 0, values is not None)
+    sorting = np.empty((2, count), np.uint64), np.empty(1 << MAX_DIGIT_BITS, np.uint32), np.empty(places, bits)
+    names, bins = np.zeros(count + 1, bits), np.zeros(places, np.uint32)
+    histograms = _aligned(((count + 1) * COUNTING_TILES["cpu"][2],), np.uint16)
+    unused = np.empty((0,) * 4, bits)
+    outs = np.empty((0,) * 4, np.uint16) if counts is None else counts, unused if values is None else values.view(bits)
+    scratch = *sorting, names, bins, histograms
+    run_kernel(".classes", variant, source.view(bits), outs, room + 1, selection, shifts, offsets, scratch)
 
 
 def run_tally(
@@ -214,9 +221,9 @@ def _chords_plan(window: Window, may_overlap: bool, strides: Shape) -> tuple[NDA
 
 
 @lru_cache(maxsize=16)
-def _majority_moves(window: Window) -> tuple[Shape, tuple[NDArray[np.int64], ...]]:
+def _counting_moves(window: Window) -> tuple[Shape, tuple[NDArray[np.int64], ...]]:
     """The shifts of z and y in a place; the offsets of all pixels, and of those that enter and leave in a step down."""
-    _, height, width = majority_span(window)
+    _, height, width = counting_span(window)
     y_shift = (width - 1).bit_length()
     z_shift = y_shift + (height - 1).bit_length()
     strides = (1 << z_shift, 1 << y_shift, 1)

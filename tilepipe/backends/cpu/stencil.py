@@ -42,7 +42,10 @@ def _write(stencil: Stencil, code: VectorCode, job: Job) -> None:
                 dtype, offset = planes[number].dtype, code.total(index.start, *index.terms)
                 return code.load(code.address(corners[number], (offset, dtype.itemsize)), dtype)
 
-            staged = Staged(stencil, span, pixel)
+            def listed(number: int, row: Any, rows: int) -> Any:
+                return inputs[number].load_listed(place, code.first_lane(row), rows, count)
+
+            staged = Staged(stencil, span, pixel, listed)
             values = emit(code, stencil.results, lambda number: inputs[number].load(place, count), staged)
             for out, value in zip(outs, values, strict=True):
                 out.store(place, value, count)

@@ -6,10 +6,9 @@ from typing import Any
 import numpy as np
 
 from tilepipe.backends import algorithms
-from tilepipe.backends.programs import majorities
 from tilepipe.backends.programs.lowering import stages_of
 from tilepipe.backends.programs.runner import piece_bytes
-from tilepipe.backends.programs.stages import Chords, Commonest, Ranking, Stages, Stencil
+from tilepipe.backends.programs.stages import Chords, Classes, Commonest, Ranking, Stages, Stencil
 from tilepipe.geometry.regions import Shape, round_up
 from tilepipe.geometry.windows import Window
 from tilepipe.ops.passes import Step
@@ -18,7 +17,8 @@ from tilepipe.ops.rank import RankFilter
 STENCIL_TILE = (1, 64, 256)
 CHORD_LANES = 64
 # For each pixel under a tile: two items, a class's counts and name, and a value and a bin in rows that are padded.
-_MAJORITY_BYTES = 136
+_COUNTING_BYTES = 136
+_MOST_LIST_BYTES = 2**25  # of which most windows touch a small part
 
 
 def largest_tile(window: Window) -> Shape:
@@ -46,13 +46,14 @@ def chords_span(window: Window) -> Shape:
     return depth, height, round_up(width, CHORD_LANES) + CHORD_LANES
 
 
-def majority_span(window: Window) -> Shape:
-    return tuple(tile + side - 1 for tile, side in zip(majorities.TILE, window.shape, strict=True))
+def counting_span(window: Window) -> Shape:
+    return tuple(tile + side - 1 for tile, side in zip(algorithms.COUNTING_TILES["cpu"], window.shape, strict=True))
 
 
 def piece_pixels(stages: Stages) -> int:
     """What passes between a program's stages then stays in the cache. Rank kernels have more to set up."""
-    return 2**20 if any(isinstance(field, Ranking) for field in stages.fields) else 2**18
+    pixels = 2**20 if any(isinstance(field, Ranking) for field in stages.fields) else 2**18
+    return min(pixels, _MOST_LIST_BYTES // max(1, stages.list_bytes))
 
 
 def scratch_bytes(step: Step, dtype: np.dtype[Any], shape: Shape) -> int:
@@ -69,9 +70,9 @@ def scratch_bytes(step: Step, dtype: np.dtype[Any], shape: Shape) -> int:
             if isinstance(each, Chords)
         ),
         *(
-            math.prod(majority_span(each.window)) * _MAJORITY_BYTES
+            math.prod(counting_span(each.window)) * _COUNTING_BYTES
             for each in stages.fields
-            if isinstance(each, Commonest)
+            if isinstance(each, Commonest | Classes)
         ),
     ]
     return max(kernels, default=0) + piece_bytes(stages, shape, step.window.shape, piece_pixels(stages))

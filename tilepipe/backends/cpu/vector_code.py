@@ -51,6 +51,10 @@ class VectorCode(Target):
     def address(self, start: Any, *terms: Any) -> Any:
         return self.builder.gep(start, [self.total(*terms)])
 
+    def first_lane(self, numbers: Any) -> Any:
+        """As a counter."""
+        return self.builder.sext(self.builder.extract_element(numbers, _INT(0)), _WORD)
+
     def least(self, first: Any, second: Any) -> Any:
         first, second = _word(first), _word(second)
         return self.builder.select(self.builder.icmp_signed("<", first, second), first, second)

@@ -25,14 +25,7 @@ def filter_on_device(
         source = axes.to_planes(array)
         if source.strides[-1] != source.itemsize or min(source.strides) < 0:
             source = source.copy()
-        if (
-            out is not None
-            and out.dtype == dtype
-            and out.device == array.device
-            and out.flags.c_contiguous
-            and axes.is_in_order
-            and not cupy.may_share_memory(out, array)
-        ):
+        if out is not None and axes.is_in_order and _takes_result(out, array, dtype):
             _backend.run_pass(source, current, missing, out.reshape(source.shape))
             return out
         result = axes.from_planes(_backend.run_pass(source, current, missing), array.shape)
@@ -45,11 +38,13 @@ def filter_repeatedly(
     current: Pass,
     missing: MissingPolicy,
     dtype: np.dtype[Any],
+    out: Any,
     kept: dict[Any, Any],
 ) -> Any:
     """For a contiguous array whose axes are in order. `kept` belongs to the calls that differ only in their pixels."""
     with array.device as device:
-        result, key = cupy.empty(array.shape, dtype), (device.id, _backend)
+        result = out if out is not None and _takes_result(out, array, dtype) else cupy.empty(array.shape, dtype)
+        key = device.id, _backend
         if key in kept:
             kept[key].replay(array, result)
             return result
@@ -58,6 +53,14 @@ def filter_repeatedly(
         if recording.is_whole:
             kept[key] = recording
         return result
+
+
+def _takes_result(out: Any, array: Any, dtype: np.dtype[Any]) -> bool:
+    if out.dtype != dtype or not out.flags.c_contiguous or out.data.device_id != array.data.device_id:
+        return False
+    if array.flags.c_contiguous:  # CuPy's own test takes as long as a launch
+        return bool(not -out.nbytes < out.data.ptr - array.data.ptr < array.nbytes)
+    return not cupy.may_share_memory(out, array)
 
 
 def on_current_device(function: Callable[[Any], None]) -> Callable[[Any], None]:

@@ -10,20 +10,22 @@ import cupy
 import numpy as np
 from numpy.typing import NDArray
 
-from tilepipe.backends.algorithms import compile_share
 from tilepipe.backends.base import Backend
 from tilepipe.backends.cuda.commands import allocate, forgo_recording
 from tilepipe.backends.cuda.device import Device, current_device
 from tilepipe.backends.cuda.launch import Holes, Selection, launch, no_holes_yet
+from tilepipe.backends.cuda.patch_variants import classes_variant
 from tilepipe.backends.cuda.program_launch import launch_program
-from tilepipe.backends.cuda.scan_variants import box_scan_variant, scan_variant
-from tilepipe.backends.cuda.stencil_variants import stencil_variant
+from tilepipe.backends.cuda.scan_variants import box_scan_variant, row_scan_variants, scan_variant
+from tilepipe.backends.cuda.stencil_variants import chords_variant, stencil_variant
 from tilepipe.backends.cuda.streams import current_stream
-from tilepipe.backends.cuda.variants import Pixels, average_variant, choose_general_variant, choose_variant
+from tilepipe.backends.cuda.variant import Pixels
+from tilepipe.backends.cuda.variants import average_variant, choose_general_variant, choose_variant
 from tilepipe.backends.keys import bits_of, bits_type, can_be_missing
 from tilepipe.backends.programs.runner import Reading
-from tilepipe.backends.programs.stages import Scan, Stages, Stencil, Sweep
+from tilepipe.backends.programs.stages import Chords, Classes, Commonest, Scan, Stages, Stencil, Sweep
 from tilepipe.geometry.regions import Shape
+from tilepipe.geometry.windows import Window
 from tilepipe.ops.missing import MissingPolicy
 from tilepipe.ops.passes import Pass
 from tilepipe.ops.rank import LOWER_MIDDLE, RankFilter
@@ -83,7 +85,7 @@ class CudaBackend(Backend):
         is_lone_box = not stages.fields and isinstance(last, Sweep) and len(last.scans) == 2
         if not stages.bytes_between or (is_lone_box and box_scan_variant(*stages.kernels, device)):
             return sys.maxsize
-        return int(device.memory_bytes * _PIECE_SHARE) // stages.bytes_between
+        return int(device.memory_bytes * _PIECE_SHARE) // (stages.bytes_between + stages.list_bytes)
 
     def _temporary(self, shape: Shape, dtype: np.dtype[Any]) -> Any:
         return cupy.ndarray(shape, dtype, allocate(math.prod(shape) * dtype.itemsize))
@@ -98,10 +100,44 @@ class CudaBackend(Backend):
 
     def _scan_box(self, down: Scan, across: Scan, reading: Reading, inputs: Sequence[Any], outs: Sequence[Any]) -> None:
         device = current_device()
-        if (variant := box_scan_variant(down, across, self._pretended or device)) is None:
-            super()._scan_box(down, across, reading, inputs, outs)
+        target, shape = self._pretended or device, outs[0].shape
+        if (variant := box_scan_variant(down, across, target)) is not None:
+            launch_program(variant, reading, (*inputs, *outs), shape, device)
+        elif (pair := row_scan_variants(down, across, target)) is not None:
+            columns = [self._temporary((*shape[:3], shape[3] + across.side - 1), each.dtype) for each in down.results]
+            launch_program(pair[0], reading, columns, columns[0].shape, device)
+            launch_program(pair[1], Reading.of_temporaries(columns), (*inputs, *outs), shape, device)
         else:
-            launch_program(variant, reading, (*inputs, *outs), outs[0].shape, device)
+            super()._scan_box(down, across, reading, inputs, outs)
+
+    def _chords(self, chords: Chords, reading: Reading, out: Any) -> None:
+        device = current_device()
+        variant = chords_variant(chords, reading.arrays[0].dtype, self._pretended or device)
+        launch_program(variant, reading, [out], out.shape, device)
+
+    def _commonest(self, field: Commonest, reading: Reading, out: Any) -> None:
+        self._count_classes(field.window, reading, MissingPolicy(field.nodata), out)
+
+    def _classes(self, field: Classes, reading: Reading, counts: Any, values: Any) -> None:
+        out = counts if values is None else values
+        self._count_classes(field.window, reading, field.missing, out[:, :, :: field.room + 1], field, counts)
+
+    def _count_classes(
+        self,
+        window: Window,
+        reading: Reading,
+        missing: MissingPolicy,
+        out: Any,
+        lists: Classes | None = None,
+        counts: Any = None,
+    ) -> None:
+        device, (source,) = current_device(), reading.arrays
+        kept = (lists.room, lists.has_values) if lists else (0, True)
+        variant = classes_variant(
+            window, Pixels(source.dtype, missing.nodata is not None), self._pretended or device, *kept
+        )
+        step = RankFilter("classes", window, mode=reading.mode, cval=reading.cval)
+        launch(variant, Selection(source, out, step, step.rule, reading.offset, missing, counts), device)
 
     def _filter(self, source: Any, out: Any, step: RankFilter, offset: Shape, missing: MissingPolicy) -> None:
         device = current_device()
@@ -123,11 +159,11 @@ class CudaBackend(Backend):
 
     def _select(self, selection: Selection, pixels: Pixels, device: Device, *, wants_holes: bool) -> Holes | None:
         window, target = selection.step.window, self._pretended or device
-        variant = choose_variant(
-            window, selection.rule.among(window.count), pixels, target, compile_share(selection.step)
-        )
+        variant = choose_variant(window, selection.rule, pixels, target, selection.step.even)
         is_network = variant.kernel == "network"
-        if not can_be_missing(pixels.dtype, selection.missing) or not (is_network or wants_holes):
+        # A network that leaves out missing pixels also averages the middles that they make.
+        needs_holes = not variant.leaves_out_missing if is_network else wants_holes
+        if not (needs_holes and can_be_missing(pixels.dtype, selection.missing)):
             launch(variant, selection, device)
             return None
         holes = no_holes_yet(choose_general_variant(window, pixels, target) if is_network else variant, selection.out)

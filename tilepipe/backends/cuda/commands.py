@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import cupy
 import numpy as np
 
-from tilepipe.backends.cuda.variants import Variant
+from tilepipe.backends.cuda.variant import Variant
 
 # A call that needs more keeps the device busy for longer than its planning takes.
 _MOST_RECORDED = 8

@@ -6,7 +6,7 @@ from importlib.resources import files
 
 from tilepipe.backends.cache import cache_directory, digest, read_entry, write_entry
 from tilepipe.backends.cuda.nvrtc import compile_cubin, nvrtc_version
-from tilepipe.backends.cuda.variants import USER_FILE, Variant
+from tilepipe.backends.cuda.variant import USER_FILE, Variant
 
 
 def cubin_for(variant: Variant, architecture: int) -> bytes:

@@ -10,17 +10,16 @@ import numpy as np
 from tilepipe.backends.cuda.commands import JobFormat, allocate, start
 from tilepipe.backends.cuda.compiler import cubin_for
 from tilepipe.backends.cuda.device import Device
-from tilepipe.backends.cuda.variants import Variant, pivot_moves
+from tilepipe.backends.cuda.variant import Variant
 from tilepipe.backends.keys import bits_of, missing_bits
 from tilepipe.errors import RequestError
 from tilepipe.geometry.edges import MODES
 from tilepipe.geometry.regions import Shape, ceil_div
-from tilepipe.geometry.windows import Window
 from tilepipe.ops.missing import MissingPolicy
 from tilepipe.ops.rank import RankFilter, RankRule
 
 # `Job` in job.cuh.
-_JOB = JobFormat("2P 12q 6q 2q 4Q 3d 4q 2P 6q 3P")
+_JOB = JobFormat("2P 12q 6q 2q 4Q 3d 4q 2P 6q 4P")
 # The share of the device's memory that one launch may take as scratch.
 _SCRATCH_SHARE = 1 / 32
 
@@ -32,6 +31,7 @@ class Selection(NamedTuple):
     rule: RankRule
     offset: Shape
     missing: MissingPolicy
+    counts: Any = None  # for classes.cu
 
 
 class Holes(NamedTuple):
@@ -64,8 +64,8 @@ def launch(
     variant: Variant, selection: Selection, device: Device, *, marking: Holes | None = None, only: Holes | None = None
 ) -> None:
     """The kernel flags the missing pixels that it meets in `marking`, and skips the tiles not flagged in `only`."""
-    source, out, step, rule, offset, missing = selection
-    loaded = _load(variant, step.window, device)
+    source, out, step, rule, offset, missing, counts = selection
+    loaded = _load(variant, device)
     tiles = _tile_counts(out, variant)
     blocks = tiles[3]
     if blocks >= 2**31:
@@ -73,11 +73,10 @@ def launch(
     if only is not None:
         blocks = min(blocks, device.multiprocessors * variant.blocks_at_once)
     blocks, scratch = scratch_for(variant, blocks, device)
-    size = source.itemsize
     job = _JOB.pack(
         source.data.ptr,
         out.data.ptr,
-        *[stride // size for stride in (*source.strides[:3], *out.strides[:3])],
+        *[stride // array.itemsize for array in (source, out) for stride in array.strides[:3]],
         *source.shape[1:],
         *out.shape[1:],
         *offset,
@@ -91,7 +90,8 @@ def launch(
         0 if only is None else only.flags.ptr,
         *((marking.flags.ptr, *marking.variant.tile, *_tile_counts(out, marking.variant)[:3]) if marking else (0,) * 7),
         0 if scratch is None else scratch.ptr,
-        *([table.data.ptr for table in loaded.tables] or (0, 0)),
+        *[*(table.data.ptr for table in loaded.tables), 0, 0][:2],
+        0 if counts is None else counts.data.ptr,
     )
     start(loaded.function, variant, blocks, _JOB, job)
 
@@ -107,16 +107,16 @@ def scratch_for(variant: Variant, blocks: int, device: Device) -> tuple[int, Any
 
 def load_function(variant: Variant, device: Device) -> Any:
     """For a kernel that needs no tables."""
-    return _load(variant, None, device).function
+    return _load(variant, device).function
 
 
-def _load(variant: Variant, window: Window | None, device: Device) -> _Loaded:
+def _load(variant: Variant, device: Device) -> _Loaded:
     key = variant, cupy.cuda.runtime.getDevice()
     if key not in _loaded:
         # Sixteen threads meet the same new kernel at once; one compiles it.
         with _lock:
             if key not in _loaded:
-                _loaded[key] = _Loaded(_load_function(variant, device), _upload_tables(variant, window))
+                _loaded[key] = _Loaded(_load_function(variant, device), _upload_tables(variant))
     return _loaded[key]
 
 
@@ -130,15 +130,8 @@ def _load_function(variant: Variant, device: Device) -> Any:
     return function
 
 
-def _upload_tables(variant: Variant, window: Window | None) -> tuple[Any, ...]:
-    """`moves` and `footprint` of the Job."""
-    if window is None or variant.kernel not in ("pivot", "bisection"):
-        return ()
-    moves = (
-        np.concatenate(pivot_moves(window, variant.tile))
-        if variant.kernel == "pivot"
-        else np.argwhere(window.footprint)
-    )
-    tables = cupy.asarray(np.ascontiguousarray(moves, np.int32)), cupy.asarray(window.footprint)
-    cupy.cuda.get_current_stream().synchronize()  # other streams will read them
+def _upload_tables(variant: Variant) -> tuple[Any, ...]:
+    tables = tuple(cupy.asarray(np.ascontiguousarray(table)) for table in variant.tables)
+    if tables:
+        cupy.cuda.get_current_stream().synchronize()  # other streams will read them
     return tables

@@ -7,7 +7,7 @@ from typing import Any
 from tilepipe.backends.cuda.commands import JobFormat, start
 from tilepipe.backends.cuda.device import Device
 from tilepipe.backends.cuda.launch import load_function, scratch_for
-from tilepipe.backends.cuda.variants import Variant
+from tilepipe.backends.cuda.variant import Variant
 from tilepipe.backends.keys import bits_of
 from tilepipe.backends.programs.runner import Reading
 from tilepipe.errors import RequestError

@@ -1,11 +1,12 @@
 """The shapes of a program's scan kernels on a device, and the files that are generated for them."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import lru_cache
 
 from tilepipe.backends.cuda.device import Device
 from tilepipe.backends.cuda.source_code import SourceCode, c_type, stored_type
-from tilepipe.backends.cuda.variants import Variant
+from tilepipe.backends.cuda.variant import Variant
 from tilepipe.backends.programs.emitter import emit
 from tilepipe.backends.programs.stages import Scan
 from tilepipe.expressions.graph import DType, Node, walk
@@ -15,6 +16,7 @@ from tilepipe.geometry.regions import round_up
 _STATIC_SHARED_BYTES = 48 * 1024
 _SQUARE_PITCH = 34  # keeps both the rows and the half columns free of bank conflicts
 _MOST_UNROLLED_OPERATIONS = 60
+_LONG_SEGMENT = 512
 # The widest window for which the narrower thread block wastes few enough columns on the halo.
 _WIDEST_FOR_256 = 65
 
@@ -23,8 +25,8 @@ _WIDEST_FOR_256 = 65
 def scan_variant(scan: Scan) -> Variant:
     rows = _rows(scan)
     warps = min(4, _STATIC_SHARED_BYTES // (rows * _SQUARE_PITCH * _state_bytes(scan)))
-    # A segment begins by reading one window's length for nothing.
-    segment = round_up(max(128, 3 * scan.side), rows)
+    # A segment begins by reading one window's length for nothing, but long ones leave too few threads.
+    segment = round_up(max(128, min(3 * scan.side, _LONG_SEGMENT), scan.side), rows)
     constants = {"THREADS": 32 * warps, "SEGMENT": segment, "PITCH": _SQUARE_PITCH, "TURNS": scan.turns}
     return Variant("scan", _files(scan, scan, rows * _SQUARE_PITCH, constants), (1, segment, 32), 32 * warps, 0, 1)
 
@@ -47,6 +49,19 @@ def box_scan_variant(down: Scan, across: Scan, device: Device) -> Variant | None
         **{"TX": width, "SIDE_X": across.side, "CHUNK_X": across.cuts(rows)[0]},
     }
     return Variant("box_scan", _files(down, across, states, constants), (1, segment, width), threads, size, 1)
+
+
+@lru_cache(maxsize=256)
+def row_scan_variants(down: Scan, across: Scan, device: Device) -> tuple[Variant, Variant] | None:
+    """A scan down that does not turn, and one along the rows; unless too little of a row fits in shared memory."""
+    rows = _rows(across)
+    for threads in (256, 512) if across.side >= rows else ():
+        width, states = (threads * rows - across.side) // rows * rows, threads * (rows + 1)
+        size = round_up(states * _state_bytes(across), 8)
+        if width >= across.side and size <= device.shared_bytes:
+            files = _files(across, across, states, {"THREADS": threads, "TX": width})
+            return scan_variant(replace(down, turns=False)), Variant("row_scan", files, (1, 1, width), threads, size, 1)
+    return None
 
 
 def _state_bytes(scan: Scan) -> int:

@@ -1,17 +1,22 @@
-"""The shape of a program's stencil kernel on a device, and the files that are generated for it."""
+"""The shapes of a program's kernels that stage a tile, and the files that are generated for them."""
 
+import math
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import lru_cache
+from typing import NamedTuple
 
 import numpy as np
 
 from tilepipe.backends.cuda.device import Device
 from tilepipe.backends.cuda.source_code import SourceCode, c_type, index_text, literal, stored_type, table_definition
-from tilepipe.backends.cuda.variants import USER_FILE, Variant
+from tilepipe.backends.cuda.variant import USER_FILE, Variant
+from tilepipe.backends.programs.chords import runs_covering
 from tilepipe.backends.programs.emitter import Index, Staged, emit
 from tilepipe.backends.programs.planes import COSTLY, COSTLY_OPERATIONS
-from tilepipe.backends.programs.stages import Stencil
+from tilepipe.backends.programs.stages import Chords, Stencil
 from tilepipe.expressions.graph import DType, Node, walk
+from tilepipe.geometry.regions import Region, Shape
 from tilepipe.ops.functions import CudaCall
 
 _TILES = ((1, 64, 64), (1, 32, 64), (1, 16, 64))
@@ -23,31 +28,19 @@ def stencil_variant(stencil: Stencil, device: Device) -> Variant:
     nodes = walk(stencil.results)
     call = next((CudaCall(*node.detail) for node in nodes if node.op == "call"), None)
     rows = 1 if call is not None else _rows(nodes)
-    # A higher tile has less halo, but several should fit in shared memory at once.
-    fitting = (tile for share in (4, 1) for tile in _TILES if share * stencil.staged_bytes(tile) < device.shared_bytes)
-    tile = next(fitting, _TILES[-1])
-    span, code = stencil.span(tile), SourceCode()
-    size = stencil.staged_bytes(tile) + 8 * len(stencil.planes)  # with room to align each
-    in_scratch = size > device.shared_bytes
-    # Few blocks fit beside a large one, so it needs more threads to keep the multiprocessor busy.
-    threads = 512 if 4 * size > device.shared_bytes else 256
-    rows = min(rows, tile[1] * tile[2] // threads)
-    constants = {
-        **{"ARRAYS": 1 + len(stencil.inputs) + len(stencil.results), "THREADS": threads},
-        **{"ROWS": rows, "TY": tile[1], "TX": tile[2], "SPAN_Z": span[0], "SPAN_Y": span[1], "SPAN_X": span[2]},
-        **{"IN_SCRATCH": in_scratch, "HAS_PLANES": bool(stencil.planes)},
-    }
+    layout, code = _Layout.of(stencil, device), SourceCode()
+    rows, span = min(rows, math.prod(layout.tile) // layout.threads), stencil.span(layout.tile)
     if call is not None:
         _write_call(code, call, stencil.planes[0].dtype)
-    code.line(f"using Source = {stored_type(stencil.source_type)};")
-    members = (f"{c_type(plane.dtype)} p{n}[SPAN_Z * SPAN_Y * SPAN_X];" for n, plane in enumerate(stencil.planes))
-    code.line(f"struct Planes {{ {' '.join(members)} }};")
-    with code.function("void stage(Planes& planes, int at, Source source)"):
-        for number, value in enumerate(emit(code, stencil.planes, lambda _: code.named(stencil.source_type, "source"))):
-            code.line(f"planes.p{number}[at] = {value};")
+    _write_staging(code, stencil)
 
     def pixel(number: int, index: Index) -> str:
         return code.named(stencil.planes[number].dtype, f"planes.p{number}[at + row * SPAN_X + {index_text(index)}]")
+
+    def entry(number: int, row_in_list: str, rows_a_list: int) -> str:
+        dtype = stencil.inputs[number]
+        read = f"column{number + 1}.listed(row, {row_in_list}, {rows_a_list})"
+        return code.named(dtype, f"row < rows ? {read} : 0")
 
     def column(array: int, dtype: DType) -> str:
         code.line(f"const auto column{array} = job.arrays[{array}].from<{stored_type(dtype)}>(place);")
@@ -59,12 +52,67 @@ def stencil_variant(stencil: Stencil, device: Device) -> Variant:
             code.named(dtype, f"row < rows ? {column(n, dtype)}.read(row) : 0")
             for n, dtype in enumerate(stencil.inputs, 1)
         ]
-        values = emit(code, stencil.results, given.__getitem__, Staged(stencil, span, pixel))
+        values = emit(code, stencil.results, given.__getitem__, Staged(stencil, span, pixel, entry))
         for array, (result, value) in enumerate(zip(stencil.results, values, strict=True), 1 + len(stencil.inputs)):
             code.for_each_window(f"if (row < rows) {column(array, result.dtype)}[row] = {value};")
-    generated = {**code.files(**constants), **({} if call is None else {USER_FILE: f"{call.text}\n"})}
-    shared, scratch = (0, size) if in_scratch else (size, 0)
-    return Variant("stencil", generated, tile, threads, shared, 2, scratch, None if call is None else call.path)
+    files = code.files(ARRAYS=1 + len(stencil.inputs) + len(stencil.results), ROWS=rows, **layout.constants)
+    if call is None:
+        return layout.variant("stencil", files)
+    return replace(layout.variant("stencil", {**files, USER_FILE: f"{call.text}\n"}), user_path=call.path)
+
+
+@lru_cache(maxsize=256)
+def chords_variant(chords: Chords, source_type: DType, device: Device) -> Variant:
+    shape, code, dtype = chords.window.shape, SourceCode(), chords.dtype
+    staged = Stencil(source_type, (chords.element,), shape, Region.whole(shape), (), ())
+    layout, runs = _Layout.of(staged, device), runs_covering(chords.window, chords.may_overlap)
+    levels = int(runs[-1, 0]) + 1
+    _write_staging(code, staged)
+    code.line(f"using Value = {c_type(dtype)};")
+    code.line(
+        table_definition("RUNS", np.ravel_multi_index(tuple(runs[:, 1:].T), staged.span(layout.tile)).astype(np.int32))
+    )
+    code.line(table_definition("LEVEL_STARTS", np.searchsorted(runs[:, 0], np.arange(levels + 1)).astype(np.int32)))
+    for head, node in ("identity()", chords.identity), ("combined(Value first, Value second)", chords.combined):
+        with code.function(f"Value {head}"):
+            code.line(f"return {emit(code, [node], ('first', 'second').__getitem__)[0]};")
+    return layout.variant("chords", code.files(ARRAYS=2, LEVELS=levels, **layout.constants))
+
+
+class _Layout(NamedTuple):
+    """Of what staging.cuh stages."""
+
+    tile: Shape
+    threads: int
+    size: int
+    constants: dict[str, int]
+
+    @classmethod
+    def of(cls, stencil: Stencil, device: Device) -> "_Layout":
+        # A higher tile has less halo, but several should fit in shared memory at once.
+        fitting = (
+            tile for share in (4, 1) for tile in _TILES if share * stencil.staged_bytes(tile) < device.shared_bytes
+        )
+        tile = next(fitting, _TILES[-1])
+        size = stencil.staged_bytes(tile) + 8 * len(stencil.planes)  # with room to align each
+        # Few blocks fit beside a large one, so it needs more threads to keep the multiprocessor busy.
+        threads = 512 if 4 * size > device.shared_bytes else 256
+        constants = dict(zip(("SPAN_Z", "SPAN_Y", "SPAN_X"), stencil.span(tile), strict=True), TY=tile[1], TX=tile[2])
+        constants |= {"THREADS": threads, "IN_SCRATCH": size > device.shared_bytes, "HAS_PLANES": bool(stencil.planes)}
+        return cls(tile, threads, size, constants)
+
+    def variant(self, kernel: str, files: dict[str, str]) -> Variant:
+        shared, scratch = (0, self.size) if self.constants["IN_SCRATCH"] else (self.size, 0)
+        return Variant(kernel, files, self.tile, self.threads, shared, 2, scratch)
+
+
+def _write_staging(code: SourceCode, stencil: Stencil) -> None:
+    code.line(f"using Source = {stored_type(stencil.source_type)};")
+    members = (f"{c_type(plane.dtype)} p{n}[SPAN_Z * SPAN_Y * SPAN_X];" for n, plane in enumerate(stencil.planes))
+    code.line(f"struct Planes {{ {' '.join(members)} }};")
+    with code.function("void stage(Planes& planes, int at, Source source)"):
+        for number, value in enumerate(emit(code, stencil.planes, lambda _: code.named(stencil.source_type, "source"))):
+            code.line(f"planes.p{number}[at] = {value};")
 
 
 def _rows(nodes: Sequence[Node]) -> int:

@@ -20,7 +20,7 @@ _EXTREMES = ("minimum", "maximum", "fmin", "fmax")
 _RUN_COST, _DOUBLING_COST, _FIXED_COST = 1.5, 10, 30
 
 
-def chords_for(reduction: Node, program: Program) -> Chords | None:
+def chords_for(reduction: Node, program: Program, cost: float) -> Chords | None:
     """Only of integers, whose result does not depend on the order."""
     (op, tracked), length = reduction.detail
     if tracked or op not in (*_EXTREMES, "add") or reduction.dtype.kind not in "iu":
@@ -30,7 +30,7 @@ def chords_for(reduction: Node, program: Program) -> Chords | None:
         return None
     start, window = window_at(leaf.values, program.shape)
     runs = runs_covering(window, op in _EXTREMES)
-    if _RUN_COST * len(runs) + _DOUBLING_COST * runs[-1, 0] + _FIXED_COST > length:
+    if cost * (_RUN_COST * len(runs) + _DOUBLING_COST * runs[-1, 0] + _FIXED_COST) > length:
         return None
     (element,) = substitute(reduction.operands, {leaf: program.seen})
     first, second = ((outside_input(number, element.dtype),) for number in (0, 1))

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from tilepipe.backends.programs.stages import Stencil
 from tilepipe.expressions.graph import LOOPS, DType, Node, vectors_under, walk
 from tilepipe.expressions.loops import arguments
+from tilepipe.expressions.operations import INT32, add, minimum, outside_input
 from tilepipe.geometry.regions import Shape
 
 
@@ -59,11 +60,15 @@ class Target(ABC):
 
 
 class Staged(NamedTuple):
-    """A stencil's planes, each an array of `span`. `load` takes a plane's number, and an index from a window's box."""
+    """A stencil's planes, each an array of `span`. `load` takes a plane's number, and an index from a window's box.
+
+    `listed` takes an input's number, the row to read in each of its lists, and the rows of a list.
+    """
 
     stencil: Stencil
     span: Shape
     load: Callable[[int, Index], Any]
+    listed: Callable[[int, Any, int], Any]
 
     def offsets(self, positions: NDArray[Any]) -> NDArray[Any]:
         places = zip(np.unravel_index(positions, self.stencil.shape), self.stencil.box.start, strict=True)
@@ -108,6 +113,11 @@ class _Emitter:
             return self._staged.load(node.detail[1], Index(int(self._staged.offsets(node.values))))
         if node.op == "input":
             return self._inputs(node.detail[0])
+        if node.op == "listed":
+            assert self._staged is not None
+            (number, room), index = node.detail, self._known[node.operands[0]]
+            (row,) = emit(self._target, [minimum(add(outside_input(0, INT32), 1), room)], lambda _: index)
+            return self._staged.listed(number, row, room + 1)
         if node.op == "part":
             return self._known[node.operands[0]][node.detail[0]]
         if node.op in LOOPS:

@@ -10,15 +10,17 @@ from numpy.typing import NDArray
 
 from tilepipe.backends.programs.chords import chords_for
 from tilepipe.backends.programs.folds import Merged, counted_in_floats, with_folds
+from tilepipe.backends.programs.lists import Lists, classes_for, up_to_the_end
 from tilepipe.backends.programs.majorities import commonest_for
 from tilepipe.backends.programs.planes import bounding_box, lone_leaf, make_stencil, window_at
 from tilepipe.backends.programs.stages import Field, Ranking, RuledRank, Scan, Separable, Stages, Stencil, Sweep
 from tilepipe.errors import RequestError
+from tilepipe.expressions.classes import classes_by_sorting
 from tilepipe.expressions.conversions import key_of
 from tilepipe.expressions.graph import LOOPS, DType, Node, rewrite, substitute, walk
-from tilepipe.expressions.operations import FLOAT64, TRUE, is_nan, negate, outside_input, part, pixels
+from tilepipe.expressions.operations import FLOAT64, TRUE, gather, is_nan, negate, outside_input, part, pixels
 from tilepipe.expressions.reductions import Elements, Rule, in_two_passes, ranked
-from tilepipe.expressions.selection import select
+from tilepipe.expressions.selection import MOST_IN_A_NETWORK, select
 from tilepipe.geometry.regions import Region
 from tilepipe.ops.program import Program
 from tilepipe.ops.rank import RankRule
@@ -31,13 +33,12 @@ class _Tuning(NamedTuple):
     looped_beside_more_work: int  # for which the sweep would add a kernel, not replace one
     least_with_runs: int
     counts_in_floats: bool
-    has_chords: bool = False
-    has_histograms: bool = False
+    chords_cost: float  # beside a loop, in times the CPU's
 
 
 _TUNINGS = {
-    "cpu": _Tuning(36, 25, 0, 37, False, has_chords=True, has_histograms=True),
-    "cuda": _Tuning(9, 8, 64, 0, True),
+    "cpu": _Tuning(36, 25, 0, 37, False, 1),
+    "cuda": _Tuning(9, 8, 64, 0, True, 3),
 }
 # Up to this count, a sorting network inside the last kernel beats a rank filter.
 _MOST_SORTED = 25
@@ -52,26 +53,30 @@ _LOOP_OPERATIONS = 100
 
 @lru_cache(maxsize=64)
 def stages_of(program: Program, backend: str) -> Stages:
-    return _Lowering(program, _TUNINGS[backend]).stages()
+    return _Lowering(program, backend).stages()
 
 
 class _Lowering:
-    def __init__(self, program: Program, tuning: _Tuning) -> None:
-        self._program, self._tuning = program, tuning
+    def __init__(self, program: Program, backend: str) -> None:
+        self._program, self._backend, self._tuning = program, backend, _TUNINGS[backend]
         self._fields: list[Field] = []
         self._inputs: list[DType] = [program.source_type]
         self._rankings: dict[Node, Node] = {}
+        self._classes: dict[Node, Lists | dict[str, Node]] = {}
+        self._ends: dict[int, Node] = {}
+        self._takes_values = any(node.op == "entry" and node.detail == ("value",) for node in walk(program.results))
 
     def stages(self) -> Stages:
         program = self._program
-        results = self._with_sweeps(rewrite(program.results, self._lowered))
+        results = rewrite(program.results, self._lowered)
+        if self._ends:
+            results = rewrite(results, lambda node: up_to_the_end(node, self._ends) if node.op == "reduce" else node)
+        results = self._with_sweeps(results)
         if len(self._fields) == 1 and isinstance(sweep := self._fields[0], Sweep):  # noqa: SIM102
             if not any(node.op in ("pixel", "reduce") for node in walk(results)):
                 last = replace(sweep.scans[-1], inputs=(program.source_type,), results=results)
                 return Stages((), Sweep(sweep.box, (*sweep.scans[:-1], last)))
-        if self._tuning.has_chords:
-            results = self._with_chords(results)
-        results = rewrite(results, in_two_passes)
+        results = rewrite(self._with_chords(results), in_two_passes)
         if self._tuning.counts_in_floats:
             results = rewrite(results, counted_in_floats)
         stencil = make_stencil(program.source_type, program.seen, program.shape, self._inputs, results)
@@ -94,7 +99,9 @@ class _Lowering:
             return self._order(node)
         if node.op == "ranked":
             return self._ranking(node)
-        if self._tuning.has_histograms and (field := commonest_for(node, self._program)):
+        if node.op == "entry":
+            return self._entry(node)
+        if field := commonest_for(node, self._program, self._backend):
             return key_of(self._add(field, [field.dtype])[0])
         return self._separable(node) if node.op == "separable" else node
 
@@ -108,6 +115,27 @@ class _Lowering:
                 found = self._ranking(ranked(values.values, source_type, shifted))
                 return substitute([self._program.seen], {outside_input(0, source_type): found})[0]
         return select(Elements(values, length, selected), rule, above)
+
+    def _entry(self, node: Node) -> Node:
+        (distinct, index), (kind,) = node.operands, node.detail
+        if distinct not in self._classes:
+            self._classes[distinct] = self._listed(distinct) or classes_by_sorting(distinct)
+        classes = self._classes[distinct]
+        return classes.entry(kind, index) if isinstance(classes, Lists) else gather(classes[kind], index.values)
+
+    def _listed(self, distinct: Node) -> Lists | None:
+        (length,) = distinct.detail
+        wants_lists = length > _MOST_SORTED and len(self._ends) < _MOST_RANKINGS
+        if wants_lists and (field := classes_for(distinct, self._program, self._backend, self._takes_values)):
+            lists = Lists(distinct, field.room, self._add(field, field.dtypes))
+            self._ends |= {each.detail[0]: lists.end for each in lists.inputs}
+            return lists
+        if length > MOST_IN_A_NETWORK:
+            raise RequestError(
+                f"among more than {MOST_IN_A_NETWORK} values, unique and bincount are traced where each value follows "
+                "from one pixel, in windows of up to 65 x 65"
+            )
+        return None
 
     def _ranking(self, node: Node) -> Node:
         if node not in self._rankings:
@@ -158,7 +186,7 @@ class _Lowering:
         nodes = [node for node in walk(results) if node.op == "reduce"]
         if len(nodes) > _MOST_SWEEPS:
             return results
-        fields = {node: field for node in nodes if (field := chords_for(node, self._program))}
+        fields = {node: field for node in nodes if (field := chords_for(node, self._program, self._tuning.chords_cost))}
         if len(fields) < len(nodes):
             return results
         found = {part(node, 0, node.dtype): self._add(field, [field.dtype])[0] for node, field in fields.items()}

@@ -1,9 +1,8 @@
-"""Finds the loops for the commonest pixel that are quicker with a sliding histogram."""
-
-import math
+"""Finds the loops for the commonest pixel that are quicker with the counts of a sorted tile."""
 
 import numpy as np
 
+from tilepipe.backends.algorithms import can_count
 from tilepipe.backends.programs.planes import lone_leaf, window_at
 from tilepipe.backends.programs.stages import Commonest
 from tilepipe.expressions.conversions import computable
@@ -16,12 +15,9 @@ from tilepipe.ops.statistics import class_keys
 
 # In a smaller window the loop is quicker on maps of labels, where most windows hold one or two.
 _LEAST_PIXELS = 81
-# Counts and classes have 16 bits, and each pixel under a tile of windows may be a class of its own.
-_MOST_TILE_PIXELS = 2**16 - 1
-TILE = (1, 128, 32)
 
 
-def commonest_for(node: Node, program: Program) -> Commonest | None:
+def commonest_for(node: Node, program: Program, backend: str) -> Commonest | None:
     """If `node` is the key of the commonest source pixel. A graph has only the loop, so one is built to compare."""
     if node.op != "part" or (loop := node.operands[0]).op != "repeat" or loop.detail[1] < _LEAST_PIXELS:
         return None
@@ -33,9 +29,8 @@ def commonest_for(node: Node, program: Program) -> Commonest | None:
     if leaf is None or leaf.length != length or len(np.unique(leaf.values)) != length:
         return None
     start, window = window_at(leaf.values, program.shape)
-    span = math.prod(tile + side - 1 for tile, side in zip(TILE, window.shape, strict=True))
     moved = np.count_nonzero(np.diff(window.footprint, axis=1, prepend=False, append=False))
-    if span > _MOST_TILE_PIXELS or 2 * moved > length:
+    if not can_count(window, backend) or 2 * moved > length:
         return None
     values = computable(leaf)
     numbers = [each.values.item() for each in walk(elements) if each.op == "constant" and each.dtype == values.dtype]

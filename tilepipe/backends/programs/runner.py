@@ -10,7 +10,17 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 
 from tilepipe.backends.programs.lowering import stages_of
-from tilepipe.backends.programs.stages import Field, Ranking, Scan, Separable, Stages, Stencil, Sweep
+from tilepipe.backends.programs.stages import (
+    Chords,
+    Classes,
+    Commonest,
+    Field,
+    Ranking,
+    Scan,
+    Stages,
+    Stencil,
+    Sweep,
+)
 from tilepipe.geometry.regions import Grid, Region, Shape, ceil_div
 from tilepipe.ops.missing import MissingPolicy
 from tilepipe.ops.program import ProgramFilter
@@ -46,7 +56,7 @@ class ProgramRunner(ABC):
         self, source: Any, outs: Sequence[Any], step: ProgramFilter, offset: Shape, missing: MissingPolicy
     ) -> None:
         stages, shape = stages_of(step.program, self.name), outs[0].shape
-        sides = piece_shape(shape, step.window.shape, self._piece_pixels(stages))
+        sides = piece_shape(shape, _halo_to_spare(stages, step.window.shape), self._piece_pixels(stages))
         if sides == shape:
             self._run_stages(stages, Reading([source], offset, step.mode, step.cval), outs, step, missing)
             return
@@ -78,7 +88,14 @@ class ProgramRunner(ABC):
             out = self._temporary(shape, source.dtype)
             self._filter(source, out, step, reading.moved(field.start).offset, replace(missing, holes="fill"))
             return [out]
-        assert isinstance(field, Separable), "a back end runs the fields that only it has"
+        if isinstance(field, Chords):
+            self._chords(field, reading.moved(field.start), out := self._temporary(shape, field.dtype))
+            return [out]
+        if isinstance(field, Commonest):
+            self._commonest(field, reading.moved(field.start), out := self._temporary(shape, field.dtype))
+            return [out]
+        if isinstance(field, Classes):
+            return self._lists(field, reading.moved(field.start), shape)
         for done, line in enumerate(field.lines, 1):
             span = shape[1:]
             for later in field.lines[done:]:
@@ -87,6 +104,14 @@ class ProgramRunner(ABC):
             self._stencil(line, reading, [], outs)
             reading = Reading.of_temporaries(outs)
         return reading.arrays
+
+    def _lists(self, field: Classes, reading: Reading, shape: Shape) -> Sequence[Any]:
+        span = Region.whole(shape).grow((0,) * 4, (0, *(side - 1 for side in field.window.shape))).shape
+        keys, rows = self._temporary(span, field.keys.results[0].dtype), field.room + 1
+        self._stencil(field.keys, reading, [], [keys])
+        lists = [self._temporary((*shape[:2], shape[2] * rows, shape[3]), dtype) for dtype in field.dtypes]
+        self._classes(field, Reading.of_temporaries([keys]), lists[0], lists[1] if field.has_values else None)
+        return [each[:, :, ::rows] for each in lists]
 
     def _sweep(self, sweep: Sweep, reading: Reading, shape: Shape, inputs: Sequence[Any], outs: Sequence[Any]) -> None:
         (planes, depth, height, width), (_, rows, columns) = shape, sweep.box.shape
@@ -124,6 +149,16 @@ class ProgramRunner(ABC):
     def _scan(self, scan: Scan, reading: Reading, inputs: Sequence[Any], outs: Sequence[Any]) -> None: ...
 
     @abstractmethod
+    def _chords(self, chords: Chords, reading: Reading, out: Any) -> None: ...
+
+    @abstractmethod
+    def _commonest(self, field: Commonest, reading: Reading, out: Any) -> None: ...
+
+    @abstractmethod
+    def _classes(self, field: Classes, reading: Reading, counts: Any, values: Any) -> None:
+        """The reading is of the field's keys."""
+
+    @abstractmethod
     def _filter(self, source: Any, out: Any, step: RankFilter, offset: Shape, missing: MissingPolicy) -> None:
         """Fill `out` with the results of the windows whose first begins at `offset` in `source`."""
 
@@ -145,5 +180,13 @@ def piece_shape(shape: Shape, window: Shape, pixels: int) -> Shape:
 
 def piece_bytes(stages: Stages, shape: Shape, window: Shape, pixels: int) -> int:
     """What the arrays between the stages of one piece take, with a padded copy of its source."""
-    held = Region.whole(piece_shape(shape, window, pixels)).grow((0,) * 4, (0, *(side - 1 for side in window)))
-    return held.size * (stages.bytes_between + 2 * stages.kernels[-1].inputs[0].itemsize)
+    piece = Region.whole(piece_shape(shape, _halo_to_spare(stages, window), pixels))
+    held = piece.grow((0,) * 4, (0, *(side - 1 for side in window)))
+    return (
+        held.size * (stages.bytes_between + 2 * stages.kernels[-1].inputs[0].itemsize) + piece.size * stages.list_bytes
+    )
+
+
+def _halo_to_spare(stages: Stages, window: Shape) -> Shape:
+    """Lists take so much memory that their pieces must be small, whatever the halo costs."""
+    return (1, 1, 1) if stages.list_bytes else window

@@ -5,8 +5,10 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from tilepipe.expressions.graph import DType, Node
+from tilepipe.expressions.operations import UINT16
 from tilepipe.geometry.regions import Region, Shape
 from tilepipe.geometry.windows import Window
+from tilepipe.ops.missing import MissingPolicy
 from tilepipe.ops.rank import RankFilter, RankRule
 from tilepipe.values import Number
 
@@ -97,7 +99,7 @@ class Ranking:
 
 @dataclass(frozen=True)
 class Chords:
-    """A reduction over a footprint that begins at `start`, with parts as a `Scan` has. Only the CPU has a kernel."""
+    """A reduction over a footprint that begins at `start`, with parts as a `Scan` has."""
 
     start: Shape
     window: Window
@@ -113,7 +115,7 @@ class Chords:
 
 @dataclass(frozen=True)
 class Commonest:
-    """The least of the commonest present pixels of a window that begins at `start`. Only the CPU has a kernel."""
+    """The least of the commonest present pixels of a window that begins at `start`."""
 
     start: Shape
     window: Window
@@ -121,7 +123,27 @@ class Commonest:
     nodata: Number | None
 
 
-Field = Sweep | Separable | Ranking | Chords | Commonest
+@dataclass(frozen=True)
+class Classes:
+    """For each window that begins at `start`, the different results of `keys` that are not `missing`, in order.
+
+    Its arrays are the counts and perhaps the values. They have `room` + 1 rows for each row of results: the first of
+    the counts is the length of the list in the others.
+    """
+
+    start: Shape
+    window: Window
+    keys: Stencil  # of one pixel
+    missing: MissingPolicy
+    room: int
+    has_values: bool
+
+    @property
+    def dtypes(self) -> list[DType]:
+        return [UINT16, self.keys.results[0].dtype][: 1 + self.has_values]
+
+
+Field = Sweep | Separable | Ranking | Chords | Commonest | Classes
 
 
 @dataclass(frozen=True)
@@ -133,14 +155,20 @@ class Stages:
 
     @cached_property
     def kernels(self) -> list[Stencil | Scan]:
-        stages = [stage for stage in (*self.fields, self.last) if isinstance(stage, Sweep | Separable | Stencil)]
+        every = [each.keys if isinstance(each, Classes) else each for each in (*self.fields, self.last)]
+        stages = [stage for stage in every if isinstance(stage, Sweep | Separable | Stencil)]
         lists = [s.scans if isinstance(s, Sweep) else s.lines if isinstance(s, Separable) else (s,) for s in stages]
         return [kernel for kernels in lists for kernel in kernels]
 
     @cached_property
     def bytes_between(self) -> int:
-        """For each pixel, in the arrays that pass from one kernel to another."""
+        """For each pixel, in the arrays that pass from one kernel to another, other than lists."""
         passed = [result.dtype for kernel in self.kernels[:-1] for result in kernel.results]
         passed += [field.dtype for field in self.fields if isinstance(field, Chords | Commonest)]
         ranked = sum(isinstance(field, Ranking) for field in self.fields) * self.kernels[-1].inputs[0].itemsize
         return ranked + sum(dtype.itemsize for dtype in passed)
+
+    @cached_property
+    def list_bytes(self) -> int:
+        lists = [field for field in self.fields if isinstance(field, Classes)]
+        return sum((each.room + 1) * dtype.itemsize for each in lists for dtype in each.dtypes)

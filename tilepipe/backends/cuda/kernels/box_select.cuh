@@ -4,6 +4,7 @@
 // windows, and a column's mask likewise. A window is the AND of the two, and its answer is the set bit at which the
 // count passes the rank. AND and count over 256 bits, for 16 rows by 8 columns, is one tensor-core instruction.
 #pragma once
+#include "bit_masks.cuh"
 #include "tile.cuh"
 
 constexpr int ROWS = TZ * TY;
@@ -25,29 +26,6 @@ using Masks = u32[ROWS + TX][MASK_PITCH];  // aligned to 16 bytes
 // The bits from `start` up to `stop` that fall within a word.
 __device__ inline u32 bit_range(int start, int stop) {
   return __funnelshift_lc(~0u, 0, max(stop, 0)) & ~__funnelshift_lc(~0u, 0, max(start, 0));
-}
-
-// `first` where `mask` is set and `second` elsewhere. From C++ the compiler makes three instructions of it.
-__device__ inline u32 blend(u32 mask, u32 first, u32 second) {
-  u32 result;
-  asm("lop3.b32 %0, %1, %2, %3, 0xca;" : "=r"(result) : "r"(mask), "r"(first), "r"(second));
-  return result;
-}
-
-// Bit j of lane i becomes bit i of lane j.
-__device__ inline u32 transpose(u32 word) {
-  const u32 lane = threadIdx.x % 32;
-  word = __byte_perm(word, __shfl_xor_sync(ALL_LANES, word, 16), lane & 16 ? 0x3276 : 0x5410);
-  word = __byte_perm(word, __shfl_xor_sync(ALL_LANES, word, 8), lane & 8 ? 0x3715 : 0x6240);
-#pragma unroll
-  for (int level = 2; level >= 0; --level) {
-    const int distance = 1 << level;
-    const u32 lower = distance == 4 ? 0x0f0f0f0f : distance == 2 ? 0x33333333 : 0x55555555;
-    const u32 kept = lane & distance ? ~lower : lower;
-    const u32 other = __shfl_xor_sync(ALL_LANES, word, distance);
-    word = blend(kept, word, __funnelshift_l(other, other, lane & distance ? 32 - distance : distance));
-  }
-  return word;
 }
 
 // Which of the 32 output rows from `first` have windows that hold a pixel of tile row `row`.
@@ -137,12 +115,7 @@ __device__ inline int find_in_group(const Masks& masks, int result, int group, i
     for (int word = 0; word < half; ++word) words[word] = is_later ? words[half + word] : words[word];
     if (is_later) skip -= count, place += 32 * half;
   }
-#pragma unroll
-  for (int level = 4; level >= 0; --level) {
-    const int half = 1 << level, count = __popc(words[0] & (1u << half) - 1);
-    if (count <= skip) skip -= count, place += half, words[0] >>= half;
-  }
-  return place;
+  return place + find_bit(words[0], skip);
 }
 
 // Calls `found(result, position)` with the sorted position of the answer of each of the thread's results that has one.

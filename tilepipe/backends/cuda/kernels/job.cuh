@@ -1,4 +1,4 @@
-// What every kernel is told, and how it reads pixels. "variant.cuh" is generated: see variants.py.
+// What every kernel is told, and how it reads pixels. "variant.cuh" is generated: see variant.py.
 #pragma once
 
 #include "edges.cuh"
@@ -26,6 +26,7 @@ struct Job {
   u64* scratch;
   const int* moves;
   const u8* footprint;
+  u16* counts;  // for classes.cu
 };
 
 __device__ constexpr int ceil_div(int value, int divisor) { return (value + divisor - 1) / divisor; }

@@ -2,7 +2,7 @@
 //
 // A thread block stages its keys in shared memory first, so that edges, alignment and pixel types cost the network
 // nothing. Where the device has two-lane min and max, a word holds two keys of up to 16 bits, HALF rows apart.
-#include "job.cuh"
+#include "middles.cuh"
 
 constexpr int HALF = TY / LANES;
 constexpr int DEPTH = TZ + KZ - 1, HEIGHT = HALF + KY - 1, WIDTH = TX + KX - 1, ROWS = DEPTH * HEIGHT;
@@ -74,7 +74,7 @@ __device__ inline bool stage_at_edge(const Job& job, const Bits* plane, i64 z0, 
   return met_missing;
 }
 
-// A network cannot leave pixels out, so a second kernel does this tile's results.
+// A large window has no network for missing pixels, so a second kernel does this tile's results.
 __device__ inline void report_holes(const Job& job, const Corner& corner) {
   const i64 start[3] = {corner.z, corner.y, corner.x}, size[3] = {TZ, TY, TX};
   i64 first[3], last[3];
@@ -94,6 +94,20 @@ struct alignas(BX * sizeof(Bits) < 16 ? BX * sizeof(Bits) : 16) Run {
   Bits pixels[BX];
 };
 
+// The results at z, y of the tile in the thread's columns. A tile `is_plain` if it is whole and its rows are aligned.
+__device__ inline void write_run(const Job& job, const Corner& corner, Bits* first_out, bool is_plain, int z, int y, Run run) {
+  Bits* out = first_out + z * job.out_stride[1] + y * job.out_stride[2];
+  if (is_plain) {
+    *reinterpret_cast<Run*>(out) = run;
+  } else {
+#pragma unroll
+    for (int x = 0; x < BX; ++x)
+      if (corner.has_result(job, z, y, threadIdx.x % 32 * BX + x)) out[x] = run.pixels[x];
+  }
+}
+
+#include "gap_network.cuh"
+
 extern "C" __global__ void __launch_bounds__(THREADS, MIN_BLOCKS) network(const __grid_constant__ Job job) {
   extern __shared__ u64 shared[];
   Key* staged = reinterpret_cast<Key*>(shared);
@@ -106,17 +120,26 @@ extern "C" __global__ void __launch_bounds__(THREADS, MIN_BLOCKS) network(const 
   const bool met_missing =
       is_inner ? stage_inner(job, plane + z0 * job.source_stride[1] + y0 * job.source_stride[2] + x0, staged)
                : stage_at_edge(job, plane, z0, y0, x0, staged);
-  if (!CAN_BE_MISSING) {
+  bool has_gaps = false;
+  if (CAN_BE_MISSING) {
+    has_gaps = __syncthreads_or(met_missing);
+  } else {
     __syncthreads();
-  } else if (__syncthreads_or(met_missing)) {
-    if (threadIdx.x == 0) report_holes(job, corner);
-    return;
   }
 
   const int lane = threadIdx.x % 32;
   Bits* const first_out = corner.out(job, 0, 0, lane * BX);
   const u64 address_bits = reinterpret_cast<u64>(first_out) | (job.out_stride[1] | job.out_stride[2]) * sizeof(Bits);
   const bool is_plain = address_bits % alignof(Run) == 0 && corner.has_result(job, TZ - 1, TY - 1, TX - 1);
+  const auto write = [&](int z, int y, Run run) { write_run(job, corner, first_out, is_plain, z, y, run); };
+  if (has_gaps) {
+    if constexpr (GAP_ROWS > 0) {
+      filter_with_gaps(job, staged, write);
+    } else if (threadIdx.x == 0) {
+      report_holes(job, corner);
+    }
+    return;
+  }
 #pragma unroll 1
   for (int top = threadIdx.x / 32 * BY; top < HALF; top += WARPS * BY) {
     Key results[BZ][BY][BX];
@@ -124,18 +147,10 @@ extern "C" __global__ void __launch_bounds__(THREADS, MIN_BLOCKS) network(const 
 #pragma unroll
     for (int index = 0; index < BZ * BY * LANES; ++index) {
       const int z = index / (BY * LANES), row = index / LANES % BY, half = index % LANES;
-      const int y = top + row + half * HALF;
-      Bits* out = first_out + z * job.out_stride[1] + y * job.out_stride[2];
       Run run;
 #pragma unroll
       for (int x = 0; x < BX; ++x) run.pixels[x] = Bits(bits_of(results[z][row][x] >> 16 * half));
-      if (is_plain) {
-        *reinterpret_cast<Run*>(out) = run;
-      } else {
-#pragma unroll
-        for (int x = 0; x < BX; ++x)
-          if (corner.has_result(job, z, y, lane * BX + x)) out[x] = run.pixels[x];
-      }
+      write(z, top + row + half * HALF, run);
     }
   }
 }

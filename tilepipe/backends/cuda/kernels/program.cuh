@@ -17,6 +17,11 @@ struct Column {
 
   // For what the kernel does not write: such loads need not wait for its stores.
   __device__ T read(u32 row) const { return __ldg(&(*this)[row]); }
+
+  // Of an array that has a list of `length` rows in place of each.
+  __device__ T listed(u32 row, u32 index, u32 length) const {
+    return __ldg(reinterpret_cast<T*>(top + row * pitch + index * (pitch / length)));
+  }
 };
 
 struct Array {

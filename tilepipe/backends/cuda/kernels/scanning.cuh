@@ -20,12 +20,12 @@ __device__ __forceinline__ State total_of(At at, int first) {
   return total;
 }
 
-// Puts the results of the chunk at `first`, and returns the total of the prefix. `total(slot)` is part of the middle.
-template <class Cut, int UNROLL, class At, class Total, class Put>
+// Puts the results of the chunk at `first`, and returns the total of the prefix. The middle has TOTALS of `total(slot)`.
+template <class Cut, int UNROLL, int TOTALS = Cut::TOTALS, class At, class Total, class Put>
 __device__ __forceinline__ State scan_chunk(At at, Total total, int first, Put put) {
   State running = total_of<Cut::ODD, UNROLL>(at, first + Cut::CHUNK), suffixes[Cut::CHUNK];
-#pragma unroll(Cut::TOTALS <= 8 ? 8 : 1)
-  for (int slot = 0; slot < Cut::TOTALS; slot++) running = combined(running, total(slot));
+#pragma unroll(TOTALS <= 8 ? 8 : 1)
+  for (int slot = 0; slot < TOTALS; slot++) running = combined(running, total(slot));
 #pragma unroll(UNROLL)
   for (int step = Cut::CHUNK - 1; step >= 0; step--) suffixes[step] = running = combined(running, at(first + step));
   put(first, suffixes[0]);
@@ -38,35 +38,75 @@ __device__ __forceinline__ State scan_chunk(At at, Total total, int first, Put p
   return running;
 }
 
+// The totals of the last COUNT chunks, in PARTS that `operator()` gives. A few move along in registers.
+template <int COUNT, bool IS_FEW = (COUNT <= 8)>
+struct Totals {
+  static constexpr int PARTS = COUNT;
+  State slots[COUNT + 1];
+
+  __device__ void use(State*) {}
+  __device__ __forceinline__ State operator()(int part) const { return slots[part]; }
+
+  __device__ __forceinline__ void push(State total) {
+    slots[COUNT] = total;
+#pragma unroll
+    for (int slot = 0; slot < COUNT; slot++) slots[slot] = slots[slot + 1];
+  }
+};
+
+// Many are cut once more: a suffix of the last COUNT that were complete, and the total of those since.
+template <int COUNT>
+struct Totals<COUNT, false> {
+  static constexpr int PARTS = 2;
+  State* slots;  // apart, since an array that is indexed at run time would take the other members to local memory too
+  State recent = identity();
+  int filled = 0;
+
+  __device__ void use(State* room) { slots = room; }
+  __device__ __forceinline__ State operator()(int part) const { return part ? recent : slots[filled]; }
+
+  __device__ __forceinline__ void push(State total) {
+    slots[filled] = total, recent = combined(recent, total);
+    if (++filled < COUNT) return;
+#pragma unroll 1
+    for (int slot = COUNT - 2; slot >= 0; slot--) slots[slot] = total = combined(slots[slot], total);
+    recent = identity(), filled = 0;
+  }
+};
+
+using Down = Cuts<SIDE, CHUNK>;
+using TotalsRoom = State[Down::TOTALS + 1];
+
 class Scanner {
  public:
   // The results begin at the row `top`.
-  __device__ Scanner(const Job& job, i64 plane, i64 z, i64 top, i64 x)
+  __device__ Scanner(const Job& job, i64 plane, i64 z, i64 top, i64 x, TotalsRoom& room)
       : job_(job), source_{plane, source_index(job, 0, z), 0, source_index(job, 2, x)} {
+    totals_.use(room);
 #pragma unroll 1
     for (int slot = 0; slot < Down::TOTALS; slot++) {
       const i64 row = top + Down::ODD + (slot + 1) * CHUNK;
-      push(holds(row, CHUNK) ? total_of<CHUNK, ROWS>(inside(row), 0) : total_of<CHUNK, 1>(anywhere(row), 0));
+      totals_.push(holds(row, CHUNK) ? total_of<CHUNK, ROWS>(inside(row), 0) : total_of<CHUNK, 1>(anywhere(row), 0));
     }
   }
 
   // Puts the next ROWS results, which begin at `row`.
   template <class Put>
   __device__ __forceinline__ void scan(i64 row, Put put) {
-    const auto total = [&](int slot) { return totals_[slot]; };
+    constexpr int PARTS = decltype(totals_)::PARTS;
+    const auto total = [&](int part) { return totals_(part); };
     if (holds(row, ROWS + SIDE)) {
       const Inside at = inside(row);
 #pragma unroll
-      for (int first = 0; first < ROWS; first += CHUNK) push(scan_chunk<Down, ROWS>(at, total, first, put));
+      for (int first = 0; first < ROWS; first += CHUNK) totals_.push(scan_chunk<Down, ROWS, PARTS>(at, total, first, put));
     } else {
 #pragma unroll 1
-      for (int first = 0; first < ROWS; first += CHUNK) push(scan_chunk<Down, 1>(anywhere(row), total, first, put));
+      for (int first = 0; first < ROWS; first += CHUNK)
+        totals_.push(scan_chunk<Down, 1, PARTS>(anywhere(row), total, first, put));
     }
   }
 
  private:
-  using Down = Cuts<SIDE, CHUNK>;
-
   struct Inside {
     const Job& job;
     Sources sources;
@@ -86,7 +126,7 @@ class Scanner {
 
   const Job& job_;
   const Place source_;  // without its y
-  State totals_[Down::TOTALS + 1];
+  Totals<Down::TOTALS> totals_;
 
   __device__ bool holds(i64 row, int count) const {
     const i64 first = job_.offset[1] + row;
@@ -98,13 +138,6 @@ class Scanner {
   }
 
   __device__ Anywhere anywhere(i64 row) const { return {job_, Place{source_.plane, source_.z, row, source_.x}}; }
-
-  // A few totals move along in registers, which no index could address.
-  __device__ __forceinline__ void push(State total) {
-    totals_[Down::TOTALS] = total;
-#pragma unroll(Down::TOTALS <= 8 ? 8 : 1)
-    for (int slot = 0; slot < Down::TOTALS; slot++) totals_[slot] = totals_[slot + 1];
-  }
 };
 
 // Finishes `count` of the COUNT results that lie STEP rows apart from `top` on. `state(step)` is each one's.

@@ -11,6 +11,11 @@ constexpr int FIRST_COUNTERS = 1 << FIRST_BITS;
 constexpr u32 INDEX_MASK = 0xffff;
 static_assert(PIXELS < INDEX_MASK && ITEMS <= 64, "a tile's indices must fit an item");
 
+union alignas(16) Counters {
+  u32 first[padded(FIRST_COUNTERS)];
+  u32 later[8 * sizeof(Bits) > FIRST_BITS ? padded(DIGIT_COUNTERS) : 1];
+};
+
 // Stores the low 32 bits of each key at the pixel's index. Returns which of the thread's pixels are missing.
 __device__ inline u64 load_keys(const Job& job, Tile& tile, u32* keys) {
   constexpr int AHEAD = ceil_div(ITEMS, ceil_div(ITEMS, 10));  // loads in flight
@@ -86,9 +91,15 @@ __device__ inline void sort_by_digit(Tile& tile, u32* items, u32* counters, int 
   __syncthreads();
 }
 
-// `counters` must be clear up to FIRST_COUNTERS. Afterwards `items` is in order and `counters` is free.
-__device__ inline void sort_in_shared_memory(const Job& job, Tile& tile, u32* items, u32* counters) {
+// Begins tile `number`, and sorts it. Afterwards `items` is in order and `space` is free.
+__device__ inline void sort_in_shared_memory(const Job& job, u32 number, Tile& tile, u32* items, Counters& space) {
+  u32* const counters = reinterpret_cast<u32*>(&space);
+  __syncthreads();
+  tile.begin(job, number);
+  clear_counters<FIRST_COUNTERS>(counters);
+  __syncthreads();
   sort_by_first_digit(tile, items, counters, load_keys(job, tile, items));
+  tile.report_holes(job, number);
   if (8 * sizeof(Bits) <= FIRST_BITS) return;
 
   const int bits = tile.differing_bits();

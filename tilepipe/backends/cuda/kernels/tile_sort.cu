@@ -4,8 +4,7 @@
 
 struct Shared {
   union alignas(16) {
-    u32 first_counters[padded(FIRST_COUNTERS)];
-    u32 digit_counters[8 * sizeof(Bits) > FIRST_BITS ? padded(DIGIT_COUNTERS) : 1];
+    Counters counters;
     Masks masks;
   };
   u32 items[ITEMS * THREADS];
@@ -25,12 +24,7 @@ struct Order {
 
 __device__ inline void filter_tile(const Job& job, u32 number, Shared& shared) {
   Tile& tile = shared.tile;
-  __syncthreads();
-  tile.begin(job, number);
-  clear_counters<FIRST_COUNTERS>(shared.first_counters);
-  __syncthreads();
-  sort_in_shared_memory(job, tile, shared.items, shared.first_counters);
-  tile.report_holes(job, number);
+  sort_in_shared_memory(job, number, tile, shared.items, shared.counters);
 
   u32 answers[RESULTS];
 #pragma unroll

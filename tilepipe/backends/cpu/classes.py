@@ -1,4 +1,4 @@
-"""The commonest pixel of each window, from histograms that slide down the columns (after Huang, Yang and Tang 1979).
+"""The classes of each window, from histograms that slide down the columns (after Huang, Yang and Tang 1979).
 
 Sorting a tile numbers the values that occur in it, so any type has few bins where it has few classes. Neighbouring
 columns' counts of a class lie side by side: no update waits for the one before, and vectors find the fullest bins.
@@ -8,14 +8,14 @@ from typing import Any
 
 import numpy as np
 
+from tilepipe.backends.algorithms import COUNTING_TILES
 from tilepipe.backends.cpu.compiler import Kernel, helper
 from tilepipe.backends.cpu.launch import Selection
 from tilepipe.backends.cpu.radix import PLACE_MASK, sort_tile
-from tilepipe.backends.cpu.simd import load, mask_below, on_stack, store, where_below
-from tilepipe.backends.programs.majorities import TILE
+from tilepipe.backends.cpu.simd import load, lowest_bit, mask_below, on_stack, store, where_below
 from tilepipe.geometry.regions import Shape
 
-_, ROWS, LANES = TILE
+_, ROWS, LANES = COUNTING_TILES["cpu"]
 
 
 @helper
@@ -42,16 +42,49 @@ def _count(counts: Any, bins: Any, place: int, change: int) -> None:
         counts[bins[np.uint64(place) + lane] + lane] += change
 
 
-def kernel() -> Kernel:
-    def majority(source: Any, out: Any, selection: Selection, shifts: Shape, offsets: Any, scratch: Any) -> None:
+@helper
+def _write_commonest(counts: Any, classes: int, names: Any, winners: Any, out: Any, place: Shape, width: int) -> None:
+    most = winner = number = load(winners, 0, LANES) - load(winners, 0, LANES)
+    for each in range(1, classes + 1):
+        count, number = load(counts, each * LANES, LANES), number + 1
+        winner, most = where_below(most, count, number, winner), where_below(most, count, count, most)
+    store(winners, 0, winner)
+    for x in range(np.uint64(width)):
+        out[place[0], place[1], place[2], np.uint64(place[3]) + x] = names[winners[x]]
+
+
+@helper
+def _write_lists(
+    counts: Any, classes: int, names: Any, lengths: Any, outs: Any, place: Shape, width: int, has_values: bool
+) -> None:
+    plane, z, top, left = np.uint64(place[0]), np.uint64(place[1]), np.uint64(place[2]), np.uint64(place[3])
+    store(lengths, 0, load(lengths, 0, LANES) - load(lengths, 0, LANES))
+    for each in range(np.uint64(1), np.uint64(classes + 1)):
+        first = each * np.uint64(LANES)
+        lanes = ~np.uint64(mask_below(load(counts, first, LANES), 1)) & np.uint64((1 << width) - 1)
+        while lanes:
+            x, lanes = np.uint64(lowest_bit(lanes)), lanes & (lanes - np.uint64(1))
+            lengths[x] += 1
+            outs[0][plane, z, top + lengths[x], left + x] = counts[first + x]
+            if has_values:
+                outs[1][plane, z, top + lengths[x], left + x] = names[each]
+    for lane in range(np.uint64(width)):
+        outs[0][plane, z, top, left + lane] = lengths[lane]
+
+
+def kernel(has_lists: bool, has_values: bool) -> Kernel:
+    def count_classes(
+        source: Any, outs: Any, rows: int, selection: Selection, shifts: Shape, offsets: Any, scratch: Any
+    ) -> None:
         (z_shift, y_shift), (whole, entering, leaving), shape = shifts, offsets, selection.shape
         orders, counters, values, names, bins, counts = scratch
-        buffers, winners = (orders[0], orders[1], counters), on_stack((LANES,), np.uint16)
-        for layer in range(out.shape[0] * out.shape[1]):
-            plane, z = layer // out.shape[1], layer % out.shape[1]
-            for y0 in range(0, out.shape[2], ROWS):
-                for x0 in range(0, out.shape[3], LANES):
-                    height, width = min(ROWS, out.shape[2] - y0), min(LANES, out.shape[3] - x0)
+        buffers, by_lane = (orders[0], orders[1], counters), on_stack((LANES,), np.uint16)
+        planes, depth, all_rows, columns = outs[0].shape if has_lists else outs[1].shape
+        for layer in range(planes * depth):
+            plane, z = layer // depth, layer % depth
+            for y0 in range(0, all_rows // rows, ROWS):
+                for x0 in range(0, columns, LANES):
+                    height, width = min(ROWS, all_rows // rows - y0), min(LANES, columns - x0)
                     span = shape[0], height + shape[1] - 1, width + shape[2] - 1
                     start = plane, z, y0, x0
                     holder, present = sort_tile(source, start, span, z_shift, y_shift, selection, values, buffers)
@@ -69,15 +102,10 @@ def kernel() -> Kernel:
                             if mask_below(load(bins, new, LANES) - load(bins, old, LANES), 1) != 2**LANES - 1:
                                 _count(counts, bins, new, 1)
                                 _count(counts, bins, old, -1)
-                        most = winner = number = load(winners, 0, LANES) - load(winners, 0, LANES)
-                        for each in range(1, classes + 1):
-                            count, number = load(counts, each * LANES, LANES), number + 1
-                            winner, most = (
-                                where_below(most, count, number, winner),
-                                where_below(most, count, count, most),
-                            )
-                        store(winners, 0, winner)
-                        for x in range(np.uint64(width)):
-                            out[plane, z, y0 + y, np.uint64(x0) + x] = names[winners[x]]
+                        place = plane, z, (y0 + y) * rows, x0
+                        if has_lists:
+                            _write_lists(counts, classes, names, by_lane, outs, place, width, has_values)
+                        else:
+                            _write_commonest(counts, classes, names, by_lane, outs[1], place, width)
 
-    return majority
+    return count_classes
