@@ -19,6 +19,7 @@ HOST, FOUR_CORES = "env TILEPIPE_CODECS=host", "taskset -c 0-3"
 CASES = {
     "zstd": ("zstd", "", ""),
     "host": ("zstd", HOST, ""),
+    "device": ("zstd", "env TILEPIPE_CODECS=device", ""),
     "4-cores": ("zstd", FOUR_CORES, ""),
     "4-cores-host": ("zstd", f"{FOUR_CORES} {HOST}", ""),
     "pyramid": ("zstd", "", "--pyramid"),

@@ -3,10 +3,15 @@
 import os
 import subprocess
 import sys
+import tomllib
 import zipfile
+from importlib import metadata
 
+import grimp
 import numpy as np
 import pytest
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
 
 from tests import oracle
 from tests.helpers import ROOT, noise, read_zarr
@@ -24,6 +29,26 @@ def test_the_wheel_holds_the_kernels_and_runs_outside_the_checkout(tmp_path):
     environment = os.environ | {"PYTHONPATH": os.pathsep.join([str(tmp_path / "site"), *sys.path])}
     printed = subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path, env=environment, text=True)
     assert printed == f"{tmp_path}/site/tilepipe/__init__.py [1 2 2]\n"
+
+
+def test_what_the_package_imports_is_installed_with_it():
+    """The tests' own libraries would otherwise hide one that users lack."""
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    needed, waiting = set(), list(map(Requirement, project["dependencies"]))
+    while waiting:
+        wanted = waiting.pop()
+        if (name := canonicalize_name(wanted.name)) not in needed:
+            needed.add(name)
+            own = map(Requirement, metadata.requires(name) or ())
+            waiting += [each for each in own if not each.marker or each.marker.evaluate({"extra": ""})]
+    graph = grimp.build_graph(
+        "tilepipe", include_external_packages=True, exclude_type_checking_imports=True, cache_dir=None
+    )
+    with_cuda = {"cuda", "cupy", "dask_cuda", "pynvml"}
+    imported = {name for name in graph.modules if "." not in name} - {"tilepipe", *with_cuda, *sys.stdlib_module_names}
+    providers = metadata.packages_distributions()
+    assert "numpy" in imported
+    assert {name for name in imported if needed.isdisjoint(map(canonicalize_name, providers.get(name, ())))} == set()
 
 
 def test_the_denoising_example(small_tiff, tmp_path):

@@ -51,7 +51,7 @@ def algorithm(backend, name, image, **options):
 @pytest.mark.parametrize(
     ("name", "dtype", "shape", "footprint", "options"),
     [
-        ("min", "f4", (70, 270), disk((27, 27)), {"holes": "fill"}),
+        ("min", "f4", (70, 270), disk((33, 33)), {"holes": "fill"}),
         ("max", "u1", (3, 9, 70), noise((3, 5, 1), "?") | (np.arange(97) % 80 < 78), {"mode": "wrap", "origin": 1}),
     ],
 )
@@ -59,7 +59,7 @@ def test_extremes_by_chords(backend, name, dtype, shape, footprint, options):
     image = noise(shape, dtype) if dtype == "f4" else (noise(shape, "u1") / 255) ** 200 * 255
     image = image.astype(dtype)
     if dtype == "f4":
-        image[30:60, 235:265] = np.nan
+        image[30:66, 230:266] = np.nan
     options = {"footprint": footprint, **options}
     assert algorithm(backend, name, image, **options) == "chords"
     result = tilepipe.window_filter(image, name, backend=backend, **options)
@@ -163,3 +163,13 @@ def test_classes_that_depend_on_the_center_take_the_next_tier_in_a_large_window(
     expected = ndimage.generic_filter(image, lambda values: brighter(values, values[144]), 17, output=float)
     np.testing.assert_array_equal(tilepipe.window_filter(image, brighter, 17), expected)
     assert "follows from one pixel" in caplog.text
+
+
+@pytest.mark.parametrize("mode", ["reflect", "mirror", "nearest", "wrap", "constant"])
+@pytest.mark.parametrize("height", [20, 70, 300])
+def test_a_tall_box_beyond_the_edges(backend, mode, height):
+    image = noise((height, 40), "u1")
+    result = tilepipe.window_filter(image, "sum", (201, 5), mode=mode, cval=7, backend=backend)
+    np.testing.assert_array_equal(
+        result, oracle.windows_of(image, (201, 5), None, mode, 7, 0, "center")[0].sum((-2, -1))
+    )

@@ -39,7 +39,7 @@ class Case:
 
     def interrupt(self, size=3, **options):
         with pytest.raises(InterruptionError):
-            self.run(size, progress=stop_after(0.4), **options)
+            self.run(size, progress=stop_after(0.4), streams=2, **options)  # more would take all tiles at once
 
     def assert_holds(self, size, image=IMAGE):
         pixels = tifffile.imread(self.path) if self.path.is_file() else main_array(self.path)[...]

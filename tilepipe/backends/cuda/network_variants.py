@@ -43,7 +43,7 @@ def _network_shape(window: Window, pixels: Pixels) -> tuple[Shape, int, int, int
     if size == 8 or (not window.is_box and window.count > 49):
         return (1, min(2, height), 4), 4, 2, 2
     if window.count <= 9:
-        return (1, min(2, height), 4), 4, *((4, 8) if size <= 2 else (2, 12))
+        return (1, min(2, height), 4), 4, *((4, 8) if size <= 2 else (2, 10))
     rows = 2 if 49 < window.count <= 81 else 4
     return (1, min(rows, height), 4), 4, 2 if window.count <= 121 else 1, 3 if window.count <= 49 else 2
 

@@ -22,16 +22,26 @@ from tilepipe.geometry.windows import Window
 
 _PATCH_ROWS, _PATCH_COLUMNS = 4, 8
 _WALK_STEP = 64
+_MOST_IN_SMALL_TILE = 32 * 256
 # Tile, threads, and bits of the sort's first digit; the first that fits is the fastest.
 _Shape = tuple[Shape, int, int]
-_FLAT_WALKS: list[_Shape] = [((1, 64, 64), 512, 13), ((1, 64, 64), 1024, 13), ((1, 32, 32), 256, 11)]
+_FLAT_WALKS: list[_Shape] = [
+    ((1, 64, 32), 256, 12),
+    ((1, 64, 64), 512, 13),
+    ((1, 64, 64), 1024, 13),
+    ((1, 32, 32), 256, 11),
+]
 _DEEP_WALKS: list[_Shape] = [((8, 8, 16), 256, 12), ((8, 8, 16), 512, 12), ((4, 8, 8), 256, 11)]
 _COUNTS: list[_Shape] = [((1, 32, 32), 256, 11), (COUNTING_TILES["cuda"], 256, 11)]
 
 
 def patch_walk_variant(window: Window, pixels: Pixels, device: Device) -> Variant | None:
     """None where the pixels under a tile do not fit the device's shared memory."""
-    shapes = _DEEP_WALKS if window.shape[0] > 1 else _FLAT_WALKS
+    shapes = (
+        _DEEP_WALKS
+        if window.shape[0] > 1
+        else _FLAT_WALKS[span_pixels(window, _FLAT_WALKS[0][0]) > _MOST_IN_SMALL_TILE :]
+    )
     return next(filter(None, (patch_variant("patch_walk", window, pixels, device, *each, {}) for each in shapes)), None)
 
 

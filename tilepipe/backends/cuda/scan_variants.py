@@ -16,7 +16,7 @@ from tilepipe.geometry.regions import round_up
 _STATIC_SHARED_BYTES = 48 * 1024
 _SQUARE_PITCH = 34  # keeps both the rows and the half columns free of bank conflicts
 _MOST_UNROLLED_OPERATIONS = 60
-_LONG_SEGMENT = 512
+_LONG_SEGMENT = 1024
 # The widest window for which the narrower thread block wastes few enough columns on the halo.
 _WIDEST_FOR_256 = 65
 
@@ -121,6 +121,6 @@ def _files(first: Scan, last: Scan, states: int, constants: dict[str, int]) -> d
 def _write_columns(code: SourceCode, name: str, dtypes: Sequence[DType], first: int) -> None:
     types = [stored_type(dtype) for dtype in dtypes]
     code.line(f"struct {name} {{ {' '.join(f'Column<{each}> c{number};' for number, each in enumerate(types))} }};")
-    with code.function(f"{name} {name.lower()}_from(const Job& job, const Place& top)"):
-        columns = (f"job.arrays[{array}].from<{each}>(top)" for array, each in enumerate(types, first))
+    with code.function(f"{name} {name.lower()}_from(const Job& job, const Place& top, int step = 1)"):
+        columns = (f"job.arrays[{array}].from<{each}>(top, step)" for array, each in enumerate(types, first))
         code.line(f"return {{{', '.join(columns)}}};")

@@ -20,6 +20,7 @@ from tilepipe.geometry.regions import Region, Shape
 from tilepipe.ops.functions import CudaCall
 
 _TILES = ((1, 64, 64), (1, 32, 64), (1, 16, 64))
+_LIST_TILES = ((1, 8, 64),)
 _MOST_OPERATIONS_ON_ROWS = 600
 
 
@@ -28,7 +29,9 @@ def stencil_variant(stencil: Stencil, device: Device) -> Variant:
     nodes = walk(stencil.results)
     call = next((CudaCall(*node.detail) for node in nodes if node.op == "call"), None)
     rows = 1 if call is not None else _rows(nodes)
-    layout, code = _Layout.of(stencil, device), SourceCode()
+    # Lists come in small pieces, and a loop over one waits for each entry, so they need many thread blocks.
+    tiles = _LIST_TILES if any(node.op == "listed" for node in nodes) else _TILES
+    layout, code = _Layout.of(stencil, device, tiles), SourceCode()
     rows, span = min(rows, math.prod(layout.tile) // layout.threads), stencil.span(layout.tile)
     if call is not None:
         _write_call(code, call, stencil.planes[0].dtype)
@@ -88,12 +91,12 @@ class _Layout(NamedTuple):
     constants: dict[str, int]
 
     @classmethod
-    def of(cls, stencil: Stencil, device: Device) -> "_Layout":
+    def of(cls, stencil: Stencil, device: Device, tiles: Sequence[Shape] = _TILES) -> "_Layout":
         # A higher tile has less halo, but several should fit in shared memory at once.
         fitting = (
-            tile for share in (4, 1) for tile in _TILES if share * stencil.staged_bytes(tile) < device.shared_bytes
+            tile for share in (4, 1) for tile in tiles if share * stencil.staged_bytes(tile) < device.shared_bytes
         )
-        tile = next(fitting, _TILES[-1])
+        tile = next(fitting, tiles[-1])
         size = stencil.staged_bytes(tile) + 8 * len(stencil.planes)  # with room to align each
         # Few blocks fit beside a large one, so it needs more threads to keep the multiprocessor busy.
         threads = 512 if 4 * size > device.shared_bytes else 256

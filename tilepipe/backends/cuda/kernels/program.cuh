@@ -34,8 +34,8 @@ struct Array {
   }
 
   template <class T>
-  __device__ Column<T> from(const Place& top) const {
-    Column<T> column{reinterpret_cast<char*>(&at<T>(top)), stride[2]};
+  __device__ Column<T> from(const Place& top, int step = 1) const {
+    Column<T> column{reinterpret_cast<char*>(&at<T>(top)), step * stride[2]};
     // Otherwise the compiler works each row's address out from scratch, which costs more than a small window.
     asm("" : "+l"(column.top), "+l"(column.pitch));
     __builtin_assume(__isGlobal(column.top));

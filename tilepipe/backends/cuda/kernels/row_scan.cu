@@ -36,9 +36,10 @@ extern "C" __global__ void __launch_bounds__(THREADS) row_scan(const __grid_cons
     for (int step = 0; step < ROWS; step++) put(row, own + step, results[step]);
   }
   __syncthreads();
+  // Threads with no result left write the last one again: loads without branches can all be in flight at once.
 #pragma unroll(FINISH_UNROLL)
-  for (int step = 0; step < ROWS; step++) {
-    const int column = step * THREADS + threadIdx.x;
-    if (column < width) finish(results_from(job, Place{plane, z, y, left + column}), 0, get(row, spread(column)));
+  for (int step = 0; step < TX / THREADS + (TX % THREADS > 0); step++) {
+    const int column = minimum(step * THREADS + int(threadIdx.x), width - 1);
+    finish(results_from(job, Place{plane, z, y, left + column}), 0, get(row, spread(column)));
   }
 }

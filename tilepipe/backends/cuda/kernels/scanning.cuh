@@ -86,7 +86,8 @@ class Scanner {
 #pragma unroll 1
     for (int slot = 0; slot < Down::TOTALS; slot++) {
       const i64 row = top + Down::ODD + (slot + 1) * CHUNK;
-      totals_.push(holds(row, CHUNK) ? total_of<CHUNK, ROWS>(inside(row), 0) : total_of<CHUNK, 1>(anywhere(row), 0));
+      const Even even = evenly(row, CHUNK);
+      totals_.push(even.is_even ? total_of<CHUNK, ROWS>(even, 0) : total_of<CHUNK, 1>(anywhere(row), 0));
     }
   }
 
@@ -95,8 +96,9 @@ class Scanner {
   __device__ __forceinline__ void scan(i64 row, Put put) {
     constexpr int PARTS = decltype(totals_)::PARTS;
     const auto total = [&](int part) { return totals_(part); };
-    if (holds(row, ROWS + SIDE)) {
-      const Inside at = inside(row);
+    const Even head = evenly(row, IS_TALL ? 2 * ROWS : ROWS + SIDE), tail = IS_TALL ? evenly(row + SIDE, ROWS) : head;
+    if (head.is_even && tail.is_even) {
+      const auto at = [&](int step) { return IS_TALL && step >= SIDE ? tail(step - SIDE) : head(step); };
 #pragma unroll
       for (int first = 0; first < ROWS; first += CHUNK) totals_.push(scan_chunk<Down, ROWS, PARTS>(at, total, first, put));
     } else {
@@ -107,11 +109,16 @@ class Scanner {
   }
 
  private:
-  struct Inside {
+  // Many rows of a tall window's results reach past the edge, so there its two ends are read apart.
+  static constexpr bool IS_TALL = SIDE > 64;
+
+  // Rows that lie evenly apart in the source.
+  struct Even {
     const Job& job;
     Sources sources;
+    bool is_even, is_constant;
 
-    __device__ State operator()(int row) const { return element(job, sources, row, false); }
+    __device__ State operator()(int row) const { return element(job, sources, row, is_constant); }
   };
 
   struct Anywhere {
@@ -128,13 +135,18 @@ class Scanner {
   const Place source_;  // without its y
   Totals<Down::TOTALS> totals_;
 
-  __device__ bool holds(i64 row, int count) const {
-    const i64 first = job_.offset[1] + row;
-    return (source_.z | source_.x | first) >= 0 && first + count <= job_.source_size[1];
-  }
-
-  __device__ Inside inside(i64 row) const {
-    return {job_, sources_from(job_, Place{source_.plane, source_.z, job_.offset[1] + row, source_.x})};
+  __device__ __forceinline__ Even evenly(i64 row, int count) const {
+    const i64 start = job_.offset[1] + row, length = job_.source_size[1];
+    Place top{source_.plane, source_.z, start, source_.x};
+    const bool is_inside = (top.z | top.x | start) >= 0 && start + count <= length;
+    if (!IS_TALL || is_inside) return {job_, sources_from(job_, top), is_inside, false};
+    top.y = source_index(job_, 1, row);
+    const i64 span = source_index(job_, 1, row + count - 1) - top.y;
+    const bool is_beyond = start + count <= 0 || start >= length;
+    if ((top.z | top.x) < 0 || (is_beyond && job_.mode >= CONSTANT)) return {job_, sources_from(job_, top), true, true};
+    // Each row is next to the last, or the same; or else the image wraps, which a short one could do unseen.
+    const bool is_run = is_beyond && length >= 2 * count && (job_.mode == NEAREST || span == count - 1 || span == 1 - count);
+    return {job_, sources_from(job_, top, (span > 0) - (span < 0)), is_run, false};
   }
 
   __device__ Anywhere anywhere(i64 row) const { return {job_, Place{source_.plane, source_.z, row, source_.x}}; }
