@@ -139,7 +139,7 @@ def greatest_integers(values):
     ("function", "dtype", "options"),
     [
         (fields.entropy, "u1", {"footprint": disk((21, 21))}),
-        (fields.minority, "f8", {"footprint": disk((9, 9)), "mode": "constant"}),
+        (fields.minority, "f8", {"footprint": disk((41, 41)), "mode": "constant"}),
         (fields.modal_class, "u2", {"footprint": disk((7, 7)), "origin": (1, -2)}),
         (last_count, "u1", {"footprint": disk((7, 7)), "nodata": 3, "holes": "fill"}),
         (weighted_classes, "f4", {"footprint": disk((11, 11))}),
@@ -153,6 +153,24 @@ def test_functions_of_lists_of_classes(backend, function, dtype, options):
     assert COUNTING[backend] in algorithm(backend, function, image, **options)
     result = tilepipe.window_filter(image, function, backend=backend, **options)
     np.testing.assert_allclose(result, oracle.window_by_window(image, function, **options), 1e-6, 1e-12)
+
+
+def test_a_deep_window_has_lists_too(backend):
+    image = noise((45, 20, 37), "u1") // 16
+    assert COUNTING[backend] in algorithm(backend, fields.minority, image, size=(40, 3, 3))
+    result = tilepipe.generic_filter(image, fields.minority, (40, 3, 3), backend=backend)
+    np.testing.assert_array_equal(result, ndimage.generic_filter(image, fields.minority, (40, 3, 3)))
+
+
+def test_a_list_keeps_the_sign_of_zero(backend):
+    def signed_count(window):
+        classes, counts = np.unique(window, return_counts=True)
+        return np.copysign(counts.max(), classes.max())
+
+    image = np.zeros((20, 40), "f4")
+    image[:, :20] = -0.0
+    result = tilepipe.window_filter(image, signed_count, 7, backend=backend)
+    assert (abs(result) == 49).all() and (result[:, :17] < 0).all() and (result[:, 23:] > 0).all()
 
 
 def test_classes_that_depend_on_the_center_take_the_next_tier_in_a_large_window(caplog):

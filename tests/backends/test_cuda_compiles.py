@@ -65,7 +65,16 @@ def test_the_deflate_encoder_compiles(device):
 @pytest.mark.parametrize("device", DEVICES, ids=lambda device: device.name)
 def test_every_size_fits_the_device(device):
     sizes = [(1, k, k) for k in [*range(1, 200), 1025]] + [(k, k, k) for k in range(2, 40)]
-    for size in [*sizes, (1, 1, 1025), (1, 1025, 2), (1025, 1, 1), (1025, 20, 20), *np.eye(3, dtype=int) * 2999 + 1]:
+    for size in [
+        *sizes,
+        (1, 1, 1025),
+        (1, 1025, 2),
+        (1025, 1, 1),
+        (1025, 20, 20),
+        (63, 3, 3),
+        (102, 1, 1),
+        *np.eye(3, dtype=int) * 2999 + 1,
+    ]:
         for footprint in "box", "disk":
             window, pixels = make_window(3, size, footprint), Pixels(np.dtype("f8"), False)
             assert choose_general_variant(window, pixels, device).shared_bytes <= device.shared_bytes

@@ -50,10 +50,10 @@ _MISSING_SHARE = 0.2
 _MOST_LINE_BYTES = 1500
 # Sorting pays while a footprint's box holds at most this many times its pixels to the power 1.5.
 _SPARSE_FROM = {"cpu": 0.4, "cuda": 3.0}
-# The least tile in which each back end counts classes, and the most pixels under it. A CPU's counts and classes have 16
-# bits, and each pixel may be a class of its own. On a GPU the tile must fit the least shared memory of any card.
-COUNTING_TILES = {"cpu": (1, 128, 32), "cuda": (1, 16, 16)}
-_MOST_COUNTED = {"cpu": 2**16 - 1, "cuda": 7000}
+# The least tiles in which each back end counts classes, and the most pixels under one. A CPU's counts and classes have
+# 16 bits, and each pixel may be a class of its own. On a GPU the tile must fit the least shared memory of any card.
+COUNTING_TILES = {"cpu": [(1, 16, 32)], "cuda": [(8, 8, 8), (1, 16, 16)]}
+MOST_COUNTED = {"cpu": 2**16 - 1, "cuda": 7000}
 
 
 def network_block(
@@ -80,8 +80,8 @@ def is_sparse(backend: str, window: Window) -> bool:
 
 def can_count(window: Window, backend: str) -> bool:
     """Whether the back end has a kernel that counts the window's classes."""
-    sides = zip(COUNTING_TILES[backend], window.shape, strict=True)
-    return math.prod(tile + side - 1 for tile, side in sides) <= _MOST_COUNTED[backend]
+    spans = (np.add(tile, window.shape) - 1 for tile in COUNTING_TILES[backend])
+    return bool(min(map(math.prod, spans)) <= MOST_COUNTED[backend])
 
 
 @lru_cache(maxsize=256)

@@ -9,9 +9,9 @@ computes them one at a time. A number broadcasts against any vector. The kinds o
     input      a value from outside, such as the result of another kernel
     stack      a vector of the operands, which are numbers
     part       one result of an operand that has several
-    reduce, order, ranked, separable     see reductions.py
-    distinct, entry                      see classes.py
-    fold, repeat, argument               see loops.py
+    reduce, order, nth, ranked, separable   see reductions.py
+    distinct, entry                         see classes.py
+    fold, repeat, argument                  see loops.py
     call       the user's CUDA function, on the pixels of its operand
     others     element by element; see operations.py
 """
@@ -27,7 +27,7 @@ from numpy.typing import NDArray
 
 DType = np.dtype[Any]
 LOOPS = ("fold", "repeat")
-_GIVE_NUMBERS = frozenset({"reduce", "order", "ranked", "separable", "distinct", "call", *LOOPS})
+_GIVE_NUMBERS = frozenset({"reduce", "order", "nth", "ranked", "separable", "distinct", "call", *LOOPS})
 
 
 class Node:

@@ -2,6 +2,7 @@
 
 reduce      the operands are each element's state, which a reducer combines
 order       the value of some rank among the selected elements
+nth         the selected element that has so many selected ones before it
 ranked      a rank filter's result for the pixels at `data`
 separable   the sum over the window's box, with the product of one weight from each axis
 """
@@ -132,6 +133,10 @@ class Elements:
     def order(self, rule: Rule, above: int = 0) -> Node:
         """The value of the rank that `rule` gives, or of the next. Undefined if none is selected, or a NaN is."""
         return Node("order", self.values.dtype, [self.values, self.selected], (self.length, rule, above))
+
+    def nth(self, index: Node) -> Node:
+        """NaN or 0 if fewer are selected."""
+        return Node("nth", self.values.dtype, [self.values, self.selected, index], (self.length,))
 
     def weighted_total(self, weights: NDArray[Any]) -> Node:
         return replace(self, values=multiply(cast(self.values, FLOAT64), constant(weights, FLOAT64))).total()

@@ -6,10 +6,11 @@ from dataclasses import replace
 import numpy as np
 
 from tilepipe.expressions.conversions import key_of, value_of
-from tilepipe.expressions.graph import Node
+from tilepipe.expressions.graph import DType, Node
 from tilepipe.expressions.loops import repeat
 from tilepipe.expressions.operations import (
     INT32,
+    INT64,
     TRUE,
     add,
     apply,
@@ -73,6 +74,24 @@ def select(elements: Elements, rule: Rule, above: int) -> Node:
         count, _, successor = _split(keys, found)
         found = where(less(rank, count), found, successor)
     return value_of(found, elements.values.dtype)
+
+
+def nth_start(dtype: DType) -> State:
+    """What has been found, and how many elements were selected so far."""
+    return constant(np.nan if dtype.kind == "f" else 0, dtype), constant(0, INT64)
+
+
+def nth_step(wanted: Node, state: State, element: State) -> State:
+    (found, before), (value, is_selected) = state, element
+    return where(both(is_selected, equal(before, wanted)), value, found), add(before, convert(is_selected, INT64))
+
+
+def nth_written_out(node: Node) -> Node:
+    *vectors, wanted = node.operands
+    state = nth_start(node.dtype)
+    for place in range(node.detail[0]):
+        state = nth_step(wanted, state, tuple(gather(each, np.array(place)) for each in vectors))
+    return state[0]
 
 
 def commonest(keys: Elements) -> Node:

@@ -234,16 +234,8 @@ class Traced(NDArrayOperatorsMixin):
 
     def _among_selected(self, index: "Traced") -> "Traced":
         require_no_handlers()
-        if self.places.size > _LONGEST_TABLE:
-            raise Untraceable(_UNKNOWN_LENGTH)
-        wanted, before = cast(index.node, INT64), constant(0, INT64)
-        wanted = where(less(wanted, 0), add(wanted, self.size.node), wanted)
-        found, node = constant(np.nan if self.dtype.kind == "f" else 0, self.dtype), self.node
-        for place in np.arange(self.places.size):
-            is_selected = gather(self.selected, np.array(place))
-            found = where(both(is_selected, equal(before, wanted)), gather(node, np.array(place)), found)
-            before = add(before, cast(is_selected, INT64))
-        return Traced.of(found)
+        wanted = cast(index.node, INT64)
+        return Traced.of(self.elements.nth(where(less(wanted, 0), add(wanted, self.size.node), wanted)))
 
     def _looked_up(self, index: "Traced") -> Any:
         if self.ndim != 1 or index.dtype.kind not in "iu" or (index.ndim and len(self) > _LONGEST_TABLE):

@@ -184,11 +184,21 @@ def run_classes(
     count, places, variant = math.prod(span), span[0] << shifts[0], (room > 0, values is not None)
     sorting = np.empty((2, count), np.uint64), np.empty(1 << MAX_DIGIT_BITS, np.uint32), np.empty(places, bits)
     names, bins = np.zeros(count + 1, bits), np.zeros(places, np.uint32)
-    histograms = _aligned(((count + 1) * COUNTING_TILES["cpu"][2],), np.uint16)
+    histograms = _aligned(((count + 1) * COUNTING_TILES["cpu"][0][2],), np.uint16)
     unused = np.empty((0,) * 4, bits)
     outs = np.empty((0,) * 4, np.uint16) if counts is None else counts, unused if values is None else values.view(bits)
     scratch = *sorting, names, bins, histograms
-    run_kernel(".classes", variant, source.view(bits), outs, room + 1, selection, shifts, offsets, scratch)
+    run_kernel(
+        ".classes",
+        variant,
+        source.view(bits),
+        outs,
+        room + 1,
+        selection,
+        (span[1] - window.shape[1] + 1, *shifts),
+        offsets,
+        scratch,
+    )
 
 
 def run_tally(

@@ -17,7 +17,7 @@ from tilepipe.ops.rank import RankFilter
 STENCIL_TILE = (1, 64, 256)
 CHORD_LANES = 64
 # For each pixel under a tile: two items, a class's counts and name, and a value and a bin in rows that are padded.
-_COUNTING_BYTES = 136
+_COUNTING_BYTES, _COUNTING_ROWS = 136, 128
 _MOST_LIST_BYTES = 2**25  # of which most windows touch a small part
 
 
@@ -47,7 +47,10 @@ def chords_span(window: Window) -> Shape:
 
 
 def counting_span(window: Window) -> Shape:
-    return tuple(tile + side - 1 for tile, side in zip(algorithms.COUNTING_TILES["cpu"], window.shape, strict=True))
+    """Of a tile as high as a deep window leaves room for."""
+    (depth, height, width), ((_, _, lanes),) = window.shape, algorithms.COUNTING_TILES["cpu"]
+    fitting = algorithms.MOST_COUNTED["cpu"] // (depth * (lanes + width - 1))
+    return depth, min(fitting, _COUNTING_ROWS + height - 1), lanes + width - 1
 
 
 def piece_pixels(stages: Stages) -> int:

@@ -100,8 +100,9 @@ def scratch_for(variant: Variant, blocks: int, device: Device) -> tuple[int, Any
     """As many of `blocks` as should run, and their memory if they need any."""
     if not variant.scratch_bytes:
         return blocks, None
-    fitting = int(device.memory_bytes * _SCRATCH_SHARE) // variant.scratch_bytes
-    blocks = max(1, min(blocks, device.multiprocessors * variant.blocks_at_once, fitting))
+    if variant.blocks_at_once:
+        fitting = int(device.memory_bytes * _SCRATCH_SHARE) // variant.scratch_bytes
+        blocks = max(1, min(blocks, device.multiprocessors * variant.blocks_at_once, fitting))
     return blocks, allocate(blocks * variant.scratch_bytes)
 
 

@@ -28,7 +28,15 @@ def scan_variant(scan: Scan) -> Variant:
     # A segment begins by reading one window's length for nothing, but long ones leave too few threads.
     segment = round_up(max(128, min(3 * scan.side, _LONG_SEGMENT), scan.side), rows)
     constants = {"THREADS": 32 * warps, "SEGMENT": segment, "PITCH": _SQUARE_PITCH, "TURNS": scan.turns}
-    return Variant("scan", _files(scan, scan, rows * _SQUARE_PITCH, constants), (1, segment, 32), 32 * warps, 0, 1)
+    return Variant(
+        "scan",
+        _files(scan, scan, rows * _SQUARE_PITCH, constants),
+        (1, segment, 32),
+        32 * warps,
+        0,
+        0,
+        32 * warps * _totals_bytes(scan),
+    )
 
 
 @lru_cache(maxsize=256)
@@ -48,7 +56,15 @@ def box_scan_variant(down: Scan, across: Scan, device: Device) -> Variant | None
         **{"THREADS": threads, "BLOCKS": 512 // threads, "SEGMENT": segment, "PITCH": pitch},
         **{"TX": width, "SIDE_X": across.side, "CHUNK_X": across.cuts(rows)[0]},
     }
-    return Variant("box_scan", _files(down, across, states, constants), (1, segment, width), threads, size, 1)
+    return Variant(
+        "box_scan",
+        _files(down, across, states, constants),
+        (1, segment, width),
+        threads,
+        size,
+        0,
+        threads * _totals_bytes(down),
+    )
 
 
 @lru_cache(maxsize=256)
@@ -60,12 +76,18 @@ def row_scan_variants(down: Scan, across: Scan, device: Device) -> tuple[Variant
         size = round_up(states * _state_bytes(across), 8)
         if width >= across.side and size <= device.shared_bytes:
             files = _files(across, across, states, {"THREADS": threads, "TX": width})
-            return scan_variant(replace(down, turns=False)), Variant("row_scan", files, (1, 1, width), threads, size, 1)
+            return scan_variant(replace(down, turns=False)), Variant("row_scan", files, (1, 1, width), threads, size, 0)
     return None
 
 
 def _state_bytes(scan: Scan) -> int:
     return sum(each.dtype.itemsize for each in scan.identity)
+
+
+def _totals_bytes(scan: Scan) -> int:
+    """What `Totals` in scanning.cuh keeps in the scratch for each thread."""
+    count, widest = scan.cuts(_rows(scan))[2], max(each.dtype.itemsize for each in scan.identity)
+    return count * round_up(_state_bytes(scan), widest) if count > 8 else 0
 
 
 def _rows(scan: Scan) -> int:

@@ -38,7 +38,7 @@ class Variant:
     tile: Shape
     threads: int
     shared_bytes: int
-    blocks_at_once: int  # on one multiprocessor
+    blocks_at_once: int  # on one multiprocessor, if blocks take tile after tile; or 0
     scratch_bytes: int = 0  # for each thread block
     user_path: str | None = None  # of the file that is included as USER_FILE
     leaves_out_missing: bool = True  # or else it flags the tiles that have any

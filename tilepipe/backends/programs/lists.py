@@ -4,6 +4,7 @@ listed   the entry at the index that is its operand, of the input that the detai
 """
 
 from collections.abc import Mapping, Sequence
+from functools import partial, reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -30,6 +31,7 @@ from tilepipe.expressions.operations import (
 )
 from tilepipe.expressions.reducers import State
 from tilepipe.expressions.reductions import Elements
+from tilepipe.expressions.selection import nth_start, nth_step
 from tilepipe.geometry.regions import Region
 from tilepipe.ops.missing import MissingPolicy
 from tilepipe.ops.program import Program
@@ -37,14 +39,15 @@ from tilepipe.ops.program import Program
 _POINT = (1, 1, 1)
 
 
-def classes_for(distinct: Node, program: Program, backend: str, has_values: bool) -> Classes | None:
+def classes_for(distinct: Node, program: Program, has_values: bool) -> Classes | None:
     """If each value, and whether it is selected, follows from one pixel of a window."""
     (values, selected), (length,) = distinct.operands, distinct.detail
     leaf = lone_leaf(distinct.operands)
     if leaf is None or leaf.length != length or len(np.unique(leaf.values)) != length:
         return None
     start, window = window_at(leaf.values, program.shape)
-    if not can_count(window, backend):
+    # A function must be of one tier wherever it runs.
+    if not (can_count(window, "cpu") and can_count(window, "cuda")):
         return None
     last = _last_value(values)
     (plane,) = substitute([where(selected, values, last)], {leaf: program.seen})
@@ -85,27 +88,30 @@ class Lists(NamedTuple):
         return Elements(values, length, selected).count_where(is_last)
 
 
-def up_to_the_end(reduction: Node, ends: Mapping[int, Node]) -> Node:
-    """A reduction over whole lists as a loop that stops early. `ends` are by the numbers of their inputs.
+def up_to_the_end(node: Node, ends: Mapping[int, Node]) -> Node:
+    """A reduction or an `nth` over whole lists as a loop that stops early. `ends` are by the numbers of their inputs.
 
-    Entries past the end are never selected, so they would change nothing.
+    Entries past the end are never selected, so they would change nothing. Any other node stays as it is.
     """
-    (reducer, length), vectors = reduction.detail, vectors_under(reduction.operands)
-    own = [ends[each.detail[0]] for each in vectors if each.op == "listed"]
+    if node.op not in ("reduce", "nth"):
+        return node
+    length, vectors = node.detail[-1], vectors_under(node.operands)
+    own = dict.fromkeys(ends[each.detail[0]] for each in vectors if each.op == "listed")
     leaves = [each for each in vectors if each.op in ("constant", "pixel", "stack")]
     if not own or leaves != [constant(np.arange(length), INT32)]:
-        return reduction
-    end = own[0]
-    for other in own:
-        end = end if other == end else maximum(end, other)
+        return node
+    if node.op == "nth":
+        elements, first, combine = node.operands[:2], nth_start(node.dtype), partial(nth_step, node.operands[2])
+    else:
+        elements, combine = node.operands, partial(reducers.combine, node.detail[0])
+        first = reducers.identity(node.detail[0], [each.dtype for each in elements])
 
     def step(state: State) -> State:
-        *total, index = state
-        done = {leaves[0]: index}
+        done = {leaves[0]: state[-1]}
         for vector in (each for each in vectors if each not in done):
             done[vector] = vector.with_operands([done.get(each, each) for each in vector.operands])
-        element = tuple(done.get(each, each) for each in reduction.operands)
-        return *reducers.combine(reducer, tuple(total), element), add(index, 1)
+        return *combine(state[:-1], tuple(done.get(each, each) for each in elements)), add(state[-1], 1)
 
-    first = *reducers.identity(reducer, [each.dtype for each in reduction.operands]), constant(0, INT32)
-    return repeat(first, step, lambda state: less(state[-1], end), length, [reduction])[0].operands[0]
+    end = reduce(maximum, own)
+    result = repeat((*first, constant(0, INT32)), step, lambda state: less(state[-1], end), length, [node])[0]
+    return result if node.op == "nth" else result.operands[0]  # whose parts its users take

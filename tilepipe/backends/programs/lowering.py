@@ -20,7 +20,7 @@ from tilepipe.expressions.conversions import key_of
 from tilepipe.expressions.graph import LOOPS, DType, Node, rewrite, substitute, walk
 from tilepipe.expressions.operations import FLOAT64, TRUE, gather, is_nan, negate, outside_input, part, pixels
 from tilepipe.expressions.reductions import Elements, Rule, in_two_passes, ranked
-from tilepipe.expressions.selection import MOST_IN_A_NETWORK, select
+from tilepipe.expressions.selection import MOST_IN_A_NETWORK, nth_written_out, select
 from tilepipe.geometry.regions import Region
 from tilepipe.ops.program import Program
 from tilepipe.ops.rank import RankRule
@@ -42,6 +42,7 @@ _TUNINGS = {
 }
 # Up to this count, a sorting network inside the last kernel beats a rank filter.
 _MOST_SORTED = 25
+_MOST_INDEXED = 1024
 # Each field is an array in memory, and a scan's state must fit in registers.
 _MOST_RANKINGS = 8
 _MOST_SWEEPS = 8
@@ -70,7 +71,7 @@ class _Lowering:
         program = self._program
         results = rewrite(program.results, self._lowered)
         if self._ends:
-            results = rewrite(results, lambda node: up_to_the_end(node, self._ends) if node.op == "reduce" else node)
+            results = rewrite(results, lambda node: up_to_the_end(node, self._ends))
         results = self._with_sweeps(results)
         if len(self._fields) == 1 and isinstance(sweep := self._fields[0], Sweep):  # noqa: SIM102
             if not any(node.op in ("pixel", "reduce") for node in walk(results)):
@@ -99,6 +100,8 @@ class _Lowering:
             return self._order(node)
         if node.op == "ranked":
             return self._ranking(node)
+        if node.op == "nth":
+            return self._nth(node)
         if node.op == "entry":
             return self._entry(node)
         if field := commonest_for(node, self._program, self._backend):
@@ -116,6 +119,13 @@ class _Lowering:
                 return substitute([self._program.seen], {outside_input(0, source_type): found})[0]
         return select(Elements(values, length, selected), rule, above)
 
+    def _nth(self, node: Node) -> Node:
+        if (looped := up_to_the_end(node, self._ends)) != node:
+            return looped
+        if node.detail[0] > _MOST_INDEXED:
+            raise RequestError(f"what a mask selects can be indexed among up to {_MOST_INDEXED} values")
+        return nth_written_out(node)
+
     def _entry(self, node: Node) -> Node:
         (distinct, index), (kind,) = node.operands, node.detail
         if distinct not in self._classes:
@@ -126,14 +136,14 @@ class _Lowering:
     def _listed(self, distinct: Node) -> Lists | None:
         (length,) = distinct.detail
         wants_lists = length > _MOST_SORTED and len(self._ends) < _MOST_RANKINGS
-        if wants_lists and (field := classes_for(distinct, self._program, self._backend, self._takes_values)):
+        if wants_lists and (field := classes_for(distinct, self._program, self._takes_values)):
             lists = Lists(distinct, field.room, self._add(field, field.dtypes))
             self._ends |= {each.detail[0]: lists.end for each in lists.inputs}
             return lists
         if length > MOST_IN_A_NETWORK:
             raise RequestError(
                 f"among more than {MOST_IN_A_NETWORK} values, unique and bincount are traced where each value follows "
-                "from one pixel, in windows of up to 65 x 65"
+                "from one pixel, in windows of up to 68 x 68, 12 x 12 x 12 or 63 x 3 x 3"
             )
         return None
 

@@ -36,9 +36,8 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS) box_scan(const __g
   const i64 left = next_tile(number, job.size[3], TX), top = next_tile(number, job.size[2], SEGMENT);
   const i64 z = next_tile(number, job.size[1], 1), plane = number;
 
-  TotalsRoom room;
   // A column that no window needs repeats the last that one does, and so takes no slow path beyond the edge.
-  Scanner scanner(job, plane, z, top, minimum(left + x, job.size[3] + SIDE_X - 2), room);
+  Scanner scanner(job, plane, z, top, minimum(left + x, job.size[3] + SIDE_X - 2));
 #pragma unroll 1
   for (i64 row = top; row < top + SEGMENT && row < job.size[2]; row += ROWS) {
     scanner.scan(row, [&](int y, State state) { put(band, y * PITCH + x, state); });

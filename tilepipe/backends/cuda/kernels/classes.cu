@@ -53,7 +53,7 @@ __device__ inline void filter_tile(const Job& job, u32 number, Shared& shared) {
       for_each_class(shared, patch, present, [&](int position, int count) {
         if (!has_result) return;
         counts[++length * step] = count;
-        if (HAS_VALUES) out[length * step] = Bits(class_at(job, shared, position));
+        if (HAS_VALUES) out[length * step] = Bits(tile.bits(job, shared.items[position].index));
       });
       if (has_result) *counts = length;
     } else {

@@ -11,8 +11,7 @@ extern "C" __global__ void __launch_bounds__(THREADS) scan(const __grid_constant
   const i64 z = next_tile(number, job.size[1], 1), plane = number;
   if (plane >= job.size[0]) return;
 
-  TotalsRoom room;
-  Scanner scanner(job, plane, z, top, left + lane, room);
+  Scanner scanner(job, plane, z, top, left + lane);
 #pragma unroll 1
   for (i64 row = top; row < top + SEGMENT && row < job.size[2]; row += ROWS) {
     scanner.scan(row, [&](int y, State state) { put(square, y * PITCH + lane, state); });

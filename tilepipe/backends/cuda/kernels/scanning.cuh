@@ -44,7 +44,7 @@ struct Totals {
   static constexpr int PARTS = COUNT;
   State slots[COUNT + 1];
 
-  __device__ void use(State*) {}
+  __device__ Totals(const Job&) {}
   __device__ __forceinline__ State operator()(int part) const { return slots[part]; }
 
   __device__ __forceinline__ void push(State total) {
@@ -58,31 +58,27 @@ struct Totals {
 template <int COUNT>
 struct Totals<COUNT, false> {
   static constexpr int PARTS = 2;
-  State* slots;  // apart, since an array that is indexed at run time would take the other members to local memory too
+  State* slots;  // in the scratch: as local memory, the driver would set them aside for every thread that the card holds
   State recent = identity();
   int filled = 0;
 
-  __device__ void use(State* room) { slots = room; }
-  __device__ __forceinline__ State operator()(int part) const { return part ? recent : slots[filled]; }
+  __device__ Totals(const Job& job) : slots(reinterpret_cast<State*>(job.scratch) + u64(blockIdx.x) * COUNT * THREADS + threadIdx.x) {}
+  __device__ __forceinline__ State operator()(int part) const { return part ? recent : slots[filled * THREADS]; }
 
   __device__ __forceinline__ void push(State total) {
-    slots[filled] = total, recent = combined(recent, total);
+    slots[filled * THREADS] = total, recent = combined(recent, total);
     if (++filled < COUNT) return;
 #pragma unroll 1
-    for (int slot = COUNT - 2; slot >= 0; slot--) slots[slot] = total = combined(slots[slot], total);
+    for (int slot = COUNT - 2; slot >= 0; slot--) slots[slot * THREADS] = total = combined(slots[slot * THREADS], total);
     recent = identity(), filled = 0;
   }
 };
 
-using Down = Cuts<SIDE, CHUNK>;
-using TotalsRoom = State[Down::TOTALS + 1];
-
 class Scanner {
  public:
   // The results begin at the row `top`.
-  __device__ Scanner(const Job& job, i64 plane, i64 z, i64 top, i64 x, TotalsRoom& room)
-      : job_(job), source_{plane, source_index(job, 0, z), 0, source_index(job, 2, x)} {
-    totals_.use(room);
+  __device__ Scanner(const Job& job, i64 plane, i64 z, i64 top, i64 x)
+      : job_(job), source_{plane, source_index(job, 0, z), 0, source_index(job, 2, x)}, totals_(job) {
 #pragma unroll 1
     for (int slot = 0; slot < Down::TOTALS; slot++) {
       const i64 row = top + Down::ODD + (slot + 1) * CHUNK;
@@ -109,6 +105,8 @@ class Scanner {
   }
 
  private:
+  using Down = Cuts<SIDE, CHUNK>;
+
   // Many rows of a tall window's results reach past the edge, so there its two ends are read apart.
   static constexpr bool IS_TALL = SIDE > 64;
 
