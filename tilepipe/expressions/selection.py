@@ -6,10 +6,12 @@ from dataclasses import replace
 import numpy as np
 
 from tilepipe.expressions.conversions import key_of, value_of
-from tilepipe.expressions.graph import Node
+from tilepipe.expressions.graph import DType, Node
 from tilepipe.expressions.loops import repeat
 from tilepipe.expressions.operations import (
     INT32,
+    INT64,
+    TRUE,
     add,
     apply,
     both,
@@ -30,6 +32,8 @@ from tilepipe.expressions.reductions import Elements, Rule, rank_position
 
 # Beyond this a sorting network spills its registers, and takes seconds to compile.
 MOST_SORTED = 81
+# A function that sorts mostly uses many ranks, so a network pays for longer than it does for one rank.
+MOST_IN_A_NETWORK = 256
 
 
 def sorted_values(elements: Elements) -> list[Node]:
@@ -39,6 +43,19 @@ def sorted_values(elements: Elements) -> list[Node]:
     for low, high in _exchanges(len(keys)):
         keys[low], keys[high] = minimum(keys[low], keys[high]), maximum(keys[low], keys[high])
     return [value_of(key, elements.values.dtype) for key in keys]
+
+
+def sorted_with_nan(elements: Elements) -> list[Node]:
+    """With NaN last. Each rank of a long vector costs a selection, but only those that the function goes on to use."""
+    numbers = elements.without_nan()
+    if elements.length <= MOST_IN_A_NETWORK:
+        values = sorted_values(numbers)
+    else:
+        values = [numbers.order((0.0, -float(rank), 1.0)) for rank in range(elements.length)]
+    if numbers.selected == TRUE or elements.values.dtype.kind != "f":
+        return values
+    count = numbers.count()
+    return [where(less(rank, count), value, np.nan) for rank, value in enumerate(values)]
 
 
 def select(elements: Elements, rule: Rule, above: int) -> Node:
@@ -57,6 +74,24 @@ def select(elements: Elements, rule: Rule, above: int) -> Node:
         count, _, successor = _split(keys, found)
         found = where(less(rank, count), found, successor)
     return value_of(found, elements.values.dtype)
+
+
+def nth_start(dtype: DType) -> State:
+    """What has been found, and how many elements were selected so far."""
+    return constant(np.nan if dtype.kind == "f" else 0, dtype), constant(0, INT64)
+
+
+def nth_step(wanted: Node, state: State, element: State) -> State:
+    (found, before), (value, is_selected) = state, element
+    return where(both(is_selected, equal(before, wanted)), value, found), add(before, convert(is_selected, INT64))
+
+
+def nth_written_out(node: Node) -> Node:
+    *vectors, wanted = node.operands
+    state = nth_start(node.dtype)
+    for place in range(node.detail[0]):
+        state = nth_step(wanted, state, tuple(gather(each, np.array(place)) for each in vectors))
+    return state[0]
 
 
 def commonest(keys: Elements) -> Node:

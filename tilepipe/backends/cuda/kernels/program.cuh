@@ -17,6 +17,11 @@ struct Column {
 
   // For what the kernel does not write: such loads need not wait for its stores.
   __device__ T read(u32 row) const { return __ldg(&(*this)[row]); }
+
+  // Of an array that has a list of `length` rows in place of each.
+  __device__ T listed(u32 row, u32 index, u32 length) const {
+    return __ldg(reinterpret_cast<T*>(top + row * pitch + index * (pitch / length)));
+  }
 };
 
 struct Array {
@@ -29,8 +34,8 @@ struct Array {
   }
 
   template <class T>
-  __device__ Column<T> from(const Place& top) const {
-    Column<T> column{reinterpret_cast<char*>(&at<T>(top)), stride[2]};
+  __device__ Column<T> from(const Place& top, int step = 1) const {
+    Column<T> column{reinterpret_cast<char*>(&at<T>(top)), step * stride[2]};
     // Otherwise the compiler works each row's address out from scratch, which costs more than a small window.
     asm("" : "+l"(column.top), "+l"(column.pitch));
     __builtin_assume(__isGlobal(column.top));

@@ -20,12 +20,12 @@ __device__ __forceinline__ State total_of(At at, int first) {
   return total;
 }
 
-// Puts the results of the chunk at `first`, and returns the total of the prefix. `total(slot)` is part of the middle.
-template <class Cut, int UNROLL, class At, class Total, class Put>
+// Puts the results of the chunk at `first`, and returns the total of the prefix. The middle has TOTALS of `total(slot)`.
+template <class Cut, int UNROLL, int TOTALS = Cut::TOTALS, class At, class Total, class Put>
 __device__ __forceinline__ State scan_chunk(At at, Total total, int first, Put put) {
   State running = total_of<Cut::ODD, UNROLL>(at, first + Cut::CHUNK), suffixes[Cut::CHUNK];
-#pragma unroll(Cut::TOTALS <= 8 ? 8 : 1)
-  for (int slot = 0; slot < Cut::TOTALS; slot++) running = combined(running, total(slot));
+#pragma unroll(TOTALS <= 8 ? 8 : 1)
+  for (int slot = 0; slot < TOTALS; slot++) running = combined(running, total(slot));
 #pragma unroll(UNROLL)
   for (int step = Cut::CHUNK - 1; step >= 0; step--) suffixes[step] = running = combined(running, at(first + step));
   put(first, suffixes[0]);
@@ -38,40 +38,85 @@ __device__ __forceinline__ State scan_chunk(At at, Total total, int first, Put p
   return running;
 }
 
+// The totals of the last COUNT chunks, in PARTS that `operator()` gives. A few move along in registers.
+template <int COUNT, bool IS_FEW = (COUNT <= 8)>
+struct Totals {
+  static constexpr int PARTS = COUNT;
+  State slots[COUNT + 1];
+
+  __device__ Totals(const Job&) {}
+  __device__ __forceinline__ State operator()(int part) const { return slots[part]; }
+
+  __device__ __forceinline__ void push(State total) {
+    slots[COUNT] = total;
+#pragma unroll
+    for (int slot = 0; slot < COUNT; slot++) slots[slot] = slots[slot + 1];
+  }
+};
+
+// Many are cut once more: a suffix of the last COUNT that were complete, and the total of those since.
+template <int COUNT>
+struct Totals<COUNT, false> {
+  static constexpr int PARTS = 2;
+  State* slots;  // in the scratch: as local memory, the driver would set them aside for every thread that the card holds
+  State recent = identity();
+  int filled = 0;
+
+  __device__ Totals(const Job& job) : slots(reinterpret_cast<State*>(job.scratch) + u64(blockIdx.x) * COUNT * THREADS + threadIdx.x) {}
+  __device__ __forceinline__ State operator()(int part) const { return part ? recent : slots[filled * THREADS]; }
+
+  __device__ __forceinline__ void push(State total) {
+    slots[filled * THREADS] = total, recent = combined(recent, total);
+    if (++filled < COUNT) return;
+#pragma unroll 1
+    for (int slot = COUNT - 2; slot >= 0; slot--) slots[slot * THREADS] = total = combined(slots[slot * THREADS], total);
+    recent = identity(), filled = 0;
+  }
+};
+
 class Scanner {
  public:
   // The results begin at the row `top`.
   __device__ Scanner(const Job& job, i64 plane, i64 z, i64 top, i64 x)
-      : job_(job), source_{plane, source_index(job, 0, z), 0, source_index(job, 2, x)} {
+      : job_(job), source_{plane, source_index(job, 0, z), 0, source_index(job, 2, x)}, totals_(job) {
 #pragma unroll 1
     for (int slot = 0; slot < Down::TOTALS; slot++) {
       const i64 row = top + Down::ODD + (slot + 1) * CHUNK;
-      push(holds(row, CHUNK) ? total_of<CHUNK, ROWS>(inside(row), 0) : total_of<CHUNK, 1>(anywhere(row), 0));
+      const Even even = evenly(row, CHUNK);
+      totals_.push(even.is_even ? total_of<CHUNK, ROWS>(even, 0) : total_of<CHUNK, 1>(anywhere(row), 0));
     }
   }
 
   // Puts the next ROWS results, which begin at `row`.
   template <class Put>
   __device__ __forceinline__ void scan(i64 row, Put put) {
-    const auto total = [&](int slot) { return totals_[slot]; };
-    if (holds(row, ROWS + SIDE)) {
-      const Inside at = inside(row);
+    constexpr int PARTS = decltype(totals_)::PARTS;
+    const auto total = [&](int part) { return totals_(part); };
+    const Even head = evenly(row, IS_TALL ? 2 * ROWS : ROWS + SIDE), tail = IS_TALL ? evenly(row + SIDE, ROWS) : head;
+    if (head.is_even && tail.is_even) {
+      const auto at = [&](int step) { return IS_TALL && step >= SIDE ? tail(step - SIDE) : head(step); };
 #pragma unroll
-      for (int first = 0; first < ROWS; first += CHUNK) push(scan_chunk<Down, ROWS>(at, total, first, put));
+      for (int first = 0; first < ROWS; first += CHUNK) totals_.push(scan_chunk<Down, ROWS, PARTS>(at, total, first, put));
     } else {
 #pragma unroll 1
-      for (int first = 0; first < ROWS; first += CHUNK) push(scan_chunk<Down, 1>(anywhere(row), total, first, put));
+      for (int first = 0; first < ROWS; first += CHUNK)
+        totals_.push(scan_chunk<Down, 1, PARTS>(anywhere(row), total, first, put));
     }
   }
 
  private:
   using Down = Cuts<SIDE, CHUNK>;
 
-  struct Inside {
+  // Many rows of a tall window's results reach past the edge, so there its two ends are read apart.
+  static constexpr bool IS_TALL = SIDE > 64;
+
+  // Rows that lie evenly apart in the source.
+  struct Even {
     const Job& job;
     Sources sources;
+    bool is_even, is_constant;
 
-    __device__ State operator()(int row) const { return element(job, sources, row, false); }
+    __device__ State operator()(int row) const { return element(job, sources, row, is_constant); }
   };
 
   struct Anywhere {
@@ -86,25 +131,23 @@ class Scanner {
 
   const Job& job_;
   const Place source_;  // without its y
-  State totals_[Down::TOTALS + 1];
+  Totals<Down::TOTALS> totals_;
 
-  __device__ bool holds(i64 row, int count) const {
-    const i64 first = job_.offset[1] + row;
-    return (source_.z | source_.x | first) >= 0 && first + count <= job_.source_size[1];
-  }
-
-  __device__ Inside inside(i64 row) const {
-    return {job_, sources_from(job_, Place{source_.plane, source_.z, job_.offset[1] + row, source_.x})};
+  __device__ __forceinline__ Even evenly(i64 row, int count) const {
+    const i64 start = job_.offset[1] + row, length = job_.source_size[1];
+    Place top{source_.plane, source_.z, start, source_.x};
+    const bool is_inside = (top.z | top.x | start) >= 0 && start + count <= length;
+    if (!IS_TALL || is_inside) return {job_, sources_from(job_, top), is_inside, false};
+    top.y = source_index(job_, 1, row);
+    const i64 span = source_index(job_, 1, row + count - 1) - top.y;
+    const bool is_beyond = start + count <= 0 || start >= length;
+    if ((top.z | top.x) < 0 || (is_beyond && job_.mode >= CONSTANT)) return {job_, sources_from(job_, top), true, true};
+    // Each row is next to the last, or the same; or else the image wraps, which a short one could do unseen.
+    const bool is_run = is_beyond && length >= 2 * count && (job_.mode == NEAREST || span == count - 1 || span == 1 - count);
+    return {job_, sources_from(job_, top, (span > 0) - (span < 0)), is_run, false};
   }
 
   __device__ Anywhere anywhere(i64 row) const { return {job_, Place{source_.plane, source_.z, row, source_.x}}; }
-
-  // A few totals move along in registers, which no index could address.
-  __device__ __forceinline__ void push(State total) {
-    totals_[Down::TOTALS] = total;
-#pragma unroll(Down::TOTALS <= 8 ? 8 : 1)
-    for (int slot = 0; slot < Down::TOTALS; slot++) totals_[slot] = totals_[slot + 1];
-  }
 };
 
 // Finishes `count` of the COUNT results that lie STEP rows apart from `top` on. `state(step)` is each one's.
