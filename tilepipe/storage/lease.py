@@ -94,8 +94,7 @@ class Lease:
     def _write(self, condition: Condition) -> bool:
         """Equal bodies may have equal ETags, so each has its count."""
         self._count, began = self._count + 1, (time.monotonic(), time.time())
-        holder = {"nonce": self.nonce, "count": self._count, "host": os.uname().nodename, "pid": os.getpid()}
-        holder |= {"boot": _boot(), "namespace": _namespace(), "began": _began(os.getpid())}
+        holder = {"nonce": self.nonce, "count": self._count, **_process(os.getpid())}
         try:
             self._store.put(self._key, json.dumps(holder).encode(), condition)
         except ConflictError:
@@ -167,6 +166,11 @@ def hold_lease(place: Location, output: Location, *, has_lock: bool = False) -> 
 def check_lease(output: Location) -> None:
     """Before a step that could harm the run that has taken over. An image may be held as a part of its plate."""
     next(_held[each] for each in itertools.chain([output], output.parents) if each in _held).check()
+
+
+@cache
+def _process(pid: int) -> dict[str, Any]:
+    return {"host": os.uname().nodename, "pid": pid, "boot": _boot(), "namespace": _namespace(), "began": _began(pid)}
 
 
 @cache
