@@ -35,7 +35,7 @@ PROGRAM_CASES = [
     ("u1", (40, 70), {"size": (3, 401)}, "max"),
     ("f4", (140, 200), {"size": 9, "footprint": "disk"}, "mean"),
     ("f4", (70, 70), {"size": 31, "footprint": "disk"}, "min"),
-    ("f4", (40, 37), {"size": 11}, "majority"),
+    ("f4", (40, 37), {"size": 13}, "majority"),
     ("u1", (40, 37), {"size": 9}, fields.minority),
     ("u2", (9, 20, 40), {"size": 5, "nodata": 0}, "mean"),
     ("f8", (20, 70), {"size": 171}, lambda window: np.abs(window - window[0, 0]).sum()),

@@ -73,11 +73,14 @@ def commonest(window):
 
 @pytest.mark.parametrize(
     ("dtype", "options"),
-    [("f4", {"size": (9, 10), "holes": "fill"}), ("i4", {"footprint": disk((11, 11)), "nodata": 3, "origin": (2, -1)})],
+    [
+        ("f4", {"size": (13, 14), "holes": "fill"}),
+        ("i4", {"footprint": disk((17, 17)), "nodata": 3, "origin": (2, -1)}),
+    ],
 )
 def test_majority_of_many_classes(backend, dtype, options):
     image = np.random.default_rng(0).choice([-0.0, *range(-20, 20)], (135, 37)).astype(dtype)
-    image[60:90], image[20:32, 5:20] = -7, options.get("nodata", np.nan)
+    image[60:90], image[20:38, 5:25] = -7, options.get("nodata", np.nan)
     assert COUNTING[backend] in algorithm(backend, "majority", image, **options)
     expected = np.nan_to_num(oracle.window_by_window(image, commonest, **options), nan=options.get("nodata", np.nan))
     oracle.assert_same_bits(

@@ -16,6 +16,7 @@ from tilepipe.values import whole_numbers
 CPU_COUNT = machine_cores()
 # Beyond this, one process's threads wait for each other more than they gain.
 _MOST_STREAMS, _LEAST_CODEC_STREAMS, _CODEC_STREAMS_A_WORKER = 16, 6, 8
+_CODEC_STREAM_BYTES = 3 * 2**29
 _PIXELS_A_WORKER, _STREAMS_A_WORKER = 2**30, 4
 # What one GPU gets through in a second, roughly: pixels from file to file, and values in a function's windows.
 _PIXELS_A_SECOND, _VALUES_A_SECOND = 2**30, 2**41
@@ -47,6 +48,10 @@ class Resources:
         most = self.gpus * max(1, self.threads // self.gpus // _CODEC_STREAMS_A_WORKER)
         workers = min(self.workers, most) if "workers" in self.left_open else self.workers
         threads = max(self.threads, self.gpus * _LEAST_CODEC_STREAMS) if "streams" in self.left_open else self.threads
+        if "streams" in self.left_open and self.device is not None:
+            # The interpreter's work for each tile sets the rate, so a small card needs large tiles more than streams.
+            fitting = max(_LEAST_CODEC_STREAMS, self.device.memory_bytes // _CODEC_STREAM_BYTES)
+            threads = min(threads, self.gpus * fitting)
         return replace(self, workers=workers, threads=round_up(threads, workers or 1))
 
     @property

@@ -32,7 +32,6 @@ _FLAT_WALKS: list[_Shape] = [
     ((1, 32, 32), 256, 11),
 ]
 _DEEP_WALKS: list[_Shape] = [((8, 8, 16), 256, 12), ((8, 8, 16), 512, 12), ((4, 8, 8), 256, 11)]
-_COUNTS: list[_Shape] = [((1, 32, 32), 256, 11), *((tile, 256, 11) for tile in COUNTING_TILES["cuda"])]
 
 
 def patch_walk_variant(window: Window, pixels: Pixels, device: Device) -> Variant | None:
@@ -49,7 +48,7 @@ def patch_walk_variant(window: Window, pixels: Pixels, device: Device) -> Varian
 def classes_variant(window: Window, pixels: Pixels, device: Device, room: int, has_values: bool) -> Variant:
     """With no `room` for lists, the kernel keeps only the commonest value."""
     constants = {"ROOM": room, "HAS_VALUES": int(has_values)}
-    shapes = [each for each in _COUNTS if each[0][0] == 1 or window.shape[0] > 1]
+    shapes = [(tile, 256, 11) for tile in COUNTING_TILES["cuda"] if tile[0] == 1 or window.shape[0] > 1]
     return next(filter(None, (patch_variant("classes", window, pixels, device, *each, constants) for each in shapes)))
 
 

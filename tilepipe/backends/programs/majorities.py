@@ -14,12 +14,12 @@ from tilepipe.ops.program import Program
 from tilepipe.ops.statistics import class_keys
 
 # In a smaller window the loop is quicker on maps of labels, where most windows hold one or two.
-_LEAST_PIXELS = 81
+_LEAST_PIXELS = {"cpu": 81, "cuda": 169}
 
 
 def commonest_for(node: Node, program: Program, backend: str) -> Commonest | None:
     """If `node` is the key of the commonest source pixel. A graph has only the loop, so one is built to compare."""
-    if node.op != "part" or (loop := node.operands[0]).op != "repeat" or loop.detail[1] < _LEAST_PIXELS:
+    if node.op != "part" or (loop := node.operands[0]).op != "repeat" or loop.detail[1] < _LEAST_PIXELS[backend]:
         return None
     dtype, least = program.source_type, loop.operands[0]
     if dtype == BOOL or program.seen != outside_input(0, dtype) or least.op != "part":

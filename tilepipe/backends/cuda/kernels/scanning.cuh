@@ -114,9 +114,9 @@ class Scanner {
   struct Even {
     const Job& job;
     Sources sources;
-    bool is_even, is_constant;
+    bool is_even;
 
-    __device__ State operator()(int row) const { return element(job, sources, row, is_constant); }
+    __device__ State operator()(int row) const { return element(job, sources, row, false); }
   };
 
   struct Anywhere {
@@ -137,14 +137,13 @@ class Scanner {
     const i64 start = job_.offset[1] + row, length = job_.source_size[1];
     Place top{source_.plane, source_.z, start, source_.x};
     const bool is_inside = (top.z | top.x | start) >= 0 && start + count <= length;
-    if (!IS_TALL || is_inside) return {job_, sources_from(job_, top), is_inside, false};
+    if (!IS_TALL || is_inside) return {job_, sources_from(job_, top), is_inside};
     top.y = source_index(job_, 1, row);
     const i64 span = source_index(job_, 1, row + count - 1) - top.y;
-    const bool is_beyond = start + count <= 0 || start >= length;
-    if ((top.z | top.x) < 0 || (is_beyond && job_.mode >= CONSTANT)) return {job_, sources_from(job_, top), true, true};
-    // Each row is next to the last, or the same; or else the image wraps, which a short one could do unseen.
-    const bool is_run = is_beyond && length >= 2 * count && (job_.mode == NEAREST || span == count - 1 || span == 1 - count);
-    return {job_, sources_from(job_, top, (span > 0) - (span < 0)), is_run, false};
+    const bool is_beyond = (top.z | top.y | top.x) >= 0 && (start + count <= 0 || start >= length);
+    // A short image could wrap round and seem to be read backwards.
+    const bool is_run = length >= 2 * count && (job_.mode == NEAREST || span == count - 1 || span == 1 - count);
+    return {job_, sources_from(job_, top, (span > 0) - (span < 0)), is_beyond && is_run};
   }
 
   __device__ Anywhere anywhere(i64 row) const { return {job_, Place{source_.plane, source_.z, row, source_.x}}; }
