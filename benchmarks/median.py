@@ -30,14 +30,12 @@ class Case(NamedTuple):
 
 
 OTHER_WINDOWS = [
-    Case("uint16", (31, 31), "disk 31 across", (("footprint", "disk"),)),
     Case("uint8", (51, 51), "51 x 51 on 5120 x 5120 pixels", side=5120),
     Case("uint16", (3, 3, 3), "3 x 3 x 3"),
     Case("uint16", (7, 7, 7), "7 x 7 x 7"),
     Case("uint16", (31, 31, 31), "31 x 31 x 31"),
     Case("uint16", (3, 3), "3 x 3, nodata that no pixel has", (("nodata", 65535), ("even", "mean"))),
     Case("uint16", (31, 31), "31 x 31, nodata that no pixel has", (("nodata", 65535), ("even", "mean"))),
-    Case("float32", (3, 3), "3 x 3, 5% missing", missing_share=0.05),
     Case("float32", (15, 15), "15 x 15, 5% missing", missing_share=0.05),
 ]
 
