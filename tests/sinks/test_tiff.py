@@ -117,3 +117,18 @@ def test_another_programs_tiff_cannot_be_verified(write_tiff):
 def test_options_of_the_other_kind_are_refused(name, options, words, write_tiff, filter_to):
     with pytest.raises(RequestError, match=words):
         filter_to(write_tiff(IMAGE), name, **options)
+
+
+@pytest.mark.parametrize("layout", ["geo", "ome"])
+def test_the_join_is_the_same_in_any_number_of_stretches(small_tiff, tmp_path, monkeypatch, layout):
+    def joined(folder):
+        path = tmp_path / folder / "out.tif"
+        tilepipe.process(small_tiff, path, median(3), layout=layout, chunk=16, tile=32, pyramid=True, backend="cpu")
+        with tifffile.TiffFile(path) as file:
+            start = min(min(level.keyframe.dataoffsets) for level in file.series[0].levels)
+        return path.read_bytes()[start:]
+
+    whole = joined("one")
+    monkeypatch.setattr("tilepipe.formats.sinks.tiff.join._STRETCH_BYTES", 700)
+    monkeypatch.setattr("tilepipe.formats.sinks.tiff.join._STRETCHES_AT_ONCE", 9)
+    assert joined("many") == whole

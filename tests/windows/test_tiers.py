@@ -16,6 +16,7 @@ from scipy import ndimage
 
 from tests import oracle
 from tests.helpers import noise, read_zarr
+from tests.sinks.plates import FIELDS, write_plate
 from tests.windows import branches, fields
 from tests.windows.test_traced import assert_agrees, levels
 from tilepipe import RequestError, RunError, generic_filter, process, verify, window_filter
@@ -307,6 +308,20 @@ def test_one_sample_window_that_differs_leads_to_the_next_tier(place, write_tiff
     np.testing.assert_allclose(read_zarr(job[1]), oracle.window_by_window(image, two_faced, 3), 1e-6)
     assert process(*job, layout="array")["status"] == "up to date"
     assert verify(job[1], functions=[two_faced])["status"] == "verified"
+
+
+@untraced
+@pytest.mark.parametrize("name", ["out.zarr", "out_{series}.zarr"])
+def test_the_images_of_a_plate_take_the_next_tier_too(name, tmp_path):
+    def differs(window):
+        return np.max(window) * (1 + (type(window) is np.ndarray))
+
+    job = write_plate(tmp_path / "plate.zarr"), tmp_path / name, {"filter": differs, "size": (3, 3)}
+    assert process(*job)["status"] == "finished"
+    field, pixels = next(iter(FIELDS.items()))
+    first = tmp_path / name / field if name == "out.zarr" else min(tmp_path.glob("out_*"))
+    np.testing.assert_array_equal(read_zarr(first / "0"), ndimage.maximum_filter(pixels, 3, axes=(-2, -1)) * 2.0)
+    assert process(*job)["status"] == "up to date"
 
 
 @untraced

@@ -55,6 +55,12 @@ def check_runs_on(backend: str, reason: str, op: Op | Step) -> None:
         raise RequestError(f"{op.function.name} takes CuPy's arrays, which the cpu back end ({reason}) does not have")
 
 
+def needs_a_gpu(op: Op) -> bool:
+    if isinstance(op, Filter):
+        return isinstance(op.step, ProgramFilter) and op.step.needs_cuda
+    return isinstance(op, Function) and op.function.takes_cupy
+
+
 def check_compiles(step: Step, device: Device) -> None:
     """Of a user's CUDA code."""
     if isinstance(step, ProgramFilter) and step.needs_cuda:

@@ -1,13 +1,15 @@
 """Jobs of several images: a plate's fields or a file's series, and the labels that follow an image."""
 
+import contextlib
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from tilepipe.checkpoint.collection import member_records
 from tilepipe.checkpoint.record import finished_record
-from tilepipe.errors import RequestError
+from tilepipe.errors import RequestError, TilepipeError
 from tilepipe.formats.collections import LABELS, Collection, labels_of
 from tilepipe.formats.layouts.ome import ome_group
 from tilepipe.formats.layouts.stored_array import group_documents
@@ -18,6 +20,7 @@ from tilepipe.graph.recipes import Recipe
 from tilepipe.options import SERIES, ClusterOptions, JobOptions, options_of
 from tilepipe.pipeline.outputs import Claims, Task
 from tilepipe.planner.job import Job, make_job
+from tilepipe.runtime.preparation import with_fit_kernels
 from tilepipe.runtime.reports import Report, job_report
 from tilepipe.storage.atomic_files import write_json
 from tilepipe.storage.paths import is_there, locate, locate_output, relative
@@ -70,6 +73,9 @@ def _run_collection(
             for each in collection.members
         ]
         claims.add(tasks)
+        first = tasks[0]
+        with contextlib.suppress(TilepipeError):  # which its own run will report
+            with_fit_kernels(recipe, lambda: [make_job(first.input, first.output, recipe, first.options or options)])
         return _sum_up(run_all(tasks, recipe), report)
     if options.layout not in ("auto", "ome"):
         raise RequestError(f"only --layout ome holds several images; put {SERIES} into the output's name for one each")
@@ -80,7 +86,7 @@ def _run_collection(
         Task.of(task.input, container.place_of(each), replace(own, **each.picks), each.name)
         for each in collection.members
     ]
-    jobs = _jobs(container, tasks, recipe, member_records(output))
+    jobs = with_fit_kernels(recipe, partial(_jobs, container, tasks, recipe, member_records(output)))
     if is_done := container.is_done(images := list(map(_image_of, jobs))):
         report["status"] = "up to date"
         for member, job in zip(collection.members, jobs, strict=True):

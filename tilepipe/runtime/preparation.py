@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from functools import partial
 
+from tilepipe.backends.choice import needs_a_gpu
 from tilepipe.graph.graph import Graph
 from tilepipe.graph.ops import Filter
 from tilepipe.graph.recipes import Recipe
@@ -59,3 +60,20 @@ class Preparation:
                 dispatch(executor, as_graphs("take-samples", [task]), 1, plan.source.path, samples.extend)
             compare(samples, graph)
             self._checked |= steps
+
+
+def with_fit_kernels(recipe: Recipe, make: Callable[[], list[Job]]) -> list[Job]:
+    """For jobs that will be fixed before any worker starts. The CPU's kernels stand in for the workers'."""
+    while True:
+        jobs, checked = make(), set[int]()
+        try:
+            for job in jobs:
+                steps = {id(op.step): op.step for op in with_kernels_to_check(job.graph).values()}
+                if steps.keys() - checked and not any(map(needs_a_gpu, job.graph.ops.values())):
+                    for step in steps.values():
+                        check_length(step, "cpu")
+                    compare(take_samples(job.graph, readers_of([job]), job.region, "cpu"), job.graph)
+                checked |= steps.keys()
+            return jobs
+        except UnfitKernelError as error:
+            error.pin_in(recipe.pinned)

@@ -4,6 +4,9 @@ import itertools
 import math
 import os
 import re
+import sys
+from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -44,6 +47,23 @@ class _Page(NamedTuple):
     jpeg_tables: bytes | None
 
 
+@dataclass(frozen=True)
+class _Pages:
+    """As columns, since a recording may have millions."""
+
+    paths: Sequence[str | Pinned]
+    directories: NDArray[np.int64]
+    offsets: NDArray[np.int64]
+    lengths: NDArray[np.int64]
+    jpeg_tables: Sequence[bytes | None]
+
+    def __getitem__(self, number: int) -> _Page:
+        directory = int(self.directories[number])
+        return _Page(
+            self.paths[number], directory, self.offsets[number], self.lengths[number], self.jpeg_tables[number]
+        )
+
+
 class PageReader:
     """An image is a run of pages, each with the axes (separate sample, depth, y, x, interleaved sample)."""
 
@@ -72,7 +92,7 @@ class PageReader:
         self.segment_bytes = math.prod(self._segments.tile_shape) * self.dtype.itemsize
         self.reading = 1
         self._pages = self._list_pages(image)
-        names = dict.fromkeys(str(page.path) for page in self._pages)
+        names = dict.fromkeys(map(str, self._pages.paths))
         self.files: tuple[Location, ...] = (path,) if isinstance(path, Url) else tuple(map(Path, names))
 
         least = list(self._segments.tile_shape)
@@ -166,7 +186,7 @@ class PageReader:
             wanted = [each for listed in places for each in listed if all(each)]
         return Fetched(pinned, wanted)
 
-    def _list_pages(self, image: Any) -> list[_Page]:
+    def _list_pages(self, image: Any) -> _Pages:
         key, count, segments = image.keyframe, math.prod(self._leading), len(self._segments)
         if len({page.keyframe.hash for page in image}) > 1:
             raise InputError(f"the planes of {self.path} differ in codec, byte order or tiling; export it again")
@@ -174,7 +194,8 @@ class PageReader:
             if (listed := len(page.dataoffsets)) != segments or len(stated_lengths(page)) != segments:
                 listed = len(stated_lengths(page)) if listed == segments else listed
                 raise damaged(self.path, f"it lists {listed} of {segments} tiles or strips")
-        paths, directories = [page.parent.filehandle.path for page in image], [page.offset for page in image]
+        paths = [sys.intern(page.parent.filehandle.path) for page in image]  # tifffile joins a new string each time
+        directories = [page.offset for page in image]
         tables, files = [page.jpegtables for page in image], {name: self._file_named(name) for name in set(paths)}
         sizes = {name: file.stat().st_size for name, file in files.items()}
         offsets = np.array([page.dataoffsets for page in image], np.int64)
@@ -200,7 +221,7 @@ class PageReader:
             if end > sizes[name]:
                 raise damaged(self.path, f"it ends at byte {sizes[name]:,}, but its pixels go on to {end:,}")
         places = [self.path.pinned()] * count if isinstance(self.path, Url) else paths
-        return list(map(_Page, places, directories, offsets, lengths, tables))
+        return _Pages(places, np.array(directories, np.int64), offsets, lengths, tables)
 
     def _file_named(self, name: str) -> Location:
         return self.path if isinstance(self.path, Url) else Path(name)

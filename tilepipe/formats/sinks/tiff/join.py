@@ -17,6 +17,7 @@ from numpy.typing import NDArray
 from tilepipe.checkpoint import tiff_tag
 from tilepipe.errors import InputChangedError, RunError
 from tilepipe.geometry.regions import format_bytes
+from tilepipe.storage.lanes import in_lanes
 from tilepipe.storage.ranges import Pinned, fetch_once
 from tilepipe.storage.urls import Location, Url
 
@@ -27,6 +28,7 @@ PLACES = _TILE_OFFSETS, _TILE_BYTE_COUNTS, _SUB_IFDS = 324, 325, 330
 _BULKY = _TILE_OFFSETS, _TILE_BYTE_COUNTS, tiff_tag.TAG
 MOST_CLASSIC_BYTES = 2**32 - 2**25  # which leaves room for programs that edit it
 _SIGNATURE_BYTES, _FRAME_BYTES = 4, 4
+_STRETCH_BYTES, _STRETCHES_AT_ONCE, LANES = 2**24, 64, 8
 _MOST_OPEN_FILES, _TILES_AT_ONCE, _FETCHED_BYTES = 64, 2**12, 2**25
 
 
@@ -86,8 +88,10 @@ def join(blueprint: Blueprint, path: Location, at_the_end: Callable[[], None] = 
     try:
         with path.open("xb") as file:
             file.write(bytes(_SIGNATURE_BYTES) + head[_SIGNATURE_BYTES:])
-            file.writelines(_pieces(blueprint))
-            assert file.tell() == size
+            file.truncate(size)
+            stretches = _stretches(blueprint, len(head), size)
+            while some := list(itertools.islice(stretches, _STRETCHES_AT_ONCE)):
+                in_lanes(partial(_write_stretch, path, bool(blueprint.ghost)), some, LANES)
             _flush(file)
             file.seek(0)
             file.write(head[:_SIGNATURE_BYTES])
@@ -97,22 +101,40 @@ def join(blueprint: Blueprint, path: Location, at_the_end: Callable[[], None] = 
         raise
 
 
-def _pieces(blueprint: Blueprint) -> Iterator[bytes]:
-    with tile_reader() as read:
-        for group in blueprint.groups:
-            for tile in tiles_of(group, read):
-                if blueprint.ghost:
-                    yield from (len(tile).to_bytes(_FRAME_BYTES, "little"), tile, tile[-_FRAME_BYTES:])
-                else:
-                    yield tile
+class _Stretch(NamedTuple):
+    start: int
+    stop: int
+    places: list[tuple[Path, int, int]]
+
+
+def _stretches(blueprint: Blueprint, start: int, size: int) -> Iterator[_Stretch]:
+    places, stop = [], start
+    for place in (place for group in blueprint.groups for place in _places(group)):
+        places.append(place)
+        stop += place[2] + 2 * _FRAME_BYTES * bool(blueprint.ghost)
+        if stop - start >= _STRETCH_BYTES or len(places) == _TILES_AT_ONCE:
+            yield _Stretch(start, stop, places)
+            places, start = [], stop
+    assert stop == size
+    yield _Stretch(start, stop, places)
+
+
+def _write_stretch(path: Path, is_framed: bool, stretch: _Stretch) -> None:
+    with path.open("r+b") as file, tile_reader() as read:
+        file.seek(stretch.start)
+        for tile in itertools.starmap(read, stretch.places):
+            file.writelines(_framed(tile) if is_framed else [tile])
+
+
+def _framed(tile: bytes) -> tuple[bytes, ...]:
+    return len(tile).to_bytes(_FRAME_BYTES, "little"), tile, tile[-_FRAME_BYTES:]
 
 
 def _parts(head: bytes, blueprint: Blueprint, at_the_end: Callable[[], None]) -> Iterator[bytes]:
     """For a bucket. A plane has few tiles, so those of many directories are fetched together."""
     yield head
     for tiles in _fetched(place for group in blueprint.groups for place in _places(group)):
-        frames = ((len(tile).to_bytes(_FRAME_BYTES, "little"), tile, tile[-_FRAME_BYTES:]) for tile in tiles)
-        yield b"".join(itertools.chain(*frames) if blueprint.ghost else tiles)
+        yield b"".join(itertools.chain(*map(_framed, tiles)) if blueprint.ghost else tiles)
     at_the_end()
 
 

@@ -6,6 +6,7 @@ Its tiles wait in a hidden folder beside it. They are joined there, and the whol
 import contextlib
 import shutil
 from abc import abstractmethod
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -15,17 +16,19 @@ from tilepipe.checkpoint.journal import Journal
 from tilepipe.checkpoint.manifest import manifest_content
 from tilepipe.checkpoint.record import Record, finished_record
 from tilepipe.checkpoint.run_folder import TileGrid
+from tilepipe.checkpoint.store_entries import RUN_PREFIX
 from tilepipe.errors import RequestError
 from tilepipe.formats.ome_xml import ome_document, serialized
 from tilepipe.formats.sinks.sink import Result, Sink, examining
 from tilepipe.formats.sinks.tiff import sidecars
 from tilepipe.formats.sinks.tiff.blueprint import blueprint_of
 from tilepipe.formats.sinks.tiff.geotiff import geo_tags
-from tilepipe.formats.sinks.tiff.join import Blueprint, Tag, join
+from tilepipe.formats.sinks.tiff.join import LANES, Blueprint, Tag, join
 from tilepipe.formats.sinks.tiff.merge import with_image
 from tilepipe.formats.sinks.tiff.tags import DESCRIPTION, SOFTWARE, shape_description
 from tilepipe.formats.tiff import pam
 from tilepipe.storage.atomic_files import sync
+from tilepipe.storage.lanes import in_lanes
 from tilepipe.storage.paths import beside, is_tiff
 from tilepipe.storage.urls import AnyLocation, Location
 from tilepipe.version import __version__
@@ -107,6 +110,9 @@ class DiskTiffSink(TiffSink):
 
     def _place(self) -> None:
         joined = self._building / JOINED
+        # Freeing a large file takes a good part of the time that writing it did.
+        shards = [each for each in self._building.glob(f"{RUN_PREFIX}*/**/[0-9]*") if each.is_file()]
+        in_lanes(partial(Path.unlink, missing_ok=True), shards, LANES)
         run_folder.tidy(self._building)
         if self.is_done():  # asked again for its refusals, since the building may have taken hours
             shutil.rmtree(self._building)
