@@ -7,7 +7,6 @@ import tomllib
 import zipfile
 from importlib import metadata
 
-import grimp
 import numpy as np
 import pytest
 from packaging.requirements import Requirement
@@ -33,6 +32,8 @@ def test_the_wheel_holds_the_kernels_and_runs_outside_the_checkout(tmp_path):
 
 def test_what_the_package_imports_is_installed_with_it():
     """The tests' own libraries would otherwise hide one that users lack."""
+    import grimp
+
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
     needed, waiting = set(), list(map(Requirement, project["dependencies"]))
     while waiting:

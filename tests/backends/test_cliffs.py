@@ -51,7 +51,7 @@ def algorithm(backend, name, image, **options):
 @pytest.mark.parametrize(
     ("name", "dtype", "shape", "footprint", "options"),
     [
-        ("min", "f4", (70, 270), disk((33, 33)), {"holes": "fill"}),
+        ("min", "f4", (70, 270), disk((41, 41)), {"holes": "fill"}),
         ("max", "u1", (3, 9, 70), noise((3, 5, 1), "?") | (np.arange(97) % 80 < 78), {"mode": "wrap", "origin": 1}),
     ],
 )
@@ -59,7 +59,7 @@ def test_extremes_by_chords(backend, name, dtype, shape, footprint, options):
     image = noise(shape, dtype) if dtype == "f4" else (noise(shape, "u1") / 255) ** 200 * 255
     image = image.astype(dtype)
     if dtype == "f4":
-        image[30:66, 230:266] = np.nan
+        image[20:64, 222:266] = np.nan
     options = {"footprint": footprint, **options}
     assert algorithm(backend, name, image, **options) == "chords"
     result = tilepipe.window_filter(image, name, backend=backend, **options)
@@ -170,10 +170,15 @@ def test_a_list_keeps_the_sign_of_zero(backend):
         classes, counts = np.unique(window, return_counts=True)
         return np.copysign(counts.max(), classes.max())
 
-    image = np.zeros((20, 40), "f4")
-    image[:, :20] = -0.0
-    result = tilepipe.window_filter(image, signed_count, 7, backend=backend)
-    assert (abs(result) == 49).all() and (result[:, :17] < 0).all() and (result[:, 23:] > 0).all()
+    # In planes of their own: of both zeros together, NumPy may give either.
+    image = np.zeros((2, 20, 40), "f4") * np.float32([-1, 1]).reshape(2, 1, 1)
+    result = tilepipe.window_filter(image, signed_count, (1, 7, 7), backend=backend)
+    assert (result[0] == -49).all() and (result[1] == 49).all()
+    image[0, :, 20:] = 0
+    most = tilepipe.window_filter(
+        image, lambda w: np.unique(w, return_counts=True)[1].max(), (1, 7, 7), backend=backend
+    )
+    assert (most == 49).all()
 
 
 def test_classes_that_depend_on_the_center_take_the_next_tier_in_a_large_window(caplog):

@@ -37,7 +37,7 @@ def main_array(path):
 
 def assert_valid_ome(path):
     """Returns the image as ngff-zarr reads it, and the description of its channels."""
-    import ngff_zarr
+    ngff_zarr = pytest.importorskip("ngff_zarr")
     from ome_zarr_models import v04, v05
 
     group = zarr.open_group(path, mode="r")

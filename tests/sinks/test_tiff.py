@@ -1,6 +1,8 @@
 """Plain TIFFs, and what is particular to an output that is one file."""
 
 import shutil
+import tempfile
+from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
@@ -122,13 +124,16 @@ def test_options_of_the_other_kind_are_refused(name, options, words, write_tiff,
 @pytest.mark.parametrize("layout", ["geo", "ome"])
 def test_the_join_is_the_same_in_any_number_of_stretches(small_tiff, tmp_path, monkeypatch, layout):
     def joined(folder):
-        path = tmp_path / folder / "out.tif"
+        path = Path(folder) / "out.tif"
         tilepipe.process(small_tiff, path, median(3), layout=layout, chunk=16, tile=32, pyramid=True, backend="cpu")
         with tifffile.TiffFile(path) as file:
             start = min(min(level.keyframe.dataoffsets) for level in file.series[0].levels)
         return path.read_bytes()[start:]
 
-    whole = joined("one")
+    whole = joined(tmp_path / "one")
     monkeypatch.setattr("tilepipe.formats.sinks.tiff.join._STRETCH_BYTES", 700)
     monkeypatch.setattr("tilepipe.formats.sinks.tiff.join._STRETCHES_AT_ONCE", 9)
-    assert joined("many") == whole
+    assert joined(tmp_path / "many") == whole
+    if Path("/dev/shm").is_dir():  # where the file is mapped
+        with tempfile.TemporaryDirectory(dir="/dev/shm") as folder:
+            assert joined(folder) == whole

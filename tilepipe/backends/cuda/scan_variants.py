@@ -16,9 +16,11 @@ from tilepipe.geometry.regions import round_up
 _STATIC_SHARED_BYTES = 48 * 1024
 _SQUARE_PITCH = 34  # keeps both the rows and the half columns free of bank conflicts
 _MOST_UNROLLED_OPERATIONS = 60
-_LONG_SEGMENT = 1024
+_LONG_SEGMENT = 512
 # The widest window for which the narrower thread block wastes few enough columns on the halo.
 _WIDEST_FOR_256 = 65
+# Beyond this, the halo costs more than a second kernel.
+_WIDEST_IN_ONE_KERNEL = 193
 
 
 @lru_cache(maxsize=256)
@@ -47,7 +49,7 @@ def box_scan_variant(down: Scan, across: Scan, device: Device) -> Variant | None
         width, pitch = (threads - across.side + 1) // 16 * 16, threads + 1
         states = rows * pitch + threads
         size = round_up(states * _state_bytes(down), 8)
-        if 3 * width >= threads and size <= device.shared_bytes:
+        if 3 * width >= threads and across.side <= _WIDEST_IN_ONE_KERNEL and size <= device.shared_bytes:
             break
     else:
         return None

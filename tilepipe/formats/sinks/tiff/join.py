@@ -19,6 +19,7 @@ from tilepipe.errors import InputChangedError, RunError
 from tilepipe.geometry.regions import format_bytes
 from tilepipe.storage.lanes import in_lanes
 from tilepipe.storage.ranges import Pinned, fetch_once
+from tilepipe.storage.stretches import stretch_of
 from tilepipe.storage.urls import Location, Url
 
 _ASCII, _LONG, _LONG8 = 2, 4, 16
@@ -28,8 +29,8 @@ PLACES = _TILE_OFFSETS, _TILE_BYTE_COUNTS, _SUB_IFDS = 324, 325, 330
 _BULKY = _TILE_OFFSETS, _TILE_BYTE_COUNTS, tiff_tag.TAG
 MOST_CLASSIC_BYTES = 2**32 - 2**25  # which leaves room for programs that edit it
 _SIGNATURE_BYTES, _FRAME_BYTES = 4, 4
-_STRETCH_BYTES, _STRETCHES_AT_ONCE, LANES = 2**24, 64, 8
-_MOST_OPEN_FILES, _TILES_AT_ONCE, _FETCHED_BYTES = 64, 2**12, 2**25
+_STRETCH_BYTES, _STRETCHES_AT_ONCE, LANES = 2**23, 256, min(16, os.cpu_count() or 1)
+_MOST_OPEN_FILES, _TILES_AT_ONCE, _FETCHED_BYTES = 8, 2**12, 2**25
 
 
 class Tag(NamedTuple):
@@ -116,17 +117,22 @@ def _stretches(blueprint: Blueprint, start: int, size: int) -> Iterator[_Stretch
             yield _Stretch(start, stop, places)
             places, start = [], stop
     assert stop == size
-    yield _Stretch(start, stop, places)
+    if places:
+        yield _Stretch(start, stop, places)
 
 
 def _write_stretch(path: Path, is_framed: bool, stretch: _Stretch) -> None:
-    with path.open("r+b") as file, tile_reader() as read:
-        file.seek(stretch.start)
-        for tile in itertools.starmap(read, stretch.places):
-            file.writelines(_framed(tile) if is_framed else [tile])
+    frame, at = _FRAME_BYTES * is_framed, 0
+    with stretch_of(path, stretch.start, stretch.stop) as room, _open_shards() as descriptor_of:
+        for shard, start, length in stretch.places:
+            tile = room[at + frame : at + frame + length]
+            _require_whole(shard, os.preadv(descriptor_of(shard), [tile], start), length)
+            if is_framed:
+                room[at : at + frame], _, room[at + frame + length : at + 2 * frame + length] = _framed(tile)
+            at += length + 2 * frame
 
 
-def _framed(tile: bytes) -> tuple[bytes, ...]:
+def _framed(tile: bytes | memoryview) -> tuple[bytes | memoryview, ...]:
     return len(tile).to_bytes(_FRAME_BYTES, "little"), tile, tile[-_FRAME_BYTES:]
 
 
@@ -140,20 +146,33 @@ def _parts(head: bytes, blueprint: Blueprint, at_the_end: Callable[[], None]) ->
 
 @contextlib.contextmanager
 def tile_reader() -> Iterator[Callable[[Path, int, int], bytes]]:
+    def read(path: Path, start: int, length: int) -> bytes:
+        _require_whole(path, len(tile := os.pread(descriptor_of(path), length, start)), length)
+        return tile
+
+    with _open_shards() as descriptor_of:
+        yield read
+
+
+def _require_whole(shard: Path, count: int, length: int) -> None:
+    if count != length:
+        raise RunError(f"{shard} has been cut short; run again to resume")
+
+
+@contextlib.contextmanager
+def _open_shards() -> Iterator[Callable[[Path], int]]:
     """Keeps the last files open, since a row of tiles runs through a row of shards."""
     descriptors: dict[Path, int] = {}
 
-    def read(path: Path, start: int, length: int) -> bytes:
+    def descriptor_of(path: Path) -> int:
         if path not in descriptors:
             if len(descriptors) == _MOST_OPEN_FILES:
                 os.close(descriptors.pop(next(iter(descriptors))))
             descriptors[path] = os.open(path, os.O_RDONLY)
-        if len(tile := os.pread(descriptors[path], length, start)) != length:
-            raise RunError(f"{path} has been cut short; run again to resume")
-        return tile
+        return descriptors[path]
 
     try:
-        yield read
+        yield descriptor_of
     finally:
         for descriptor in descriptors.values():
             os.close(descriptor)
