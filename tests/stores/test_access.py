@@ -8,6 +8,7 @@ from urllib.parse import quote
 import cloudpickle
 import numpy as np
 import pytest
+import zarr
 from distributed import Client
 from hypothesis import given
 from hypothesis import strategies as st
@@ -118,6 +119,17 @@ def test_anonymous_reads_are_unsigned_and_need_no_listing(bucket, small_tiff, tm
     assert tilepipe.verify(out, anonymous=True)["status"] == "verified"
     with pytest.raises(AccessError, match="access is denied"):
         run(source, f"{bucket.url}/other.zarr", anonymous=True)
+
+
+def test_a_right_to_list_may_hold_for_one_folder_alone(bucket, tmp_path):
+    zarr.create_array(tmp_path / "in.zarr", data=IMAGE, chunks=(50, 60))
+    source, out = bucket.upload(tmp_path / "in.zarr", "team/in.zarr"), f"{bucket.url}/team/out.zarr"
+    bucket.proxy.watch = lambda request: "list-type" in request.path and "prefix=team" not in request.path and "403"
+    assert [run(source, out)["status"] for _ in range(2)] == ["finished", "up to date"]
+    np.testing.assert_array_equal(pixels_at(bucket, "team/out.zarr", tmp_path), EXPECTED)
+    bucket.delete("team/in.zarr/c/1/1")
+    with pytest.raises(RequestError, match="has changed since"):
+        run(source, out)
 
 
 def test_a_signed_url_of_a_bucket_is_read(bucket, small_tiff, tmp_path):

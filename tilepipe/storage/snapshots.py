@@ -49,16 +49,16 @@ class View:
     """What is known of one bucket."""
 
     def __init__(self, bucket: Bucket, *, lists: bool) -> None:
-        self._bucket, self._lists, self._may_list = bucket, lists, not bucket.is_web
+        self._bucket, self._lists = bucket, lists
         self._listings = deque[_Listing](maxlen=_MOST_LISTINGS)
         self._folders: dict[str, Entries] = {}
         self._probed: dict[str, Status | Exception | None] = {}
         self._wide: set[str] = set()
+        self._refused: set[str] = set()
 
-    @property
-    def can_list(self) -> bool:
-        """As far as is known."""
-        return self._may_list
+    def can_list(self, folder: str) -> bool:
+        """As far as is known. A right to list often holds for some folders only."""
+        return not self._bucket.is_web and folder not in self._refused
 
     def widen(self, folder: str) -> None:
         self._wide.add(folder)
@@ -90,7 +90,7 @@ class View:
                 return True
             if self._covering(prefix, prefix + _LAST):
                 return False
-        return True if self._may_list else None
+        return True if self.can_list(folder) else None
 
     def sample(self, folder: str) -> list[str]:
         prefix = _prefix(folder)
@@ -145,14 +145,14 @@ class View:
         from tilepipe.storage.object_store import PAGE
         from tilepipe.storage.outages import DeniedError, UnsupportedError
 
-        if self._bucket.is_web or isinstance(self._probed.get(prefix := _prefix(folder)), Exception):
+        if not self.can_list(folder):
             return
         try:
             page = self._store.page(folder, after)
-        except (DeniedError, UnsupportedError) as error:
-            self._probed[prefix], self._may_list = error, False
+        except (DeniedError, UnsupportedError):
+            self._refused.add(folder)
             return
-        self._may_list, keys = True, [key for key, _ in filter(_is_file, page)]
+        prefix, keys = _prefix(folder), [key for key, _ in filter(_is_file, page)]
         if len(page) < PAGE:
             self._listings.appendleft(_Listing(after or prefix, prefix + _LAST, page))
         elif keys and keys == sorted(keys):  # a bucket with true folders lists in another order

@@ -82,7 +82,7 @@ class Url:
 
     @property
     def can_list(self) -> bool:
-        return self._view.can_list
+        return self._view.can_list(self.key)
 
     def stat(self) -> Status:
         if isinstance(status := self._view.status(self.key), Status):
@@ -203,5 +203,6 @@ def with_heads(paths: Iterable[_Item]) -> Iterator[_Item]:
     rest = iter(paths)
     while some := list(itertools.islice(rest, _HEADS_AT_ONCE)):
         with contextlib.suppress(InputChangedError):  # which opening that one will meet again
-            fetch_starts(each.pinned() for each in some if isinstance(each, Url) and each.can_list and each.is_file())
+            listed = (each for each in some if isinstance(each, Url) and each.parent.can_list)
+            fetch_starts(each.pinned() for each in listed if each.is_file())
         yield from some
