@@ -1,6 +1,7 @@
 """Images at URLs. The pixels are compared with the arrays that were written, and all else with the file on a disk."""
 
 import json
+import os
 import subprocess
 import sys
 
@@ -214,6 +215,33 @@ def test_a_web_servers_file_is_pinned_too(tmp_path, write_tiff, small_blocks, ha
         write_tiff(IMAGE[:-1])
         with pytest.raises(InputChangedError):
             lazy.compute()
+
+
+def test_arrays_that_cannot_be_listed_are_not_taken_for_each_other(bucket, tmp_path):
+    for name, image in ("a.zarr", STACK[0]), ("b.zarr", STACK[1]):
+        zarr.create_array(tmp_path / name, data=image, chunks=(50, 60))
+        bucket.upload(tmp_path / name)
+    bucket.proxy.watch = lambda request: "list-type" in request.path and "403"
+    for status in "finished", "up to date":
+        assert (
+            tilepipe.process(f"{bucket.url}/a.zarr", tmp_path / "o.zarr", median(3), backend="cpu")["status"] == status
+        )
+    with pytest.raises(RequestError, match="another input"):
+        tilepipe.process(f"{bucket.url}/b.zarr", tmp_path / "o.zarr", median(3), backend="cpu")
+
+
+def test_files_that_a_query_chooses_are_not_taken_for_each_other(tmp_path):
+    with FileServer(tmp_path, has_tags=False) as web:
+
+        def run(number):
+            tifffile.imwrite(tmp_path / "get", STACK[number])
+            os.utime(tmp_path / "get", (0, 0))
+            web.query = f"id={number}"
+            return tilepipe.process(f"{web.url}/get?{web.query}", tmp_path / "o.zarr", median(3), backend="cpu")
+
+        assert [run(0)["status"] for _ in range(2)] == ["finished", "up to date"]
+        with pytest.raises(RequestError, match="another input"):
+            run(1)
 
 
 def test_a_server_that_ignores_ranges_is_never_misread(tmp_path, write_tiff, small_blocks):

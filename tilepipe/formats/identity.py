@@ -22,11 +22,12 @@ from tilepipe.storage.failures import reading_input
 from tilepipe.storage.retries import retried
 from tilepipe.storage.snapshots import snapshot
 from tilepipe.storage.store import Status
-from tilepipe.storage.urls import Location, Url
+from tilepipe.storage.urls import ZARR_METADATA, Location, Url
 
 # Outputs store the digest, so these never change. Up to the limits it covers every byte, and beyond them the pieces.
 WHOLE_BYTES, _WHOLE_FILES = 2**27, 1024
 _PIECES, _PIECE_BYTES = 128, 2**16
+_START_BYTES = 2**20  # which come with a web server's first reply
 
 
 class InputIdentity:
@@ -50,9 +51,13 @@ class InputIdentity:
         self._verdicts: dict[str, bool] = {}
         self._is_remote = isinstance(path := source.path, Url)
         if isinstance(path, Url):
-            # A bucket's ETags stand for the content. A web server makes its own of sizes and times.
+            # A bucket's ETags stand for the content, if all could be listed. A web server makes its own of sizes
+            # and times, and may choose the file by a query, which is not recorded.
             tags = [each.tag for each in found if isinstance(each, Status)]
-            self._stamp = self.digest = _hash([self._sidecars, tags, path.bucket.is_web and str(path)])
+            if path.bucket.is_web:
+                tags += map(_hash_of_start, self._files)
+            is_weak = path.bucket.is_web or all(each.name in (*ZARR_METADATA, ".zattrs") for each in self._files)
+            self._stamp = self.digest = _hash([self._sidecars, tags, is_weak and str(path)])
 
     def to_json(self) -> dict[str, Any]:
         source = self.source
@@ -160,6 +165,11 @@ class InputIdentity:
             filecmp.clear_cache()  # it goes by sizes and times
             pairs = zip(map(str, original._files), map(str, self._files), strict=True)
             return all(filecmp.cmp(*pair, shallow=False) for pair in pairs)
+
+
+def _hash_of_start(path: Location) -> str:
+    with path.open("rb") as file:
+        return xxhash.xxh3_64_hexdigest(file.read(_START_BYTES))
 
 
 def _hash(values: object) -> str:
