@@ -244,6 +244,15 @@ def test_files_that_a_query_chooses_are_not_taken_for_each_other(tmp_path):
             run(1)
 
 
+@pytest.mark.parametrize("options", [{}, {"shards": (100, 120)}, {"compressors": numcodecs.BZ2(), "zarr_format": 2}])
+def test_a_web_page_in_a_chunks_place_is_not_read_as_fill(web, tmp_path, options):
+    zarr.create_array(tmp_path / "in.zarr", data=IMAGE, chunks=(50, 60), **options)
+    chunk = tmp_path / "in.zarr" / ("0.0" if "zarr_format" in options else "c/0/0")
+    chunk.unlink(), chunk.mkdir()
+    with pytest.raises(StoreError, match="answers with a web page"):
+        tilepipe.open(f"{web.url}/in.zarr").compute()
+
+
 def test_a_server_that_ignores_ranges_is_never_misread(tmp_path, write_tiff, small_blocks):
     large = noise((900, 900))
     write_tiff(IMAGE, "small.tif", tile=(48, 48)), write_tiff(large, "large.tif", tile=(256, 256))

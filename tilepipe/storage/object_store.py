@@ -1,7 +1,6 @@
 """S3, GCS, Azure and web servers, through obstore. Only a job that names a URL imports this."""
 
 import contextlib
-import errno
 import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
@@ -16,7 +15,7 @@ import obstore
 from tilepipe.errors import AccessError, RequestError, StoreError
 from tilepipe.storage.buckets import Bucket, Signing
 from tilepipe.storage.lanes import in_lanes
-from tilepipe.storage.outages import Patience, UnsupportedError
+from tilepipe.storage.outages import DeniedError, Patience, UnsupportedError
 from tilepipe.storage.services import service_of
 from tilepipe.storage.store import Condition, Status, Store
 from tilepipe.version import __version__
@@ -125,7 +124,7 @@ class ObjectStore(Store):
     def _get(self, key: str, options: Any, most: float = float("inf")) -> tuple[memoryview, Status]:
         def get() -> tuple[memoryview, Status] | None:
             reply = obstore.get(self._client, unquote(key) if self.bucket.is_web else key, options=options)
-            # A web server has a page for a folder, and some have one for any path.
+            # A web server has a page for a folder, a login or an outage. None says that a chunk is absent.
             if self.bucket.is_web and str(reply.attributes.get("Content-Type")).startswith("text/html"):
                 return None
             if (status := _status(reply.meta)).st_size > most:
@@ -134,7 +133,9 @@ class ObjectStore(Store):
 
         url = self._service.url_of(key)
         if (found := self._patiently("read", key, get)) is None:
-            raise FileNotFoundError(errno.ENOENT, "A web page", url)
+            raise DeniedError(
+                f"cannot read {url}: the server answers with a web page; give the address of the file itself"
+            )
         return found
 
     def _writer(self, *, is_bulk: bool) -> Any:
