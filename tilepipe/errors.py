@@ -99,8 +99,9 @@ def message_of(error: BaseException) -> str:
 def redacted(text: object) -> str:
     """With no password and no query in any URL."""
     without_user = re.sub(r"(?<=://)[^/\s]*@|(?<=://)[^/\s:@]+:(?!\d+(?:/|$))\S*@", "", str(text))
+    # A path may hold spaces, and a query quotes.
     return re.sub(
-        r"(?i)(https?://[^\s?]*)\?[^\s'\"]*[^\s'\",.;:)]|(://[^\s?]*)\?[\w-]+=[^\s'\"]*", r"\1\2", without_user
+        r"(?i)(https?://[^\s?]*)\?\S*[^\s'\",.;:)]|(://[^\n?]*)\?[\w.%-]+=(?:\S*[^\s'\",.;:)])?", r"\1\2", without_user
     )
 
 

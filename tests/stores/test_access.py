@@ -181,6 +181,17 @@ def test_a_urls_text_has_neither_its_password_nor_its_query(password, value, wor
         assert PASSWORD not in text and SIGNATURE not in text
 
 
+@pytest.mark.parametrize(
+    "form",
+    ["{}/my scan.tif?sig=SIG", "{}/a.tif?name=UTF-8''a&sig=SIG", *(f"u:PASS{each}PASS@{{}}/a.tif" for each in "/?#")],
+)
+def test_an_odd_url_keeps_its_secrets_too(web, tmp_path, form):
+    address = form.replace("SIG", SIGNATURE).replace("PASS", PASSWORD).format(web.url.removeprefix("http://"))
+    with pytest.raises(tilepipe.TilepipeError) as caught:
+        run(f"http://{address}", tmp_path / "out.zarr")
+    assert not any(each in f"{caught.value} {caught.value.report}" for each in (PASSWORD, SIGNATURE))
+
+
 @pytest.mark.parametrize("url", [f"s3://key:a/{PASSWORD}@bucket/in.tif", f"az://container/in.tif?sv=1&sig={SIGNATURE}"])
 def test_a_buckets_url_takes_no_credentials(url, tmp_path):
     with pytest.raises(RequestError, match="credentials come from") as caught:

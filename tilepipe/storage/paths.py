@@ -46,6 +46,8 @@ def locate(path: PathLike | Url) -> Location:
             f"a URL of {scheme}:// has a bucket's name and a key, and no more; credentials come from the cloud's "
             "variables and files"
         )
+    if scheme in WEB and name and not re.fullmatch(r"(\[[^]]*]|[^:]+)(:\d*)?", name):
+        raise RequestError("a URL's port is no number; in a password, write / as %2F, ? as %3F and # as %23")
     if not name or re.search(r"\s", name) or ".." in key.split("/"):
         raise RequestError(
             f"{redacted(path)} is not a URL: " + ("it has '..' or a space" if name else "it has no host")
