@@ -23,7 +23,9 @@ from tilepipe import RequestError
 from tilepipe.errors import AccessError, StoreError, redacted
 from tilepipe.runtime import executors
 from tilepipe.storage import outages, ranges
+from tilepipe.storage.buckets import Bucket
 from tilepipe.storage.paths import locate, spelled
+from tilepipe.storage.services import service_of
 
 IMAGE = noise((100, 120))
 EXPECTED = ndimage.median_filter(IMAGE, 3)
@@ -70,8 +72,19 @@ def test_another_region_is_named(bucket):
         tilepipe.open(f"{bucket.url}/in.tif")
 
 
-@pytest.mark.parametrize("scheme", ["s3", "gs", "az"])
-def test_with_no_credentials_nothing_is_asked(web, tmp_path, monkeypatch, scheme):
+@pytest.mark.parametrize(
+    ("scheme", "partly"),
+    [
+        *((scheme, {}) for scheme in ("s3", "gs", "az")),
+        ("az", {"AZURE_USE_AZURE_CLI": "false"}),
+        ("az", {"AZURE_CLIENT_ID": "a", "AZURE_CLIENT_SECRET": "b"}),
+        ("az", {"AZURE_TENANT_ID": "a", "AZURE_FEDERATED_TOKEN_FILE": "b"}),
+        ("az", {"AZURE_STORAGE_TOKEN": "a", "AZURE_CREDENTIAL_TYPE": "managed_identity"}),
+    ],
+)
+def test_with_no_credentials_nothing_is_asked(web, tmp_path, monkeypatch, scheme, partly):
+    for name, value in partly.items():
+        monkeypatch.setenv(name, value)
     monkeypatch.setenv("HOME", str(tmp_path)), monkeypatch.setenv("AZURE_STORAGE_ACCOUNT", ACCOUNT)
     for name in "AWS_ENDPOINT_URL", "STORAGE_EMULATOR_HOST", "AZURE_STORAGE_ENDPOINT":
         monkeypatch.setenv(name, web.url)
@@ -79,6 +92,13 @@ def test_with_no_credentials_nothing_is_asked(web, tmp_path, monkeypatch, scheme
         monkeypatch.setattr(f"tilepipe.storage.services.{name}", lambda *_, **__: pytest.fail("a store is made"))
     with pytest.raises(AccessError, match=r"there are no credentials.*--anonymous"):
         tilepipe.open(f"{scheme}://bucket/in.tif")
+
+
+def test_gclouds_login_is_handed_to_the_library(tmp_path, monkeypatch):
+    (login := tmp_path / "application_default_credentials.json").touch()
+    monkeypatch.setenv("CLOUDSDK_CONFIG", str(tmp_path))
+    settings = service_of(Bucket("gs", "bucket")).connect.keywords  # no store is made
+    assert settings == {"application_credentials": str(login), "skip_signature": False}
 
 
 def test_a_profile_gives_keys_region_and_endpoint(bucket, small_tiff, tmp_path, monkeypatch):

@@ -82,9 +82,12 @@ def _gcs(bucket: Bucket) -> Service:
     has_keys = bool(
         _variable("GOOGLE_APPLICATION_CREDENTIALS", "GOOGLE_SERVICE_ACCOUNT", "GOOGLE_SERVICE_ACCOUNT_KEY")
         or _variable("GOOGLE_SERVICE_ACCOUNT_PATH", "GOOGLE_BEARER_TOKEN", "CLOUDSDK_AUTH_ACCESS_TOKEN")
-        or os.path.exists(os.path.expanduser("~/.config/gcloud/application_default_credentials.json"))  # noqa: PTH110, PTH111
     )
-    settings: dict[str, Any] = {"skip_signature": _is_unsigned(bucket, has_keys, remedy)}
+    # obstore finds gcloud's login only through HOME, and would ask the metadata address in its place.
+    folder = _variable("CLOUDSDK_CONFIG") or os.path.expanduser("~/.config/gcloud")  # noqa: PTH111
+    login = f"{folder}/application_default_credentials.json"
+    settings: dict[str, Any] = {} if has_keys or not os.path.exists(login) else {"application_credentials": login}  # noqa: PTH110
+    settings["skip_signature"] = _is_unsigned(bucket, has_keys or bool(settings), remedy)
     if token := _variable("GOOGLE_BEARER_TOKEN", "CLOUDSDK_AUTH_ACCESS_TOKEN"):
         settings["bearer_token"] = token
     if host := _variable("STORAGE_EMULATOR_HOST"):
@@ -103,10 +106,22 @@ def _azure(bucket: Bucket) -> Service:
         settings.setdefault("endpoint", f"https://{account}.blob.{suffix}")
     if "endpoint" in settings:
         _address(settings["endpoint"])
-    others = "AZURE_STORAGE_TOKEN", "AZURE_CLIENT_SECRET", "AZURE_FEDERATED_TOKEN_FILE", "AZURE_USE_AZURE_CLI"
-    has_keys = bool(found["account_key"] or found["sas_key"] or _variable(*others, "AZURE_STORAGE_ACCESS_KEY"))
+    has_keys = bool(found["account_key"] or found["sas_key"] or _has_azure_login())
+    has_keys &= _variable("AZURE_CREDENTIAL_TYPE").lower() != "managed_identity"
     connect = partial(AzureStore, bucket.name, skip_signature=_is_unsigned(bucket, has_keys, remedy), **settings)
     return Service(bucket, connect, "the account and its endpoint", remedy, 256, has_suffixes=False)
+
+
+def _has_azure_login() -> bool:
+    """With only a part of one, obstore goes on to the metadata address."""
+    principal = (
+        _variable("AZURE_CLIENT_ID", "AZURE_STORAGE_CLIENT_ID"),
+        _variable("AZURE_TENANT_ID", "AZURE_STORAGE_TENANT_ID", "AZURE_AUTHORITY_ID", "AZURE_STORAGE_AUTHORITY_ID"),
+        _variable("AZURE_CLIENT_SECRET", "AZURE_STORAGE_CLIENT_SECRET", "AZURE_FEDERATED_TOKEN_FILE"),
+    )
+    uses_cli = _variable("AZURE_USE_AZURE_CLI").lower() in ("1", "true", "on", "yes", "y")
+    keys = _variable("AZURE_STORAGE_TOKEN", "AZURE_STORAGE_ACCESS_KEY", "AZURE_STORAGE_MASTER_KEY")
+    return all(principal) or uses_cli or bool(keys)
 
 
 def _web(bucket: Bucket) -> Service:
