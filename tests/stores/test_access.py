@@ -101,6 +101,20 @@ def test_gclouds_login_is_handed_to_the_library(tmp_path, monkeypatch):
     assert settings == {"application_credentials": str(login), "skip_signature": False}
 
 
+def test_an_address_is_found_where_the_clouds_tools_put_it(tmp_path, monkeypatch):
+    (tmp_path / "config").write_text(
+        "[default]\nservices = own\n[services own]\ns3 =\n  endpoint_url = http://127.0.0.1:1"
+    )
+    monkeypatch.setenv("AWS_CONFIG_FILE", str(tmp_path / "config"))
+    monkeypatch.setenv(
+        "AZURE_STORAGE_CONNECTION_STRING", "BlobEndpoint=https://lab.blob.invalid/;SharedAccessSignature=sig=1"
+    )
+    s3, azure = (
+        service_of(Bucket(each, "b", signing="never")).connect.keywords for each in ("s3", "az")
+    )  # no store is made
+    assert (s3["endpoint"], azure["account_name"], azure["sas_key"]) == ("http://127.0.0.1:1", "lab", "sig=1")
+
+
 def test_a_profile_gives_keys_region_and_endpoint(bucket, small_tiff, tmp_path, monkeypatch):
     drop_keys(monkeypatch), monkeypatch.delenv("AWS_REGION"), monkeypatch.delenv("AWS_ENDPOINT_URL")
     keys = f"aws_access_key_id = {KEY}\naws_secret_access_key = {SECRET}"

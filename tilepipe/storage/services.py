@@ -68,10 +68,9 @@ def _s3(bucket: Bucket) -> Service:
         keys = {"access_key_id": now.access_key, "secret_access_key": now.secret_key}
         return {**keys, "token": now.token, "expires_at": until}
 
-    own = profile.get("s3") or {}
-    endpoint = _variable("AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL") or own.get(
-        "endpoint_url", profile.get("endpoint_url")
-    )
+    services = session.full_config.get("services", {}).get(profile.get("services"), {})
+    stated = (each.get("endpoint_url") for each in (services.get("s3") or {}, profile.get("s3") or {}, profile))
+    endpoint = _variable("AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL") or next(filter(None, stated), "")
     settings: dict[str, Any] = {"region": region, **({"endpoint": _address(endpoint)} if endpoint else {})}
     settings |= {"skip_signature": True} if credentials is None else {"credential_provider": provide}
     return Service(bucket, partial(S3Store, bucket.name, **settings), "AWS_ENDPOINT_URL", remedy, 1000)
@@ -100,6 +99,8 @@ def _azure(bucket: Bucket) -> Service:
     stated = dict(each.partition("=")[::2] for each in _variable("AZURE_STORAGE_CONNECTION_STRING").split(";"))
     found = {key: stated.get(part) or _variable(*names) for key, (part, *names) in _AZURE_KEYS.items()}
     settings: dict[str, Any] = {key: value for key, value in found.items() if value}
+    if named := re.match(r"https?://([a-z0-9]+)\.blob\.", found["endpoint"]):  # a SAS's string has no other name
+        settings.setdefault("account_name", named[1])
     if not (account := settings.get("account_name")):
         raise AccessError(f"{bucket} needs its account; set AZURE_STORAGE_ACCOUNT or AZURE_STORAGE_CONNECTION_STRING")
     if suffix := stated.get("EndpointSuffix"):
