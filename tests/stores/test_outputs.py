@@ -220,6 +220,17 @@ def test_a_folders_marker_is_no_file(bucket, small_tiff, tmp_path):
     np.testing.assert_array_equal(tilepipe.open(f"{bucket.url}/results/out.zarr").compute(), EXPECTED)
 
 
+def test_an_empty_shard_is_damage_and_does_not_outlive_a_replacement(bucket, small_tiff, write_tiff):
+    out = f"{bucket.url}/out.zarr"
+    run(small_tiff, bucket, "out.zarr")
+    bucket.put("out.zarr/c/0/0", b""), bucket.put("out.zarr/mine", b"")
+    assert tilepipe.verify(out, repair=True)["status"] == "repaired"
+    np.testing.assert_array_equal(tilepipe.open(out).compute(), EXPECTED)
+    bucket.put("out.zarr/c/0/0", b"")
+    run(write_tiff(0 * EXPECTED), bucket, "out.zarr", overwrite=True)
+    assert not tilepipe.open(out).compute().any() and "out.zarr/mine" in bucket.names()
+
+
 def test_a_tiffs_sidecar_comes_and_goes_with_it(bucket, tmp_path):
     source = write_geotiff(tmp_path / "in.tif", (IMAGE[None] % 2).astype("u1"))
     classes = "<CategoryNames><Category>land</Category><Category>sea</Category></CategoryNames>"

@@ -36,6 +36,12 @@ def place(folder: Url, files: Mapping[str, Status], output: Url, checkpoint: Map
     for stage in 2, 1, 0:
         check_lease(output)
         output.delete(name for name in old if _stage(name) == stage and (stage or name not in files))
+    if old:  # An empty chunk passes for a folder's marker in listings, but would spoil the new array.
+        empty = (
+            key[len(output.key) + 1 :] for key, status in output.store.everything(output.key) if not status.st_size
+        )
+        check_lease(output)
+        output.delete(name for name in empty if name not in files and could_belong(name))
 
     def copy(name: str) -> None:
         check_lease(output)

@@ -103,7 +103,8 @@ class Patience:
             return FileNotFoundError(errno.ENOENT, "No such object", url)
         if isinstance(error, exceptions.AlreadyExistsError | exceptions.PreconditionError):
             return ConflictError()
-        if status == 416 or isinstance(error, exceptions.NotSupportedError):
+        # The last is MinIO's answer for the end of an empty object.
+        if status == 416 or isinstance(error, exceptions.NotSupportedError) or "bytes 0--1/0" in text:
             return UnsupportedError(f"cannot {verb} {url}: its server ignores requests for a range; download it first")
         if isinstance(error, exceptions.InvalidPathError):
             return UnsupportedError(f"cannot {verb} {url}: a key has an empty part, '.', '..' or a control character")

@@ -232,4 +232,4 @@ def _prefix(folder: str) -> str:
 
 def _is_file(entry: tuple[str, Status]) -> bool:
     """Consoles mark a folder with an empty object, which the library lists under the folder's own name."""
-    return bool(entry[1].st_size) or entry[0].lower().endswith((".tif", ".tiff"))
+    return bool(entry[1].st_size) or entry[0].lower().endswith((".tif", ".tiff", ".btf", ".tf8"))
