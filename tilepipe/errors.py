@@ -99,10 +99,10 @@ def message_of(error: BaseException) -> str:
 def redacted(text: object) -> str:
     """With no password and no query in any URL."""
     without_user = re.sub(r"(?<=://)[^/\s]*@|(?<=://)[^/\s:@]+:(?!\d+(?:/|$))\S*@", "", str(text))
-    # A path may hold spaces, and a query quotes.
-    return re.sub(
-        r"(?i)(https?://[^\s?]*)\?\S*[^\s'\",.;:)]|(://[^\n?]*)\?[\w.%-]+=(?:\S*[^\s'\",.;:)])?", r"\1\2", without_user
-    )
+    # A path may hold spaces, and a query quotes and spaces.
+    end = r"""\S*[^\s'",.;:)]"""
+    shown, count = re.subn(rf"(?i)(https?://[^\s?]*)\?{end}|(://[^\n?]*)\?[\w.%-]+=(?:{end})?", r"\1\2", without_user)
+    return re.sub(rf"&[\w.%-]+={end}", "", shown) if count else shown
 
 
 def first_line(error: BaseException) -> str:

@@ -217,7 +217,11 @@ def test_a_urls_text_has_neither_its_password_nor_its_query(password, value, wor
 
 @pytest.mark.parametrize(
     "form",
-    ["{}/my scan.tif?sig=SIG", "{}/a.tif?name=UTF-8''a&sig=SIG", *(f"u:PASS{each}PASS@{{}}/a.tif" for each in "/?#")],
+    [
+        "{}/my scan.tif?sig=SIG",
+        "{}/a.tif?name=UTF-8''a; b=c&sig=SIG",
+        *(f"u:PASS{each}PASS@{{}}/a.tif" for each in "/?#"),
+    ],
 )
 def test_an_odd_url_keeps_its_secrets_too(web, tmp_path, form):
     address = form.replace("SIG", SIGNATURE).replace("PASS", PASSWORD).format(web.url.removeprefix("http://"))
