@@ -66,6 +66,16 @@ def test_a_setting_that_no_request_can_carry_is_refused(bucket, monkeypatch, nam
         tilepipe.open(f"{bucket.url}/in.tif")
 
 
+@pytest.mark.parametrize(
+    ("scheme", "name"),
+    [("gs", "GOOGLE_BEARER_TOKEN"), ("az", "AZURE_STORAGE_TOKEN"), ("az", "AZURE_STORAGE_SAS_TOKEN")],
+)
+def test_a_token_with_a_lines_end_is_refused(monkeypatch, scheme, name):
+    monkeypatch.setenv("AZURE_STORAGE_ACCOUNT", ACCOUNT), monkeypatch.setenv(name, f"{SECRET}\r")
+    with pytest.raises(AccessError, match="stray character"):
+        service_of(Bucket(scheme, "bucket"))  # no store is made
+
+
 def test_another_region_is_named(bucket):
     bucket.proxy.watch = lambda request: "301"
     with pytest.raises(AccessError, match="lies in another region"):

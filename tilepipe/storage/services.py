@@ -89,6 +89,7 @@ def _gcs(bucket: Bucket) -> Service:
     settings["skip_signature"] = _is_unsigned(bucket, has_keys or bool(settings), remedy)
     if token := _variable("GOOGLE_BEARER_TOKEN", "CLOUDSDK_AUTH_ACCESS_TOKEN"):
         settings["bearer_token"] = token
+        _refuse_stray(bucket, token, remedy)
     if host := _variable("STORAGE_EMULATOR_HOST"):
         settings["base_url"] = _address(host if "://" in host else f"http://{host}")
     return Service(bucket, partial(GCSStore, bucket.name, **settings), "STORAGE_EMULATOR_HOST", remedy)
@@ -103,6 +104,7 @@ def _azure(bucket: Bucket) -> Service:
         settings.setdefault("account_name", named[1])
     if not (account := settings.get("account_name")):
         raise AccessError(f"{bucket} needs its account; set AZURE_STORAGE_ACCOUNT or AZURE_STORAGE_CONNECTION_STRING")
+    _refuse_stray(bucket, "".join([*settings.values(), _variable("AZURE_STORAGE_TOKEN")]), remedy)
     if suffix := stated.get("EndpointSuffix"):
         settings.setdefault("endpoint", f"https://{account}.blob.{suffix}")
     if "endpoint" in settings:
@@ -145,6 +147,12 @@ def _address(endpoint: str) -> str:
     if not re.fullmatch(r"https?://([\w.-]+|\[[0-9a-fA-F:]+\])(:\d{1,5})?(/[\w./~-]*)?", endpoint, re.ASCII):
         raise AccessError(f"the endpoint {redacted(endpoint)!r} is no address such as https://host:9000")
     return endpoint
+
+
+def _refuse_stray(bucket: Bucket, credentials: str, remedy: str) -> None:
+    """obstore panics at what no header can carry, such as a line's end."""
+    if not (credentials.isascii() and credentials.isprintable()):
+        raise AccessError(f"the credentials for {bucket} hold a stray character; {remedy}")
 
 
 def _is_unsigned(bucket: Bucket, has_keys: bool, remedy: str) -> bool:
