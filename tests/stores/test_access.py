@@ -8,6 +8,7 @@ from urllib.parse import quote
 import cloudpickle
 import numpy as np
 import pytest
+import zarr
 from distributed import Client
 from hypothesis import given
 from hypothesis import strategies as st
@@ -22,7 +23,9 @@ from tilepipe import RequestError
 from tilepipe.errors import AccessError, StoreError, redacted
 from tilepipe.runtime import executors
 from tilepipe.storage import outages, ranges
+from tilepipe.storage.buckets import Bucket
 from tilepipe.storage.paths import locate, spelled
+from tilepipe.storage.services import service_of
 
 IMAGE = noise((100, 120))
 EXPECTED = ndimage.median_filter(IMAGE, 3)
@@ -63,14 +66,35 @@ def test_a_setting_that_no_request_can_carry_is_refused(bucket, monkeypatch, nam
         tilepipe.open(f"{bucket.url}/in.tif")
 
 
+@pytest.mark.parametrize(
+    ("scheme", "name"),
+    [("gs", "GOOGLE_BEARER_TOKEN"), ("az", "AZURE_STORAGE_TOKEN"), ("az", "AZURE_STORAGE_SAS_TOKEN")],
+)
+def test_a_token_with_a_lines_end_is_refused(monkeypatch, scheme, name):
+    monkeypatch.setenv("AZURE_STORAGE_ACCOUNT", ACCOUNT), monkeypatch.setenv(name, f"{SECRET}\r")
+    with pytest.raises(AccessError, match="stray character"):
+        service_of(Bucket(scheme, "bucket"))  # no store is made
+
+
 def test_another_region_is_named(bucket):
     bucket.proxy.watch = lambda request: "301"
     with pytest.raises(AccessError, match="lies in another region"):
         tilepipe.open(f"{bucket.url}/in.tif")
 
 
-@pytest.mark.parametrize("scheme", ["s3", "gs", "az"])
-def test_with_no_credentials_nothing_is_asked(web, tmp_path, monkeypatch, scheme):
+@pytest.mark.parametrize(
+    ("scheme", "partly"),
+    [
+        *((scheme, {}) for scheme in ("s3", "gs", "az")),
+        ("az", {"AZURE_USE_AZURE_CLI": "false"}),
+        ("az", {"AZURE_CLIENT_ID": "a", "AZURE_CLIENT_SECRET": "b"}),
+        ("az", {"AZURE_TENANT_ID": "a", "AZURE_FEDERATED_TOKEN_FILE": "b"}),
+        ("az", {"AZURE_STORAGE_TOKEN": "a", "AZURE_CREDENTIAL_TYPE": "managed_identity"}),
+    ],
+)
+def test_with_no_credentials_nothing_is_asked(web, tmp_path, monkeypatch, scheme, partly):
+    for name, value in partly.items():
+        monkeypatch.setenv(name, value)
     monkeypatch.setenv("HOME", str(tmp_path)), monkeypatch.setenv("AZURE_STORAGE_ACCOUNT", ACCOUNT)
     for name in "AWS_ENDPOINT_URL", "STORAGE_EMULATOR_HOST", "AZURE_STORAGE_ENDPOINT":
         monkeypatch.setenv(name, web.url)
@@ -78,6 +102,27 @@ def test_with_no_credentials_nothing_is_asked(web, tmp_path, monkeypatch, scheme
         monkeypatch.setattr(f"tilepipe.storage.services.{name}", lambda *_, **__: pytest.fail("a store is made"))
     with pytest.raises(AccessError, match=r"there are no credentials.*--anonymous"):
         tilepipe.open(f"{scheme}://bucket/in.tif")
+
+
+def test_gclouds_login_is_handed_to_the_library(tmp_path, monkeypatch):
+    (login := tmp_path / "application_default_credentials.json").touch()
+    monkeypatch.setenv("CLOUDSDK_CONFIG", str(tmp_path))
+    settings = service_of(Bucket("gs", "bucket")).connect.keywords  # no store is made
+    assert settings == {"application_credentials": str(login), "skip_signature": False}
+
+
+def test_an_address_is_found_where_the_clouds_tools_put_it(tmp_path, monkeypatch):
+    (tmp_path / "config").write_text(
+        "[default]\nservices = own\n[services own]\ns3 =\n  endpoint_url = http://127.0.0.1:1"
+    )
+    monkeypatch.setenv("AWS_CONFIG_FILE", str(tmp_path / "config"))
+    monkeypatch.setenv(
+        "AZURE_STORAGE_CONNECTION_STRING", "BlobEndpoint=https://lab.blob.invalid/;SharedAccessSignature=sig=1"
+    )
+    s3, azure = (
+        service_of(Bucket(each, "b", signing="never")).connect.keywords for each in ("s3", "az")
+    )  # no store is made
+    assert (s3["endpoint"], azure["account_name"], azure["sas_key"]) == ("http://127.0.0.1:1", "lab", "sig=1")
 
 
 def test_a_profile_gives_keys_region_and_endpoint(bucket, small_tiff, tmp_path, monkeypatch):
@@ -118,6 +163,17 @@ def test_anonymous_reads_are_unsigned_and_need_no_listing(bucket, small_tiff, tm
     assert tilepipe.verify(out, anonymous=True)["status"] == "verified"
     with pytest.raises(AccessError, match="access is denied"):
         run(source, f"{bucket.url}/other.zarr", anonymous=True)
+
+
+def test_a_right_to_list_may_hold_for_one_folder_alone(bucket, tmp_path):
+    zarr.create_array(tmp_path / "in.zarr", data=IMAGE, chunks=(50, 60))
+    source, out = bucket.upload(tmp_path / "in.zarr", "team/in.zarr"), f"{bucket.url}/team/out.zarr"
+    bucket.proxy.watch = lambda request: "list-type" in request.path and "prefix=team" not in request.path and "403"
+    assert [run(source, out)["status"] for _ in range(2)] == ["finished", "up to date"]
+    np.testing.assert_array_equal(pixels_at(bucket, "team/out.zarr", tmp_path), EXPECTED)
+    bucket.delete("team/in.zarr/c/1/1")
+    with pytest.raises(RequestError, match="has changed since"):
+        run(source, out)
 
 
 def test_a_signed_url_of_a_bucket_is_read(bucket, small_tiff, tmp_path):
@@ -167,6 +223,21 @@ def test_a_urls_text_has_neither_its_password_nor_its_query(password, value, wor
     assert (str(locate(url)), spelled(locate(url))) == ("https://127.0.0.1:1/a@b/in.tif", url)
     for text in repr(locate(url)), redacted(f"{words} ({url}) {words}"):
         assert PASSWORD not in text and SIGNATURE not in text
+
+
+@pytest.mark.parametrize(
+    "form",
+    [
+        "{}/my scan.tif?sig=SIG",
+        "{}/a.tif?name=UTF-8''a; b=c&sig=SIG",
+        *(f"u:PASS{each}PASS@{{}}/a.tif" for each in "/?#"),
+    ],
+)
+def test_an_odd_url_keeps_its_secrets_too(web, tmp_path, form):
+    address = form.replace("SIG", SIGNATURE).replace("PASS", PASSWORD).format(web.url.removeprefix("http://"))
+    with pytest.raises(tilepipe.TilepipeError) as caught:
+        run(f"http://{address}", tmp_path / "out.zarr")
+    assert not any(each in f"{caught.value} {caught.value.report}" for each in (PASSWORD, SIGNATURE))
 
 
 @pytest.mark.parametrize("url", [f"s3://key:a/{PASSWORD}@bucket/in.tif", f"az://container/in.tif?sv=1&sig={SIGNATURE}"])

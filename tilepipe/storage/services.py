@@ -68,10 +68,9 @@ def _s3(bucket: Bucket) -> Service:
         keys = {"access_key_id": now.access_key, "secret_access_key": now.secret_key}
         return {**keys, "token": now.token, "expires_at": until}
 
-    own = profile.get("s3") or {}
-    endpoint = _variable("AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL") or own.get(
-        "endpoint_url", profile.get("endpoint_url")
-    )
+    services = session.full_config.get("services", {}).get(profile.get("services"), {})
+    stated = (each.get("endpoint_url") for each in (services.get("s3") or {}, profile.get("s3") or {}, profile))
+    endpoint = _variable("AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL") or next(filter(None, stated), "")
     settings: dict[str, Any] = {"region": region, **({"endpoint": _address(endpoint)} if endpoint else {})}
     settings |= {"skip_signature": True} if credentials is None else {"credential_provider": provide}
     return Service(bucket, partial(S3Store, bucket.name, **settings), "AWS_ENDPOINT_URL", remedy, 1000)
@@ -82,11 +81,15 @@ def _gcs(bucket: Bucket) -> Service:
     has_keys = bool(
         _variable("GOOGLE_APPLICATION_CREDENTIALS", "GOOGLE_SERVICE_ACCOUNT", "GOOGLE_SERVICE_ACCOUNT_KEY")
         or _variable("GOOGLE_SERVICE_ACCOUNT_PATH", "GOOGLE_BEARER_TOKEN", "CLOUDSDK_AUTH_ACCESS_TOKEN")
-        or os.path.exists(os.path.expanduser("~/.config/gcloud/application_default_credentials.json"))  # noqa: PTH110, PTH111
     )
-    settings: dict[str, Any] = {"skip_signature": _is_unsigned(bucket, has_keys, remedy)}
+    # obstore finds gcloud's login only through HOME, and would ask the metadata address in its place.
+    folder = _variable("CLOUDSDK_CONFIG") or os.path.expanduser("~/.config/gcloud")  # noqa: PTH111
+    login = f"{folder}/application_default_credentials.json"
+    settings: dict[str, Any] = {} if has_keys or not os.path.exists(login) else {"application_credentials": login}  # noqa: PTH110
+    settings["skip_signature"] = _is_unsigned(bucket, has_keys or bool(settings), remedy)
     if token := _variable("GOOGLE_BEARER_TOKEN", "CLOUDSDK_AUTH_ACCESS_TOKEN"):
         settings["bearer_token"] = token
+        _refuse_stray(bucket, token, remedy)
     if host := _variable("STORAGE_EMULATOR_HOST"):
         settings["base_url"] = _address(host if "://" in host else f"http://{host}")
     return Service(bucket, partial(GCSStore, bucket.name, **settings), "STORAGE_EMULATOR_HOST", remedy)
@@ -97,16 +100,31 @@ def _azure(bucket: Bucket) -> Service:
     stated = dict(each.partition("=")[::2] for each in _variable("AZURE_STORAGE_CONNECTION_STRING").split(";"))
     found = {key: stated.get(part) or _variable(*names) for key, (part, *names) in _AZURE_KEYS.items()}
     settings: dict[str, Any] = {key: value for key, value in found.items() if value}
+    if named := re.match(r"https?://([a-z0-9]+)\.blob\.", found["endpoint"]):  # a SAS's string has no other name
+        settings.setdefault("account_name", named[1])
     if not (account := settings.get("account_name")):
         raise AccessError(f"{bucket} needs its account; set AZURE_STORAGE_ACCOUNT or AZURE_STORAGE_CONNECTION_STRING")
+    _refuse_stray(bucket, "".join([*settings.values(), _variable("AZURE_STORAGE_TOKEN")]), remedy)
     if suffix := stated.get("EndpointSuffix"):
         settings.setdefault("endpoint", f"https://{account}.blob.{suffix}")
     if "endpoint" in settings:
         _address(settings["endpoint"])
-    others = "AZURE_STORAGE_TOKEN", "AZURE_CLIENT_SECRET", "AZURE_FEDERATED_TOKEN_FILE", "AZURE_USE_AZURE_CLI"
-    has_keys = bool(found["account_key"] or found["sas_key"] or _variable(*others, "AZURE_STORAGE_ACCESS_KEY"))
+    has_keys = bool(found["account_key"] or found["sas_key"] or _has_azure_login())
+    has_keys &= _variable("AZURE_CREDENTIAL_TYPE").lower() != "managed_identity"
     connect = partial(AzureStore, bucket.name, skip_signature=_is_unsigned(bucket, has_keys, remedy), **settings)
     return Service(bucket, connect, "the account and its endpoint", remedy, 256, has_suffixes=False)
+
+
+def _has_azure_login() -> bool:
+    """With only a part of one, obstore goes on to the metadata address."""
+    principal = (
+        _variable("AZURE_CLIENT_ID", "AZURE_STORAGE_CLIENT_ID"),
+        _variable("AZURE_TENANT_ID", "AZURE_STORAGE_TENANT_ID", "AZURE_AUTHORITY_ID", "AZURE_STORAGE_AUTHORITY_ID"),
+        _variable("AZURE_CLIENT_SECRET", "AZURE_STORAGE_CLIENT_SECRET", "AZURE_FEDERATED_TOKEN_FILE"),
+    )
+    uses_cli = _variable("AZURE_USE_AZURE_CLI").lower() in ("1", "true", "on", "yes", "y")
+    keys = _variable("AZURE_STORAGE_TOKEN", "AZURE_STORAGE_ACCESS_KEY", "AZURE_STORAGE_MASTER_KEY")
+    return all(principal) or uses_cli or bool(keys)
 
 
 def _web(bucket: Bucket) -> Service:
@@ -129,6 +147,12 @@ def _address(endpoint: str) -> str:
     if not re.fullmatch(r"https?://([\w.-]+|\[[0-9a-fA-F:]+\])(:\d{1,5})?(/[\w./~-]*)?", endpoint, re.ASCII):
         raise AccessError(f"the endpoint {redacted(endpoint)!r} is no address such as https://host:9000")
     return endpoint
+
+
+def _refuse_stray(bucket: Bucket, credentials: str, remedy: str) -> None:
+    """obstore panics at what no header can carry, such as a line's end."""
+    if not (credentials.isascii() and credentials.isprintable()):
+        raise AccessError(f"the credentials for {bucket} hold a stray character; {remedy}")
 
 
 def _is_unsigned(bucket: Bucket, has_keys: bool, remedy: str) -> bool:
