@@ -82,8 +82,12 @@ class Scanner {
 #pragma unroll 1
     for (int slot = 0; slot < Down::TOTALS; slot++) {
       const i64 row = top + Down::ODD + (slot + 1) * CHUNK;
-      const Even even = evenly(row, CHUNK);
-      totals_.push(even.is_even ? total_of<CHUNK, ROWS>(even, 0) : total_of<CHUNK, 1>(anywhere(row), 0));
+      if constexpr (IS_TALL) {
+        const Even even = evenly(row, CHUNK);
+        totals_.push(even.is_even ? total_of<CHUNK, ROWS>(even, 0) : total_of<CHUNK, 1>(anywhere(row), 0));
+      } else {
+        totals_.push(holds(row, CHUNK) ? total_of<CHUNK, ROWS>(inside(row), 0) : total_of<CHUNK, 1>(anywhere(row), 0));
+      }
     }
   }
 
@@ -92,23 +96,27 @@ class Scanner {
   __device__ __forceinline__ void scan(i64 row, Put put) {
     constexpr int PARTS = decltype(totals_)::PARTS;
     const auto total = [&](int part) { return totals_(part); };
-    const Even head = evenly(row, IS_TALL ? 2 * ROWS : ROWS + SIDE), tail = IS_TALL ? evenly(row + SIDE, ROWS) : head;
-    if (head.is_even && tail.is_even) {
-      const auto at = [&](int step) { return IS_TALL && step >= SIDE ? tail(step - SIDE) : head(step); };
+    if constexpr (IS_TALL) {
+      const Even head = evenly(row, 2 * ROWS), tail = evenly(row + SIDE, ROWS);
+      if (head.is_even && tail.is_even) {
+        const auto at = [&](int step) { return step >= SIDE ? tail(step - SIDE) : head(step); };
+        return totals_.push(scan_chunk<Down, ROWS, PARTS>(at, total, 0, put));
+      }
+    } else if (holds(row, ROWS + SIDE)) {
+      const Even at = inside(row);
 #pragma unroll
       for (int first = 0; first < ROWS; first += CHUNK) totals_.push(scan_chunk<Down, ROWS, PARTS>(at, total, first, put));
-    } else {
-#pragma unroll 1
-      for (int first = 0; first < ROWS; first += CHUNK)
-        totals_.push(scan_chunk<Down, 1, PARTS>(anywhere(row), total, first, put));
+      return;
     }
+#pragma unroll 1
+    for (int first = 0; first < ROWS; first += CHUNK) totals_.push(scan_chunk<Down, 1, PARTS>(anywhere(row), total, first, put));
   }
 
  private:
   using Down = Cuts<SIDE, CHUNK>;
 
   // Many rows of a tall window's results reach past the edge, so there its two ends are read apart.
-  static constexpr bool IS_TALL = SIDE > 64;
+  static constexpr bool IS_TALL = Down::TOTALS > 8;
 
   // Rows that lie evenly apart in the source.
   struct Even {
@@ -133,11 +141,20 @@ class Scanner {
   const Place source_;  // without its y
   Totals<Down::TOTALS> totals_;
 
+  __device__ bool holds(i64 row, int count) const {
+    const i64 first = job_.offset[1] + row;
+    return (source_.z | source_.x | first) >= 0 && first + count <= job_.source_size[1];
+  }
+
+  __device__ Even inside(i64 row) const {
+    return {job_, sources_from(job_, Place{source_.plane, source_.z, job_.offset[1] + row, source_.x}), true};
+  }
+
   __device__ __forceinline__ Even evenly(i64 row, int count) const {
     const i64 start = job_.offset[1] + row, length = job_.source_size[1];
     Place top{source_.plane, source_.z, start, source_.x};
     const bool is_inside = (top.z | top.x | start) >= 0 && start + count <= length;
-    if (!IS_TALL || is_inside) return {job_, sources_from(job_, top), is_inside};
+    if (is_inside) return {job_, sources_from(job_, top), is_inside};
     top.y = source_index(job_, 1, row);
     const i64 span = source_index(job_, 1, row + count - 1) - top.y;
     const bool is_beyond = (top.z | top.y | top.x) >= 0 && (start + count <= 0 || start >= length);
