@@ -10,7 +10,8 @@ from pathlib import Path
 
 import numpy as np
 
-_POPULATE_WRITE = 23  # MADV_POPULATE_WRITE, from Linux 5.14
+# Linux's F_GET_SEALS and MADV_POPULATE_WRITE, which a Python that was built on old headers does not name.
+_GET_SEALS, _POPULATE_WRITE = 1034, 23
 
 
 @contextlib.contextmanager
@@ -30,7 +31,7 @@ def _mapped(file: int, start: int, stop: int) -> memoryview | None:
     if sys.platform != "linux":
         return None
     try:
-        fcntl.fcntl(file, fcntl.F_GET_SEALS)  # which only tmpfs answers
+        fcntl.fcntl(file, _GET_SEALS)  # which only tmpfs answers
     except OSError:
         return None
     skipped = start % mmap.PAGESIZE
