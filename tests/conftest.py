@@ -1,4 +1,3 @@
-import math
 import os
 from collections import defaultdict
 
@@ -11,11 +10,11 @@ from tests.helpers import noise, read_zarr
 from tilepipe import process
 from tilepipe.backends.choice import choose_backend
 
-QUICK_CASES = 2
+QUICK_EXAMPLES = 2
 
 
 def pytest_addoption(parser):
-    parser.addoption("--quick", action="store_true", help=f"no slow tests, and {QUICK_CASES} cases of each other one")
+    parser.addoption("--quick", action="store_true", help="no slow tests, and one case of each other one")
 
 
 def pytest_configure(config):
@@ -29,7 +28,7 @@ def pytest_configure(config):
         derandomize=True,
         database=None,
         deadline=None,
-        max_examples=int(os.environ.get("TILEPIPE_EXAMPLES", QUICK_CASES if config.getoption("quick") else 25)),
+        max_examples=int(os.environ.get("TILEPIPE_EXAMPLES", QUICK_EXAMPLES if config.getoption("quick") else 25)),
         suppress_health_check=list(HealthCheck),
     )
     settings.load_profile("seeded")
@@ -41,7 +40,7 @@ def pytest_collection_modifyitems(config, items):
         for item in items:
             if not item.get_closest_marker("slow"):
                 cases[item.function, bool(item.get_closest_marker("gpu"))].append(item)
-        kept = {item for each in cases.values() for item in each[:: math.ceil(len(each) / QUICK_CASES)]}
+        kept = {each[0] for each in cases.values()}
         config.hook.pytest_deselected(items=[item for item in items if item not in kept])
         items[:] = [item for item in items if item in kept]
 
