@@ -46,7 +46,7 @@ def test_the_plan_says_where_and_why(planned, case, places, reason):
 def test_a_small_card_gets_fewer_streams_before_small_tiles(planned, monkeypatch):
     monkeypatch.setattr("tilepipe.backends.cuda.device._probe", lambda: (replace(H100, memory_bytes=16 * 10**9),))
     plan = planned()["plan"]
-    assert "10 streams" in plan and "4096 x 8192" in plan
+    assert "8 streams" in plan and "8192 x 8192" in plan
     assert "16 streams" in planned(streams=16)["plan"]
 
 

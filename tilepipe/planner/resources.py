@@ -17,7 +17,7 @@ from tilepipe.values import whole_numbers
 CPU_COUNT = machine_cores()
 # Beyond this, one process's threads wait for each other more than they gain.
 _MOST_STREAMS, _LEAST_CODEC_STREAMS, _CODEC_STREAMS_A_WORKER = 16, 6, 8
-_CODEC_STREAM_BYTES = 3 * 2**29
+_CODEC_STREAM_BYTES = 2 * 10**9
 _PIXELS_A_WORKER, _STREAMS_A_WORKER = 2**30, 4
 # What one GPU gets through in a second, roughly: pixels from file to file, and values in a function's windows.
 _PIXELS_A_SECOND, _VALUES_A_SECOND = 2**30, 2**41
