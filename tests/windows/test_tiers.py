@@ -5,6 +5,7 @@ import logging
 import os
 import shutil
 import threading
+import time
 
 import dask.array
 import numba
@@ -15,7 +16,7 @@ from hypothesis import strategies as st
 from scipy import ndimage
 
 from tests import oracle
-from tests.helpers import noise, read_zarr
+from tests.helpers import noise, read_zarr, steps_of
 from tests.sinks.plates import FIELDS, write_plate
 from tests.windows import branches, fields
 from tests.windows.test_traced import assert_agrees, levels
@@ -23,6 +24,7 @@ from tilepipe import RequestError, RunError, generic_filter, process, verify, wi
 from tilepipe.backends.programs import lowering
 from tilepipe.ops.functions import load_function
 from tilepipe.planner import resources
+from tilepipe.tracing.trace import WindowFunction
 
 untraced = pytest.mark.untraced
 CLASSES, MEASUREMENTS = noise((9, 14), "u1") % 8, noise((9, 14), "u1")
@@ -347,3 +349,12 @@ def test_a_function_that_would_take_too_long_to_compile_is_called(monkeypatch, c
     monkeypatch.setattr(lowering, "MOST_OPERATIONS", 20)
     assert_agrees(CLASSES, lambda window: sum(abs(each - window[0, 0]) for each in window.flat), 3, "cpu")
     assert "operations written out" in caplog.text
+
+
+@untraced
+def test_the_time_ahead_counts_the_calls_and_not_the_making_ready_for_them(monkeypatch):
+    own = WindowFunction.surroundings
+    monkeypatch.setattr(WindowFunction, "surroundings", lambda self: time.sleep(0.005) or own(self))
+    monkeypatch.setattr("tilepipe.ops.calls._QUICK_SECONDS", 60)
+    (step,) = steps_of({"filter": lambda window: len(set(window.flat)), "size": 3}, "u1")
+    assert 0 < step.calls.python_seconds < 0.005

@@ -8,6 +8,7 @@ import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache, partial
+from timeit import repeat
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -21,7 +22,7 @@ from tilepipe.tracing.copies import is_users
 from tilepipe.tracing.trace import Spacing, WindowFunction, calling, explain
 
 _PROBES, _PROBE_SECONDS = 24, 1.0
-_UNMEASURED_SECONDS = 1e-4
+_UNMEASURED_SECONDS, _QUICK_SECONDS = 1e-4, 5e-4
 _UNITS = ("days", 86400), ("hours", 3600), ("min", 60), ("s", 1)
 # No other pixels would cure these.
 _MISTAKES = NameError, AttributeError, ImportError
@@ -55,6 +56,7 @@ class WindowCalls:
     may_compile: bool
     probes: tuple[Probe, ...] = ()
     is_random: bool = False
+    python_seconds: float = _UNMEASURED_SECONDS  # for one window
 
     def probed(self, true_type: DType, can_be_missing: bool, met: BaseException | None) -> "WindowCalls":
         """Refuses a function that can give no right result. An error that tracing has `met` too rests on no pixel."""
@@ -89,7 +91,16 @@ class WindowCalls:
                 f"{name} keeps state from one window to the next, so its results would depend on the tiles and on "
                 "their order; compute each result from its window alone"
             )
-        return replace(self, probes=tuple(probes), is_random=varies)
+        return replace(self, probes=tuple(probes), is_random=varies, python_seconds=self._timed(probes))
+
+    def _timed(self, probes: list[Probe]) -> float:
+        """Many at once, as in a tile. Making ready for a call can take ten times as long as the call."""
+        seconds = float(np.median([each.seconds for each in probes])) if probes else _UNMEASURED_SECONDS
+        if probes and seconds < _QUICK_SECONDS:
+            windows, centers = (np.array([each[part] for each in probes] * 4) for part in (0, 1))
+            with contextlib.suppress(RunError):
+                return min(repeat(lambda: self._in_python(windows.copy(), centers), number=1, repeat=3)) / len(windows)
+        return seconds
 
     def __reduce__(self) -> tuple[Any, ...]:
         self.check_can_travel()
@@ -106,11 +117,6 @@ class WindowCalls:
     @property
     def is_compiled(self) -> bool:
         return isinstance(self._compiled, Compiled)
-
-    @property
-    def python_seconds(self) -> float:
-        """For one window."""
-        return float(np.median([each.seconds for each in self.probes])) if self.probes else _UNMEASURED_SECONDS
 
     @property
     def seconds(self) -> float:

@@ -14,7 +14,10 @@ from tilepipe.values import whole_numbers
 _TILE_PIXELS = {"cuda": 4096**2, "cpu": 2048**2, "device codecs": 8192**2}
 _LEAST_TILE_PIXELS = 512**2
 _TILES_PER_THREAD = 4
-_CALLED_TILE_SECONDS = 10
+# Functions that are called for each window get more tiles, so that all threads end together.
+_CALLED_TILE_SECONDS, _CALLED_TILES_PER_TILE = 10, 8
+# Beside such a function, decoding a halo again costs less than a batch that keeps one worker at it after the others.
+_SLOW_PIXEL_SECONDS = 1e-6
 _TILES_PER_BATCH = 16
 _CHUNK_PIXELS = 512**2
 # A thread decodes this many sooner than `map_overlap` is imported.
@@ -77,7 +80,7 @@ class Tiler:
             yield Schedule(tiles, self.halo, self._batch(tiles, 1), threads, is_throttled=True)
 
     def _batched(self, tiles: Grid, batch: int | None, resources: Resources) -> Iterator[Schedule]:
-        workers = max(1, resources.workers)
+        workers, batch = max(1, resources.workers), batch or (1 if self.pixel_seconds > _SLOW_PIXEL_SECONDS else None)
         for side in [batch] if batch else [None, 2, 1]:
             shape = self._batch(tiles, side)
             # A batch stays on one worker, so there must be enough to go round.
@@ -133,7 +136,8 @@ class Tiler:
         share = math.prod(self.shape) // least_tiles
         if self.pixel_seconds:
             # Decoding a chunk again costs nothing beside such calls.
-            share = max(min(share, int(_CALLED_TILE_SECONDS / self.pixel_seconds)), int(1 / self.pixel_seconds) // 10)
+            share = min(share // _CALLED_TILES_PER_TILE, int(_CALLED_TILE_SECONDS / self.pixel_seconds))
+            share = max(share, int(1 / self.pixel_seconds) // 10)
             if share < max(_LEAST_TILE_PIXELS, math.prod(self._unit)):
                 yield self._grown((1,) * len(self.shape), share)
         pixels = max(_LEAST_TILE_PIXELS, min(_TILE_PIXELS[kind], share))
