@@ -4,6 +4,7 @@ import contextlib
 import os
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -18,7 +19,7 @@ from tilepipe.formats.tiff.stack import tiff_files
 from tilepipe.options import SERIES, JobOptions
 from tilepipe.pipeline.patterns import Found
 from tilepipe.storage.atomic_files import read_json
-from tilepipe.storage.paths import is_url, is_zarr, locate, locate_output, normalized
+from tilepipe.storage.paths import is_url, is_zarr, locate, locate_output, normalized, spelled
 from tilepipe.storage.urls import Location, Url
 
 _OUTPUT = "the output"
@@ -51,6 +52,20 @@ class Task(NamedTuple):
     def paths(self) -> list[Location]:
         """Of all its outputs."""
         return [path for _, path in self.outputs]
+
+    @property
+    def others(self) -> list[Location]:
+        """All that it names beside the input."""
+        return [path for _, path in (*self.outputs, *self.images)]
+
+    @property
+    def wants_each(self) -> bool:
+        """Whether each image of the input gets outputs of its own."""
+        return any(SERIES in str(path) for path in self.paths)
+
+    def options_from(self, batch: JobOptions) -> JobOptions:
+        options = self.options or batch
+        return replace(options, with_={name: spelled(path) for name, path in self.images}) if self.images else options
 
 
 class Template:

@@ -13,10 +13,12 @@ from tilepipe.formats.file_patterns import root_of
 from tilepipe.graph.recipes import Recipe
 from tilepipe.options import SERIES, PipelineOptions, Progress, options_of
 from tilepipe.pipeline.file import Pipeline, load_pipeline
+from tilepipe.pipeline.file_attempts import FileAttempt
 from tilepipe.pipeline.file_jobs import LISTING_SECONDS, FileJobs
 from tilepipe.pipeline.outputs import Task, Template, tasks_for
 from tilepipe.pipeline.patterns import find_inputs, placed_under
 from tilepipe.pipeline.quiescence import Settling
+from tilepipe.planner.small_files import fork_count, seems_small
 from tilepipe.runtime import head_start
 from tilepipe.runtime.profile import open_trace
 from tilepipe.runtime.workers import open_workers
@@ -43,11 +45,10 @@ def run_pipeline(
     """
     pipeline = load_pipeline(path, named_paths("with", settings.get("with_") or {}))
     options = PipelineOptions(**_merged(pipeline.settings, {**settings, "dry_run": dry_run, "trace": trace}))
-    head_start.begin(options)
     with anonymously(options.anonymous), snapshot(seconds=LISTING_SECONDS):
         outputs = pipeline.outputs if output is None else _overridden(pipeline.outputs, output)
         tasks = _tasks(pipeline, inputs, outputs, options)
-        recipe = Recipe(pipeline.steps)
+        recipe, settling = Recipe(pipeline.steps), Settling(options.settle, [task.input for task in tasks])
         for task in tasks[:1]:
             for name, _ in task.outputs:
                 recipe.part(name, [image for image, _ in task.images])  # a mistake here is no one file's
@@ -58,12 +59,27 @@ def run_pipeline(
 
                 ledger = Ledger(folder, tasks, recipe, options)
             jobs = FileJobs(tasks, recipe, options, progress, timeline, pipeline.path, ledger)
-            if tasks:
+            with jobs.reported():
+                _run_small_files(jobs.attempts, recipe, options, settling)
+            if not all(attempt.has_ended for attempt in jobs.attempts):
+                head_start.begin(options)
                 with open_workers(options) as workers:
-                    jobs.run(workers, Settling(options.settle, [task.input for task in tasks]))
+                    jobs.run(workers, settling)
             if ledger is not None:
                 ledger.save()
     return jobs.report()
+
+
+def _run_small_files(
+    attempts: Sequence[FileAttempt], recipe: Recipe, options: PipelineOptions, settling: Settling
+) -> None:
+    """If there are so many that forks pay."""
+    if fork_count(options, len(attempts)):
+        from tilepipe.pipeline.forks import may_fork, run_in_forks
+
+        small = [each for each in attempts if seems_small(each.task.input, each.task.others)]
+        if (count := fork_count(options, len(small))) and may_fork():
+            run_in_forks(small, recipe, options, settling, count)
 
 
 def outputs_of(path: PathLike, anonymous: bool | None = None) -> tuple[list[str], list[str]]:

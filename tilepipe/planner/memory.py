@@ -8,7 +8,7 @@ from tilepipe.geometry.regions import Grid, Shape, ceil_div
 from tilepipe.planner.resources import Resources
 
 # Resident size with the libraries loaded and kernels compiled.
-_CLIENT_BYTES = {"cpu": 350 * 10**6, "cuda": 550 * 10**6}
+CLIENT_BYTES = {"cpu": 350 * 10**6, "cuda": 550 * 10**6}
 _WORKER_BYTES = {"cpu": 350 * 10**6, "cuda": 700 * 10**6}
 # A stream holds a step's source and result; and a third array for an even median, or between a program's kernels.
 _DEVICE_BLOCKS = 3
@@ -101,12 +101,12 @@ def idle_bytes(resources: Resources) -> int:
     # A fork server has loaded about what the client has.
     has_server = resources.scheduler is None and not resources.is_tight
     clients = 1 + has_server if resources.workers else 0
-    return clients * _CLIENT_BYTES[resources.backend] + ceil_div(processes, resources.machines)
+    return clients * CLIENT_BYTES[resources.backend] + ceil_div(processes, resources.machines)
 
 
 def within_workers_limits(resources: Resources) -> Resources:
     """`workers_room` stays only if it is what sets the limit."""
-    room, client = resources.workers_room, _CLIENT_BYTES[resources.backend]
+    room, client = resources.workers_room, CLIENT_BYTES[resources.backend]
     if room is None or room + client >= resources.memory_limit:
         return replace(resources, workers_room=None)
     return replace(resources, memory_limit=room + client)

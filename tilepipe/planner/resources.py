@@ -16,7 +16,7 @@ from tilepipe.values import whole_numbers
 
 CPU_COUNT = machine_cores()
 # Beyond this, one process's threads wait for each other more than they gain.
-_MOST_STREAMS, _LEAST_CODEC_STREAMS, _CODEC_STREAMS_A_WORKER = 16, 6, 8
+MOST_STREAMS, _LEAST_CODEC_STREAMS, _CODEC_STREAMS_A_WORKER = 16, 6, 8
 _CODEC_STREAM_BYTES = 2 * 10**9
 _PIXELS_A_WORKER, _STREAMS_A_WORKER = 2**30, 4
 # What one GPU gets through in a second, roughly: pixels from file to file, and values in a function's windows.
@@ -42,6 +42,7 @@ class Resources:
     left_open: tuple[str, ...] = ()  # "workers" and "streams", unless the user or an earlier job has fixed them
     workers_room: int | None = None  # what the limits of a user's workers leave them on a machine
     cache_bytes: int = 0  # that each process keeps of what it has fetched
+    forks: int = 0  # if this process is one of so many that each have as much
 
     @property
     def cores_a_gpu(self) -> int:
@@ -69,6 +70,8 @@ class Resources:
 
     def __str__(self) -> str:
         threads = _counted(self.threads, "stream" if self.backend == "cuda" else "thread")
+        if self.forks:
+            return f"{threads} in each of {self.forks} processes, which share out the small files"
         if not self.workers:
             return threads + " in this process, as one GPU is done before a cluster would start" * bool(self.device)
         workers = _counted(self.workers, "dask-cuda worker" if self.backend == "cuda" else "worker")
@@ -124,7 +127,7 @@ def _for_disks(options: ClusterOptions, load: Load) -> list[Resources]:
     is_brief = processes is None and load.seconds_on_a_gpu < _CLUSTER_START_SECONDS
     chosen = chosen[:1] if is_brief else chosen
     gpus, smallest = len(chosen), min((found[number] for number in chosen), key=lambda device: device.memory_bytes)
-    streams = options.streams or min(_MOST_STREAMS, max(2, CPU_COUNT // gpus))
+    streams = options.streams or min(MOST_STREAMS, max(2, CPU_COUNT // gpus))
     left_open = tuple(name for name in ("workers", "streams") if getattr(options, name) is None)
     on_gpus = partial(Resources, name, smallest.name, smallest, memory_limit=limit, gpus=gpus, left_open=left_open)
     if is_brief:

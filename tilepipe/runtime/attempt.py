@@ -100,8 +100,7 @@ class Attempt:
 
     def timed(self, result: TileResult) -> None:
         self.sums.add(result)
-        if self.trace is not None:
-            self.trace.add(result.worker, result.spans, Path(self.report["input"]), result.number)
+        self.traced(result.worker, result.spans, result.number)
 
     def worked(self, worker: str, spans: list[Span]) -> None:
         """On something other than a tile of the result. The progress is told again, as a sign of life."""
@@ -109,9 +108,9 @@ class Attempt:
         if self._counts is not None:
             self.advanced(*self._counts)
 
-    def traced(self, worker: str, spans: list[Span]) -> None:
+    def traced(self, worker: str, spans: list[Span], tile: int | None = None) -> None:
         if self.trace is not None:
-            self.trace.add(worker, spans, Path(self.report["input"]))
+            self.trace.add(worker, spans, Path(self.report["input"]), tile)
 
     def advanced(self, done: int, total: int) -> None:
         """In pixels. The first call tells what earlier runs have done."""

@@ -62,19 +62,28 @@ def import_dask_array() -> None:
 
 def begin(options: JobOptions, input: PathLike = "") -> None:
     """On a guess at what the plan will want."""
-    global _context
     if not is_command or options.dry_run or options.scheduler is not None:
         return
-    has_gpu = options.backend != "cpu" and Path("/dev/nvidiactl").exists() and find_spec("cupy") is not None
+    has_gpu = _seems_to_have_gpu(options)
     size = Path(input).stat().st_size if isinstance(input, str) and os.path.isfile(input) else 0  # noqa: PTH113
     is_whole = options.region is None and options.bbox is None
     if is_large := options.workers or (has_gpu and is_whole and size >= _LARGE_BYTES):
         threads = max(machine.machine_cores(), (options.streams or 2) * len(list(Path("/dev").glob("nvidia[0-9]*"))))
         is_tight = machine.is_tight(machine.memory_limit(options), threads + (options.workers or 0))
         make_way_for_cluster("cuda" if has_gpu else "cpu", is_tight=is_tight, formats=["tiff"])
-    if has_gpu:
-        ordinal = None if is_large else whole_numbers("devices", options.devices or 0)[0]
-        _context = ThreadPoolExecutor(1).submit(_open_context, ordinal)
+    open_context(options, None if is_large else 0)
+
+
+def open_context(options: JobOptions, turn: int | None) -> None:
+    """Starts the driver in a thread; and for a `turn` among the chosen GPUs, the context that CuPy will use there."""
+    global _context
+    if _seems_to_have_gpu(options):
+        chosen = () if options.devices is None else whole_numbers("devices", options.devices)
+        _context = ThreadPoolExecutor(1).submit(_open_context, chosen, turn)
+
+
+def _seems_to_have_gpu(options: JobOptions) -> bool:
+    return options.backend != "cpu" and Path("/dev/nvidiactl").exists() and find_spec("cupy") is not None
 
 
 def make_way_for_cluster(backend: str, *, is_tight: bool, formats: Sequence[str] = ("tiff", "zarr")) -> None:
@@ -95,17 +104,15 @@ def make_way_for_cluster(backend: str, *, is_tight: bool, formats: Sequence[str]
         has_fork_server = True
 
 
-def _open_context(ordinal: int | None) -> Callable[[], object] | None:
-    """Starts the driver, and for an `ordinal` the context that CuPy will use. Gives what closes that.
-
-    If this fails, so will CuPy, which says why.
-    """
-    device, context = ctypes.c_int(), ctypes.c_void_p()
+def _open_context(chosen: Sequence[int], turn: int | None) -> Callable[[], object] | None:
+    """Gives what closes it. If this fails, so will CuPy, which says why."""
+    count, device, context = ctypes.c_int(), ctypes.c_int(), ctypes.c_void_p()
     with contextlib.suppress(OSError):
         driver = ctypes.CDLL("libcuda.so.1")
-        is_found = (
-            not driver.cuInit(0) and ordinal is not None and not driver.cuDeviceGet(ctypes.byref(device), ordinal)
-        )
+        if driver.cuInit(0) or turn is None or driver.cuDeviceGetCount(ctypes.byref(count)) or not count.value:
+            return None
+        ordinal = chosen[turn % len(chosen)] if chosen else turn % count.value
+        is_found = not driver.cuDeviceGet(ctypes.byref(device), ordinal)
         if is_found and not driver.cuDevicePrimaryCtxRetain(ctypes.byref(context), device):
             return lambda: driver.cuDevicePrimaryCtxRelease_v2(device)
     return None

@@ -1,0 +1,179 @@
+"""Batches of many small files, which forks of the command share out."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+import time
+from dataclasses import replace
+
+import psutil
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from tests import oracle
+from tests.backends.devices import H100
+from tests.helpers import noise, read_zarr, write_settled
+from tilepipe.options import JobOptions
+from tilepipe.planner.small_files import fork_count, groups_of, resources_of_fork
+
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="only there does the command fork")
+
+FILES = 16
+# The command, on four cores, for which a few tiny files are many small ones.
+LAUNCHER = """
+import os, time
+from tilepipe.runtime import head_start
+head_start.take_over_process()
+from tilepipe.formats.layouts.layout import Layout
+from tilepipe.planner import resources, small_files
+resources.CPU_COUNT, small_files._FILES_A_FORK, small_files.SMALL_PIXELS = 4, 4, 5000
+command, write = os.getpid(), Layout.write_tile
+def write_tile(*arguments, **keywords):
+    if os.getpid() != command:
+        {in_forks}
+    return write(*arguments, **keywords)
+Layout.write_tile = write_tile
+from tilepipe.cli.main import main
+main()
+"""
+
+
+@pytest.fixture
+def batch(tmp_path):
+    for number in range(FILES):
+        write_settled(tmp_path / "raw" / f"{number}.tif", noise((40, 50), seed=number))
+
+    def start(*flags, steps="{filter: median, size: 3}", in_forks="pass", backend="cpu"):
+        (tmp_path / "p.yaml").write_text(f"version: 1\ninputs: raw/*.tif\noutput: out/{{stem}}.zarr\nsteps: {steps}")
+        words = "run", "p.yaml", "--memory-limit", "8GB", "--report", "r.json", "--backend", backend, *flags
+        launcher = sys.executable, "-c", LAUNCHER.format(in_forks=in_forks)
+        return psutil.Popen(
+            [*launcher, *words], cwd=tmp_path, stderr=subprocess.PIPE, text=True, start_new_session=True
+        )
+
+    return start
+
+
+def ended(running, folder):
+    said = running.communicate(timeout=120)[1]
+    report = json.loads((folder / "r.json").read_text())
+    return said, report, {each["input"].rpartition("/")[2]: each for each in report["files"]}
+
+
+def assert_all_right(folder):
+    for number in range(FILES):
+        expected = oracle.rank_filter(noise((40, 50), seed=number), 3)
+        oracle.assert_same_bits(read_zarr(folder / "out" / f"{number}.zarr"), expected)
+    assert not list(folder.glob("out/.*"))
+
+
+def test_forks_run_the_small_files_and_the_command_the_rest(backend, batch, tmp_path):
+    write_settled(tmp_path / "raw" / "large.tif", large := noise((90, 90)))
+    write_settled(bad := tmp_path / "raw" / "bad.tif", large, compression="zlib")
+    bad.write_bytes(bad.read_bytes()[:-5000] + bytes(5000))
+    os.utime(bad, (time.time() - 3600,) * 2)
+    said, report, files = ended(running := batch("--trace", "t.json", backend=backend), tmp_path)
+    assert (running.returncode, report["counts"]) == (1, {"finished": FILES + 1, "failed": 1}), said
+    assert list(files) == [*(f"{number}.tif" for number in range(FILES)), "bad.tif", "large.tif"]
+    assert [name for name, each in files.items() if "each of 2 processes" not in each["plan"]] == list(files)[-2:]
+    assert {each["backend"] for each in files.values()} == {backend}
+    assert [said.count(words) for words in ("back end:", "] wrote", "bad.tif failed")] == [1, FILES + 1, 1]
+    assert f"[{FILES + 2}/{FILES + 2}]" in said
+    for number in range(FILES):
+        expected = oracle.rank_filter(noise((40, 50), seed=number), 3)
+        oracle.assert_same_bits(read_zarr(tmp_path / "out" / f"{number}.zarr"), expected)
+    oracle.assert_same_bits(read_zarr(tmp_path / "out" / "large.zarr"), oracle.rank_filter(large, 3))
+    events = json.loads((tmp_path / "t.json").read_text())["traceEvents"]
+    assert {each["args"]["input"] for each in events if each["name"] == "write"} == files.keys() - {"bad.tif"}
+    assert ended(batch(backend=backend), tmp_path)[1]["counts"] == {"up to date": FILES + 1, "failed": 1}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("body", "is_forked"), [("np.sort(w.ravel())[4]", True), ("sorted(set(w.flat))[0]", False)])
+def test_only_a_traced_function_runs_in_forks(batch, tmp_path, body, is_forked):
+    (tmp_path / "f.py").write_text(f"import numpy as np\nf = lambda w: {body}")
+    said, report, files = ended(batch(steps="{filter: 'f.py:f', size: 3}"), tmp_path)
+    assert report["counts"] == {"finished": FILES}, said
+    assert {"processes, which share" in each["plan"] for each in files.values()} == {is_forked}
+    expected = oracle.rank_filter(noise((40, 50), seed=7), 3, rank=4 * is_forked)
+    assert (read_zarr(tmp_path / "out" / "7.zarr") == expected).all()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("fault", ["os.kill(os.getpid(), 9)", "raise MemoryError"])
+def test_the_command_does_what_a_fork_could_not(batch, tmp_path, fault):
+    said, report, _ = ended(running := batch(in_forks=fault), tmp_path)
+    assert (running.returncode, report["counts"]) == (0, {"finished": FILES}), said
+    assert ("was lost" in said, "Traceback" in said) == ("kill" in fault, False)
+    assert_all_right(tmp_path)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
+def test_no_fork_outlives_the_command(batch, tmp_path, number):
+    running = batch("-q", in_forks="open('begun', 'w'); time.sleep(0.5)")
+    while not (tmp_path / "begun").exists():
+        assert running.poll() is None
+        time.sleep(0.01)
+    forks = running.children()
+    # A terminal sends Ctrl-C to the whole group; `kill` reaches the command alone.
+    (os.killpg if number == signal.SIGINT else os.kill)(running.pid, number)
+    said, report, _ = ended(running, tmp_path)
+    assert len(forks) == 2
+    assert all(each.status() == psutil.STATUS_ZOMBIE for each in psutil.wait_procs(forks, timeout=0.3)[1])
+    if number != signal.SIGKILL:
+        assert (said, report["status"]) == (f"tilepipe: stopped by {number.name}\n", "stopped")
+        assert report["counts"]["stopped"] and not list(tmp_path.glob("out/.*"))
+    assert ended(batch(), tmp_path)[1]["status"] == "finished"
+    assert_all_right(tmp_path)
+
+
+@given(st.integers(0, 5000), st.integers(2, 8))
+def test_the_groups_hold_each_file_once_and_never_grow(files, forks):
+    groups = list(groups_of(files, forks))
+    assert [number for group in groups for number in group] == list(range(files))
+    assert list(map(len, groups)) == sorted(map(len, groups), reverse=True)
+
+
+@pytest.mark.parametrize(
+    ("cores", "files", "options", "count"),
+    [
+        (16, 200, {}, 4),
+        (64, 10**5, {}, 8),
+        (4, 200, {}, 2),
+        (2, 200, {}, 0),
+        (16, 90, {}, 0),
+        (16, 200, {"memory_limit": "7GB"}, 3),
+        (16, 200, {"memory_limit": "4GB"}, 0),
+        (16, 200, {"workers": 1}, 0),
+        (16, 200, {"dry_run": True}, 0),
+    ],
+)
+def test_how_many_forks_there_are(monkeypatch, cores, files, options, count):
+    monkeypatch.setattr("tilepipe.planner.resources.CPU_COUNT", cores)
+    assert fork_count(JobOptions(**{"memory_limit": "64GB"} | options), files) == count
+
+
+@pytest.mark.parametrize(
+    ("gpus", "devices", "ordinals"),
+    [
+        ([H100], None, [0, 0, 0, 0]),
+        ([H100] * 4, (3, 1), [3, 1, 3, 1]),
+        ([H100] * 8, None, None),
+        ([replace(H100, is_exclusive=True)], None, None),
+        ([replace(H100, is_exclusive=True)] * 4, None, [0, 1, 2, 3]),
+        ([replace(H100, memory_bytes=6 * 10**9)], None, None),
+    ],
+)
+def test_forks_share_the_gpus_and_the_limits(monkeypatch, gpus, devices, ordinals):
+    monkeypatch.setattr("tilepipe.backends.cuda.device._probe", lambda: tuple(gpus))
+    monkeypatch.setattr("tilepipe.planner.resources.CPU_COUNT", 16)
+    forks = [resources_of_fork(JobOptions(memory_limit="20GB", devices=devices), turn, 4) for turn in range(4)]
+    assert [each and each.ordinal for each in forks] == (ordinals or [None] * 4)
+    if ordinals:
+        assert sum(each.threads for each in forks) == 16
+        assert sum(each.memory_limit for each in forks) < 20 * 10**9
+        assert sum(each.device.memory_bytes for each in forks) <= len(set(ordinals)) * H100.memory_bytes

@@ -1,0 +1,141 @@
+"""What a fork does with its share of a batch. All that it has to tell goes to the command, which tells the user."""
+
+import contextlib
+import logging
+import os
+import threading
+from collections.abc import Callable, Sequence
+from functools import cached_property, partial
+from multiprocessing.connection import Connection
+from typing import Any
+
+from tilepipe.backends.timeline import Span
+from tilepipe.formats.collections import collection_in
+from tilepipe.graph.ops import Function
+from tilepipe.graph.recipes import Recipe
+from tilepipe.ops.program import UnfitKernelError
+from tilepipe.options import JobOptions
+from tilepipe.pipeline.file_attempts import FileAttempt, Tally
+from tilepipe.pipeline.file_jobs import check_parts, settled
+from tilepipe.pipeline.quiescence import Settling
+from tilepipe.pipeline.running_jobs import RunningJobs
+from tilepipe.planner.job import make_jobs
+from tilepipe.planner.small_files import SMALL_PIXELS, resources_of_fork
+from tilepipe.runtime import head_start
+from tilepipe.runtime.attempt import Run
+from tilepipe.runtime.preparation import Preparation
+from tilepipe.runtime.reports import Report
+from tilepipe.runtime.workers import Workers
+
+# Has the command call a function with its own attempt at the file, and with any more arguments.
+Send = Callable[..., None]
+
+
+class ForkedJobs:
+    def __init__(
+        self,
+        attempts: Sequence[FileAttempt],
+        recipe: Recipe,
+        options: JobOptions,
+        settling: Settling,
+        turn: int,
+        count: int,
+        pipe: Connection,
+    ) -> None:
+        self._attempts, self._recipe, self._options, self._settling = attempts, recipe, options, settling
+        self._turn, self._count, self._pipe, self._sending = turn, count, pipe, threading.Lock()
+        self._workers = Workers(options, contextlib.ExitStack())
+        self._preparation = Preparation(recipe, self._workers, len(attempts))
+        self._is_idle, self._is_stopped, self._suits_recipe = True, False, True
+        logging.getLogger("tilepipe").handlers = [_LogRelay(partial(self._send, 0))]
+        head_start.open_context(options, turn)
+
+    def run(self, numbers: range) -> None:
+        self._is_idle = False
+        with RunningJobs(self._workers) as running:
+            for number in numbers:
+                attempt = _Relay(self._attempts[number], partial(self._send, number))
+                with contextlib.suppress(Exception):  # the command will meet it too, and tell of it
+                    if self._is_stopped or not (self._suits_recipe and self._has_resources):
+                        break
+                    if (runs := self._prepare(attempt)) is not None:
+                        running.add(attempt, runs)
+            running.wait_for_all()
+        self._is_idle = True
+        if self._is_stopped:
+            self.stop()
+
+    def stop(self, *_: object) -> None:
+        """Ends this process, as soon as it holds no output."""
+        if self._is_idle:
+            os._exit(0)
+        self._is_stopped = True
+        self._workers.stop_jobs()
+
+    @cached_property
+    def _has_resources(self) -> bool:
+        if (resources := resources_of_fork(self._options, self._turn, self._count)) is not None:
+            self._workers.keep_to(resources)
+        return resources is not None
+
+    def _prepare(self, attempt: FileAttempt) -> list[Run] | None:
+        """None for a file that the command had better run, with all the cores or with a cluster."""
+        task = attempt.task
+        options = task.options_from(self._options)
+        with attempt.recorded():
+            with settled(task, self._settling):
+                if collection_in(task.input, options, wants_each=task.wants_each):
+                    return None
+                jobs = make_jobs(task.input, dict(task.outputs), self._recipe, options)
+            self._suits_recipe = not any(job.graph.calls or job.graph.of_kind(Function) for job in jobs)
+            if not self._suits_recipe or any(job.output.labels or job.load(1).pixels > SMALL_PIXELS for job in jobs):
+                return None
+            check_parts(task, jobs, self._settling)
+            try:
+                return self._preparation.runs(jobs, attempt, None)
+            except UnfitKernelError:
+                self._suits_recipe = False
+                return None
+
+    def _send(self, *event: Any) -> None:
+        with self._sending:
+            self._pipe.send(event)
+
+
+class _Relay(FileAttempt):
+    def __init__(self, original: FileAttempt, send: Send) -> None:
+        super().__init__(original.task, Tally(0, None), original.trace)
+        self._send = send
+
+    def opened(self, pixels: int) -> None:
+        self._send(FileAttempt.opened, pixels)
+
+    def advanced(self, done: int, total: int) -> None:
+        self._send(FileAttempt.advanced, done, total)
+
+    def say_once(self, topic: str, level: int, message: str) -> None:
+        self._send(FileAttempt.say_once, topic, level, message)
+
+    def traced(self, worker: str, spans: list[Span], tile: int | None = None) -> None:
+        if self.trace is not None:
+            self._send(FileAttempt.traced, worker, spans, tile)
+
+    def end(self) -> None:
+        """A failure may be due to this fork's small share of the memory, or of the GPU."""
+        if self.report["status"] in ("finished", "up to date"):
+            self._send(_end, self.report)
+
+
+class _LogRelay(logging.Handler):
+    def __init__(self, send: Send) -> None:
+        super().__init__()
+        self._send = send
+
+    def emit(self, record: logging.LogRecord) -> None:
+        message = self.format(record)
+        self._send(FileAttempt.say_once, message, record.levelno, message)
+
+
+def _end(attempt: FileAttempt, report: Report) -> None:
+    attempt.report.update(report)
+    attempt.end()
