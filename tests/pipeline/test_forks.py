@@ -36,6 +36,7 @@ def write_tile(*arguments, **keywords):
         {in_forks}
     return write(*arguments, **keywords)
 Layout.write_tile = write_tile
+{before}
 from tilepipe.cli.main import main
 main()
 """
@@ -46,15 +47,22 @@ def batch(tmp_path):
     for number in range(FILES):
         write_settled(tmp_path / "raw" / f"{number}.tif", noise((40, 50), seed=number))
 
-    def start(*flags, steps="{filter: median, size: 3}", in_forks="pass", backend="cpu"):
+    def start(*flags, steps="{filter: median, size: 3}", in_forks="pass", before="", backend="cpu"):
         (tmp_path / "p.yaml").write_text(f"version: 1\ninputs: raw/*.tif\noutput: out/{{stem}}.zarr\nsteps: {steps}")
         words = "run", "p.yaml", "--memory-limit", "8GB", "--report", "r.json", "--backend", backend, *flags
-        launcher = sys.executable, "-c", LAUNCHER.format(in_forks=in_forks)
+        launcher = sys.executable, "-c", LAUNCHER.format(in_forks=in_forks, before=before)
         return psutil.Popen(
             [*launcher, *words], cwd=tmp_path, stderr=subprocess.PIPE, text=True, start_new_session=True
         )
 
     return start
+
+
+def begun(running, folder):
+    while not (folder / "begun").exists():
+        assert running.poll() is None
+        time.sleep(0.01)
+    return running
 
 
 def ended(running, folder):
@@ -92,14 +100,44 @@ def test_forks_run_the_small_files_and_the_command_the_rest(backend, batch, tmp_
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("body", "is_forked"), [("np.sort(w.ravel())[4]", True), ("sorted(set(w.flat))[0]", False)])
-def test_only_a_traced_function_runs_in_forks(batch, tmp_path, body, is_forked):
-    (tmp_path / "f.py").write_text(f"import numpy as np\nf = lambda w: {body}")
+def test_a_users_function_stays_in_the_command(batch, tmp_path):
+    (tmp_path / "f.py").write_text(
+        "import os, numpy as np\nprint(os.getpid(), file=open('loads', 'a'))\nf = lambda w: np.sort(w.flat)[4]"
+    )
     said, report, files = ended(batch(steps="{filter: 'f.py:f', size: 3}"), tmp_path)
     assert report["counts"] == {"finished": FILES}, said
-    assert {"processes, which share" in each["plan"] for each in files.values()} == {is_forked}
-    expected = oracle.rank_filter(noise((40, 50), seed=7), 3, rank=4 * is_forked)
-    assert (read_zarr(tmp_path / "out" / "7.zarr") == expected).all()
+    assert not any("which share out" in each["plan"] for each in files.values())
+    assert len(set((tmp_path / "loads").read_text().split())) == 1
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("working", [1, 0])
+def test_a_fork_without_resources_takes_no_files(batch, tmp_path, working):
+    before = f"""
+whole = small_files.resources_of_fork
+small_files.resources_of_fork = lambda options, rank, count: whole(options, rank, count) if rank < {working} else None
+"""
+    said, report, files = ended(batch(before=before), tmp_path)
+    assert report["counts"] == {"finished": FILES}, said
+    assert {"which share out" in each["plan"] for each in files.values()} == {bool(working)}
+    assert_all_right(tmp_path)
+
+
+@pytest.mark.slow
+def test_the_forks_let_go_of_their_outputs_when_the_command_fails(batch, tmp_path):
+    before = "from tilepipe.runtime.profile import Trace\ndef add(*_): raise OSError(28, 'full')\nTrace.add = add"
+    said, report, _ = ended(running := batch("--trace", "t.json", before=before, in_forks="time.sleep(0.1)"), tmp_path)
+    assert (running.returncode, "full" in said, len(report["files"])) == (1, True, FILES), said
+    assert not list(tmp_path.glob("out/.*"))
+
+
+@pytest.mark.slow
+def test_a_report_lists_the_files_though_a_tile_outlasts_the_command(batch, tmp_path):
+    before = "from tilepipe.cli import signals; signals._GRACE_SECONDS = 0.5"
+    running = begun(batch(before=before, in_forks="open('begun', 'w'); time.sleep(60)"), tmp_path)
+    running.terminate()
+    _, report, files = ended(running, tmp_path)
+    assert (report["status"], len(files)) == ("stopped", FILES)
 
 
 @pytest.mark.slow
@@ -114,10 +152,7 @@ def test_the_command_does_what_a_fork_could_not(batch, tmp_path, fault):
 @pytest.mark.slow
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
 def test_no_fork_outlives_the_command(batch, tmp_path, number):
-    running = batch("-q", in_forks="open('begun', 'w'); time.sleep(0.5)")
-    while not (tmp_path / "begun").exists():
-        assert running.poll() is None
-        time.sleep(0.01)
+    running = begun(batch("-q", in_forks="open('begun', 'w'); time.sleep(0.5)"), tmp_path)
     forks = running.children()
     # A terminal sends Ctrl-C to the whole group; `kill` reaches the command alone.
     (os.killpg if number == signal.SIGINT else os.kill)(running.pid, number)
@@ -162,18 +197,20 @@ def test_how_many_forks_there_are(monkeypatch, cores, files, options, count):
     [
         ([H100], None, [0, 0, 0, 0]),
         ([H100] * 4, (3, 1), [3, 1, 3, 1]),
-        ([H100] * 8, None, None),
-        ([replace(H100, is_exclusive=True)], None, None),
+        ([H100] * 8, None, [0, 1, 2, 3]),
+        ([replace(H100, is_exclusive=True)], None, []),
+        ([replace(H100, is_exclusive=True)] * 2, None, [0, 1]),
         ([replace(H100, is_exclusive=True)] * 4, None, [0, 1, 2, 3]),
-        ([replace(H100, memory_bytes=6 * 10**9)], None, None),
+        ([replace(H100, memory_bytes=5 * 10**9)], None, [0, 0]),
+        ([replace(H100, memory_bytes=3 * 10**9)], None, []),
     ],
 )
 def test_forks_share_the_gpus_and_the_limits(monkeypatch, gpus, devices, ordinals):
     monkeypatch.setattr("tilepipe.backends.cuda.device._probe", lambda: tuple(gpus))
     monkeypatch.setattr("tilepipe.planner.resources.CPU_COUNT", 16)
-    forks = [resources_of_fork(JobOptions(memory_limit="20GB", devices=devices), turn, 4) for turn in range(4)]
-    assert [each and each.ordinal for each in forks] == (ordinals or [None] * 4)
-    if ordinals:
+    forks = [resources_of_fork(JobOptions(memory_limit="20GB", devices=devices), rank, 4) for rank in range(4)]
+    assert [each and each.ordinal for each in forks] == [*ordinals, *[None] * 4][:4]
+    if forks := forks[: len(ordinals)]:
         assert sum(each.threads for each in forks) == 16
         assert sum(each.memory_limit for each in forks) < 20 * 10**9
-        assert sum(each.device.memory_bytes for each in forks) <= len(set(ordinals)) * H100.memory_bytes
+        assert sum(each.device.memory_bytes for each in forks) <= len(set(ordinals)) * gpus[0].memory_bytes

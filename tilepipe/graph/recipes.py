@@ -101,6 +101,11 @@ class Recipe:
             result = builder.narrowed(result)
         return Built(builder.graph(result), result, tuple(dict.fromkeys(builder.notes)))
 
+    @property
+    def is_built_in(self) -> bool:
+        """Whether no step names a user's code."""
+        return all(kind_of(spec) == "calc" or spec.get("filter") in FILTERS for spec in self.specs)
+
     @cached_property
     def stored(self) -> list[dict[str, Any]]:
         """As JSON. It holds arrays, but of a function only the name."""

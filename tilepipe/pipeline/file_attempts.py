@@ -81,7 +81,7 @@ class FileAttempt(Attempt):
                 _log.debug("%s failed", self._name, exc_info=True)
 
     def opened(self, pixels: int) -> None:
-        """With so many to compute."""
+        """`pixels` are those left to compute."""
         self._tally.opened(self, pixels)
         if pixels:
             self.report["status"] = "stopped"  # unless it gets further

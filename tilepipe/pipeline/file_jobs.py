@@ -76,7 +76,7 @@ class FileJobs:
             raise
 
     def run(self, workers: Workers, settling: Settling | None) -> None:
-        """Those that have not ended."""
+        """Runs the files that no fork has finished."""
         left = [attempt for attempt in self.attempts if not attempt.has_ended]
         # The report comes before the wait for the jobs, since a slow tile may outlast the process.
         with RunningJobs(workers) as running, self.reported(), snapshot(seconds=LISTING_SECONDS):

@@ -1,6 +1,7 @@
 """What a fork does with its share of a batch. All that it has to tell goes to the command, which tells the user."""
 
 import contextlib
+import itertools
 import logging
 import os
 import threading
@@ -10,10 +11,9 @@ from multiprocessing.connection import Connection
 from typing import Any
 
 from tilepipe.backends.timeline import Span
+from tilepipe.errors import RequestError
 from tilepipe.formats.collections import collection_in
-from tilepipe.graph.ops import Function
 from tilepipe.graph.recipes import Recipe
-from tilepipe.ops.program import UnfitKernelError
 from tilepipe.options import JobOptions
 from tilepipe.pipeline.file_attempts import FileAttempt, Tally
 from tilepipe.pipeline.file_jobs import check_parts, settled
@@ -38,32 +38,33 @@ class ForkedJobs:
         recipe: Recipe,
         options: JobOptions,
         settling: Settling,
-        turn: int,
+        rank: int,
         count: int,
         pipe: Connection,
     ) -> None:
         self._attempts, self._recipe, self._options, self._settling = attempts, recipe, options, settling
-        self._turn, self._count, self._pipe, self._sending = turn, count, pipe, threading.Lock()
+        self._rank, self._count, self._pipe, self._sending = rank, count, pipe, threading.Lock()
         self._workers = Workers(options, contextlib.ExitStack())
         self._preparation = Preparation(recipe, self._workers, len(attempts))
-        self._is_idle, self._is_stopped, self._suits_recipe = True, False, True
+        self._is_idle, self._is_stopped = True, False
         logging.getLogger("tilepipe").handlers = [_LogRelay(partial(self._send, 0))]
-        head_start.open_context(options, turn)
+        head_start.open_context(options, None)
 
     def run(self, numbers: range) -> None:
+        if not self.has_resources:
+            return
         self._is_idle = False
-        with RunningJobs(self._workers) as running:
-            for number in numbers:
-                attempt = _Relay(self._attempts[number], partial(self._send, number))
-                with contextlib.suppress(Exception):  # the command will meet it too, and tell of it
-                    if self._is_stopped or not (self._suits_recipe and self._has_resources):
-                        break
+        try:
+            with RunningJobs(self._workers) as running:
+                for number in itertools.takewhile(lambda _: not self._is_stopped, numbers):
+                    attempt = _Relay(self._attempts[number], partial(self._send, number))
                     if (runs := self._prepare(attempt)) is not None:
                         running.add(attempt, runs)
-            running.wait_for_all()
-        self._is_idle = True
-        if self._is_stopped:
-            self.stop()
+                running.wait_for_all()
+        finally:
+            self._is_idle = True
+            if self._is_stopped:
+                self.stop()
 
     def stop(self, *_: object) -> None:
         """Ends this process, as soon as it holds no output."""
@@ -73,29 +74,27 @@ class ForkedJobs:
         self._workers.stop_jobs()
 
     @cached_property
-    def _has_resources(self) -> bool:
-        if (resources := resources_of_fork(self._options, self._turn, self._count)) is not None:
-            self._workers.keep_to(resources)
-        return resources is not None
+    def has_resources(self) -> bool:
+        with contextlib.suppress(RequestError):  # the command will meet it too, and tell of it
+            if (resources := resources_of_fork(self._options, self._rank, self._count)) is not None:
+                self._workers.keep_to(resources)
+                head_start.open_context(self._options, resources.ordinal)
+                return True
+        return False
 
     def _prepare(self, attempt: FileAttempt) -> list[Run] | None:
-        """None for a file that the command had better run, with all the cores or with a cluster."""
+        """None for a file that the command had better run: with all the cores, or to tell of its error."""
         task = attempt.task
-        options = task.options_from(self._options)
-        with attempt.recorded():
+        with contextlib.suppress(Exception), attempt.recorded():
+            options = task.options_from(self._options)
             with settled(task, self._settling):
                 if collection_in(task.input, options, wants_each=task.wants_each):
                     return None
                 jobs = make_jobs(task.input, dict(task.outputs), self._recipe, options)
-            self._suits_recipe = not any(job.graph.calls or job.graph.of_kind(Function) for job in jobs)
-            if not self._suits_recipe or any(job.output.labels or job.load(1).pixels > SMALL_PIXELS for job in jobs):
-                return None
-            check_parts(task, jobs, self._settling)
-            try:
+            if not any(job.output.labels or job.load(1).pixels > SMALL_PIXELS for job in jobs):
+                check_parts(task, jobs, self._settling)
                 return self._preparation.runs(jobs, attempt, None)
-            except UnfitKernelError:
-                self._suits_recipe = False
-                return None
+        return None
 
     def _send(self, *event: Any) -> None:
         with self._sending:
@@ -116,17 +115,26 @@ class _Relay(FileAttempt):
     def say_once(self, topic: str, level: int, message: str) -> None:
         self._send(FileAttempt.say_once, topic, level, message)
 
+    def note(self, message: str) -> None:
+        self._send(FileAttempt.note, message)
+
+    def warn(self, note: str) -> None:
+        self.report["notes"].append(note)
+        self._send(FileAttempt.warn, note)
+
     def traced(self, worker: str, spans: list[Span], tile: int | None = None) -> None:
         if self.trace is not None:
             self._send(FileAttempt.traced, worker, spans, tile)
 
     def end(self) -> None:
-        """A failure may be due to this fork's small share of the memory, or of the GPU."""
+        """Tells only of success. The command retries the rest, which may have needed more than a share of memory."""
         if self.report["status"] in ("finished", "up to date"):
             self._send(_end, self.report)
 
 
 class _LogRelay(logging.Handler):
+    """What concerns no one file, all the forks would say."""
+
     def __init__(self, send: Send) -> None:
         super().__init__()
         self._send = send

@@ -13,7 +13,7 @@ import os
 import signal
 import sys
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Future, ProcessPoolExecutor, ThreadPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from functools import partial
 from multiprocessing.connection import Connection, wait
 from pathlib import Path
@@ -42,8 +42,14 @@ def may_fork() -> bool:
 
 
 def run_in_forks(
-    attempts: Sequence[FileAttempt], recipe: Recipe, options: JobOptions, settling: Settling, count: int
+    attempts: Sequence[FileAttempt],
+    recipe: Recipe,
+    options: JobOptions,
+    settling: Settling,
+    count: int,
+    reported: Callable[[], contextlib.AbstractContextManager[None]],
 ) -> None:
+    """`reported` puts the report onto an error. That precedes the wait for the forks, which a slow tile may outlast."""
     # Of independent tasks, Dask starts with the last key.
     groups = {f"files-{len(attempts) - group.start:012}": group for group in groups_of(len(attempts), count)}
     graph = {key: Task(key, _run_group, group) for key, group in groups.items()}
@@ -53,15 +59,20 @@ def run_in_forks(
         except (OSError, NotImplementedError):  # the system allows no more processes, or has no semaphores
             return
         work = threads.submit(get_async, pool.submit, count, graph, list(graph), callbacks=[], chunksize=1)
-        listening = threads.submit(_listen, pipes, attempts)
+        listen = partial(threads.submit, _listen, pipes, attempts)
+        first = listening = listen()
         try:
-            _wait_for_one(work, listening)
+            with reported():
+                while not concurrent.futures.wait([work, first], WAKE_SECONDS, concurrent.futures.FIRST_COMPLETED).done:
+                    pass
         finally:
             # Each lets go of its outputs before it leaves, so that another machine need not wait for their leases.
-            for process in multiprocessing.active_children():
-                process.terminate()
-            _wait_for_one(listening)
-        listening.result()
+            while pipes:
+                for process in multiprocessing.active_children():
+                    process.terminate()  # again and again: Python misses a signal that comes just before a wait
+                if concurrent.futures.wait([listening], WAKE_SECONDS).done:
+                    listening = listen()  # also after an error, or a fork would block on its pipe
+        first.result()
     if work.exception():
         logging.getLogger("tilepipe").warning("note: one of %d processes was lost, so the command goes on alone", count)
 
@@ -100,22 +111,20 @@ def _listen(pipes: list[Any], attempts: Sequence[FileAttempt]) -> None:
                 action(attempts[number], *arguments)
 
 
-def _wait_for_one(*futures: Future[Any]) -> None:
-    while not concurrent.futures.wait(futures, WAKE_SECONDS, concurrent.futures.FIRST_COMPLETED).done:
-        pass
-
-
-def _begin(make: Callable[..., ForkedJobs], senders: Sequence[Connection], turns: Any, parent: int) -> None:
+def _begin(make: Callable[..., ForkedJobs], senders: Sequence[Connection], begun: Any, parent: int) -> None:
     global _jobs
     ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
     if os.getppid() != parent:
         os._exit(1)
-    with turns.get_lock():
-        turn, turns.value = turns.value, turns.value + 1
-    _jobs = make(turn, len(senders), senders[turn])
+    with begun.get_lock():
+        rank, begun.value = begun.value, begun.value + 1
+    _jobs = make(rank, len(senders), senders[rank])
     for number in _SIGNALS:
         signal.signal(number, _jobs.stop if number == signal.SIGTERM else signal.SIG_IGN)
     signal.pthread_sigmask(signal.SIG_UNBLOCK, _SIGNALS)
+    # One for which the GPUs have no room must take no files. If that holds for all, the first passes them by.
+    while rank and not _jobs.has_resources:
+        signal.pause()
 
 
 def _run_group(numbers: range) -> None:

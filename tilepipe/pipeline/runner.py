@@ -13,7 +13,6 @@ from tilepipe.formats.file_patterns import root_of
 from tilepipe.graph.recipes import Recipe
 from tilepipe.options import SERIES, PipelineOptions, Progress, options_of
 from tilepipe.pipeline.file import Pipeline, load_pipeline
-from tilepipe.pipeline.file_attempts import FileAttempt
 from tilepipe.pipeline.file_jobs import LISTING_SECONDS, FileJobs
 from tilepipe.pipeline.outputs import Task, Template, tasks_for
 from tilepipe.pipeline.patterns import find_inputs, placed_under
@@ -59,8 +58,7 @@ def run_pipeline(
 
                 ledger = Ledger(folder, tasks, recipe, options)
             jobs = FileJobs(tasks, recipe, options, progress, timeline, pipeline.path, ledger)
-            with jobs.reported():
-                _run_small_files(jobs.attempts, recipe, options, settling)
+            _fork_for_small_files(jobs, recipe, options, settling)
             if not all(attempt.has_ended for attempt in jobs.attempts):
                 head_start.begin(options)
                 with open_workers(options) as workers:
@@ -70,16 +68,15 @@ def run_pipeline(
     return jobs.report()
 
 
-def _run_small_files(
-    attempts: Sequence[FileAttempt], recipe: Recipe, options: PipelineOptions, settling: Settling
-) -> None:
-    """If there are so many that forks pay."""
-    if fork_count(options, len(attempts)):
+def _fork_for_small_files(jobs: FileJobs, recipe: Recipe, options: PipelineOptions, settling: Settling) -> None:
+    """Not for a user's function: once its kernel proves unfit, no file may get it, and forks would not know."""
+    if fork_count(options, len(jobs.attempts)) and recipe.is_built_in:
         from tilepipe.pipeline.forks import may_fork, run_in_forks
 
-        small = [each for each in attempts if seems_small(each.task.input, each.task.others)]
-        if (count := fork_count(options, len(small))) and may_fork():
-            run_in_forks(small, recipe, options, settling, count)
+        with jobs.reported():
+            small = [each for each in jobs.attempts if seems_small(each.task.input, each.task.others)]
+            if (count := fork_count(options, len(small))) and may_fork():
+                run_in_forks(small, recipe, options, settling, count, jobs.reported)
 
 
 def outputs_of(path: PathLike, anonymous: bool | None = None) -> tuple[list[str], list[str]]:

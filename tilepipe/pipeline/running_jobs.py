@@ -37,12 +37,13 @@ class RunningJobs:
 
     def add(self, attempt: FileAttempt, runs: Sequence[Run]) -> None:
         """Waits until there is room for it."""
-        attempt.opened(sum(run.plan.pixels for run in runs))
         if not runs:
+            attempt.opened(0)
             attempt.end()
             return
         self._make_room(largest := max((run.plan for run in runs), key=lambda plan: plan.memory.host))
         self.workers.start(largest.resources)
+        attempt.opened(sum(run.plan.pixels for run in runs))
         self._running[self._threads.submit(attempt.carry_out, runs, self.workers)] = largest
 
     def wait_for_all(self) -> None:

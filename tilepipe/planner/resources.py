@@ -42,7 +42,7 @@ class Resources:
     left_open: tuple[str, ...] = ()  # "workers" and "streams", unless the user or an earlier job has fixed them
     workers_room: int | None = None  # what the limits of a user's workers leave them on a machine
     cache_bytes: int = 0  # that each process keeps of what it has fetched
-    forks: int = 0  # if this process is one of so many that each have as much
+    forks: int = 0  # the processes that share out a batch, if this is one; the other fields are then its share
 
     @property
     def cores_a_gpu(self) -> int:

@@ -39,19 +39,20 @@ def fork_count(options: JobOptions, files: int) -> int:
     return count if count > 1 else 0
 
 
-def resources_of_fork(options: JobOptions, turn: int, count: int) -> resources.Resources | None:
-    """None if they would leave a GPU unused, or cannot share one."""
-    threads, limit = resources.CPU_COUNT // count, _memory_of_forks(options) // count
-    fork = replace(resources.local_resources(options)[0], forks=count, threads=threads, memory_limit=limit)
-    if fork.device is None:
-        return fork
-    found = visible_devices()
-    chosen = resources.choose_devices(options.devices, len(found), None)
-    sharing, device = ceil_div(count, len(chosen)), found[ordinal := chosen[turn % len(chosen)]]
-    if count < len(chosen) or device.memory_bytes < sharing * _BYTES_A_FORK or (device.is_exclusive and sharing > 1):
-        return None
-    device = replace(device, memory_bytes=device.memory_bytes // sharing)
-    return replace(fork, device=device, ordinal=ordinal, threads=min(fork.threads, resources.MOST_STREAMS))
+def resources_of_fork(options: JobOptions, rank: int, count: int) -> resources.Resources | None:
+    """None if the GPUs have no room for this one. Only a fork can tell, since CUDA must not start before it."""
+    fork = resources.local_resources(options)[0]
+    if fork.device is not None:
+        found = visible_devices()
+        chosen = resources.choose_devices(options.devices, len(found), None)
+        room = min(1 if found[each].is_exclusive else found[each].memory_bytes // _BYTES_A_FORK for each in chosen)
+        if (count := min(count, room * len(chosen))) <= max(1, rank):
+            return None
+        device = found[ordinal := chosen[rank % len(chosen)]]
+        device = replace(device, memory_bytes=device.memory_bytes // ceil_div(count, len(chosen)))
+        fork = replace(fork, device=device, ordinal=ordinal)
+    threads = min(resources.CPU_COUNT // count, resources.MOST_STREAMS if fork.device else resources.CPU_COUNT)
+    return replace(fork, forks=count, threads=threads, memory_limit=_memory_of_forks(options) // count)
 
 
 def groups_of(files: int, forks: int) -> Iterator[range]:

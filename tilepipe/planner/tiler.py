@@ -14,8 +14,8 @@ from tilepipe.values import whole_numbers
 _TILE_PIXELS = {"cuda": 4096**2, "cpu": 2048**2, "device codecs": 8192**2}
 _LEAST_TILE_PIXELS = 512**2
 _TILES_PER_THREAD = 4
-# Functions that are called for each window get more tiles, so that all threads end together.
-_CALLED_TILE_SECONDS, _CALLED_TILES_PER_TILE = 10, 8
+# For functions that are called for each window, a long tile is split further, so that all threads end together.
+_CALLED_TILE_SECONDS, _MOST_SPLITS = 10, 8
 # Beside such a function, decoding a halo again costs less than a batch that keeps one worker at it after the others.
 _SLOW_PIXEL_SECONDS = 1e-6
 _TILES_PER_BATCH = 16
@@ -136,8 +136,9 @@ class Tiler:
         share = math.prod(self.shape) // least_tiles
         if self.pixel_seconds:
             # Decoding a chunk again costs nothing beside such calls.
-            share = min(share // _CALLED_TILES_PER_TILE, int(_CALLED_TILE_SECONDS / self.pixel_seconds))
-            share = max(share, int(1 / self.pixel_seconds) // 10)
+            a_second = int(1 / self.pixel_seconds)
+            share = min(share, max(share // _MOST_SPLITS, a_second), _CALLED_TILE_SECONDS * a_second)
+            share = max(share, a_second // 10, 1)
             if share < max(_LEAST_TILE_PIXELS, math.prod(self._unit)):
                 yield self._grown((1,) * len(self.shape), share)
         pixels = max(_LEAST_TILE_PIXELS, min(_TILE_PIXELS[kind], share))

@@ -71,15 +71,15 @@ def begin(options: JobOptions, input: PathLike = "") -> None:
         threads = max(machine.machine_cores(), (options.streams or 2) * len(list(Path("/dev").glob("nvidia[0-9]*"))))
         is_tight = machine.is_tight(machine.memory_limit(options), threads + (options.workers or 0))
         make_way_for_cluster("cuda" if has_gpu else "cpu", is_tight=is_tight, formats=["tiff"])
-    open_context(options, None if is_large else 0)
+    chosen = whole_numbers("devices", options.devices) if has_gpu and options.devices is not None else ()
+    open_context(options, None if is_large else next(iter(chosen), 0))
 
 
-def open_context(options: JobOptions, turn: int | None) -> None:
-    """Starts the driver in a thread; and for a `turn` among the chosen GPUs, the context that CuPy will use there."""
+def open_context(options: JobOptions, ordinal: int | None) -> None:
+    """In a thread, starts the driver, and opens the context that CuPy will use on that GPU, if one is named."""
     global _context
     if _seems_to_have_gpu(options):
-        chosen = () if options.devices is None else whole_numbers("devices", options.devices)
-        _context = ThreadPoolExecutor(1).submit(_open_context, chosen, turn)
+        _context = ThreadPoolExecutor(1).submit(_open_context, ordinal)
 
 
 def _seems_to_have_gpu(options: JobOptions) -> bool:
@@ -104,15 +104,14 @@ def make_way_for_cluster(backend: str, *, is_tight: bool, formats: Sequence[str]
         has_fork_server = True
 
 
-def _open_context(chosen: Sequence[int], turn: int | None) -> Callable[[], object] | None:
+def _open_context(ordinal: int | None) -> Callable[[], object] | None:
     """Gives what closes it. If this fails, so will CuPy, which says why."""
-    count, device, context = ctypes.c_int(), ctypes.c_int(), ctypes.c_void_p()
+    device, context = ctypes.c_int(), ctypes.c_void_p()
     with contextlib.suppress(OSError):
         driver = ctypes.CDLL("libcuda.so.1")
-        if driver.cuInit(0) or turn is None or driver.cuDeviceGetCount(ctypes.byref(count)) or not count.value:
-            return None
-        ordinal = chosen[turn % len(chosen)] if chosen else turn % count.value
-        is_found = not driver.cuDeviceGet(ctypes.byref(device), ordinal)
+        is_found = (
+            not driver.cuInit(0) and ordinal is not None and not driver.cuDeviceGet(ctypes.byref(device), ordinal)
+        )
         if is_found and not driver.cuDevicePrimaryCtxRetain(ctypes.byref(context), device):
             return lambda: driver.cuDevicePrimaryCtxRelease_v2(device)
     return None
