@@ -177,7 +177,7 @@ def test_little_more_than_the_input_is_fetched(bucket, tmp_path, small_blocks):
 
 
 def test_info_takes_three_requests_for_a_cog_with_long_lists_of_tiles(bucket, web, tmp_path):
-    options = {"dtype": "uint8", "blocksize": 16, "compress": "zstd", "crs": "EPSG:32633", "overview_count": 3}
+    options = {"dtype": "uint8", "blocksize": 16, "compress": "none", "crs": "EPSG:32633", "overview_count": 3}
     with gdal_open(tmp_path / "in.tif", "w", "COG", 2000, 2000, 1, **options) as image:
         image.write(noise((1, 2000, 2000), "u1"))
     for url, requests in (

@@ -2,8 +2,10 @@
 
 import contextlib
 import ctypes
+import multiprocessing
 import os
 from functools import cache
+from pathlib import Path
 
 import numpy as np
 
@@ -20,7 +22,7 @@ def keep_freed_memory(tile_bytes: int) -> None:
     """Once glibc has freed a block, it keeps twice as much for each thread. But it never sees ours, if they are large;
     and Dask's nanny turns that off on a user's cluster, which makes a job several times slower."""
     size = min(max(tile_bytes + tile_bytes // 4, 2**22), _MOST_BYTES)
-    if os.environ.get(TRIM_VARIABLE) != str(_NANNYS_BYTES):
+    if not _began_trimming():
         np.empty(size, np.uint8)
         return
     _set(_M_MMAP_THRESHOLD, size)
@@ -29,7 +31,7 @@ def keep_freed_memory(tile_bytes: int) -> None:
 
 def restore_trimming() -> None:
     """For a user's worker, after our job."""
-    if keep_freed_memory.cache_info().currsize and os.environ.get(TRIM_VARIABLE) == str(_NANNYS_BYTES):
+    if keep_freed_memory.cache_info().currsize and _began_trimming():
         _set(_M_MMAP_THRESHOLD, 2 * _NANNYS_BYTES)  # glibc's default
         _set(_M_TRIM_THRESHOLD, _NANNYS_BYTES)
         keep_freed_memory.cache_clear()
@@ -38,6 +40,17 @@ def restore_trimming() -> None:
 def share_heaps() -> None:
     """With a heap for each thread, each keeps the most that it ever needed: on 16 cores, twice the memory in all."""
     _set(_M_ARENA_MAX, FEW_HEAPS)
+
+
+def _began_trimming() -> bool:
+    """A nanny also sets the variable in its own process, which may be a user's program. glibc reads it only once."""
+    if os.environ.get(TRIM_VARIABLE) != str(_NANNYS_BYTES):
+        return False
+    with contextlib.suppress(OSError):
+        # Dask may have overwritten a worker's first environment with a title.
+        is_child = multiprocessing.parent_process() is not None
+        return is_child or TRIM_VARIABLE.encode() in Path("/proc/self/environ").read_bytes()
+    return False
 
 
 def _set(option: int, value: int) -> None:
