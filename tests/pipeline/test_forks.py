@@ -88,7 +88,7 @@ def test_forks_run_the_small_files_and_the_command_the_rest(backend, batch, tmp_
     assert list(files) == [*(f"{number}.tif" for number in range(FILES)), "bad.tif", "large.tif"]
     assert [name for name, each in files.items() if "each of 2 processes" not in each["plan"]] == list(files)[-2:]
     assert {each["backend"] for each in files.values()} == {backend}
-    assert [said.count(words) for words in ("back end:", "] wrote", "bad.tif failed")] == [1, FILES + 1, 1]
+    assert [said.count(words) for words in ("back end:", "] wrote", "bad.tif failed")] == [2, FILES + 1, 1]
     assert f"[{FILES + 2}/{FILES + 2}]" in said
     for number in range(FILES):
         expected = oracle.rank_filter(noise((40, 50), seed=number), 3)
@@ -145,8 +145,39 @@ def test_a_report_lists_the_files_though_a_tile_outlasts_the_command(batch, tmp_
 def test_the_command_does_what_a_fork_could_not(batch, tmp_path, fault):
     said, report, _ = ended(running := batch(in_forks=fault), tmp_path)
     assert (running.returncode, report["counts"]) == (0, {"finished": FILES}), said
-    assert ("was lost" in said, "Traceback" in said) == ("kill" in fault, False)
+    assert ("goes on alone" in said, "Traceback" in said) == ("kill" in fault, False)
     assert_all_right(tmp_path)
+
+
+@pytest.mark.slow
+def test_when_one_fork_is_lost_the_other_finishes_its_files(batch, tmp_path):
+    before = "from tilepipe.pipeline import forks"
+    fault = "time.sleep(0.02) if forks._jobs._rank else (time.sleep(0.1), os.kill(os.getpid(), 9))"
+    said, report, _ = ended(batch("--tile", "16", before=before, in_forks=fault), tmp_path)
+    assert report["counts"] == {"finished": FILES}, said
+    assert {each["tiles_kept"] for each in report["files"]} == {0}  # a resumed file would lack its counts
+
+
+@pytest.mark.slow
+def test_a_stall_in_a_fork_ends_the_run(batch, tmp_path):
+    before = "from tilepipe.errors import StalledError"
+    said, report, _ = ended(running := batch(before=before, in_forks="raise StalledError('it stalled')"), tmp_path)
+    assert (running.returncode, said.splitlines()[-1], report["counts"].get("finished")) == (
+        1,
+        "tilepipe: it stalled",
+        None,
+    )
+
+
+@pytest.mark.slow
+def test_a_few_new_files_get_all_the_cores_and_a_closed_log_stops_nothing(batch, tmp_path):
+    (running := batch()).stderr.close()
+    running.wait()
+    assert_all_right(tmp_path)
+    write_settled(tmp_path / "raw" / "new.tif", noise((40, 50)))
+    said, report, files = ended(batch(), tmp_path)
+    assert report["counts"] == {"up to date": FILES, "finished": 1}, said
+    assert "4 threads" in files["new.tif"]["plan"]
 
 
 @pytest.mark.slow
@@ -162,6 +193,7 @@ def test_no_fork_outlives_the_command(batch, tmp_path, number):
     if number != signal.SIGKILL:
         assert (said, report["status"]) == (f"tilepipe: stopped by {number.name}\n", "stopped")
         assert report["counts"]["stopped"] and not list(tmp_path.glob("out/.*"))
+        assert {each["backend"] for each in report["files"] if each["status"] == "stopped"} == {"cpu"}
     assert ended(batch(), tmp_path)[1]["status"] == "finished"
     assert_all_right(tmp_path)
 

@@ -41,15 +41,15 @@ def summary(report: dict[str, Any]) -> str:
 
 class _Handler(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
-        with contextlib.suppress(OSError):
-            _say(redacted(self.format(record)))
+        _say(redacted(self.format(record)))
 
 
 def _say(line: str) -> None:
     """A log is read long afterwards, so there a line tells its time."""
     now = datetime.datetime.now().astimezone().isoformat(timespec="seconds")
-    # Looked up each time: while a bar is shown, rich has put its own in place.
-    print(line if os.isatty(2) else f"{now} {line}", file=sys.stderr, flush=True)
+    with contextlib.suppress(OSError):  # a job outlives the reader of its log
+        # Looked up each time: while a bar is shown, rich has put its own in place.
+        print(line if os.isatty(2) else f"{now} {line}", file=sys.stderr, flush=True)
 
 
 class _Meter:

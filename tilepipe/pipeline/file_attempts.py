@@ -105,7 +105,8 @@ class FileAttempt(Attempt):
 
     def started(self, plan: Plan) -> None:
         resources = plan.resources
-        self.say_once("", logging.INFO, f"back end: {resources.backend} ({resources.reason}); {resources}")
+        topic = "forks" if resources.forks else "workers"
+        self.say_once(topic, logging.INFO, f"back end: {resources.backend} ({resources.reason}); {resources}")
         for note in plan.notes:
             self.say_once(note, logging.WARNING, f"note, first for {self._name}: {note}")
 

@@ -46,7 +46,7 @@ class ForkedJobs:
         self._rank, self._count, self._pipe, self._sending = rank, count, pipe, threading.Lock()
         self._workers = Workers(options, contextlib.ExitStack())
         self._preparation = Preparation(recipe, self._workers, len(attempts))
-        self._is_idle, self._is_stopped = True, False
+        self._is_idle, self._is_ending, self._is_cancelled = True, False, False
         logging.getLogger("tilepipe").handlers = [_LogRelay(partial(self._send, 0))]
         head_start.open_context(options, None)
 
@@ -56,22 +56,27 @@ class ForkedJobs:
         self._is_idle = False
         try:
             with RunningJobs(self._workers) as running:
-                for number in itertools.takewhile(lambda _: not self._is_stopped, numbers):
-                    attempt = _Relay(self._attempts[number], partial(self._send, number))
+                for number in itertools.takewhile(lambda _: not self._is_ending, numbers):
+                    attempt = _Relay(self._attempts[number], partial(self._send, number), lambda: self._is_cancelled)
                     if (runs := self._prepare(attempt)) is not None:
                         running.add(attempt, runs)
                 running.wait_for_all()
         finally:
             self._is_idle = True
-            if self._is_stopped:
-                self.stop()
+            if self._is_ending:
+                self.finish()
 
-    def stop(self, *_: object) -> None:
-        """Ends this process, as soon as it holds no output."""
+    def finish(self, *_: object) -> None:
+        """Takes no more files, and ends this process as soon as it holds no output."""
         if self._is_idle:
             os._exit(0)
-        self._is_stopped = True
-        self._workers.stop_jobs()
+        self._is_ending = True
+
+    def cancel(self, *_: object) -> None:
+        self.finish()
+        if not self._is_cancelled:  # a second signal may interrupt the handler of the first, which holds a lock
+            self._is_cancelled = True
+            self._workers.stop_jobs()
 
     @cached_property
     def has_resources(self) -> bool:
@@ -102,9 +107,9 @@ class ForkedJobs:
 
 
 class _Relay(FileAttempt):
-    def __init__(self, original: FileAttempt, send: Send) -> None:
+    def __init__(self, original: FileAttempt, send: Send, is_cancelled: Callable[[], bool]) -> None:
         super().__init__(original.task, Tally(0, None), original.trace)
-        self._send = send
+        self._send, self._is_cancelled = send, is_cancelled
 
     def opened(self, pixels: int) -> None:
         self._send(FileAttempt.opened, pixels)
@@ -127,13 +132,14 @@ class _Relay(FileAttempt):
             self._send(FileAttempt.traced, worker, spans, tile)
 
     def end(self) -> None:
-        """Tells only of success. The command retries the rest, which may have needed more than a share of memory."""
-        if self.report["status"] in ("finished", "up to date"):
+        """Tells of no failure. The command retries that file, which may have needed more than a share of memory."""
+        status = self.report["status"]
+        if status in ("finished", "up to date") or (status == "stopped" and self._is_cancelled()):
             self._send(_end, self.report)
 
 
 class _LogRelay(logging.Handler):
-    """What concerns no one file, all the forks would say."""
+    """For messages about no one file, such as that kernels are compiled. Every fork has them, so each is shown once."""
 
     def __init__(self, send: Send) -> None:
         super().__init__()

@@ -13,15 +13,16 @@ import os
 import signal
 import sys
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from concurrent.futures import Future, ProcessPoolExecutor, ThreadPoolExecutor
 from functools import partial
 from multiprocessing.connection import Connection, wait
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from dask.local import get_async
 from dask.task_spec import Task
 
+from tilepipe.errors import StalledError
 from tilepipe.graph.recipes import Recipe
 from tilepipe.options import JobOptions
 from tilepipe.pipeline.file_attempts import FileAttempt
@@ -31,8 +32,11 @@ from tilepipe.pipeline.running_jobs import WAKE_SECONDS
 from tilepipe.planner.small_files import groups_of
 from tilepipe.runtime import head_start
 
-_SIGNALS = signal.SIGINT, signal.SIGHUP, signal.SIGTERM
+# On the first, a fork finishes the files that it holds; a pool that has lost one sends that to the others.
+_FINISH, _CANCEL = signal.SIGTERM, signal.SIGUSR1
+_SIGNALS = signal.SIGINT, signal.SIGHUP, _FINISH, _CANCEL
 _PR_SET_PDEATHSIG = 1
+_log = logging.getLogger("tilepipe")
 _jobs: ForkedJobs  # of this process, if it is a fork
 
 
@@ -49,7 +53,7 @@ def run_in_forks(
     count: int,
     reported: Callable[[], contextlib.AbstractContextManager[None]],
 ) -> None:
-    """`reported` puts the report onto an error. That precedes the wait for the forks, which a slow tile may outlast."""
+    """`reported` puts the report onto an error at once, since the command may be cut short while its forks end."""
     # Of independent tasks, Dask starts with the last key.
     groups = {f"files-{len(attempts) - group.start:012}": group for group in groups_of(len(attempts), count)}
     graph = {key: Task(key, _run_group, group) for key, group in groups.items()}
@@ -65,16 +69,27 @@ def run_in_forks(
             with reported():
                 while not concurrent.futures.wait([work, first], WAKE_SECONDS, concurrent.futures.FIRST_COMPLETED).done:
                     pass
+                if not first.done() and isinstance(stall := work.exception(), StalledError):
+                    raise stall
+                _signal_until(first, _FINISH)
+                first.result()
         finally:
             # Each lets go of its outputs before it leaves, so that another machine need not wait for their leases.
             while pipes:
-                for process in multiprocessing.active_children():
-                    process.terminate()  # again and again: Python misses a signal that comes just before a wait
-                if concurrent.futures.wait([listening], WAKE_SECONDS).done:
-                    listening = listen()  # also after an error, or a fork would block on its pipe
-        first.result()
-    if work.exception():
-        logging.getLogger("tilepipe").warning("note: one of %d processes was lost, so the command goes on alone", count)
+                _signal_until(listening, _CANCEL)
+                listening = listen()  # after an error, or a fork would block on its pipe
+    if error := work.exception():
+        _log.debug("a process failed", exc_info=error)
+        _log.warning("note: one of %d processes has failed, so the command goes on alone", count)
+
+
+def _signal_until(ended: Future[None], number: int) -> None:
+    """Again and again, since Python misses a signal that comes just before a wait."""
+    while not ended.done():
+        for process in multiprocessing.active_children():
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(cast(int, process.pid), number)
+        concurrent.futures.wait([ended], WAKE_SECONDS)
 
 
 @contextlib.contextmanager
@@ -118,11 +133,13 @@ def _begin(make: Callable[..., ForkedJobs], senders: Sequence[Connection], begun
         os._exit(1)
     with begun.get_lock():
         rank, begun.value = begun.value, begun.value + 1
+    for other in (*senders[:rank], *senders[rank + 1 :]):
+        other.close()
     _jobs = make(rank, len(senders), senders[rank])
     for number in _SIGNALS:
-        signal.signal(number, _jobs.stop if number == signal.SIGTERM else signal.SIG_IGN)
+        signal.signal(number, {_FINISH: _jobs.finish, _CANCEL: _jobs.cancel}.get(number, signal.SIG_IGN))
     signal.pthread_sigmask(signal.SIG_UNBLOCK, _SIGNALS)
-    # One for which the GPUs have no room must take no files. If that holds for all, the first passes them by.
+    # One for which the GPUs have no room must take no files. The first always answers, so that Dask's graph ends.
     while rank and not _jobs.has_resources:
         signal.pause()
 

@@ -74,9 +74,15 @@ def _fork_for_small_files(jobs: FileJobs, recipe: Recipe, options: PipelineOptio
         from tilepipe.pipeline.forks import may_fork, run_in_forks
 
         with jobs.reported():
-            small = [each for each in jobs.attempts if seems_small(each.task.input, each.task.others)]
+            small = [each for each in jobs.attempts if _suits_a_fork(each.task, options)]
             if (count := fork_count(options, len(small))) and may_fork():
                 run_in_forks(small, recipe, options, settling, count, jobs.reported)
+
+
+def _suits_a_fork(task: Task, options: PipelineOptions) -> bool:
+    """Most outputs that exist are up to date, and a few new files among them need all the cores."""
+    is_new = options.overwrite or not all(os.path.exists(str(path)) for path in task.paths)  # noqa: PTH110
+    return is_new and seems_small(task.input, task.others)
 
 
 def outputs_of(path: PathLike, anonymous: bool | None = None) -> tuple[list[str], list[str]]:

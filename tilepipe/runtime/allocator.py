@@ -4,6 +4,7 @@ import contextlib
 import ctypes
 import multiprocessing
 import os
+import sys
 from functools import cache
 from pathlib import Path
 
@@ -22,7 +23,7 @@ def keep_freed_memory(tile_bytes: int) -> None:
     """Once glibc has freed a block, it keeps twice as much for each thread. But it never sees ours, if they are large;
     and Dask's nanny turns that off on a user's cluster, which makes a job several times slower."""
     size = min(max(tile_bytes + tile_bytes // 4, 2**22), _MOST_BYTES)
-    if not _began_trimming():
+    if not _started_with_nannys_threshold():
         np.empty(size, np.uint8)
         return
     _set(_M_MMAP_THRESHOLD, size)
@@ -31,7 +32,7 @@ def keep_freed_memory(tile_bytes: int) -> None:
 
 def restore_trimming() -> None:
     """For a user's worker, after our job."""
-    if keep_freed_memory.cache_info().currsize and _began_trimming():
+    if keep_freed_memory.cache_info().currsize and _started_with_nannys_threshold():
         _set(_M_MMAP_THRESHOLD, 2 * _NANNYS_BYTES)  # glibc's default
         _set(_M_TRIM_THRESHOLD, _NANNYS_BYTES)
         keep_freed_memory.cache_clear()
@@ -42,14 +43,14 @@ def share_heaps() -> None:
     _set(_M_ARENA_MAX, FEW_HEAPS)
 
 
-def _began_trimming() -> bool:
+def _started_with_nannys_threshold() -> bool:
     """A nanny also sets the variable in its own process, which may be a user's program. glibc reads it only once."""
     if os.environ.get(TRIM_VARIABLE) != str(_NANNYS_BYTES):
         return False
     with contextlib.suppress(OSError):
-        # Dask may have overwritten a worker's first environment with a title.
-        is_child = multiprocessing.parent_process() is not None
-        return is_child or TRIM_VARIABLE.encode() in Path("/proc/self/environ").read_bytes()
+        # With that library, Dask overwrites a worker's first environment with a title.
+        is_titled = "setproctitle" in sys.modules and multiprocessing.parent_process() is not None
+        return is_titled or TRIM_VARIABLE.encode() in Path("/proc/self/environ").read_bytes()
     return False
 
 
