@@ -16,6 +16,7 @@ from tests import oracle
 from tests.helpers import ROOT, noise, read_zarr
 
 
+@pytest.mark.slow
 def test_the_wheel_holds_the_kernels_and_runs_outside_the_checkout(tmp_path):
     pytest.importorskip("hatchling")
     subprocess.run([sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path], cwd=ROOT, check=True)

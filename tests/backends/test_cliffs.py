@@ -181,6 +181,7 @@ def test_a_list_keeps_the_sign_of_zero(backend):
     assert (most == 49).all()
 
 
+@pytest.mark.slow
 def test_classes_that_depend_on_the_center_take_the_next_tier_in_a_large_window(caplog):
     def brighter(values, center):
         return np.unique(values[values > center]).size

@@ -116,6 +116,7 @@ def test_a_held_output_and_a_signal(backend, tmp_path, number, workers):
     assert "unfinished" in run_cli("info", out).stdout
 
 
+@pytest.mark.slow
 def test_a_signal_that_lands_in_a_finaliser_still_stops_the_run(small_tiff, tmp_path):
     code = "import signal, time\ntype('A', (), {'__del__': lambda self: signal.raise_signal(15)})()\ntime.sleep(20)"
     (tmp_path / "slow.py").write_text(code)

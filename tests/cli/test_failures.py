@@ -83,6 +83,7 @@ def test_of_two_runs_started_at_once_one_exits_75(write_tiff, tmp_path):
     oracle.assert_same_bits(read_zarr(out), oracle.rank_filter(image, 3))
 
 
+@pytest.mark.slow
 def test_a_doubled_signal_does_not_wait_for_a_slow_tile_and_is_reported(small_tiff, tmp_path):
     stuck = "tilepipe.formats.layouts.layout.Layout.write_tile = lambda *_: (open('begun', 'w'), time.sleep(600))"
     (tmp_path / "stuck.py").write_text(f"import time, tilepipe.formats.layouts.layout\n{stuck}\nf = lambda w: w.max()")

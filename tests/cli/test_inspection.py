@@ -24,6 +24,7 @@ def drawn(tmp_path):
     return draw
 
 
+@pytest.mark.slow
 def test_info_as_text_and_json(write_tiff, tmp_path):
     described = {"axes": "CYX", "PhysicalSizeX": 0.5, "Channel": {"Name": ["DAPI", "GFP"]}}
     out = tmp_path / "out.zarr"
@@ -40,6 +41,7 @@ def test_info_as_text_and_json(write_tiff, tmp_path):
     assert (found["crs"], found["transform"][0], found["nodata"], found["state"]) == ("EPSG:32633", 0.3, "NaN", None)
 
 
+@pytest.mark.slow
 def test_before_and_after_share_their_stretch(write_tiff, tmp_path):
     image = noise((400, 500), "u1").astype("u2") + 1000
     source, out, picture = write_tiff(image), tmp_path / "out.zarr", tmp_path / "new" / "é.PNG"

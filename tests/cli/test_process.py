@@ -78,6 +78,7 @@ def test_a_small_job_with_its_kernel_cached_loads_only_what_it_needs(filtered, b
     oracle.assert_same_bits(read_zarr(out), expected)
 
 
+@pytest.mark.slow
 def test_only_a_first_run_says_that_it_is_compiling(backend, small_tiff, tmp_path):
     arguments = "median", small_tiff, tmp_path / "out.zarr", "--size", 3, "--backend", backend, "--overwrite"
     runs = [run_cli(*arguments, env=os.environ | {"TILEPIPE_CACHE_DIR": str(tmp_path / "cache")}) for _ in range(2)]
@@ -96,6 +97,7 @@ def test_all_that_was_printed_reaches_a_pipe_with_the_exit_status(small_tiff, tm
     assert json.loads((tmp_path / "r.json").read_text())["status"] == ("failed" if status else "finished")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("workers", [0, 1], ids=["threads", "cluster"])
 def test_a_library_call_leaves_its_process_as_it_was(backend, small_tiff, tmp_path, workers):
     environment = {name: value for name, value in os.environ.items() if not name.endswith("_NUM_THREADS")}

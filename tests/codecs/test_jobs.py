@@ -200,6 +200,7 @@ def test_a_damaged_tile_fails_the_run_with_the_hosts_message(jobs, write_tiff, c
     assert (messages[0], jobs.declined > 0) == (messages[1], True)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("first", "second"), [("host", "device"), ("device", "host")])
 def test_a_run_resumes_under_the_other_codecs(jobs, write_tiff, first, second):
     def stop(done, total):

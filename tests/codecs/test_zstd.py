@@ -247,6 +247,7 @@ def test_what_the_tiff_reader_takes_for_cut_short_is_declined(runner):
     assert None in expected
 
 
+@pytest.mark.slow
 def test_every_flipped_bit_and_every_cut(runner):
     sound = [(bytes(imagecodecs.zstd_encode(data, 19)), len(data)) for data in contents(5, 400)]
     sound += [(stream, size) for stream, size in RARE.values() if size < 100]

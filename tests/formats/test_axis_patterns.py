@@ -31,6 +31,7 @@ def write_planes(folder, name, *values, seed=0, **options):
     return pixels
 
 
+@pytest.mark.slow
 def test_a_job_along_z_with_named_channels(tmp_path, placement):
     described = {"imagej": True, "resolution": (2, 2), "metadata": {"unit": "um", "spacing": 3}}
     pixels = write_planes(tmp_path, "A01_z{}_w{}.tif", range(8, 12), ["DAPI", "GFP"], **described)

@@ -65,6 +65,7 @@ def test_a_result_without_holes_needs_no_value(tmp_path):
     assert (len(np.unique(pixels)), dtype, nodata) == (256, "uint8", None)
 
 
+@pytest.mark.slow
 @settings(max_examples=10)
 @given(st.sampled_from(["bool", "u1", "i2", "u4", "i8", "u8"]), st.sets(st.integers(0, 3)), st.booleans())
 def test_the_fill_value_of_v3_hides_no_pixel_in_any_level(tmp_path_factory, dtype, ends, is_flat):

@@ -148,6 +148,7 @@ def test_update_does_not_take_another_image_of_the_file(tmp_path, run, option):
     assert run(source, update=True, **{option: one})["status"] == "finished"
 
 
+@pytest.mark.slow
 def test_a_comment_in_a_functions_file_is_no_other_job(tmp_path, small_tiff):
     def run(comment, factor, **options):
         (file := tmp_path / "own.py").write_text(f"# {comment}\ndef top(window):\n    return {factor} * window.max()\n")

@@ -25,6 +25,7 @@ int fcntl64(int file, int command, long argument) { return fcntl(file, command, 
 """
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux" or not shutil.which("cc"), reason="needs Linux and a C compiler")
 @pytest.mark.parametrize("answer", ["ENOSYS", "524"])
 def test_a_job_runs_without_locks(tmp_path, small_tiff, answer):

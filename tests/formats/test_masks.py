@@ -29,6 +29,7 @@ def read_masked(out):
     return np.where(zarr.open_array(inner.store_path / "mask", mode="r")[...], inner[...], np.nan)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("dtype", "holes"), [("u1", "keep"), ("i2", "fill"), ("u4", "fill")])
 def test_masked_pixels_are_missing_and_every_value_is_real(tmp_path, placement, dtype, holes):
     source, image, present = tmp_path / "in.tif", noise((2, 40, 50), dtype), noise((40, 50), "u1") > 60
@@ -48,6 +49,7 @@ def test_masked_pixels_are_missing_and_every_value_is_real(tmp_path, placement, 
     oracle.assert_same_bits(main_array(source)[...], oracle.rank_filter(image, (1, 3, 3)))
 
 
+@pytest.mark.slow
 def test_other_filters_and_types_under_a_mask(tmp_path, filter_to):
     source, image, present = masked_tiff(tmp_path, "u2")
     floats = np.where(present, image, np.nan)

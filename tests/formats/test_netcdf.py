@@ -233,6 +233,7 @@ def test_an_attribute_that_crashes_gdal_is_named(h5py, tmp_path, has_shape):
             open_source(path)
 
 
+@pytest.mark.slow
 def test_hdf5_prints_nothing_about_an_error(h5py, tmp_path):
     with h5py.File(tmp_path / "a.h5", "w") as file:
         file.create_dataset("lzf", data=np.ones((40, 50), "u1"), compression="lzf")

@@ -191,6 +191,7 @@ def test_jpeg_strips(run):
     oracle.assert_same_bits(bands_first(run(name)), planes_filtered(pillow_bands(name)))
 
 
+@pytest.mark.slow
 def test_a_cog_with_a_mask(run, out):
     name = "cog_jpeg_ycbcr_overviews_masks.tif"
     array = run(name)

@@ -113,6 +113,7 @@ def test_a_gap_is_named_and_an_odd_plane_refused(tmp_path):
         open_source(folder)
 
 
+@pytest.mark.slow
 def test_a_stack_of_more_files_than_may_be_open(tmp_path):
     image = noise((150, 4, 5))
     folder = write_planes(tmp_path / "in", image)

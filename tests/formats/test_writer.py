@@ -128,6 +128,7 @@ def test_a_file_of_another_length_cannot_be_read_back(tmp_path, kind, codec):
             read_back(tmp_path, array, tile)
 
 
+@pytest.mark.slow
 def test_a_job_from_a_tiff_does_without_tensorstore(small_tiff, tmp_path):
     code = (
         "import sys, tilepipe\n"

@@ -40,6 +40,7 @@ def test_three_steps_equal_three_runs(pipeline, placement, mode):
     oracle.assert_same_bits(read_zarr(pipeline.folder / "clean" / "a1.zarr"), read_zarr(source))
 
 
+@pytest.mark.slow
 def test_one_cluster_serves_all_files_and_a_second_run_writes_nothing(backend, pipeline, monkeypatch):
     from tilepipe.runtime import cluster
 
@@ -84,6 +85,7 @@ def test_a_held_output_is_skipped_and_exits_75(pipeline):
     assert (result.returncode, "2 written, 1 held by another run" in result.stderr) == (75, True), result.stderr
 
 
+@pytest.mark.slow
 def test_an_interrupted_batch_resumes(pipeline):
     def stop(done, total):
         if done > total / 2:
@@ -142,6 +144,7 @@ def test_files_that_are_still_being_written_are_left(pipeline):
     assert run(path, settle=0)["counts"] == {"finished": 2, "up to date": 1}
 
 
+@pytest.mark.slow
 def test_a_file_that_grows_now_and_then_is_left(pipeline):
     path, done = pipeline.folder / "raw" / "a1.tif", threading.Event()
 
@@ -191,6 +194,7 @@ def test_a_folder_that_cannot_be_read_fails_alone(pipeline, monkeypatch):
     assert run(pipeline(inputs="raw/**/*.tif"))["counts"] == {"finished": 3, "failed": 1}
 
 
+@pytest.mark.slow
 def test_a_lost_scheduler_ends_the_batch_once(pipeline):
     from distributed import LocalCluster
 
@@ -202,6 +206,7 @@ def test_a_lost_scheduler_ends_the_batch_once(pipeline):
     assert caught.value.report["counts"]["not started"] > 10
 
 
+@pytest.mark.slow
 def test_verify_takes_a_pipeline_and_further_outputs(pipeline):
     path, raw = pipeline(), pipeline.folder
     assert run_cli("run", path, "-q", "--backend", "cpu", "--settle", 0, "--report", raw / "r.json").returncode == 0

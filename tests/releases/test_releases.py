@@ -146,6 +146,7 @@ def test_a_half_done_replacement_resumes(stored):
     np.testing.assert_array_equal(present_pixels(stored.path), present_pixels(stored.made_today()))
 
 
+@pytest.mark.slow
 @each("misread")
 def test_the_output_of_a_misread_input_verifies_as_it_was_and_is_out_of_date(stored):
     whole = files_in(stored.path)
@@ -170,6 +171,7 @@ def test_overwriting_shows_gdal_the_holes_of_an_old_output(folder):
         np.testing.assert_array_equal(written.read_masks(), given.read_masks())
 
 
+@pytest.mark.slow
 def test_pipelines_find_their_outputs_done_and_reports_keep_their_keys(folder):
     def keys(report):
         return {*report, *(f"files/{key}" for file in report.get("files", ()) for key in file)}
@@ -185,6 +187,7 @@ def test_pipelines_find_their_outputs_done_and_reports_keep_their_keys(folder):
         assert (after["status"], keys(before) - keys(after)) == (status, set())
 
 
+@pytest.mark.slow
 def test_a_rerun_takes_the_defaults_that_the_first_run_had(folder, monkeypatch):
     def run(name, **options):
         return tilepipe.process("cells.ome.tif", name, median(3), backend="cpu", **options)

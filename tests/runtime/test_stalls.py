@@ -35,6 +35,7 @@ host_tiles._filtered, watchdog.LEAST_SECONDS, watchdog._TIMES_THE_SLOWEST = filt
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("workers", "hangs", "status"), [(None, 1, 1), (1, 1, 0), (1, 2, 1)])
 def test_its_worker_is_restarted_and_then_the_run_fails_with_its_name(small_tiff, tmp_path, workers, hangs, status):
     (tmp_path / "site").mkdir()
@@ -62,6 +63,7 @@ def users_cluster(monkeypatch):
             yield client, lambda task: dispatch(executor, as_graphs("own", [task]), 1, "in.tif", lambda _: None)
 
 
+@pytest.mark.slow
 def test_on_a_users_cluster_the_queue_does_not_count_and_no_worker_is_restarted(users_cluster):
     client, run = users_cluster
     processes, others = client.run(os.getpid), client.submit(time.sleep, 4)

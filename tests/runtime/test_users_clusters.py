@@ -54,6 +54,7 @@ def cluster(tmp_path_factory):
             yield client
 
 
+@pytest.mark.slow
 def test_separate_workers_give_the_same_bits_and_keep_running(cluster, write_tiff, tmp_path):
     arguments = "--size", 5, "--tile", 32, "--scheduler", cluster.scheduler_file, "--trace", "trace.json"
     result = run_cli("median", write_tiff(IMAGE).name, "a.zarr", *arguments, cwd=tmp_path)
@@ -143,6 +144,7 @@ def test_the_plan_keeps_to_the_workers_own_limits(cluster, small_tiff, tmp_path)
         cluster.run(limit, None)
 
 
+@pytest.mark.slow
 def test_paused_workers_end_the_run(cluster, small_tiff, tmp_path, monkeypatch):
     def become(status, dask_worker):
         dask_worker.memory_manager.memory_pause_fraction = False

@@ -183,6 +183,7 @@ def test_bio_formats_reads_a_plate_and_a_series_from_one_tiff(plate, run, tmp_pa
     np.testing.assert_array_equal(read.images[1][0][0, ..., 0], filtered(second).swapaxes(0, 1))
 
 
+@pytest.mark.slow
 def test_all_series_go_into_one_store_or_an_output_each(run, tmp_path):
     second = filtered(acquisition(source := tmp_path / "in.ome.tif"))
     run(source, "all.zarr", series="all")

@@ -194,6 +194,7 @@ def test_an_outage_is_waited_out_with_ever_longer_pauses(bucket, small_tiff, tmp
     assert (len(pauses), pauses[0] < 0.1, 5 <= pauses[-1] <= 10) == (12, True, True)
 
 
+@pytest.mark.slow
 def test_an_outage_past_the_limit_fails_the_run_and_is_never_taken_for_damage(bucket, small_tiff, monkeypatch):
     monkeypatch.setattr(outages, "OUTAGE_SECONDS", 0.3), monkeypatch.setattr(ranges, "_BLOCK_BYTES", 64)
     source, out = bucket.upload(small_tiff), f"{bucket.url}/out.zarr"

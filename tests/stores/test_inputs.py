@@ -168,6 +168,7 @@ def test_the_devices_decoders_are_fed_from_a_url(jobs, web, tmp_path, small_bloc
     assert (jobs.report["decode"], jobs.declined) == ("device", 0)
 
 
+@pytest.mark.slow
 def test_little_more_than_the_input_is_fetched(bucket, tmp_path, small_blocks):
     for source in (sources := write_inputs(tmp_path, 1024, 64)):
         url, out = bucket.upload(source), tmp_path / f"{source.stem}-out.tif"

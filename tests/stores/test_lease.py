@@ -47,6 +47,7 @@ def test_of_many_that_ask_at_once_one_holds_it(place):
     assert not place.exists()
 
 
+@pytest.mark.slow
 def test_another_machines_is_taken_over_only_once_it_has_lapsed(place):
     with hold(place):
         left = json.dumps(json.loads(place.read_bytes() or "{}") | {"boot": "another", "nonce": "its"}).encode()

@@ -127,6 +127,7 @@ def test_a_replacement_that_fails_at_any_write_loses_nothing(bucket, small_tiff,
     assert states == ({"old", "new"} if name == "out.tif" else {"old", "none", "new"})
 
 
+@pytest.mark.slow
 @both_kinds
 def test_a_worker_that_outlives_its_run_cannot_spoil_a_finished_output(bucket, small_tiff, tmp_path, name):
     """Whatever the workers of two earlier jobs wrote is written again, with other bytes, once a third has finished."""
@@ -162,6 +163,7 @@ def test_a_tile_that_is_rewritten_before_the_end_never_reaches_an_output(bucket,
     np.testing.assert_array_equal(pixels_at(bucket, name, tmp_path), EXPECTED)
 
 
+@pytest.mark.slow
 @both_kinds
 def test_a_run_that_has_lost_its_lease_leaves_all_to_the_next(bucket, small_tiff, brief_leases, name):
     def take_over(done, total):
@@ -220,6 +222,7 @@ def test_a_folders_marker_is_no_file(bucket, small_tiff, tmp_path):
     np.testing.assert_array_equal(tilepipe.open(f"{bucket.url}/results/out.zarr").compute(), EXPECTED)
 
 
+@pytest.mark.slow
 def test_an_empty_shard_is_damage_and_does_not_outlive_a_replacement(bucket, small_tiff, write_tiff):
     out = f"{bucket.url}/out.zarr"
     run(small_tiff, bucket, "out.zarr")
@@ -246,6 +249,7 @@ def test_a_tiffs_sidecar_comes_and_goes_with_it(bucket, tmp_path):
         assert result.crs == "EPSG:32633"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "layout", "lost"),
     [("out.zarr", "geo", "x/0"), ("out.zarr", "ome", "1/zarr.json"), ("out.tif", "geo", None)],
@@ -281,6 +285,7 @@ def test_a_plate_with_labels(bucket, tmp_path):
     assert not [key for key in bucket.names() if ".tilepipe-" in key or "unfinished" in key]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["out.zarr", "out.tif"])
 def test_a_third_of_the_requests_may_fail(any_bucket, small_tiff, tmp_path, name):
     source, any_bucket.proxy.failing = any_bucket.upload(small_tiff), 0.3

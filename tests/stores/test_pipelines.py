@@ -34,6 +34,7 @@ def pipeline(bucket, tmp_path, write_tiff):
     return run
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("output", ["clean/{stem}.zarr", "raw/{stem}-clean.tif"])
 def test_a_rerun_costs_listings_and_sees_what_has_changed(bucket, pipeline, tmp_path, write_tiff, output):
     inputs = "raw/*.tif" if output.startswith("clean") else "raw/[0-9].tif"
@@ -52,6 +53,7 @@ def test_a_rerun_costs_listings_and_sees_what_has_changed(bucket, pipeline, tmp_
         np.testing.assert_array_equal(found, ndimage.median_filter(image, 3))
 
 
+@pytest.mark.slow
 def test_a_changed_function_outdates_all_whatever_the_ledger_says(bucket, pipeline, tmp_path):
     for body, scipy in ("min", ndimage.minimum_filter), ("max", ndimage.maximum_filter):
         (tmp_path / "own.py").write_text(f"def own(window):\n    return window.{body}()\n")
@@ -60,6 +62,7 @@ def test_a_changed_function_outdates_all_whatever_the_ledger_says(bucket, pipeli
         np.testing.assert_array_equal(pixels_at(bucket, "clean/11.zarr", tmp_path), scipy(IMAGES[11], 3))
 
 
+@pytest.mark.slow
 def test_a_pattern_passes_over_its_own_outputs_and_verify_takes_them_all(bucket, pipeline, tmp_path, folder):  # noqa: F811
     for expected in ["finished"] * 3, []:
         assert list(pipeline("raw/{stem}_{series}.zarr", inputs="raw/1*").values()) == expected
@@ -67,6 +70,7 @@ def test_a_pattern_passes_over_its_own_outputs_and_verify_takes_them_all(bucket,
     assert (result.return_value, result.output.count("is verified")) == (0, 3)
 
 
+@pytest.mark.slow
 def test_the_manuals_commands(bucket, folder):  # noqa: F811
     for name in "scene.tif", "planes":
         bucket.upload(folder / name)

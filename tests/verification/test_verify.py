@@ -212,6 +212,7 @@ def test_a_function_runs_only_when_it_is_named(make, write_tiff, out, tmp_path):
         tilepipe.verify(out, functions=script)
 
 
+@pytest.mark.slow
 def test_the_command(make, small_tiff, out, tmp_path):
     with pytest.raises(InterruptionError):
         make(small_tiff, median(3), progress=stop_after(1))

@@ -26,6 +26,7 @@ def two_loops(heights, height, width):
     return result
 
 
+@pytest.mark.slow
 def test_the_height_map_function_equals_its_two_loops(backend, write_tiff, tmp_path):
     heights = (noise((70, 90), "u1") // 50).astype("f4")
     options = ["--size", "4,7", "--anchor", "corner", "--mode", "interior", "--tile", 32, "--backend", backend]

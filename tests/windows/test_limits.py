@@ -159,6 +159,7 @@ def second_greatest(window):
     return np.sort(window, axis=None)[-2]
 
 
+@pytest.mark.slow
 @kernels([above_the_least, of_negated, of_small_integers, second_greatest])
 @settings(max_examples=8)
 @given(data=st.data())
@@ -186,6 +187,7 @@ def counted_up(images, backend):
     return [window_filter(image, "majority", 1, backend=backend) for image in images]
 
 
+@pytest.mark.slow
 def test_a_loop_ends_at_its_bound_or_when_the_real_windows_are_done(backend):
     with contextlib.closing(Watchdog()) as watchdog:
         bounded, done = watchdog(counted_up, [np.full((3, 33), first, "i4") for first in (-7, 150)], backend)

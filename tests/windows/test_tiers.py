@@ -67,6 +67,7 @@ def by_python(window, center):
     return float(str(np.nansum(window * np.arange(window.size).reshape(window.shape)))) + np.nan_to_num(center)
 
 
+@pytest.mark.slow
 @untraced
 @settings(max_examples=6)
 @given(
@@ -93,6 +94,7 @@ def loops(window, limit, center):
     return steps
 
 
+@pytest.mark.slow
 @untraced
 def test_numba_takes_arguments_and_leaves_missing_pixels_to_numpy(caplog):
     image = levels((12, 19), "f4", np.nan)
@@ -102,6 +104,7 @@ def test_numba_takes_arguments_and_leaves_missing_pixels_to_numpy(caplog):
     np.testing.assert_array_equal(result, oracle.window_by_window(image, lambda w: loops(w, 2, w[1, 1]), 3))
 
 
+@pytest.mark.slow
 @untraced
 def test_numbas_median_meets_no_missing_pixel_where_made_up_windows_do_not_lead():
     def halved(window):
@@ -182,6 +185,7 @@ def test_a_loop_that_ends_only_for_real_pixels_does_not_hang():
     assert_agrees(CLASSES, settles, 3, "auto")
 
 
+@pytest.mark.slow
 @untraced
 def test_an_error_in_some_window_names_its_line():
     def fails(window):
@@ -218,6 +222,7 @@ def trimmed(window):  # {comment}
 """
 
 
+@pytest.mark.slow
 @untraced
 def test_a_called_function_has_an_identity_and_runs_on_workers(write_tiff, tmp_path):
     source, out, script = write_tiff(MEASUREMENTS), tmp_path / "out.zarr", tmp_path / "trimmed.py"
@@ -270,6 +275,7 @@ def test_an_identity_changes_with_all_that_is_reached_but_not_with_comments(text
     assert identity(0) == identity(0, "  # more") != identity(1)
 
 
+@pytest.mark.slow
 @untraced
 def test_python_gets_processes_where_they_pay(write_tiff, tmp_path, monkeypatch):
     def process_number(window):
@@ -296,6 +302,7 @@ def two_faced(window):
     return window.mean() + (type(window) is np.ndarray) * (window[1, 1] > 5)
 
 
+@pytest.mark.slow
 @untraced
 @pytest.mark.parametrize("place", [(50, 60), (21, 18)], ids=str)
 def test_one_sample_window_that_differs_leads_to_the_next_tier(place, write_tiff, tmp_path, backend):
@@ -312,6 +319,7 @@ def test_one_sample_window_that_differs_leads_to_the_next_tier(place, write_tiff
     assert verify(job[1], functions=[two_faced])["status"] == "verified"
 
 
+@pytest.mark.slow
 @untraced
 @pytest.mark.parametrize("name", ["out.zarr", "out_{series}.zarr"])
 def test_the_images_of_a_plate_take_the_next_tier_too(name, tmp_path):
