@@ -9,6 +9,7 @@ import pytest
 import tensorstore
 import tifffile
 import zarr
+from dask.sizeof import sizeof
 from dask.utils import parse_bytes
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -21,7 +22,7 @@ from tests.codecs.host_build import HostRunner
 from tests.helpers import median, noise, read_zarr
 from tilepipe import InputError
 from tilepipe.backends.cuda.codecs import reader
-from tilepipe.backends.cuda.codecs.memory import DeviceMemory
+from tilepipe.backends.cuda.codecs.memory import DeviceBlock, DeviceMemory
 from tilepipe.planner import codecs, plan
 from tilepipe.runtime import device_tiles
 
@@ -230,6 +231,10 @@ def test_a_tile_without_device_memory_takes_the_hosts_way(jobs, small_tiff, monk
 
     monkeypatch.setattr(runner, "empty", scarce)
     oracle.assert_same_bits(jobs(small_tiff, median(3), tile=32, batch=2), oracle.rank_filter(noise((100, 120)), 3))
+
+
+def test_dask_knows_the_size_of_a_block(runner):
+    assert 60_000 <= sizeof(DeviceBlock(runner.empty((100, 300), "u2"))) < 60_100
 
 
 @pytest.mark.gpu

@@ -43,10 +43,32 @@ def test_the_plan_says_where_and_why(planned, case, places, reason):
     assert reason in report["plan"]
 
 
-def test_a_small_card_gets_fewer_streams_before_small_tiles(planned, monkeypatch):
+@pytest.mark.parametrize(
+    ("cores", "gigabytes", "options", "expected"),
+    [
+        (16, 80, {}, "16 streams in 2 "),
+        (8, 80, {}, "8 streams in 2 "),
+        (4, 80, {}, "8 streams in 2 "),
+        (2, 80, {}, "4 streams in 1 "),
+        (4, 80, {"workers": 1}, "8 streams in 1 "),
+        (4, 80, {"memory_limit": "7GB"}, "8 streams in 1 "),
+        (16, 80, {"streams": 32}, "32 streams in 4 "),
+        (16, 80, {"streams": 1}, "1 stream in 1 "),
+        (16, 16, {}, "8 streams in 2 "),
+        (16, 8, {}, "4 streams in 2 "),
+        (16, 6, {}, "3 streams in 1 "),
+    ],
+)
+def test_streams_and_workers_suit_the_cores_and_the_card(planned, monkeypatch, cores, gigabytes, options, expected):
+    card = replace(H100, memory_bytes=gigabytes * 10**9)
+    monkeypatch.setattr("tilepipe.backends.cuda.device._probe", lambda: (card,))
+    monkeypatch.setattr("tilepipe.planner.resources.CPU_COUNT", cores)
+    plan = planned(**options)["plan"]
+    assert f" {expected}" in plan and (" of 8192 x " in plan or "streams" in options)
+
+
+def test_the_streams_that_are_asked_for_stand_on_a_small_card(planned, monkeypatch):
     monkeypatch.setattr("tilepipe.backends.cuda.device._probe", lambda: (replace(H100, memory_bytes=16 * 10**9),))
-    plan = planned()["plan"]
-    assert "8 streams" in plan and "8192 x 8192" in plan
     assert "16 streams" in planned(streams=16)["plan"]
 
 

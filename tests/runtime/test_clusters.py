@@ -3,9 +3,11 @@ import re
 import shutil
 import subprocess
 import sys
+import time
 from dataclasses import replace
 from functools import partial
 
+import dask
 import numpy as np
 import psutil
 import pytest
@@ -15,7 +17,7 @@ from tests import oracle
 from tests.backends.devices import H100
 from tests.helpers import ROOT, InterruptionError, command, files_in, median, noise, read_zarr, stop_after, workers_in
 from tilepipe.options import ClusterOptions
-from tilepipe.planner.resources import local_resources, workers_sharing
+from tilepipe.planner.resources import Load, local_resources
 from tilepipe.runtime import cluster
 
 CORES = os.sched_getaffinity(0)
@@ -120,12 +122,30 @@ def test_workers_keep_to_the_cores_that_the_job_was_given(backend, monkeypatch):
         os.sched_setaffinity(0, CORES)
 
 
+@pytest.mark.slow
+def test_an_idle_gpu_worker_takes_no_task_from_a_batch(backend, monkeypatch):
+    resources = local_resources(ClusterOptions(backend=backend, workers=2, streams=2))[0]
+    if backend == "cpu":
+        resources = replace(resources, device=H100, threads=2)
+        monkeypatch.setattr(cluster, "_cuda_cluster", lambda resources: cluster._cpu_cluster())
+    with (
+        dask.config.set({"distributed.scheduler.work-stealing-interval": "20ms"}),
+        cluster.start_cluster(resources) as client,
+    ):
+        place = {"workers": [min(client.nthreads())], "allow_other_workers": True}
+        tasks = client.map(lambda _: time.sleep(0.1) or os.getpid(), range(8), **place)
+        assert len(set(client.gather(tasks))) == 1
+
+
 @pytest.mark.parametrize(
     ("gigapixels", "streams", "gigabytes", "workers"),
-    [(0, 16, 80, 1), (2, 16, 80, 1), (3.5, 16, 80, 3), (5, 16, 80, 4), (99, 16, 80, 4), (99, 9, 80, 2), (99, 16, 9, 2)],
+    [(1, 16, 80, 1), (2, 16, 80, 1), (3.5, 16, 80, 3), (5, 16, 80, 4), (99, 16, 80, 4), (99, 9, 80, 2), (99, 16, 9, 2)],
 )
-def test_only_a_large_image_gets_several_workers_a_gpu(gigapixels, streams, gigabytes, workers):
-    assert workers_sharing(int(gigapixels * 10**9), streams, gigabytes * 10**9) == workers
+def test_only_a_large_image_gets_several_workers_a_gpu(monkeypatch, gigapixels, streams, gigabytes, workers):
+    monkeypatch.setattr("tilepipe.backends.cuda.device._probe", lambda: (H100,))
+    options = ClusterOptions(streams=streams, memory_limit=gigabytes * 10**9)
+    choices = local_resources(options, Load(int(gigapixels * 10**9), images=1000))
+    assert (choices[0].workers, choices[-1].workers) == (workers, 1)
 
 
 @pytest.mark.gpu

@@ -16,8 +16,8 @@ from tilepipe.values import whole_numbers
 
 CPU_COUNT = machine_cores()
 # Beyond this, one process's threads wait for each other more than they gain.
-MOST_STREAMS, _LEAST_CODEC_STREAMS, _CODEC_STREAMS_A_WORKER = 16, 6, 8
-_CODEC_STREAM_BYTES = 2 * 10**9
+MOST_STREAMS, _CODEC_STREAMS_A_WORKER = 16, 8
+_CODEC_STREAM_BYTES, _LEAST_CODEC_STREAMS = 2 * 10**9, 3
 _PIXELS_A_WORKER, _STREAMS_A_WORKER = 2**30, 4
 # What one GPU gets through in a second, roughly: pixels from file to file, and values in a function's windows.
 _PIXELS_A_SECOND, _VALUES_A_SECOND = 2**30, 2**41
@@ -40,6 +40,7 @@ class Resources:
     visible: tuple[str, ...] | None = None  # the chosen GPUs, as CUDA_VISIBLE_DEVICES names them
     ordinal: int = 0  # of the GPU that this process's threads use
     left_open: tuple[str, ...] = ()  # "workers" and "streams", unless the user or an earlier job has fixed them
+    most_sharing: int = 1  # the workers on each GPU that the image's size and the memory would allow
     workers_room: int | None = None  # what the limits of a user's workers leave them on a machine
     cache_bytes: int = 0  # that each process keeps of what it has fetched
     forks: int = 0  # the processes that share out a batch, if this is one; the other fields are then its share
@@ -49,14 +50,17 @@ class Resources:
         return max(1, (CPU_COUNT if self.scheduler is None else self.threads) // self.gpus)
 
     def for_device_codecs(self) -> "Resources":
-        """Processes take turns at a GPU, so it gets few. Their threads often wait, so they need no core each."""
-        most = self.gpus * max(1, self.threads // self.gpus // _CODEC_STREAMS_A_WORKER)
-        workers = min(self.workers, most) if "workers" in self.left_open else self.workers
-        threads = max(self.threads, self.gpus * _LEAST_CODEC_STREAMS) if "streams" in self.left_open else self.threads
+        """Their threads often wait, for the GPU or the interpreter, so a few cores get two streams each."""
+        streams, workers, cores = self.threads // self.gpus, self.workers, self.cores_a_gpu
         if "streams" in self.left_open and self.device is not None:
             # The interpreter's work for each tile sets the rate, so a small card needs large tiles more than streams.
             fitting = max(_LEAST_CODEC_STREAMS, self.device.memory_bytes // _CODEC_STREAM_BYTES)
-            threads = min(threads, self.gpus * fitting)
+            streams = min(max(streams, min(2 * cores, _CODEC_STREAMS_A_WORKER)), fitting)
+        if workers and "workers" in self.left_open:
+            # One interpreter leaves even four cores idle; but processes take turns at a GPU, so it gets few.
+            wanted = min(max(2, streams // _CODEC_STREAMS_A_WORKER), cores // 2, streams // 2)
+            workers = self.gpus * max(1, min(wanted, self.most_sharing))
+        threads = self.gpus * streams if "streams" in self.left_open else self.threads
         return replace(self, workers=workers, threads=round_up(threads, workers or 1))
 
     @property
@@ -138,18 +142,21 @@ def _for_disks(options: ClusterOptions, load: Load) -> list[Resources]:
     names = os.environ.get("CUDA_VISIBLE_DEVICES", ",".join(map(str, range(len(found))))).split(",")
     visible = tuple(names[number].strip() for number in chosen)
     room = min(limit // gpus, smallest.memory_bytes)
-    sharing = 1 if is_exclusive else workers_sharing(load.pixels // gpus, streams, room)
-    counts = dict.fromkeys([processes] if processes else [gpus * sharing, gpus])
-    return [on_gpus(count, count * ceil_div(gpus * streams, count), visible=visible) for count in counts]
+    most = 1 if is_exclusive or processes else workers_sharing(load.pixels // gpus, room)
+    choices = []
+    for sharing in dict.fromkeys([most, 1]):
+        count = processes or gpus * max(1, min(sharing, streams // _STREAMS_A_WORKER))
+        choices.append(on_gpus(count, count * ceil_div(gpus * streams, count), visible=visible, most_sharing=sharing))
+    return choices
 
 
 def pays_for_processes(python_seconds: float) -> bool:
     return python_seconds * (1 - 1 / CPU_COUNT) > _CLUSTER_START_SECONDS
 
 
-def workers_sharing(pixels: int, streams: int, memory_bytes: int) -> int:
+def workers_sharing(pixels: int, memory_bytes: int) -> int:
     """For one GPU. A worker's threads take turns at one interpreter, but each further worker delays the start."""
-    return max(1, min(pixels // _PIXELS_A_WORKER, streams // _STREAMS_A_WORKER, memory_bytes // ROOMY_BYTES))
+    return max(1, min(pixels // _PIXELS_A_WORKER, memory_bytes // ROOMY_BYTES))
 
 
 def choose_devices(asked: object, count: int, workers: int | None) -> Shape:

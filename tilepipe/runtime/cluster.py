@@ -94,6 +94,9 @@ def start_cluster(resources: Resources) -> Iterator[Any]:
         "distributed.scheduler.http.routes": [],
         "distributed.worker.http.routes": [],
     }
+    if resources.device:
+        # A stolen tile's blocks travel through the host, which takes longer than a GPU needs for their whole batch.
+        settings["distributed.scheduler.work-stealing"] = False
     with contextlib.ExitStack() as stack:
         stack.enter_context(dask.config.set(settings))
         stack.enter_context(_environment_kept())

@@ -23,6 +23,10 @@ class DeviceBlock:
     def __reduce__(self) -> tuple[Any, ...]:
         return np.asarray, (self.array.get(),)
 
+    def __sizeof__(self) -> int:
+        """Dask weighs a move to another worker by this."""
+        return int(self.array.nbytes)
+
     @property
     def shape(self) -> Shape:
         return tuple(self.array.shape)
