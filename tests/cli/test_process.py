@@ -79,6 +79,12 @@ def test_a_small_job_with_its_kernel_cached_loads_only_what_it_needs(filtered, b
 
 
 @pytest.mark.slow
+def test_starting_workers_does_not_load_pandas(backend, small_tiff):
+    arguments = small_tiff, small_tiff.with_name("out.zarr"), "--size", 3, "--backend", backend, "--workers", 1
+    assert modules_after("median", *arguments) & {"distributed", "pandas"} == {"distributed"}
+
+
+@pytest.mark.slow
 def test_only_a_first_run_says_that_it_is_compiling(backend, small_tiff, tmp_path):
     arguments = "median", small_tiff, tmp_path / "out.zarr", "--size", 3, "--backend", backend, "--overwrite"
     runs = [run_cli(*arguments, env=os.environ | {"TILEPIPE_CACHE_DIR": str(tmp_path / "cache")}) for _ in range(2)]

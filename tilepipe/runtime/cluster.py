@@ -16,7 +16,8 @@ from typing import Any
 
 import dask
 from distributed import Client, LocalCluster, Nanny, WorkerPlugin
-from distributed.utils import silence_logging_cmgr
+from distributed.utils import get_mp_context, silence_logging_cmgr
+from distributed.versions import get_versions
 
 from tilepipe.errors import RequestError, RunError, first_line
 from tilepipe.planner.resources import Resources
@@ -118,9 +119,12 @@ def start_cluster(resources: Resources) -> Iterator[Any]:
         }
         try:
             make_cluster = _cuda_cluster(resources) if resources.device else _cpu_cluster()
+            with head_start.unused_hidden():
+                get_mp_context()  # whose first call would load pandas, with the workers waiting
             with modules_passed_on(), interrupts_held(), ThreadPoolExecutor(1) as meanwhile:
                 if not resources.is_tight:
                     meanwhile.submit(head_start.import_dask_array)
+                meanwhile.submit(get_versions)  # slow only once, and asked for as each worker joins
                 cluster = stack.enter_context(make_cluster(**options))
             client = stack.enter_context(Client(cluster, set_as_default=False))
             if resources.device:

@@ -9,3 +9,4 @@ head_start.import_dask_array()
 import_module("tilepipe.runtime.credentials")
 import_module("tilepipe.runtime.nodes")
 import_module("tilepipe.runtime.tasks")
+import_module("distributed.versions").get_versions()  # slow only once, and each worker reports them

@@ -50,11 +50,17 @@ def resume_collection() -> None:
 
 
 def import_dask_array() -> None:
+    with unused_hidden():
+        import_module("dask.array")
+
+
+@contextlib.contextmanager
+def unused_hidden() -> Iterator[None]:
     """While no other thread may be running a user's code, which could want one of the hidden libraries."""
     hidden = [name for name in _UNUSED if is_command and name not in sys.modules]
     sys.modules.update(dict.fromkeys(hidden))  # type: ignore[arg-type]
     try:
-        import_module("dask.array")
+        yield
     finally:
         for name in hidden:
             del sys.modules[name]
