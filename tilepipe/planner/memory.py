@@ -88,12 +88,15 @@ def with_device_codecs(
     device = plain.device + min(busy, ceil_div(resources.threads, resources.gpus)) * (decoding + encoding)
     # The pool cannot reuse every piece, since the sizes of encoded bytes differ from tile to tile.
     device = device * 4 // 3 + ceil_div(waiting, resources.gpus)
+    # A user's workers count the waiting blocks against their own limit, and would spill them.
+    counted = ceil_div(waiting, resources.machines) * (resources.scheduler is not None)
     if not (decoding and encoding):
-        return plain._replace(host=plain.host - ceil_div(waiting, resources.machines), device=device)
+        return plain._replace(host=plain.host - ceil_div(waiting, resources.machines) + counted, device=device)
     # A thread has just its buffer for encoded bytes, which are seldom more than the pixels', with some to spare.
     pinned = ceil_div(busy * block * 3 // 2, resources.machines)
     # It takes a block on the host for chunks that the device declines, and for the pyramid's last levels.
-    return Projection(idle_bytes(resources) + pinned + ceil_div(busy * block, resources.machines), pinned, device)
+    host = idle_bytes(resources) + pinned + ceil_div(busy * block, resources.machines)
+    return Projection(host + counted, pinned, device)
 
 
 def idle_bytes(resources: Resources) -> int:

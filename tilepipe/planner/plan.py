@@ -150,18 +150,26 @@ def make_plan(
             raise RequestError(op.collapse)
     division = divide(jobs, earlier)
     *better, last = (
-        (each, codecs) for each in choices for codecs in codec_choices(division, each.backend, each.cores_a_gpu, images)
+        (offered, resources, codecs)
+        for offered in choices
+        for codecs in codec_choices(division, offered.backend, offered.cores_a_gpu, images)
+        for resources in (offered.for_device_codecs() if codecs.decode == codecs.encode == "device" else [offered])
     )
-    for resources, codecs in better:
+    for each in better:
         with contextlib.suppress(RequestError):
-            return _plan_on(division, resources, codecs, earlier, images)
+            return _plan_on(division, *each, earlier, images)
     return _plan_on(division, *last, earlier, images)
 
 
 def _plan_on(
-    division: Division, offered: Resources, codecs: Codecs, earlier: Sequence[Progress | None], images: int
+    division: Division,
+    offered: Resources,
+    resources: Resources,
+    codecs: Codecs,
+    earlier: Sequence[Progress | None],
+    images: int,
 ) -> Plan:
-    resources = offered.for_device_codecs() if codecs.decode == codecs.encode == "device" else offered
+    """`resources` are those `offered`, as suited to the codecs."""
     jobs, options = division.jobs, division.jobs[0].options
     tiler = replace(division.tiler, pixel_seconds=sum(each.seconds for each in division.graph.calls))
     for op in division.whole.ops.values():
@@ -193,7 +201,7 @@ def _plan_on(
     )
     if rechunking is not None and codecs.decode == "device":
         on_host = codecs._replace(decode="host", reason="the input is rechunked first")
-        return _plan_on(division, offered, on_host, earlier, images)
+        return _plan_on(division, offered, offered, on_host, earlier, images)
     copies, read_notes = plan_copies(division, schedule, resources, rechunking, may_rechunk=may_rechunk)
     reductions, memory = _with_reductions(division, resources, memory)
     staged = [*copies.values(), *(store for each in reductions for store in each.stores.values())]

@@ -17,7 +17,9 @@ from tilepipe.values import whole_numbers
 CPU_COUNT = machine_cores()
 # Beyond this, one process's threads wait for each other more than they gain.
 MOST_STREAMS, _CODEC_STREAMS_A_WORKER = 16, 8
-_CODEC_STREAM_BYTES, _LEAST_CODEC_STREAMS = 2 * 10**9, 3
+# What a stream needs for the largest tiles: of the card, and of the host with its share of the processes.
+_CODEC_STREAM_BYTES, _CODEC_STREAM_HOST_BYTES = 2 * 10**9, 600 * 10**6
+_LEAST_CODEC_STREAMS = 3
 _PIXELS_A_WORKER, _STREAMS_A_WORKER = 2**30, 4
 # What one GPU gets through in a second, roughly: pixels from file to file, and values in a function's windows.
 _PIXELS_A_SECOND, _VALUES_A_SECOND = 2**30, 2**41
@@ -49,19 +51,31 @@ class Resources:
     def cores_a_gpu(self) -> int:
         return max(1, (CPU_COUNT if self.scheduler is None else self.threads) // self.gpus)
 
-    def for_device_codecs(self) -> "Resources":
-        """Their threads often wait, for the GPU or the interpreter, so a few cores get two streams each."""
-        streams, workers, cores = self.threads // self.gpus, self.workers, self.cores_a_gpu
-        if "streams" in self.left_open and self.device is not None:
-            # The interpreter's work for each tile sets the rate, so a small card needs large tiles more than streams.
-            fitting = max(_LEAST_CODEC_STREAMS, self.device.memory_bytes // _CODEC_STREAM_BYTES)
-            streams = min(max(streams, min(2 * cores, _CODEC_STREAMS_A_WORKER)), fitting)
-        if workers and "workers" in self.left_open:
-            # One interpreter leaves even four cores idle; but processes take turns at a GPU, so it gets few.
-            wanted = min(max(2, streams // _CODEC_STREAMS_A_WORKER), cores // 2, streams // 2)
-            workers = self.gpus * max(1, min(wanted, self.most_sharing))
-        threads = self.gpus * streams if "streams" in self.left_open else self.threads
-        return replace(self, workers=workers, threads=round_up(threads, workers or 1))
+    def for_device_codecs(self) -> list["Resources"]:
+        """The best first, and then more frugal ones, all of which beat the host's codecs."""
+        streams = self._codec_streams() if "streams" in self.left_open else self.threads // self.gpus
+        # One interpreter leaves even four cores idle; but processes take turns at a GPU, so it gets few.
+        wanted = min(max(2, streams // _CODEC_STREAMS_A_WORKER), self.cores_a_gpu // 2, streams // 2)
+        shares = (max(1, min(wanted, self.most_sharing)), streams), (1, streams)
+        frugal = ((1, min(streams, each)) for each in (streams // 2 + 1, _LEAST_CODEC_STREAMS))
+        return list(dict.fromkeys(self._on_each_gpu(*each) for each in (*shares, *frugal)))
+
+    def _codec_streams(self) -> int:
+        """For one GPU. They often wait, for it or for the interpreter, so a few cores get two each."""
+        assert self.device is not None
+        wanted = max(self.threads // self.gpus, min(2 * self.cores_a_gpu, _CODEC_STREAMS_A_WORKER))
+        # The interpreter's work for each tile sets the rate, so large tiles are worth more than streams.
+        on_host = self.memory_limit // self.gpus // _CODEC_STREAM_HOST_BYTES
+        fitting = min(self.device.memory_bytes // _CODEC_STREAM_BYTES, on_host)
+        is_remote = self.cache_bytes > 0
+        return min(wanted, max(fitting, _LEAST_CODEC_STREAMS * (1 + is_remote)))
+
+    def _on_each_gpu(self, workers: int, streams: int) -> "Resources":
+        """As far as they are left open."""
+        workers = self.gpus * workers if self.workers and "workers" in self.left_open else self.workers
+        unit = workers or 1
+        threads = max(unit, self.gpus * streams // unit * unit) if "streams" in self.left_open else self.threads
+        return replace(self, workers=workers, threads=round_up(threads, unit))
 
     @property
     def is_wide(self) -> bool:

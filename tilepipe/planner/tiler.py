@@ -83,8 +83,9 @@ class Tiler:
         workers, batch = max(1, resources.workers), batch or (1 if self.pixel_seconds > _SLOW_PIXEL_SECONDS else None)
         for side in [batch] if batch else [None, 2, 1]:
             shape = self._batch(tiles, side)
-            # A batch stays on one worker, so there must be enough to go round.
-            if batch or side == 1 or workers == 1 or len(Grid(tiles.counts, shape)) >= 2 * workers:
+            # A batch stays on one worker, so there must be enough to go round; and more, where a whole GPU would idle.
+            least = workers * (4 if resources.device and resources.gpus > 1 else 2)
+            if batch or side == 1 or workers == 1 or len(Grid(tiles.counts, shape)) >= least:
                 yield Schedule(tiles, self.halo, shape, resources.threads, workers)
 
     def chunk(self, tile_shape: Shape) -> Shape:

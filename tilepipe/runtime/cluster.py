@@ -96,7 +96,7 @@ def start_cluster(resources: Resources) -> Iterator[Any]:
         "distributed.worker.http.routes": [],
     }
     if resources.device:
-        # A stolen tile's blocks travel through the host, which takes longer than a GPU needs for their whole batch.
+        # A stolen tile's blocks travel through the host, which can take longer than a GPU needs for their batch.
         settings["distributed.scheduler.work-stealing"] = False
     with contextlib.ExitStack() as stack:
         stack.enter_context(dask.config.set(settings))

@@ -131,7 +131,7 @@ class ClusterExecutor(Executor):
         threading.Thread(target=self._collect, name="tilepipe-results", daemon=True).start()
 
     def submit(self, graph: Graph, listener: Listener) -> None:
-        # Tasks that share halos go to one worker, unless that is lost or others run dry.
+        # Tasks that share halos go to one worker, unless that is lost or the scheduler lets others steal them.
         worker = self._loads.take(len(graph.results)) if len(graph.tasks) > len(graph.results) else None
         place = {} if worker is None else {"workers": [worker], "allow_other_workers": True}
         # Earlier batches go first, so that their blocks leave memory before later ones are read.
